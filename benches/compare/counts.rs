@@ -82,7 +82,7 @@ impl Baseline {
     }
 
     pub(crate) fn render(&self) -> String {
-        let rows = (self.counts.iter()).map(|(name, count)| row(name, count.columns()) + "\n");
+        let rows = self.counts.iter().map(|(name, count)| row(name, count.columns()) + "\n");
         let (heading, rows) = (row("# workload", COLUMNS), String::from_iter(rows));
         format!("{PREAMBLE}\ncpu {}\n\n{heading}\n{rows}", self.cpu)
     }
@@ -93,11 +93,7 @@ mod tests {
     use super::*;
 
     fn count(own: u64, copying: u64, allocations: u64) -> Count {
-        Count {
-            own,
-            copying,
-            allocations,
-        }
+        Count { own, copying, allocations }
     }
 
     #[test]

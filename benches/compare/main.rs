@@ -90,25 +90,13 @@ mod tests {
     #[test]
     fn a_workload_fails_if_it_is_slower_new_or_gone_and_not_if_it_is_faster() {
         let counts = |rows: [(&str, u64); 3]| {
-            Counts::from(rows.map(|(name, own)| {
-                (
-                    name.into(),
-                    Count {
-                        own,
-                        ..Count::default()
-                    },
-                )
-            }))
+            Counts::from(rows.map(|(name, own)| (name.into(), Count { own, ..Count::default() })))
         };
         let known = counts([("faster", 100), ("gone", 100), ("slower", 100)]);
         let found = counts([("faster", 50), ("new", 100), ("slower", 103)]);
         assert_eq!(
             compare(&known, &found),
-            [
-                "gone did not run",
-                "new has no count yet",
-                "slower has regressed"
-            ]
+            ["gone did not run", "new has no count yet", "slower has regressed"]
         );
     }
 }

@@ -52,10 +52,13 @@ fn parse(profile: &str) -> Result<Count> {
                 }
             }
             _ if line.starts_with("totals:") => total = Some(field(line, 1)?),
-            _ if line.starts_with(|it: char| it.is_ascii_digit()) => match in_library {
-                true => library += field(line, 1)?,
-                false => count.own += field(line, 1)?,
-            },
+            _ if line.starts_with(|it: char| it.is_ascii_digit()) => {
+                if in_library {
+                    library += field(line, 1)?;
+                } else {
+                    count.own += field(line, 1)?;
+                }
+            }
             _ => {}
         }
     }
@@ -69,7 +72,7 @@ fn parse(profile: &str) -> Result<Count> {
 }
 
 fn is_library(object: &str) -> bool {
-    (object.rsplit('/').next()).is_some_and(|name| name.contains(".so"))
+    object.rsplit('/').next().is_some_and(|name| name.contains(".so"))
 }
 
 /// A cost of 0 may be left out.
@@ -91,11 +94,7 @@ mod tests {
 
     #[test]
     fn the_allocator_counts_by_its_calls_alone_even_when_it_copies() {
-        let count = Count {
-            own: 45,
-            copying: 7,
-            allocations: 3,
-        };
+        let count = Count { own: 45, copying: 7, allocations: 3 };
         assert_eq!(parse(PROFILE).unwrap(), count);
     }
 

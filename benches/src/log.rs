@@ -139,7 +139,7 @@ pub fn append(records: usize) -> impl Workload {
 pub fn append_replicated(records: usize) -> impl Workload {
     let stamped = |base, batch: CheckedBatch| batch.stamped(base, EPOCH).into_bytes();
     AppendWorkload::new(1, records, stamped, |shard, batch: &Bytes| {
-        (shard.logs[0].append_replicated(batch.clone(), NOW, true)).unwrap();
+        shard.logs[0].append_replicated(batch.clone(), NOW, true).unwrap();
     })
 }
 

@@ -17,17 +17,10 @@ use crate::records::SMALL;
 use crate::samples::Samples;
 use crate::{ROUND, Workload};
 
-const PRODUCE: RequestHeader = RequestHeader {
-    api: ApiKey::Produce,
-    version: 12,
-    correlation_id: 1,
-};
+const PRODUCE: RequestHeader =
+    RequestHeader { api: ApiKey::Produce, version: 12, correlation_id: 1 };
 
-const FETCH: RequestHeader = RequestHeader {
-    api: ApiKey::Fetch,
-    version: 17,
-    correlation_id: 1,
-};
+const FETCH: RequestHeader = RequestHeader { api: ApiKey::Fetch, version: 17, correlation_id: 1 };
 
 const TOPIC_ID: Uuid = Uuid::from_u128(7);
 
@@ -108,7 +101,8 @@ pub fn reply_to_produce(partitions: usize) -> impl Workload {
 /// Reads a request through the guard, as every API but Produce is read.
 pub fn decode_fetch(partitions: i32) -> impl Workload {
     let partition = |index| FetchPartition::default().with_partition(index);
-    let topic = (FetchTopic::default().with_topic_id(TOPIC_ID))
+    let topic = FetchTopic::default()
+        .with_topic_id(TOPIC_ID)
         .with_partitions((0..partitions).map(partition).collect());
     let request = FetchRequest::default().with_topics(vec![topic]);
     let mut out = BytesMut::new();
@@ -134,10 +128,7 @@ pub fn reply_to_fetch(partitions: i32, records: usize) -> impl Workload {
         topic: TopicRef::Id(TOPIC_ID),
         partitions: (0..partitions).map(partition).collect(),
     };
-    let reply = fetch::Reply {
-        topics: vec![topic],
-        ..fetch::Reply::default()
-    };
+    let reply = fetch::Reply { topics: vec![topic], ..fetch::Reply::default() };
     let ready = Vec::new();
     ReplyToFetch { reply, ready }
 }
@@ -149,7 +140,7 @@ struct ReplyToFetch {
 
 impl Workload for ReplyToFetch {
     fn refill(&mut self) {
-        (self.ready).resize_with(ROUND as usize, || self.reply.clone());
+        self.ready.resize_with(ROUND as usize, || self.reply.clone());
     }
 
     fn operate(&mut self) {

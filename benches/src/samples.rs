@@ -7,10 +7,7 @@ use skidway_records::{BatchBuilder, Producer, ProducerEpoch, ProducerId, Sequenc
 
 pub(crate) const NOW: Timestamp = Timestamp(1_800_000_000_000);
 
-pub(crate) const PRODUCER: Producer = Producer {
-    id: ProducerId(7),
-    epoch: ProducerEpoch(0),
-};
+pub(crate) const PRODUCER: Producer = Producer { id: ProducerId(7), epoch: ProducerEpoch(0) };
 
 const VALUE_SIZE: usize = 200;
 

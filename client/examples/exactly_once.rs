@@ -34,10 +34,8 @@ pub(crate) async fn run(
 ) -> Outcome {
     let group = format!("{input}-exactly-once");
     // Connecting ends any transaction that a crash left open, on which the consumer would wait.
-    let producer = Producer::builder(bootstrap)
-        .transactional_id(format!("{group}-{name}"))
-        .connect()
-        .await?;
+    let producer =
+        Producer::builder(bootstrap).transactional_id(format!("{group}-{name}")).connect().await?;
     let consumer = Consumer::builder(bootstrap)
         .group(group)
         .offset_reset(OffsetReset::Earliest)
@@ -45,12 +43,7 @@ pub(crate) async fn run(
         .auto_commit(None)
         .build()?;
     consumer.subscribe([input])?;
-    let mut copier = Copier {
-        consumer,
-        producer,
-        output,
-        transform,
-    };
+    let mut copier = Copier { consumer, producer, output, transform };
     let outcome = copier.run().await;
     copier.consumer.close().await?;
     outcome
@@ -93,7 +86,7 @@ impl<F: FnMut(&[u8]) -> Outcome<Vec<u8>>> Copier<'_, F> {
             self.producer.send(result).await?;
         }
         let member = self.consumer.group_metadata().ok_or("it has a group")?;
-        (self.producer.send_offsets(&member, records.offsets())).await?;
+        self.producer.send_offsets(&member, records.offsets()).await?;
         Ok(self.producer.commit_transaction().await?)
     }
 }

@@ -39,7 +39,7 @@ fn unpark_this_thread() -> Waker {
 /// Parks this thread until `future` is done.
 pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
     // The thread's locals may be gone already, if one of them holds a client.
-    let waker = (UNPARK.try_with(Waker::clone)).unwrap_or_else(|_| unpark_this_thread());
+    let waker = UNPARK.try_with(Waker::clone).unwrap_or_else(|_| unpark_this_thread());
     let mut future = pin!(future);
     loop {
         match future.as_mut().poll(&mut Context::from_waker(&waker)) {

@@ -65,9 +65,8 @@ impl Client {
         self.0.scheduler.spawn(Box::pin(async move {
             let mut task = pin!(task);
             // Once the client has stopped every sleep ends at once, and a loop would never yield.
-            let until_stopped = poll_fn(|cx| match scheduler.is_stopped() {
-                true => Poll::Ready(()),
-                false => task.as_mut().poll(cx),
+            let until_stopped = poll_fn(|cx| {
+                if scheduler.is_stopped() { Poll::Ready(()) } else { task.as_mut().poll(cx) }
             });
             until_stopped.await;
         }));
@@ -123,7 +122,7 @@ impl Client {
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (f.debug_struct("Client"))
+        f.debug_struct("Client")
             .field("bootstrap", &self.settings().bootstrap)
             .finish_non_exhaustive()
     }

@@ -107,10 +107,7 @@ impl Settings {
 
 /// Fails with `InvalidInput` unless `valid` is true.
 pub(crate) fn require(valid: bool, reason: impl std::fmt::Display) -> Result<()> {
-    match valid {
-        true => Ok(()),
-        false => Err(Error::new(ErrorKind::InvalidInput, reason)),
-    }
+    if valid { Ok(()) } else { Err(Error::new(ErrorKind::InvalidInput, reason)) }
 }
 
 fn parse_address(entry: &str) -> Option<Arc<str>> {
@@ -128,9 +125,10 @@ fn parse_address(entry: &str) -> Option<Arc<str>> {
 
 /// Formats a host and a port as an address to connect to.
 pub(crate) fn address(host: &str, port: i32) -> Arc<str> {
-    match host.contains(':') && !host.starts_with('[') {
-        true => format!("[{host}]:{port}").into(),
-        false => format!("{host}:{port}").into(),
+    if host.contains(':') && !host.starts_with('[') {
+        format!("[{host}]:{port}").into()
+    } else {
+        format!("{host}:{port}").into()
     }
 }
 
@@ -196,17 +194,7 @@ mod tests {
         let seeds = Settings::new(" a:1, b ,PLAINTEXT://c:3,[::1]:4,[::1],").seeds();
         let expected = ["a:1", "b:9092", "c:3", "[::1]:4", "[::1]:9092"];
         assert_eq!(seeds.unwrap(), expected.map(Arc::from));
-        for bad in [
-            "",
-            ",",
-            ":1",
-            "a:",
-            "a:0",
-            "a:65536",
-            "::1",
-            "a b",
-            "SSL://a:1",
-        ] {
+        for bad in ["", ",", ":1", "a:", "a:0", "a:65536", "::1", "a b", "SSL://a:1"] {
             let error = Settings::new(bad).seeds().expect_err(bad);
             assert_eq!(error.kind(), ErrorKind::InvalidInput);
         }

@@ -110,10 +110,8 @@ impl Error {
             None => format!("{} (error {code})", describe(error)),
         };
         use ResponseError::*;
-        let is_transient = matches!(
-            error,
-            ConcurrentTransactions | BrokerNotAvailable | RebootstrapRequired
-        );
+        let is_transient =
+            matches!(error, ConcurrentTransactions | BrokerNotAvailable | RebootstrapRequired);
         Self(Arc::new(Inner {
             kind: kind_of(error),
             code: Some(code),

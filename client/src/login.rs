@@ -59,7 +59,7 @@ impl FromStr for Mechanism {
 
     /// Ignores case.
     fn from_str(name: &str) -> Result<Self> {
-        let found = (Self::ALL.into_iter()).find(|it| it.name().eq_ignore_ascii_case(name));
+        let found = Self::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(name));
         let reason = "the mechanism must be PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512";
         found.ok_or_else(|| Error::new(ErrorKind::InvalidInput, reason))
     }
@@ -118,18 +118,15 @@ impl Login {
             return last.password;
         }
         let password = client.salt(challenge.derive(&self.password)).await;
-        *lock(&self.last_salted) = Some(Salted {
-            salt: salt.into(),
-            iterations,
-            password: password.clone(),
-        });
+        *lock(&self.last_salted) =
+            Some(Salted { salt: salt.into(), iterations, password: password.clone() });
         password
     }
 }
 
 impl fmt::Debug for Login {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (f.debug_struct("Login"))
+        f.debug_struct("Login")
             .field("mechanism", &self.mechanism)
             .field("user", &self.user)
             .finish_non_exhaustive()
@@ -138,15 +135,9 @@ impl fmt::Debug for Login {
 
 /// Rejects a name or a password that SASL's messages cannot carry.
 pub(crate) fn check_pair(user: &str, password: &Secret) -> Result<()> {
-    for (what, bytes) in [
-        ("user name", user.as_bytes()),
-        ("password", password.expose()),
-    ] {
+    for (what, bytes) in [("user name", user.as_bytes()), ("password", password.expose())] {
         require(!bytes.is_empty(), format_args!("the {what} is empty"))?;
-        require(
-            !bytes.contains(&0),
-            format_args!("the {what} contains a NUL"),
-        )?;
+        require(!bytes.contains(&0), format_args!("the {what} contains a NUL"))?;
     }
     Ok(())
 }

@@ -76,9 +76,6 @@ impl Retry {
         self.failures = self.failures.saturating_add(1);
         let next = now + self.client.backoff(self.failures);
         self.client.sleep_until(next.min(self.deadline)).await;
-        match self.client.is_stopped() {
-            true => Err(Error::closed()),
-            false => Ok(()),
-        }
+        if self.client.is_stopped() { Err(Error::closed()) } else { Ok(()) }
     }
 }

@@ -42,17 +42,15 @@ impl Tls {
     /// Like [`trusting`](Self::trusting), for a PKCS #12 or JKS trust store. Pass an empty
     /// `password` if it has none.
     pub fn trusting_store(store: impl AsRef<[u8]>, password: &str) -> Result<Self> {
-        (Trust::read(store.as_ref(), password).map(Self::with)).map_err(invalid)
+        Trust::read(store.as_ref(), password).map(Self::with).map_err(invalid)
     }
 
     /// Trusts the operating system's authorities, or those that the variables `SSL_CERT_FILE` and
     /// `SSL_CERT_DIR` name. It reads them now, which blocks for some milliseconds.
     pub fn trusting_system() -> Result<Self> {
         let (found, mut trust) = (rustls_native_certs::load_native_certs(), Trust::default());
-        let usable = (found.certs.into_iter())
-            .filter_map(|it| trust.add(it).ok())
-            .count();
-        let cause = (found.errors.first()).map_or(String::new(), |cause| format!(": {cause}"));
+        let usable = found.certs.into_iter().filter_map(|it| trust.add(it).ok()).count();
+        let cause = found.errors.first().map_or(String::new(), |cause| format!(": {cause}"));
         let reason = format_args!("found no certificate authority on this system{cause}");
         require(usable > 0, reason)?;
         Ok(Self::with(trust))
@@ -117,7 +115,7 @@ impl Tls {
 impl fmt::Debug for Tls {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let has_identity = self.0.client_auth_cert_resolver.has_certs();
-        (f.debug_struct("Tls").field("has_identity", &has_identity)).finish_non_exhaustive()
+        f.debug_struct("Tls").field("has_identity", &has_identity).finish_non_exhaustive()
     }
 }
 

@@ -54,11 +54,7 @@ pub struct Commit {
 impl Commit {
     /// Resume at `offset`.
     pub fn new(offset: i64) -> Self {
-        Self {
-            offset,
-            leader_epoch: None,
-            metadata: String::new(),
-        }
+        Self { offset, leader_epoch: None, metadata: String::new() }
     }
 
     /// `None` if the group has no offset in the partition.

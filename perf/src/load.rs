@@ -53,25 +53,16 @@ pub struct Limit {
 
 impl Limit {
     /// No bound at all.
-    pub const NONE: Self = Self {
-        duration: Duration::MAX,
-        bytes: u64::MAX,
-    };
+    pub const NONE: Self = Self { duration: Duration::MAX, bytes: u64::MAX };
 
     /// A bound on time alone.
     pub fn lasting(duration: Duration) -> Self {
-        Self {
-            duration,
-            ..Self::NONE
-        }
+        Self { duration, ..Self::NONE }
     }
 
     /// A bound on bytes alone.
     pub fn writing(bytes: u64) -> Self {
-        Self {
-            bytes,
-            ..Self::NONE
-        }
+        Self { bytes, ..Self::NONE }
     }
 }
 

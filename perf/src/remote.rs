@@ -61,7 +61,7 @@ pub fn run(options: &Options) -> Result<Report> {
         Report::prepare_directory(directory)?;
     }
     if let Some(cpus) = &options.cpus {
-        (cpus.pin_this_thread()).with_context(|| format!("--cpus {cpus}"))?;
+        cpus.pin_this_thread().with_context(|| format!("--cpus {cpus}"))?;
     }
     let name = format!("perf-{}", UNIX_EPOCH.elapsed()?.as_millis());
     let mut topic = Topic::new(name, options.partitions, options.replicas);
@@ -77,9 +77,7 @@ pub fn run(options: &Options) -> Result<Report> {
     let measured = Generator::appending(admin.clone(), topic.clone(), shape)
         .and_then(|mut generator| measure(&mut generator, options, &mut report));
     for result in [measured, admin.delete(&topic)] {
-        report
-            .failures
-            .extend(result.err().map(|error| format!("{error:#}")));
+        report.failures.extend(result.err().map(|error| format!("{error:#}")));
     }
     if let Some(directory) = &options.out {
         report.save(directory)?;
@@ -130,12 +128,8 @@ fn add(report: &mut Report, case: &str, name: &'static str, value: f64) {
 }
 
 fn add_latencies(report: &mut Report, case: &str, latencies: &Histogram<u64>) {
-    let percentiles = [
-        ("p50, ms", 0.5),
-        ("p99, ms", 0.99),
-        ("p99.9, ms", 0.999),
-        ("p99.99, ms", 0.9999),
-    ];
+    let percentiles =
+        [("p50, ms", 0.5), ("p99, ms", 0.99), ("p99.9, ms", 0.999), ("p99.99, ms", 0.9999)];
     for (name, quantile) in percentiles.into_iter().filter(|_| !latencies.is_empty()) {
         add(report, case, name, milliseconds_at(latencies, quantile));
     }

@@ -162,12 +162,13 @@ impl Report {
         let write = |name: &str, text: String| {
             // A crash then leaves the last whole file.
             let (unfinished, file) = (directory.join("unfinished"), directory.join(name));
-            (fs::write(&unfinished, text).and_then(|()| fs::rename(&unfinished, &file)))
+            fs::write(&unfinished, text)
+                .and_then(|()| fs::rename(&unfinished, &file))
                 .with_context(|| format!("writing {file:?}"))
         };
         write("results.json", serde_json::to_string_pretty(self)?)?;
         write("results.md", format!("{self}\n"))?;
-        (self.charts.iter()).try_for_each(|chart| write(&chart.file_name(), chart.to_svg()?))
+        self.charts.iter().try_for_each(|chart| write(&chart.file_name(), chart.to_svg()?))
     }
 }
 
@@ -184,7 +185,7 @@ pub fn median(values: &[f64]) -> f64 {
 /// The least and the greatest value.
 pub fn range(values: impl IntoIterator<Item = f64>) -> (f64, f64) {
     let widen = |(least, most): (f64, f64), value: f64| (least.min(value), most.max(value));
-    (values.into_iter()).fold((f64::INFINITY, f64::NEG_INFINITY), widen)
+    values.into_iter().fold((f64::INFINITY, f64::NEG_INFINITY), widen)
 }
 
 /// About three significant digits, and all of the whole part.

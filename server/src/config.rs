@@ -45,12 +45,7 @@ impl fmt::Display for Problems {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0[..] {
             [one] => f.write_str(one),
-            all => write!(
-                f,
-                "{} settings need attention:\n  {}",
-                all.len(),
-                all.join("\n  ")
-            ),
+            all => write!(f, "{} settings need attention:\n  {}", all.len(), all.join("\n  ")),
         }
     }
 }
@@ -110,10 +105,7 @@ impl Config {
             return Err(ConfigError::JaasFile);
         }
         if is_kafkas_cluster && container::lets_anyone_replicate(&config.settings(&[])?) {
-            config.add_defaults(
-                "--container",
-                [("peer.allow.unauthenticated", "true".into())],
-            );
+            config.add_defaults("--container", [("peer.allow.unauthenticated", "true".into())]);
         }
         Ok(config)
     }
@@ -124,11 +116,8 @@ impl Config {
         origin: &str,
         defaults: impl IntoIterator<Item = (&'a str, String)>,
     ) {
-        let entry = |(key, value): (&str, _)| ConfigEntry {
-            key: key.into(),
-            value,
-            origin: origin.into(),
-        };
+        let entry =
+            |(key, value): (&str, _)| ConfigEntry { key: key.into(), value, origin: origin.into() };
         let stronger = mem::replace(&mut self.entries, defaults.into_iter().map(entry).collect());
         self.overlay(stronger);
     }
@@ -155,12 +144,8 @@ impl Config {
         let found = found.iter().map(|(key, value)| (*key, value));
         let reviewed = Settings::review(given.chain(found));
         let errors = reviewed.as_ref().err().into_iter().flatten();
-        let errors = errors.map(|error| {
-            (
-                error.name().and_then(|it| self.index_of(it)),
-                error.to_string(),
-            )
-        });
+        let errors =
+            errors.map(|error| (error.name().and_then(|it| self.index_of(it)), error.to_string()));
         let mut problems: Vec<_> = errors.chain(self.directory_problems()).collect();
         let taken = reviewed.iter().flat_map(ports::conflicts);
         problems.extend(taken.map(|message| (None, message)));
@@ -184,11 +169,9 @@ impl Config {
     fn directory_problems(&self) -> Vec<(Option<usize>, String)> {
         let index = self.index_of("log.dirs").or(self.index_of("log.dir"));
         let paths: Vec<PathBuf> = match index {
-            Some(index) => (self.entries[index]
-                .value
-                .split(',')
-                .map(|it| it.trim().into()))
-            .collect(),
+            Some(index) => {
+                self.entries[index].value.split(',').map(|it| it.trim().into()).collect()
+            }
             None => Settings::default().data_dirs,
         };
         let problem = |theirs: PathBuf| {
@@ -258,7 +241,7 @@ fn from_environment(
             continue;
         };
         let origin = format!("the variable {}", name.escape_debug());
-        let value = (value.into_string()).map_err(|_| ConfigError::NotText(variable.clone()))?;
+        let value = value.into_string().map_err(|_| ConfigError::NotText(variable.clone()))?;
         entries.push(ConfigEntry { key, value, origin });
     }
     Ok(entries)
@@ -292,7 +275,7 @@ mod tests {
         let TestCli { arguments } = TestCli::parse_from(words);
         let variables = variables.iter().map(|&(k, v)| (k.into(), v.into()));
         let config = Config::gather(&arguments, variables);
-        (config.and_then(|config| config.settings(&[]))).map_err(|error| error.to_string())
+        config.and_then(|config| config.settings(&[])).map_err(|error| error.to_string())
     }
 
     #[test]

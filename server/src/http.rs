@@ -51,9 +51,7 @@ pub(crate) fn serve(
 ) -> io::Result<()> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_io().enable_time().build()?;
-    let listeners = sockets
-        .into_iter()
-        .map(|it| TcpListener::from_std(it.into()));
+    let listeners = sockets.into_iter().map(|it| TcpListener::from_std(it.into()));
     let listeners: Vec<_> = runtime.block_on(async { listeners.collect::<io::Result<_>>() })?;
     let run = move || {
         let port = HttpPort {
@@ -113,9 +111,8 @@ impl HttpPort {
             }
         };
         let served = async {
-            if let Err(error) = self
-                .serve_stream(stream, address.ip().to_canonical(), &active_at)
-                .await
+            if let Err(error) =
+                self.serve_stream(stream, address.ip().to_canonical(), &active_at).await
             {
                 tracing::debug!(%address, %error, "an HTTP connection failed");
             }
@@ -131,17 +128,13 @@ impl HttpPort {
         active_at: &Cell<Instant>,
     ) -> io::Result<()> {
         stream.set_nodelay(true)?;
-        let mut client = HttpClient {
-            ip,
-            has_tls: false,
-            certified: None,
-        };
+        let mut client = HttpClient { ip, has_tls: false, certified: None };
         let Some((config, tls)) = self.certificates.for_http() else {
             return self.answer(stream, &client, active_at).await;
         };
         let stream = TlsAcceptor::from(config).accept(stream).await?;
         let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
-        let subject = (chain.first()).and_then(|it| skidway_security::subject_of(it));
+        let subject = chain.first().and_then(|it| skidway_security::subject_of(it));
         client.has_tls = true;
         client.certified = subject.and_then(|subject| tls.principals.apply(&subject));
         self.answer(stream, &client, active_at).await

@@ -48,10 +48,7 @@ pub(crate) fn start(format: LogFormat) {
         .with_writer(|| Enqueue)
         .log_internal_errors(false)
         .event_format(LineFormatter(format));
-    tracing_subscriber::registry()
-        .with(lines)
-        .with(filter.unwrap_or_else(default_filter))
-        .init();
+    tracing_subscriber::registry().with(lines).with(filter.unwrap_or_else(default_filter)).init();
     // The usual hook would wait for standard error, with the node's other threads still running.
     panic::set_hook(Box::new(move |panic| {
         let (thread, backtrace) = (thread::current(), Backtrace::capture());
@@ -197,12 +194,7 @@ impl Visit for LogEntry {
         let text = format!("{value:?}");
         // A string that was logged with `?` would otherwise be quoted twice.
         let unquoted = serde_json::from_str::<String>(&text).ok();
-        self.add(
-            field,
-            unquoted
-                .filter(|_| field.name() != "message")
-                .unwrap_or(text),
-        );
+        self.add(field, unquoted.filter(|_| field.name() != "message").unwrap_or(text));
     }
 
     fn record_str(&mut self, field: &Field, value: &str) {

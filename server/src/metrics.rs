@@ -46,7 +46,7 @@ fn counted(page: &mut MetricsPage, monitor: &Monitor) {
         }
     }
     let is_ready = monitor.node.health().ready.is_ok();
-    (page.gauge("ready", "1 while /health/ready answers 200")).set(u64::from(is_ready));
+    page.gauge("ready", "1 while /health/ready answers 200").set(u64::from(is_ready));
 }
 
 fn threads(page: &mut MetricsPage, monitor: &Monitor) {
@@ -60,45 +60,38 @@ fn threads(page: &mut MetricsPage, monitor: &Monitor) {
         page.counter("busy_seconds", help).add(labels, load.busy());
         let help = "Times that it went 10 ms or more without a look at its sockets and disk";
         page.counter("stalls", help).add(labels, load.stalls());
-        page.counter("stalled_seconds", "Time that it spent in stalls")
-            .add(labels, load.stalled());
+        page.counter("stalled_seconds", "Time that it spent in stalls").add(labels, load.stalled());
         page.counter("zero_copy_sent_bytes", "Bytes that it sent with `SEND_ZC`")
             .add(labels, load.zero_copy_bytes());
         let help = "Times that the kernel refused `SEND_ZC`, so that it copied instead";
-        page.counter("zero_copy_refusals", help)
-            .add(labels, load.zero_copy_refusals());
+        page.counter("zero_copy_refusals", help).add(labels, load.zero_copy_refusals());
     }
 }
 
 fn process(page: &mut MetricsPage, monitor: &Monitor) {
     let (usage, node_info) = (ProcessUsage::read(), &monitor.node_info);
     let started = monitor.started_at.duration_since(UNIX_EPOCH);
-    page.counter("process_cpu_seconds", "CPU time of all its threads")
-        .set(usage.cpu);
-    page.gauge("process_resident_memory_bytes", "Resident memory")
-        .set(usage.resident_bytes);
-    page.gauge("process_open_fds", "Open files and sockets")
-        .set(usage.open_files);
+    page.counter("process_cpu_seconds", "CPU time of all its threads").set(usage.cpu);
+    page.gauge("process_resident_memory_bytes", "Resident memory").set(usage.resident_bytes);
+    page.gauge("process_open_fds", "Open files and sockets").set(usage.open_files);
     page.gauge("process_max_fds", "The limit on open files and sockets")
         .set(node_info.open_files_limit);
     let help = "When it started, in Unix time";
-    page.gauge("process_start_time_seconds", help)
-        .set(started.unwrap_or_default());
+    page.gauge("process_start_time_seconds", help).set(started.unwrap_or_default());
     page.gauge("memory_budget_bytes", "The budget for buffers and cache")
         .set(node_info.memory as u64);
-    page.gauge("build_info", "Always 1")
-        .add(&[("version", env!("CARGO_PKG_VERSION"))], 1);
+    page.gauge("build_info", "Always 1").add(&[("version", env!("CARGO_PKG_VERSION"))], 1);
 }
 
 fn io(page: &mut MetricsPage, monitor: &Monitor) {
     for (backend, threads) in monitor.node_info.backends {
         let help = "Threads whose I/O goes through the back end `uring`, or `portable`";
-        (page.gauge("io_threads", help)).add(&[("backend", &backend.to_string())], threads as u64);
+        page.gauge("io_threads", help).add(&[("backend", &backend.to_string())], threads as u64);
     }
     for dir in &monitor.node_info.data_dirs {
         let help = "1 if the data directory has direct I/O, and 0 if it has buffered I/O";
         let labels = [("directory", &*dir.path.to_string_lossy())];
-        (page.gauge("disk_direct_io", help)).add(&labels, u64::from(dir.missing_feature.is_none()));
+        page.gauge("disk_direct_io", help).add(&labels, u64::from(dir.missing_feature.is_none()));
     }
 }
 
@@ -124,11 +117,11 @@ fn latencies(page: &mut MetricsPage, stats: &StatsSnapshot) {
     for (api, times) in requests {
         let help =
             "Histogram of the time from starting on a request to having its reply, waits included";
-        (page.histogram("request_duration_seconds", help)).add(&[("api", &api)], times);
+        page.histogram("request_duration_seconds", help).add(&[("api", &api)], times);
     }
     for (operation, times) in operations {
         let help = "Histogram of the time that the disk took; most writes include their flush, and reads their wait for a turn";
-        (page.histogram("disk_duration_seconds", help)).add(&[("operation", operation)], times);
+        page.histogram("disk_duration_seconds", help).add(&[("operation", operation)], times);
     }
 }
 
@@ -136,12 +129,12 @@ fn disk(page: &mut MetricsPage, stats: &StatsSnapshot) {
     for disk in &stats.disks {
         let labels = [("directory", &*disk.path.to_string_lossy())];
         let help = "1 unless the data directory has failed or could not be opened";
-        (page.gauge("disk_online", help)).add(&labels, u64::from(disk.is_online));
+        page.gauge("disk_online", help).add(&labels, u64::from(disk.is_online));
         if let Some(space) = disk.space {
             let help = "The size of the data directory's file system";
-            (page.gauge("disk_size_bytes", help)).add(&labels, space.total);
+            page.gauge("disk_size_bytes", help).add(&labels, space.total);
             let help = "What is free of the data directory's file system";
-            (page.gauge("disk_available_bytes", help)).add(&labels, space.available);
+            page.gauge("disk_available_bytes", help).add(&labels, space.available);
         }
     }
 }
@@ -152,19 +145,16 @@ fn topics(page: &mut MetricsPage, stats: &StatsSnapshot, viewer: &Viewer) {
     all.retain(|(name, _)| viewer.sees_topic(name));
     all.sort_by_key(|&(name, totals)| (Reverse(totals.bytes), name));
     let help = "Topics with no series, as only the 1,000 largest have them";
-    page.gauge("topics_omitted", help)
-        .set(all.len().saturating_sub(MAX_TOPICS) as u64);
+    page.gauge("topics_omitted", help).set(all.len().saturating_sub(MAX_TOPICS) as u64);
     for (name, totals) in all.into_iter().take(MAX_TOPICS) {
         let (labels, traffic) = (&[("topic", name)], totals.traffic);
         page.counter("topic_produced_records", "Records appended as leader")
             .add(labels, traffic.produced_records);
         let help = "Bytes of batches appended as leader";
-        page.counter("topic_produced_bytes", help)
-            .add(labels, traffic.produced_bytes);
+        page.counter("topic_produced_bytes", help).add(labels, traffic.produced_bytes);
         page.counter("topic_fetched_bytes", "Bytes of batches read for consumers")
             .add(labels, traffic.fetched_bytes);
-        page.gauge("topic_log_bytes", "Bytes in the node's replicas")
-            .add(labels, totals.bytes);
+        page.gauge("topic_log_bytes", "Bytes in the node's replicas").add(labels, totals.bytes);
     }
 }
 
@@ -172,31 +162,25 @@ fn groups(page: &mut MetricsPage, stats: &StatsSnapshot, viewer: &Viewer) {
     let mut groups = groups_by_lag(stats);
     let collected: usize = groups.iter().map(|group| group.topics.len()).sum();
     groups.retain(|group| viewer.sees_group(&group.id));
-    let pairs = groups
-        .iter()
-        .flat_map(|group| group.topics.iter().map(move |it| (group, it)));
+    let pairs = groups.iter().flat_map(|group| group.topics.iter().map(move |it| (group, it)));
     let mut pairs = Vec::from_iter(pairs.filter(|(_, it)| viewer.sees_topic(&it.topic)));
     let hidden = collected - pairs.len();
     pairs.sort_by_key(|(_, topic)| Reverse(topic.lag));
     pairs.truncate(MAX_GROUP_TOPICS);
     let all: usize = stats.shards.iter().map(|shard| shard.groups.pairs).sum();
     let help = "Pairs of group and topic with no series, as only the 1,000 that lag most have them";
-    page.gauge("group_topics_omitted", help)
-        .set((all - hidden - pairs.len()) as u64);
+    page.gauge("group_topics_omitted", help).set((all - hidden - pairs.len()) as u64);
     for (group, topic) in pairs {
         let labels = &[("group", &*group.id), ("topic", &*topic.topic)];
         let help = "Offsets from the committed ones to the high watermarks";
         page.gauge("group_lag", help).add(labels, topic.lag);
         let help = "Partitions that the lag leaves out, as no leader of theirs answered";
-        page.gauge("group_unseen_partitions", help)
-            .add(labels, topic.unseen);
+        page.gauge("group_unseen_partitions", help).add(labels, topic.unseen);
         let help = "The sum of the committed offsets, which rises as the group reads";
-        page.gauge("group_committed_offsets", help)
-            .add(labels, topic.committed);
+        page.gauge("group_committed_offsets", help).add(labels, topic.committed);
     }
     for group in groups.iter().take(MAX_GROUP_TOPICS) {
         let help = "Members, for the 1,000 groups that lag most";
-        page.gauge("group_members", help)
-            .add(&[("group", &group.id)], group.members as u64);
+        page.gauge("group_members", help).add(&[("group", &group.id)], group.members as u64);
     }
 }

@@ -86,7 +86,7 @@ impl Monitor {
     }
 
     pub(crate) fn shard_loads(&self) -> impl Iterator<Item = (usize, &ThreadLoad)> {
-        (self.node_info.threads.iter()).filter_map(|(role, load)| match role {
+        self.node_info.threads.iter().filter_map(|(role, load)| match role {
             ThreadRole::Shard(index) => Some((*index, &**load)),
             ThreadRole::Controller => None,
         })
@@ -116,7 +116,7 @@ pub(crate) fn topic_totals(stats: &StatsSnapshot) -> BTreeMap<TopicId, TopicTota
 
 /// The node's groups, with the most lag first.
 pub(crate) fn groups_by_lag(stats: &StatsSnapshot) -> Vec<&GroupLag> {
-    let mut groups: Vec<_> = (stats.shards.iter().flat_map(|it| &it.groups.groups)).collect();
+    let mut groups: Vec<_> = stats.shards.iter().flat_map(|it| &it.groups.groups).collect();
     groups.sort_by(|a, b| b.lag.cmp(&a.lag).then_with(|| a.id.cmp(&b.id)));
     groups
 }
@@ -145,10 +145,7 @@ mod tests {
         let mut names = vec!["a\n".into(), "a\x1b".into(), long.clone() + "1", long + "2"];
         names.push(display_name("a\n").into());
         let mut all: Vec<_> = names.iter().map(|name| display_name(name)).collect();
-        assert!(
-            all.iter()
-                .all(|it| it.len() < 300 && !it.contains(needs_escape))
-        );
+        assert!(all.iter().all(|it| it.len() < 300 && !it.contains(needs_escape)));
         all.sort();
         all.dedup();
         assert_eq!(all.len(), names.len());

@@ -39,11 +39,7 @@ fn read<T>(
     let read = |path: &str| {
         let bytes = read_small_file(path.as_ref()).map_err(|error| error.to_string());
         let parsed = bytes.and_then(|bytes| parse(&bytes));
-        parsed.map_err(|reason| SecretError {
-            setting,
-            path: path.into(),
-            reason,
-        })
+        parsed.map_err(|reason| SecretError { setting, path: path.into(), reason })
     };
     path.map(read).transpose()
 }
@@ -64,13 +60,7 @@ fn peer_secret(file: &[u8]) -> Result<Secret, String> {
 fn first_users(file: &[u8]) -> Result<BTreeMap<String, Secret>, String> {
     let mut users = BTreeMap::new();
     for line in TextFile::decode(file).lines() {
-        if line
-            .lossy
-            .trim_start()
-            .chars()
-            .next()
-            .is_none_or(|c| c == '#')
-        {
+        if line.lossy.trim_start().chars().next().is_none_or(|c| c == '#') {
             continue;
         }
         let number = line.number;
@@ -145,10 +135,7 @@ mod tests {
             ("b=hunter2  # for billing", "comment"),
         ] {
             let error = first_users(format!("a=x\r\n{line}").as_bytes()).unwrap_err();
-            assert!(
-                error.starts_with("line 2 ") && error.contains(fault),
-                "{error}"
-            );
+            assert!(error.starts_with("line 2 ") && error.contains(fault), "{error}");
             assert!(!error.contains("hunter2"));
         }
     }

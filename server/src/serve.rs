@@ -29,10 +29,8 @@ use crate::{http, logging};
 /// The whole command.
 pub(crate) fn main(arguments: &ServeArguments) -> ExitCode {
     let outcome = StartupPlan::new(arguments).and_then(|mut plan| {
-        let SecurityFiles {
-            secrets,
-            certificates,
-        } = SecurityFiles::load(&plan.settings, arguments.check)?;
+        let SecurityFiles { secrets, certificates } =
+            SecurityFiles::load(&plan.settings, arguments.check)?;
         if arguments.check {
             print_check_result(&plan);
             return Ok(());
@@ -56,10 +54,7 @@ fn print_check_result(plan: &StartupPlan) {
     let mut report =
         format!("No setting needs attention: node {id}, data in {dirs}, {placement}.\n");
     for name in &plan.ignored {
-        report += &format!(
-            "Ignored, as it has no meaning here: {}\n",
-            name.escape_debug()
-        );
+        report += &format!("Ignored, as it has no meaning here: {}\n", name.escape_debug());
     }
     drop(io::stdout().write_all(report.as_bytes()));
 }
@@ -82,7 +77,7 @@ fn run(plan: StartupPlan, certificates: Arc<Certificates>) -> Result<(), ServeEr
     };
     let http = bind_http(&plan)?;
     // So that the log's thread, too, is on the node's CPUs.
-    (placement.cpus.confine_this_thread()).map_err(StartError::Thread)?;
+    placement.cpus.confine_this_thread().map_err(StartError::Thread)?;
     logging::start_writer()?;
     let data_dirs = if plan.ephemeral.is_empty() {
         DataDir::all_durable(&settings.data_dirs)?
@@ -102,10 +97,7 @@ fn run(plan: StartupPlan, certificates: Arc<Certificates>) -> Result<(), ServeEr
     let (node_id, memory) = (settings.node_id, settings.memory);
     let plain = &machine;
     let access = http::HttpAccess::new(settings);
-    let secured = TlsMachine {
-        plain,
-        certificates,
-    };
+    let secured = TlsMachine { plain, certificates };
     let node = skidway_broker::start(&secured, settings.clone(), resources, report)?;
     log_backend(&machine);
     let node_info = NodeInfo {
@@ -137,10 +129,7 @@ fn bind_http(plan: &StartupPlan) -> Result<Vec<socket2::Socket>, ServeError> {
     let address = &plan.settings.http;
     let bound = match bind(address) {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse && plan.takes_any_http_port => {
-            bind(&Address {
-                port: 0,
-                ..address.clone()
-            })
+            bind(&Address { port: 0, ..address.clone() })
         }
         bound => bound,
     };
@@ -176,11 +165,7 @@ fn log_startup(plan: &StartupPlan, dirs: &[DataDir]) {
     if !plan.ephemeral.is_empty() {
         warn!("this node is ephemeral and keeps nothing: its data is removed when it stops");
     }
-    for DataDir {
-        path,
-        missing_feature,
-    } in dirs
-    {
+    for DataDir { path, missing_feature } in dirs {
         if let Some(feature) = missing_feature {
             info!("the file system of {path:?} has no {feature}: using buffered I/O and flushes");
         }

@@ -26,12 +26,12 @@ pub(crate) fn encode(monitor: &Monitor, viewer: &Viewer, query: &str) -> String 
     let text = parameters.get("filter").map(|it| it.to_lowercase());
     let text = text.unwrap_or_default();
     let filter = Filter { viewer, text };
-    let page = |table: &str| (parameters.get(table).and_then(|it| it.parse().ok())).unwrap_or(0);
+    let page = |table: &str| parameters.get(table).and_then(|it| it.parse().ok()).unwrap_or(0);
     let cluster = monitor.stats.as_ref().map(|(asked, stats)| {
         let conditions = || stats.image.partitions().map(|(_, it)| Condition::of(it));
         // Show the disk that will fill first. A sum would be wrong, since several may share a file
         // system.
-        let fullest = (stats.disks.iter().filter_map(|it| it.space)).min_by_key(|it| it.available);
+        let fullest = stats.disks.iter().filter_map(|it| it.space).min_by_key(|it| it.available);
         json!({
             "at": seconds(*asked),
             "id": stats.image.cluster_id().map(|id| id.to_string()),
@@ -110,12 +110,7 @@ impl Condition {
 fn paged<T>(all: Vec<T>, page: usize, row: impl FnMut(T) -> Value) -> Value {
     let (total, last) = (all.len(), all.len().saturating_sub(1) / ROWS);
     let page = page.min(last);
-    let rows: Vec<_> = all
-        .into_iter()
-        .skip(page * ROWS)
-        .take(ROWS)
-        .map(row)
-        .collect();
+    let rows: Vec<_> = all.into_iter().skip(page * ROWS).take(ROWS).map(row).collect();
     json!({ "total": total, "page": page, "last": last, "first": page * ROWS, "rows": rows })
 }
 
@@ -141,11 +136,8 @@ fn brokers(stats: &StatsSnapshot) -> Vec<Value> {
     for leader in image.partitions().filter_map(|(_, it)| it.leader) {
         *leaders.entry(leader).or_default() += 1;
     }
-    let mut ids: Vec<_> = image
-        .brokers()
-        .map(|it| it.id)
-        .chain(stats.voters.iter().copied())
-        .collect();
+    let mut ids: Vec<_> =
+        image.brokers().map(|it| it.id).chain(stats.voters.iter().copied()).collect();
     ids.sort();
     ids.dedup();
     let addresses = |broker: &skidway_metadata::Broker| {
@@ -173,10 +165,7 @@ fn brokers(stats: &StatsSnapshot) -> Vec<Value> {
 
 fn topics(stats: &StatsSnapshot, filter: &Filter, page: usize) -> Value {
     let totals = topic_totals(stats);
-    let topics = stats
-        .image
-        .topics()
-        .filter(|topic| filter.admits_topic(&topic.name));
+    let topics = stats.image.topics().filter(|topic| filter.admits_topic(&topic.name));
     let judged = topics.map(|topic| {
         let worst = topic.partitions.iter().map(|it| Condition::of(it)).min();
         (worst.unwrap_or(Condition::Healthy), topic)
@@ -200,12 +189,9 @@ fn topics(stats: &StatsSnapshot, filter: &Filter, page: usize) -> Value {
 }
 
 fn partitions(stats: &StatsSnapshot, filter: &Filter, page: usize) -> Value {
-    let topics = stats
-        .image
-        .topics()
-        .filter(|topic| filter.admits_topic(&topic.name));
+    let topics = stats.image.topics().filter(|topic| filter.admits_topic(&topic.name));
     let judged = topics.flat_map(|topic| {
-        (topic.iter()).map(move |(id, partition)| (Condition::of(partition), topic, id, partition))
+        topic.iter().map(move |(id, partition)| (Condition::of(partition), topic, id, partition))
     });
     let mut all: Vec<_> = judged.collect();
     all.sort_by_key(|(condition, topic, ..)| (*condition, topic.is_internal()));
@@ -234,10 +220,10 @@ fn groups(stats: &StatsSnapshot, filter: &Filter, page: usize) -> Value {
             continue;
         }
         let is_named = filter.matches(&group.id);
-        let seen = (group.topics.iter()).filter(|it| filter.viewer.sees_topic(&it.topic));
+        let seen = group.topics.iter().filter(|it| filter.viewer.sees_topic(&it.topic));
         let seen = Vec::from_iter(seen);
         all.extend((is_named && seen.is_empty()).then_some((group, None)));
-        let topics = (seen.into_iter()).filter(|it| is_named || filter.matches(&it.topic));
+        let topics = seen.into_iter().filter(|it| is_named || filter.matches(&it.topic));
         all.extend(topics.map(|topic| (group, Some(topic))));
     }
     paged(all, page, |(group, topic)| {

@@ -34,10 +34,7 @@ impl Machine for TlsMachine<'_> {
         let certificates = Arc::clone(&self.certificates);
         let main = move |mut host: Host| {
             let plain = host.network;
-            host.network = Rc::new(TlsNetwork {
-                plain,
-                certificates,
-            });
+            host.network = Rc::new(TlsNetwork { plain, certificates });
             main(host)
         };
         self.plain.spawn(role, Box::new(main))

@@ -164,10 +164,7 @@ impl Acl {
         resource_type: ResourceType,
         name: impl Into<String>,
     ) -> Self {
-        Self {
-            allows: false,
-            ..Self::allow(principal, operation, resource_type, name)
-        }
+        Self { allows: false, ..Self::allow(principal, operation, resource_type, name) }
     }
 
     /// Makes it cover every resource whose name starts with its own.
@@ -248,10 +245,7 @@ fn check_created(acls: &[Acl], response: &CreateAclsResponse) -> Result<()> {
 fn read_deleted(acls: &[Acl], response: &DeleteAclsResponse) -> Result<Vec<Acl>> {
     let mut deleted = Vec::new();
     for (index, acl) in acls.iter().enumerate() {
-        let result = response
-            .filter_results
-            .get(index)
-            .ok_or_else(missing_entry)?;
+        let result = response.filter_results.get(index).ok_or_else(missing_entry)?;
         let about = |error: Error| error.context(acl.subject());
         check(result.error_code, &result.error_message).map_err(about)?;
         if let Some(found) = result.matching_acls.first() {
@@ -278,10 +272,7 @@ impl Admin {
             check(reply.error_code, &reply.error_message).map(|()| reply.resources)
         });
         let mut acls = Vec::new();
-        for on in resources
-            .await
-            .map_err(|error| error.context("listing ACLs"))?
-        {
+        for on in resources.await.map_err(|error| error.context("listing ACLs"))? {
             let pattern = (on.resource_type, &*on.resource_name, on.pattern_type);
             for it in &on.acls {
                 let rule = (&*it.principal, &*it.host, it.operation, it.permission_type);
@@ -297,8 +288,7 @@ impl Admin {
         for acls in Vec::from_iter(acls).chunks(ACLS_PER_REQUEST) {
             let creations = acls.iter().map(Acl::creation).collect();
             let request = CreateAclsRequest::default().with_creations(creations);
-            self.call(1..=3, request, |it| check_created(acls, &it))
-                .await?;
+            self.call(1..=3, request, |it| check_created(acls, &it)).await?;
         }
         Ok(())
     }
@@ -310,10 +300,7 @@ impl Admin {
         for acls in Vec::from_iter(acls).chunks(ACLS_PER_REQUEST) {
             let filters = acls.iter().map(Acl::filter).collect();
             let request = DeleteAclsRequest::default().with_filters(filters);
-            deleted.extend(
-                self.call(1..=3, request, |it| read_deleted(acls, &it))
-                    .await?,
-            );
+            deleted.extend(self.call(1..=3, request, |it| read_deleted(acls, &it)).await?);
         }
         Ok(deleted)
     }

@@ -173,7 +173,7 @@ impl Admin {
     pub async fn log_dirs(&self, broker: i32) -> Result<Vec<LogDir>> {
         let attempt = || async {
             let request = |_| DescribeLogDirsRequest::default().with_topics(None);
-            let response = (self.client.call(Route::general(broker), 1..=4, request)).await?;
+            let response = self.client.call(Route::general(broker), 1..=4, request).await?;
             Error::check(response.error_code, None).map(|()| response.results)
         };
         let dirs = self.with_retries(attempt).await?;
@@ -183,7 +183,6 @@ impl Admin {
     /// Removes the registration of a broker that will not return.
     pub async fn unregister_broker(&self, broker: i32) -> Result<()> {
         let request = UnregisterBrokerRequest::default().with_broker_id(broker.into());
-        self.call(0..=0, request, |it| check(it.error_code, &it.error_message))
-            .await
+        self.call(0..=0, request, |it| check(it.error_code, &it.error_message)).await
     }
 }

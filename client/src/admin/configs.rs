@@ -128,11 +128,7 @@ impl ConfigChange {
     }
 
     fn new(name: impl Into<String>, operation: i8, value: Option<String>) -> Self {
-        Self {
-            name: name.into(),
-            operation,
-            value,
-        }
+        Self { name: name.into(), operation, value }
     }
 
     fn to_wire(&self) -> AlterableConfig {
@@ -193,7 +189,7 @@ impl Admin {
     ) -> Result<R::Response> {
         match *resource {
             Resource::Broker(id) => {
-                (self.client.call(Route::general(id), versions, |_| request)).await
+                self.client.call(Route::general(id), versions, |_| request).await
             }
             _ => self.client.call_any(versions, |_| request).await,
         }

@@ -21,13 +21,11 @@ impl Admin {
     pub async fn group_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, Commit>> {
         let attempt = || async {
             let request =
-                (OffsetFetchRequest::default().with_group_id(group_id(group))).with_topics(None);
-            let response = (self.call_group(group, 2..=7, request, |it| it.error_code)).await?;
+                OffsetFetchRequest::default().with_group_id(group_id(group)).with_topics(None);
+            let response = self.call_group(group, 2..=7, request, |it| it.error_code).await?;
             read_commits(&response)
         };
-        self.with_retries(attempt)
-            .await
-            .map_err(|it| about(group, it))
+        self.with_retries(attempt).await.map_err(|it| about(group, it))
     }
 
     /// Commits offsets for a group, and creates the group if needed. While the group has members,
@@ -39,16 +37,15 @@ impl Admin {
     ) -> Result<PerPartition<()>> {
         let request = commit_request(group, &BTreeMap::from_iter(commits));
         let attempt = || self.call_group(group, 6..=9, request.clone(), group_error_code);
-        let response = self
-            .with_retries(attempt)
-            .await
-            .map_err(|it| about(group, it))?;
+        let response = self.with_retries(attempt).await.map_err(|it| about(group, it))?;
         if group_error_code(&response) == ResponseError::UnknownMemberId.code() {
             let message = "its offsets can't be set while it has members";
             return Err(about(group, Error::new(ErrorKind::InvalidState, message)));
         }
         let outcomes = response.topics.iter().flat_map(|topic| {
-            (topic.partitions.iter())
+            topic
+                .partitions
+                .iter()
                 .map(|it| outcome(&topic.name, it.partition_index, it.error_code))
         });
         Ok(outcomes.collect())
@@ -63,23 +60,22 @@ impl Admin {
         let partitions = BTreeSet::from_iter(partitions);
         let entry = OffsetDeleteRequestPartition::default;
         let entries =
-            (partitions.iter()).map(|id| (id, entry().with_partition_index(id.partition())));
+            partitions.iter().map(|id| (id, entry().with_partition_index(id.partition())));
         let topics = by_topic(entries, |name, entries| {
-            (OffsetDeleteRequestTopic::default().with_name(name)).with_partitions(entries)
+            OffsetDeleteRequestTopic::default().with_name(name).with_partitions(entries)
         });
         let request =
-            (OffsetDeleteRequest::default().with_group_id(group_id(group))).with_topics(topics);
+            OffsetDeleteRequest::default().with_group_id(group_id(group)).with_topics(topics);
         let attempt = || async {
             let called = self.call_group(group, 0..=0, request.clone(), |it| it.error_code);
             let response = called.await?;
             Error::check(response.error_code, None).map(|()| response.topics)
         };
-        let topics = self
-            .with_retries(attempt)
-            .await
-            .map_err(|it| about(group, it))?;
+        let topics = self.with_retries(attempt).await.map_err(|it| about(group, it))?;
         let outcomes = topics.iter().flat_map(|topic| {
-            (topic.partitions.iter())
+            topic
+                .partitions
+                .iter()
                 .map(|it| outcome(&topic.name, it.partition_index, it.error_code))
         });
         Ok(outcomes.collect())
@@ -89,9 +85,9 @@ impl Admin {
 fn commit_request(group: &str, commits: &BTreeMap<TopicPartition, Commit>) -> OffsetCommitRequest {
     let entries = commits.iter().map(|(id, it)| (id, it.to_wire(id)));
     let topics = by_topic(entries, |name, entries| {
-        (OffsetCommitRequestTopic::default().with_name(name)).with_partitions(entries)
+        OffsetCommitRequestTopic::default().with_name(name).with_partitions(entries)
     });
-    (OffsetCommitRequest::default().with_group_id(group_id(group))).with_topics(topics)
+    OffsetCommitRequest::default().with_group_id(group_id(group)).with_topics(topics)
 }
 
 fn read_commits(response: &OffsetFetchResponse) -> Result<BTreeMap<TopicPartition, Commit>> {
@@ -112,9 +108,7 @@ fn group_error_code(response: &OffsetCommitResponse) -> i16 {
     let partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
     let mut codes = partitions.map(|partition| partition.error_code);
     let unknown = ResponseError::UnknownTopicOrPartition.code();
-    codes
-        .find(|&code| code != 0 && code != unknown)
-        .unwrap_or(0)
+    codes.find(|&code| code != 0 && code != unknown).unwrap_or(0)
 }
 
 fn outcome(topic: &str, partition: i32, code: i16) -> (TopicPartition, Result<()>) {

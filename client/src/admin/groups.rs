@@ -88,28 +88,16 @@ impl Member {
     fn classic(it: &describe_groups_response::DescribedGroupMember, is_consumer: bool) -> Self {
         let assignment = is_consumer.then(|| decode_assignment(&it.member_assignment).ok());
         let partitions = assignment.flatten().unwrap_or_default();
-        Self::new(
-            &it.member_id,
-            &it.group_instance_id,
-            &it.client_id,
-            &it.client_host,
-            partitions,
-        )
+        Self::new(&it.member_id, &it.group_instance_id, &it.client_id, &it.client_host, partitions)
     }
 
     fn consumer(it: &consumer_group_describe_response::Member) -> Self {
         let partitions = it.assignment.topic_partitions.iter().flat_map(|topic| {
             let name = topic.topic_name.as_str();
-            (topic.partitions.iter()).map(move |&index| TopicPartition::new(name, index))
+            topic.partitions.iter().map(move |&index| TopicPartition::new(name, index))
         });
         let partitions = partitions.collect();
-        Self::new(
-            &it.member_id,
-            &it.instance_id,
-            &it.client_id,
-            &it.client_host,
-            partitions,
-        )
+        Self::new(&it.member_id, &it.instance_id, &it.client_id, &it.client_host, partitions)
     }
 }
 
@@ -203,10 +191,7 @@ impl Admin {
                 outcome => outcome,
             }
         };
-        let mut group = self
-            .with_retries(attempt)
-            .await
-            .map_err(|it| about(id, it))?;
+        let mut group = self.with_retries(attempt).await.map_err(|it| about(id, it))?;
         group.members.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(group)
     }

@@ -89,11 +89,7 @@ impl AdminBuilder {
     /// Makes the client, which connects when it is first used.
     pub fn build(self) -> Result<Admin> {
         let client = Client::start(self.settings)?;
-        Ok(Admin {
-            _stop_on_drop: Arc::new(client.stop_on_drop()),
-            client,
-            timeout: self.timeout,
-        })
+        Ok(Admin { _stop_on_drop: Arc::new(client.stop_on_drop()), client, timeout: self.timeout })
     }
 
     /// Makes the client, and checks that the cluster can be reached.
@@ -107,10 +103,7 @@ impl AdminBuilder {
 impl Admin {
     /// Returns a builder. `bootstrap` is a comma-separated list of `host:port`.
     pub fn builder(bootstrap: &str) -> AdminBuilder {
-        AdminBuilder {
-            settings: Settings::new(bootstrap),
-            timeout: Duration::from_secs(30),
-        }
+        AdminBuilder { settings: Settings::new(bootstrap), timeout: Duration::from_secs(30) }
     }
 
     /// Retries `attempt` while it fails with a retriable error, until the timeout.

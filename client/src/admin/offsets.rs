@@ -33,8 +33,7 @@ impl Admin {
         &self,
         partitions: impl IntoIterator<Item = TopicPartition>,
     ) -> PerPartition<i64> {
-        self.ask_leaders(LeaderRequest::List, all(partitions, START))
-            .await
+        self.ask_leaders(LeaderRequest::List, all(partitions, START)).await
     }
 
     /// Each partition's high watermark: one past the last offset that consumers can read.
@@ -42,8 +41,7 @@ impl Admin {
         &self,
         partitions: impl IntoIterator<Item = TopicPartition>,
     ) -> PerPartition<i64> {
-        self.ask_leaders(LeaderRequest::List, all(partitions, END))
-            .await
+        self.ask_leaders(LeaderRequest::List, all(partitions, END)).await
     }
 
     /// The offset of each partition's first record at or after `unix_millis`, if there is one.
@@ -53,14 +51,9 @@ impl Admin {
         unix_millis: i64,
     ) -> PerPartition<Option<i64>> {
         let values = all(partitions, unix_millis.max(0));
-        let answers = self
-            .ask_leaders(LeaderRequest::List, values)
-            .await
-            .into_iter();
+        let answers = self.ask_leaders(LeaderRequest::List, values).await.into_iter();
         let found = |offset: i64| (offset >= 0).then_some(offset);
-        answers
-            .map(|(id, answer)| (id, answer.map(found)))
-            .collect()
+        answers.map(|(id, answer)| (id, answer.map(found))).collect()
     }
 
     /// Deletes each partition's records before the given offset. Returns the new start offsets.
@@ -90,7 +83,9 @@ impl Admin {
             values.retain(|id, _| {
                 let answer = round.remove(id).unwrap_or_else(|| Err(missing_entry()));
                 let answer = answer.map_err(|error| error.context(id.to_string()));
-                let again = (answer.as_ref().err())
+                let again = answer
+                    .as_ref()
+                    .err()
                     .filter(|error| error.is_retriable() && error.kind() != ErrorKind::NotFound)
                     .inspect(|&error| retriable = Some(error.clone()))
                     .is_some();
@@ -140,13 +135,10 @@ async fn list_at(admin: &Admin, leader: i32, times: &PartitionValues) -> Result<
         (id, entry.with_timestamp(time))
     });
     let topics = by_topic(entries, |name, entries| {
-        (ListOffsetsTopic::default().with_name(name)).with_partitions(entries)
+        ListOffsetsTopic::default().with_name(name).with_partitions(entries)
     });
-    let request = (ListOffsetsRequest::default().with_replica_id((-1).into())).with_topics(topics);
-    let response = (admin
-        .client
-        .call(Route::general(leader), 1..=9, |_| request))
-    .await?;
+    let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(topics);
+    let response = admin.client.call(Route::general(leader), 1..=9, |_| request).await?;
     let answers = response.topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|it| {
             let id = TopicPartition::new(topic.name.as_str(), it.partition_index);
@@ -166,15 +158,12 @@ async fn delete_at(
         (id, entry.with_offset(offset))
     });
     let topics = by_topic(entries, |name, entries| {
-        (DeleteRecordsTopic::default().with_name(name)).with_partitions(entries)
+        DeleteRecordsTopic::default().with_name(name).with_partitions(entries)
     });
     let request = DeleteRecordsRequest::default()
         .with_topics(topics)
         .with_timeout_ms(admin.broker_timeout_ms());
-    let response = (admin
-        .client
-        .call(Route::general(leader), 0..=2, |_| request))
-    .await?;
+    let response = admin.client.call(Route::general(leader), 0..=2, |_| request).await?;
     let answers = response.topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|it| {
             let id = TopicPartition::new(topic.name.as_str(), it.partition_index);

@@ -89,12 +89,12 @@ impl Admin {
         targets: BTreeMap<TopicPartition, Option<Vec<i32>>>,
     ) -> Result<PerPartition<()>> {
         let entries = targets.iter().map(|(id, brokers)| {
-            let brokers = (brokers.as_ref()).map(|it| it.iter().copied().map(BrokerId).collect());
+            let brokers = brokers.as_ref().map(|it| it.iter().copied().map(BrokerId).collect());
             let entry = ReassignablePartition::default().with_partition_index(id.partition());
             (id, entry.with_replicas(brokers))
         });
         let topics = by_topic(entries, |name, entries| {
-            (ReassignableTopic::default().with_name(name)).with_partitions(entries)
+            ReassignableTopic::default().with_name(name).with_partitions(entries)
         });
         let request = AlterPartitionReassignmentsRequest::default()
             .with_topics(topics)
@@ -111,7 +111,7 @@ impl Admin {
         let partitions = BTreeSet::from_iter(partitions);
         let entries = partitions.iter().map(|id| (id, id.partition()));
         let topics = by_topic(entries, |name, entries| {
-            (TopicPartitions::default().with_topic(name)).with_partitions(entries)
+            TopicPartitions::default().with_topic(name).with_partitions(entries)
         });
         let request = ElectLeadersRequest::default()
             .with_election_type(i8::from(election == Election::Unclean))

@@ -73,7 +73,7 @@ impl NewTopic {
                 .with_broker_ids(brokers.iter().copied().map(BrokerId).collect())
         });
         let configs = self.configs.iter().map(|(name, value)| {
-            (CreatableTopicConfig::default().with_name(text(name))).with_value(Some(text(value)))
+            CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
         });
         CreatableTopic::default()
             .with_name(topic_name(&self.name))

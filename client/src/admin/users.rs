@@ -97,7 +97,7 @@ impl Credential {
     fn read(info: &CredentialInfo) -> Option<Self> {
         let hash = Hash::from_wire(info.mechanism)?;
         Some(Self {
-            mechanism: (Mechanism::ALL.into_iter()).find(|it| it.scram() == Some(hash))?,
+            mechanism: Mechanism::ALL.into_iter().find(|it| it.scram() == Some(hash))?,
             iterations: info.iterations.try_into().unwrap_or(0),
         })
     }
@@ -135,7 +135,7 @@ impl Admin {
                 .with_salt(salt.to_vec().into())
                 .with_salted_password(salted.expose().to_vec().into());
             let request = AlterUserScramCredentialsRequest::default();
-            (self.alter_user(&user.name, request.with_upsertions(vec![upsertion]))).await?;
+            self.alter_user(&user.name, request.with_upsertions(vec![upsertion])).await?;
         }
         for hash in unwanted {
             self.delete_credential(&user.name, hash).await?;
@@ -156,9 +156,8 @@ impl Admin {
 
     /// Returns whether the credential existed.
     async fn delete_credential(&self, name: &str, hash: Hash) -> Result<bool> {
-        let deletion = ScramCredentialDeletion::default()
-            .with_name(text(name))
-            .with_mechanism(hash as i8);
+        let deletion =
+            ScramCredentialDeletion::default().with_name(text(name)).with_mechanism(hash as i8);
         let request = AlterUserScramCredentialsRequest::default().with_deletions(vec![deletion]);
         match self.alter_user(name, request).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),

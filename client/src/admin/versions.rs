@@ -37,9 +37,9 @@ impl Feature {
     fn read(broker: i32, reply: &ApiVersionsResponse) -> Result<Option<Self>> {
         Error::check(reply.error_code, None)?;
         let current =
-            (reply.finalized_features.iter()).find(|it| it.name.as_str() == release::FEATURE);
+            reply.finalized_features.iter().find(|it| it.name.as_str() == release::FEATURE);
         let supported =
-            (reply.supported_features.iter()).find(|it| it.name.as_str() == release::FEATURE);
+            reply.supported_features.iter().find(|it| it.name.as_str() == release::FEATURE);
         Ok(current.zip(supported).map(|(current, supported)| Self {
             broker,
             current: current.max_version_level,
@@ -76,10 +76,7 @@ impl Admin {
         let attempt = || async {
             let Some(Feature { broker, .. }) = self.find_feature().await? else {
                 let code = ResponseError::UnsupportedVersion.code();
-                return Err(Error::broker(
-                    code,
-                    Some("no broker runs Skidway 0.2.0 or later"),
-                ));
+                return Err(Error::broker(code, Some("no broker runs Skidway 0.2.0 or later")));
             };
             let update = FeatureUpdateKey::default()
                 .with_feature(text(release::FEATURE))
@@ -87,7 +84,7 @@ impl Admin {
             let request = UpdateFeaturesRequest::default()
                 .with_timeout_ms(self.broker_timeout_ms())
                 .with_feature_updates(vec![update]);
-            let response = (self.client.call(Route::general(broker), 2..=2, |_| request)).await?;
+            let response = self.client.call(Route::general(broker), 2..=2, |_| request).await?;
             check(response.error_code, &response.error_message)
         };
         self.with_retries(attempt).await
@@ -113,7 +110,7 @@ impl Admin {
         let request = ApiVersionsRequest::default()
             .with_client_software_name(text(env!("CARGO_PKG_NAME")))
             .with_client_software_version(text(env!("CARGO_PKG_VERSION")));
-        let reply = (self.client.call(Route::general(broker), 3..=3, |_| request)).await?;
+        let reply = self.client.call(Route::general(broker), 3..=3, |_| request).await?;
         Feature::read(broker, &reply)
     }
 }

@@ -61,7 +61,9 @@ impl Metadata {
             let address = config::address(&broker.host, broker.port);
             (broker.node_id.0, address)
         });
-        let answers: BTreeMap<&str, _> = (response.topics.iter())
+        let answers: BTreeMap<&str, _> = response
+            .topics
+            .iter()
             .filter_map(|topic| Some((topic.name.as_ref()?.as_str(), topic)))
             .collect();
         let topics = asked.iter().map(|name| {
@@ -100,7 +102,8 @@ impl Topic {
             let reason = "the broker does not number its partitions from 0 without gaps";
             return failed(Error::new(ErrorKind::Protocol, reason));
         }
-        let mut partitions: Vec<_> = (listed.iter())
+        let mut partitions: Vec<_> = listed
+            .iter()
             .map(|partition| Partition {
                 leader: Some(partition.leader_id.0).filter(|id| *id >= 0),
                 epoch: partition.leader_epoch,
@@ -118,10 +121,6 @@ impl Topic {
             }
             partitions.extend(earlier.partitions.iter().skip(listed.len()));
         }
-        Self {
-            id: answer.topic_id,
-            error: None,
-            partitions,
-        }
+        Self { id: answer.topic_id, error: None, partitions }
     }
 }

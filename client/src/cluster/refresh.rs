@@ -154,10 +154,7 @@ pub(crate) async fn refresh_metadata(client: Client) {
         };
         let mut cluster = lock(&client.0.cluster);
         let version = cluster.begun;
-        cluster.metadata = Arc::new(Metadata {
-            version,
-            ..metadata
-        });
+        cluster.metadata = Arc::new(Metadata { version, ..metadata });
         cluster.readers.wake();
     }
 }

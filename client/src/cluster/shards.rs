@@ -58,9 +58,7 @@ fn record_owners(metadata: &mut Metadata, node: i32, response: &MetadataResponse
         };
         let partitions = &mut Arc::make_mut(topic).partitions;
         for (index, shard) in shards::owners(answer) {
-            let partition = usize::try_from(index)
-                .ok()
-                .and_then(|it| partitions.get_mut(it));
+            let partition = usize::try_from(index).ok().and_then(|it| partitions.get_mut(it));
             if let Some(partition) = partition.filter(|it| it.leader == Some(node)) {
                 partition.shard = Some(shard);
             }

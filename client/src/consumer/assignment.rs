@@ -23,11 +23,7 @@ pub(super) struct Assignment {
 
 impl Assignment {
     pub(super) fn new(max_records: usize, report_ends: bool) -> Self {
-        Self {
-            max_records,
-            report_ends,
-            ..Self::default()
-        }
+        Self { max_records, report_ends, ..Self::default() }
     }
 
     pub(super) fn partitions(&self) -> impl Iterator<Item = &TopicPartition> {
@@ -41,7 +37,8 @@ impl Assignment {
 
     /// Adds a partition, or seeks if it is there already.
     pub(super) fn add(&mut self, partition: TopicPartition, start: Seek) {
-        (self.cursors.entry(partition))
+        self.cursors
+            .entry(partition)
             .and_modify(|cursor| cursor.seek(start))
             .or_insert_with(|| Cursor::new(start));
     }
@@ -50,7 +47,7 @@ impl Assignment {
         for partition in partitions {
             self.cursors.remove(partition);
         }
-        (self.ready).retain(|partition| self.cursors.contains_key(partition));
+        self.ready.retain(|partition| self.cursors.contains_key(partition));
     }
 
     /// Changes a cursor, and queues it if it then has something to poll.

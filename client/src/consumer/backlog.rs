@@ -281,17 +281,15 @@ impl OpenBatch {
             }
             self.floor = (offset + 1).0;
             self.left -= 1;
-            match offset.0 < position.offset {
-                true => start = self.body.len() - records.rest().len(),
-                false => count += 1,
+            if offset.0 < position.offset {
+                start = self.body.len() - records.rest().len();
+            } else {
+                count += 1;
             }
         }
         let size = self.body.len() - records.rest().len();
         if self.left == 0 && size < self.body.len() {
-            return Err(damaged(
-                header,
-                "it has more records than its header states",
-            ));
+            return Err(damaged(header, "it has more records than its header states"));
         }
         // Compaction may have removed the last records, and the batch must not be fetched again.
         *position = Position::after(header);
@@ -321,10 +319,7 @@ impl Position {
     }
 
     fn after(batch: &BatchHeader) -> Self {
-        Self {
-            offset: batch.end_offset().0,
-            epoch: epoch_of(batch),
-        }
+        Self { offset: batch.end_offset().0, epoch: epoch_of(batch) }
     }
 }
 

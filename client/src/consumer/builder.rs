@@ -176,10 +176,7 @@ impl Options {
             self.remote_assignor.is_none() || self.group_protocol == GroupProtocol::Consumer,
             "remote_assignor needs GroupProtocol::Consumer",
         )?;
-        require(
-            self.instance_id.is_none() || self.group.is_some(),
-            "instance_id needs a group",
-        )?;
+        require(self.instance_id.is_none() || self.group.is_some(), "instance_id needs a group")?;
         require(
             (self.fetch_max_bytes as usize) < settings.max_response_size,
             "fetch_max_bytes must be less than max_response_size",

@@ -99,7 +99,7 @@ impl ConsumerState {
         for (partition, commit) in &offsets {
             let (offset, epoch) = (commit.offset, commit.leader_epoch);
             let position = Position { offset, epoch };
-            (self.assignment).edit(partition, |cursor| cursor.on_commit_queued(position));
+            self.assignment.edit(partition, |cursor| cursor.on_commit_queued(position));
         }
         self.commits.add(offsets)
     }
@@ -110,9 +110,10 @@ impl ConsumerState {
         wanted: impl Fn(&TopicPartition) -> bool,
     ) -> Committing {
         let offsets = self.assignment.uncommitted(wanted);
-        match self.is_lost && !offsets.is_empty() {
-            true => Committing::done(Err(lost())),
-            false => self.commit(offsets),
+        if self.is_lost && !offsets.is_empty() {
+            Committing::done(Err(lost()))
+        } else {
+            self.commit(offsets)
         }
     }
 }
@@ -141,7 +142,7 @@ pub(super) async fn send_queued(shared: Arc<Shared>) {
                 let next = state.commits.next.as_ref();
                 let is_last = next.is_none_or(|job| job.offsets.get(partition).is_none());
                 let committed = (outcome.is_ok() && is_last).then_some(commit.offset);
-                (state.assignment).edit(partition, |cursor| cursor.committed = committed);
+                state.assignment.edit(partition, |cursor| cursor.committed = committed);
             }
             let outcome = outcome.map_err(|error| error.context("committing offsets"));
             state.commits.finish(&outcome);

@@ -274,10 +274,7 @@ impl Cursor {
         reset: OffsetReset,
     ) -> Option<(i64, i64)> {
         let position = self.position()?;
-        let at = |position| PositionState::At {
-            position,
-            checked: true,
-        };
+        let at = |position| PositionState::At { position, checked: true };
         // No answer means that the epoch is older than the log. The next fetch checks the offset.
         let Some(end) = end.filter(|end| end.offset < position.offset) else {
             self.set_state(at(position));
@@ -290,7 +287,7 @@ impl Cursor {
             return None;
         }
         self.set_state(at(end));
-        self.before_poll = (self.before_poll).filter(|(_, before)| before.offset < end.offset);
+        self.before_poll = self.before_poll.filter(|(_, before)| before.offset < end.offset);
         Some((position.offset, end.offset))
     }
 

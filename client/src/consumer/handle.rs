@@ -63,9 +63,7 @@ impl Consumer {
     ///
     /// It fails if there is no group, or if partitions were ever [assigned](Self::assign).
     pub fn subscribe(&self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
-        let Shared {
-            client, options, ..
-        } = self.shared();
+        let Shared { client, options, .. } = self.shared();
         options.group.as_ref().ok_or_else(no_group)?;
         let topics: Topics = topics.into_iter().map(|it| it.as_ref().into()).collect();
         topics.iter().try_for_each(|topic| check_topic(topic))?;
@@ -110,16 +108,14 @@ impl Consumer {
 
     /// Stops reading partitions that were [assigned](Self::assign).
     pub fn unassign(&self, partitions: &[TopicPartition]) -> Result<()> {
-        let Shared {
-            client, options, ..
-        } = self.shared();
+        let Shared { client, options, .. } = self.shared();
         self.change(|state| {
             choose_assigning(state)?;
             if options.auto_commit.is_some() {
                 drop(state.commit_processed(|it| partitions.contains(it)));
             }
             state.assignment.remove(partitions);
-            let kept: Topics = (state.assignment.partitions().map(|it| it.topic.clone())).collect();
+            let kept: Topics = state.assignment.partitions().map(|it| it.topic.clone()).collect();
             let dropped = partitions.iter().filter(|it| !kept.contains(it.topic()));
             dropped.for_each(|partition| client.unwatch(partition.topic()));
             Ok(())
@@ -232,7 +228,7 @@ impl Consumer {
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut ConsumerState) -> Result<T>) -> Result<T> {
-        (self.shared()).update(|state| state.check_open().and_then(|()| change(state)))
+        self.shared().update(|state| state.check_open().and_then(|()| change(state)))
     }
 
     fn edit(&self, partition: &TopicPartition, change: impl FnOnce(&mut Cursor)) -> Result<()> {

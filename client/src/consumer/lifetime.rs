@@ -20,9 +20,7 @@ impl CloseOnDrop {
             shared.client.spawn(commits::send_queued(share()));
         }
         if let Some(interval) = shared.options.auto_commit {
-            shared
-                .client
-                .spawn(commits::commit_every(share(), interval));
+            shared.client.spawn(commits::commit_every(share(), interval));
         }
         Self(shared)
     }
@@ -62,7 +60,7 @@ impl Drop for StopGuard {
 
 async fn run_until_closed(guard: StopGuard) {
     let shared = &guard.0;
-    let member = (shared.options.group.as_ref()).map(|group| GroupMember::new(shared, group));
+    let member = shared.options.group.as_ref().map(|group| GroupMember::new(shared, group));
     let outcome = match (&member, shared.options.group_protocol) {
         (None, _) => finish_commits(shared).await,
         (Some(member), GroupProtocol::Classic) => {

@@ -30,9 +30,7 @@ impl Shared {
             let mut answers = requests::fetch_committed(&self.client, group, &partitions).await?;
             let mut offsets = Offsets::new();
             for partition in &partitions {
-                let commit = answers
-                    .take(partition)
-                    .map_err(|it| it.context(partition))?;
+                let commit = answers.take(partition).map_err(|it| it.context(partition))?;
                 offsets.extend(commit.map(|commit| (partition.clone(), commit)));
             }
             Ok(offsets)
@@ -56,7 +54,7 @@ impl Shared {
 
     async fn try_offsets(&self, partitions: &[TopicPartition], time: i64) -> Result<Offsets> {
         let (client, isolation) = (&self.client, self.options.isolation);
-        (partitions.iter()).for_each(|partition| client.watch(partition.topic()));
+        partitions.iter().for_each(|partition| client.watch(partition.topic()));
         let mut by_leader = BTreeMap::<_, Vec<_>>::new();
         for partition in partitions {
             let refuse =
@@ -64,11 +62,12 @@ impl Shared {
             let topic = client.topic(partition.topic()).await?;
             let known = topic.partitions.get(partition.partition() as usize);
             let known = known.ok_or_else(|| refuse(ResponseError::UnknownTopicOrPartition))?;
-            let leader = (known.leader).ok_or_else(|| refuse(ResponseError::LeaderNotAvailable))?;
+            let leader = known.leader.ok_or_else(|| refuse(ResponseError::LeaderNotAvailable))?;
             let query = PartitionQuery::new(partition.clone(), known.epoch, time);
             by_leader.entry(leader).or_default().push(query);
         }
-        let asking = (by_leader.iter())
+        let asking = by_leader
+            .iter()
             .map(|(&leader, queries)| requests::list_offsets(client, leader, isolation, queries));
         let replies = try_join_all(asking.collect::<Vec<_>>()).await?;
         let mut offsets = Offsets::new();
@@ -89,10 +88,7 @@ impl Shared {
         attempt: impl Fn() -> F,
     ) -> Result<T> {
         self.lock().check_open()?;
-        let mut retry = self
-            .client
-            .retry(self.options.call_timeout)
-            .fail_if_unreachable();
+        let mut retry = self.client.retry(self.options.call_timeout).fail_if_unreachable();
         let mut misses = 0;
         loop {
             let error = match attempt().await {

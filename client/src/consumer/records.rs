@@ -48,11 +48,7 @@ impl Records {
 
     /// The records, one by one.
     pub fn iter(&self) -> RecordsIter<'_> {
-        RecordsIter {
-            ranges: self.ranges.iter(),
-            current: None,
-            left: self.len,
-        }
+        RecordsIter { ranges: self.ranges.iter(), current: None, left: self.len }
     }
 
     /// The offsets to commit once all of these records are processed.

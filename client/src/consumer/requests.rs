@@ -33,11 +33,7 @@ pub(super) struct PartitionQuery<T> {
 
 impl<T> PartitionQuery<T> {
     pub(super) fn new(partition: TopicPartition, leader_epoch: i32, about: T) -> Self {
-        Self {
-            partition,
-            leader_epoch,
-            about,
-        }
+        Self { partition, leader_epoch, about }
     }
 }
 
@@ -54,9 +50,7 @@ impl<T> PartitionResults<T> {
     where
         T: Clone,
     {
-        let keys = partitions
-            .iter()
-            .map(|it| (text(it.topic()), it.partition()));
+        let keys = partitions.iter().map(|it| (text(it.topic()), it.partition()));
         Self(keys.map(|key| (key, Ok(answer.clone()))).collect())
     }
 
@@ -91,7 +85,7 @@ pub(super) async fn list_offsets(
             (&query.partition, entry)
         });
         let topics = by_topic(entries, |name, partitions| {
-            (ListOffsetsTopic::default().with_name(name)).with_partitions(partitions)
+            ListOffsetsTopic::default().with_name(name).with_partitions(partitions)
         });
         ListOffsetsRequest::default()
             .with_replica_id((-1).into())
@@ -124,21 +118,17 @@ pub(super) async fn epoch_ends(
             (&query.partition, entry)
         });
         let topics = by_topic(entries, |name, partitions| {
-            (OffsetForLeaderTopic::default().with_topic(name)).with_partitions(partitions)
+            OffsetForLeaderTopic::default().with_topic(name).with_partitions(partitions)
         });
-        OffsetForLeaderEpochRequest::default()
-            .with_replica_id((-1).into())
-            .with_topics(topics)
+        OffsetForLeaderEpochRequest::default().with_replica_id((-1).into()).with_topics(topics)
     };
     // Before version 3 only brokers may ask.
     let response = client.call(Route::general(leader), 3..=4, request).await?;
     let mut answers = PartitionResults::new();
     for topic in &response.topics {
         for it in &topic.partitions {
-            let end = (it.end_offset >= 0 && it.leader_epoch >= 0).then_some(Position {
-                offset: it.end_offset,
-                epoch: Some(it.leader_epoch),
-            });
+            let end = (it.end_offset >= 0 && it.leader_epoch >= 0)
+                .then_some(Position { offset: it.end_offset, epoch: Some(it.leader_epoch) });
             answers.add(&topic.topic, it.partition, it.error_code, end);
         }
     }
@@ -154,7 +144,7 @@ pub(super) async fn fetch_committed(
     let request = |version| {
         let entries = partitions.iter().map(|it| (it, it.partition()));
         let topics = by_topic(entries, |name, indexes| {
-            (OffsetFetchRequestTopic::default().with_name(name)).with_partition_indexes(indexes)
+            OffsetFetchRequestTopic::default().with_name(name).with_partition_indexes(indexes)
         });
         OffsetFetchRequest::default()
             .with_group_id(text(group).into())
@@ -163,14 +153,8 @@ pub(super) async fn fetch_committed(
     };
     let key = CoordinatorKey::Group(group.to_owned());
     let code = |response: &OffsetFetchResponse| response.error_code;
-    let call = client.call_coordinator(
-        &key,
-        TrafficClass::General,
-        Duration::ZERO,
-        2..=7,
-        request,
-        code,
-    );
+    let call =
+        client.call_coordinator(&key, TrafficClass::General, Duration::ZERO, 2..=7, request, code);
     let response = call.await?;
     Error::check(response.error_code, None)?;
     let mut answers = PartitionResults::new();
@@ -197,7 +181,7 @@ pub(super) async fn commit(
             (partition, entry)
         });
         let topics = by_topic(entries, |name, partitions| {
-            (OffsetCommitRequestTopic::default().with_name(name)).with_partitions(partitions)
+            OffsetCommitRequestTopic::default().with_name(name).with_partitions(partitions)
         });
         OffsetCommitRequest::default()
             .with_group_id(text(&member.group_id).into())
@@ -209,21 +193,13 @@ pub(super) async fn commit(
     let code = |response: &OffsetCommitResponse| {
         let entries = response.topics.iter().flat_map(|topic| &topic.partitions);
         let mut codes = entries.map(|entry| entry.error_code);
-        let moved = [
-            ResponseError::CoordinatorNotAvailable.code(),
-            ResponseError::NotCoordinator.code(),
-        ];
+        let moved =
+            [ResponseError::CoordinatorNotAvailable.code(), ResponseError::NotCoordinator.code()];
         codes.find(|code| moved.contains(code)).unwrap_or(0)
     };
     let key = CoordinatorKey::Group(member.group_id.clone());
-    let call = client.call_coordinator(
-        &key,
-        TrafficClass::General,
-        Duration::ZERO,
-        2..=9,
-        request,
-        code,
-    );
+    let call =
+        client.call_coordinator(&key, TrafficClass::General, Duration::ZERO, 2..=9, request, code);
     let response = call.await?;
     let mut answers = PartitionResults::new();
     for topic in &response.topics {

@@ -75,11 +75,7 @@ impl Shared {
             identity,
             ..ConsumerState::default()
         });
-        Self {
-            client,
-            options,
-            state,
-        }
+        Self { client, options, state }
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, ConsumerState> {
@@ -164,7 +160,7 @@ impl ConsumerState {
             }
             return Some(Ok(event));
         }
-        let polled = (self.last_error.take().map(Err)).or_else(|| self.assignment.take(retry_at));
+        let polled = self.last_error.take().map(Err).or_else(|| self.assignment.take(retry_at));
         if let Some(Err(_)) = polled {
             self.reader.wake();
         }
@@ -219,7 +215,7 @@ impl ConsumerState {
     /// commits meanwhile is refused rather than empty.
     pub(super) fn lose(&mut self) {
         self.assignment.edit_all(|_, cursor| cursor.freeze());
-        (self.events).retain(|event| !matches!(event, Event::Revoking(_)));
+        self.events.retain(|event| !matches!(event, Event::Revoking(_)));
         self.commits.refuse_all(&lost());
         self.is_lost = true;
         let partitions: Vec<_> = self.assignment.partitions().cloned().collect();

@@ -69,7 +69,7 @@ impl Connection {
     /// The newest version of `R` among `ours` that the broker has too.
     pub(crate) fn version<R: ApiRequest>(&self, ours: RangeInclusive<i16>) -> Result<i16> {
         let ours = *ours.start()..=R::VERSIONS.max.min(*ours.end());
-        let shared = (self.0.capabilities.get()).and_then(|its| its.version(R::KEY, &ours));
+        let shared = self.0.capabilities.get().and_then(|its| its.version(R::KEY, &ours));
         shared.ok_or_else(|| {
             let api = ApiKey::try_from(R::KEY).map_or(String::new(), |api| format!("{api:?}"));
             let (oldest, newest) = ours.into_inner();
@@ -125,11 +125,7 @@ impl Connection {
             encode_request(out, version, correlation_id, client_id, request)
                 .map_err(|cause| Error::new(ErrorKind::InvalidInput, cause))
         });
-        Reply {
-            frame,
-            version,
-            request: PhantomData,
-        }
+        Reply { frame, version, request: PhantomData }
     }
 
     /// Queues the frame that `encode` appends for a correlation id.
@@ -230,7 +226,7 @@ impl Connection {
     /// The TLS settings for its socket.
     #[cfg(feature = "tls")]
     pub(crate) fn tls(&self) -> Option<&crate::Tls> {
-        (self.0.settings.tls.as_ref()).filter(|_| self.0.probe != Some(PortMismatch::HasNoTls))
+        self.0.settings.tls.as_ref().filter(|_| self.0.probe != Some(PortMismatch::HasNoTls))
     }
 
     /// Sends a request ahead of those that wait for a login. The login's own requests use this.
@@ -247,11 +243,7 @@ impl Connection {
         }));
         self.0.scheduler.notify();
         let connection = self.clone();
-        Reply {
-            frame: PendingFrame { connection, key },
-            version,
-            request: PhantomData,
-        }
+        Reply { frame: PendingFrame { connection, key }, version, request: PhantomData }
     }
 
     /// Sends the requests that waited for a login, and any that are made until `renew_at`.
@@ -275,10 +267,7 @@ impl Connection {
     }
 
     pub(crate) fn frame_limit(&self) -> usize {
-        match self.was_opened() {
-            true => self.0.settings.max_response_size,
-            false => HANDSHAKE_FRAME_LIMIT,
-        }
+        if self.was_opened() { self.0.settings.max_response_size } else { HANDSHAKE_FRAME_LIMIT }
     }
 
     /// Returns whether the frame may be a step of a login.

@@ -27,8 +27,8 @@ impl Capabilities {
         let apis = response.api_keys.iter();
         let features = response.finalized_features.iter();
         Self {
-            apis: (apis.map(|api| (api.api_key, api.min_version..=api.max_version))).collect(),
-            features: (features.map(|it| (it.name.to_string(), it.max_version_level))).collect(),
+            apis: apis.map(|api| (api.api_key, api.min_version..=api.max_version)).collect(),
+            features: features.map(|it| (it.name.to_string(), it.max_version_level)).collect(),
             has_shards: shards::ConnectionShard::read(response).is_some(),
         }
     }

@@ -78,7 +78,7 @@ impl Pool {
         self.slots.retain(|route, slot| {
             if route.node == node {
                 let message = format_args!("broker {node} has moved to {address}");
-                (slot.connection).close(Error::new(ErrorKind::Disconnected, message));
+                slot.connection.close(Error::new(ErrorKind::Disconnected, message));
             }
             route.node != node
         });
@@ -146,11 +146,7 @@ impl Client {
         };
         pool.slots.insert(route, slot);
         drop(pool);
-        self.spawn(handshake::establish(
-            self.clone(),
-            connection.clone(),
-            next_attempt,
-        ));
+        self.spawn(handshake::establish(self.clone(), connection.clone(), next_attempt));
         Ok(connection)
     }
 
@@ -166,9 +162,8 @@ impl Client {
     pub(crate) async fn any_connection(&self) -> Result<Connection> {
         let open = {
             let pool = lock(&self.0.pool);
-            let open = (pool.addresses.keys().rev()).filter_map(|&node| pool.open_connection(node));
-            open.min_by_key(|connection| connection.requests().pending())
-                .cloned()
+            let open = pool.addresses.keys().rev().filter_map(|&node| pool.open_connection(node));
+            open.min_by_key(|connection| connection.requests().pending()).cloned()
         };
         match open {
             Some(connection) => Ok(connection),
@@ -179,7 +174,7 @@ impl Client {
     /// An open connection to a random broker, so that the client does not keep using one that is
     /// cut off from its cluster. If none answers, the bootstrap list is tried again.
     pub(crate) async fn random_connection(&self) -> Result<Connection> {
-        let seeds = (lock(&self.0.pool).addresses.range(..0).map(|it| *it.0)).collect();
+        let seeds = lock(&self.0.pool).addresses.range(..0).map(|it| *it.0).collect();
         let mut nodes = self.shuffled(self.metadata().brokers.keys().copied().collect());
         let (now, mut silent) = (self.now(), BTreeSet::new());
         for (route, slot) in &lock(&self.0.pool).slots {

@@ -86,13 +86,8 @@ impl RequestQueue {
         }
         self.last_correlation_id = correlation_id;
         let answer = self.answers.insert(ReplySlot::Awaited(None));
-        let call = Call {
-            correlation_id,
-            expect,
-            end: before + outbox.len() as u64,
-            timeout,
-            answer,
-        };
+        let call =
+            Call { correlation_id, expect, end: before + outbox.len() as u64, timeout, answer };
         match &mut self.held {
             None => self.calls.push_back(call),
             Some(held) => held.calls.push(call),
@@ -141,10 +136,8 @@ impl RequestQueue {
         };
         let before = self.written + self.outbox.len() as u64;
         self.outbox.extend_from_slice(&held.outbox);
-        self.calls.extend(held.calls.into_iter().map(|call| Call {
-            end: before + call.end,
-            ..call
-        }));
+        self.calls
+            .extend(held.calls.into_iter().map(|call| Call { end: before + call.end, ..call }));
     }
 
     pub(super) fn is_holding(&self) -> bool {
@@ -153,7 +146,7 @@ impl RequestQueue {
 
     /// Whether exactly one request has been answered, and the next is waiting.
     pub(super) fn awaits_second_reply(&self) -> bool {
-        (self.calls.front()).is_some_and(|call| call.correlation_id == 2)
+        self.calls.front().is_some_and(|call| call.correlation_id == 2)
     }
 
     pub(super) fn unsent(&self) -> &[u8] {
@@ -187,9 +180,7 @@ impl RequestQueue {
     /// For how long the first call has been waiting.
     pub(super) fn silence(&self, now: Instant) -> Duration {
         let first = self.calls.front().zip(self.deadline);
-        first.map_or(Duration::ZERO, |(call, deadline)| {
-            call.timeout.saturating_sub(deadline - now)
-        })
+        first.map_or(Duration::ZERO, |(call, deadline)| call.timeout.saturating_sub(deadline - now))
     }
 
     pub(super) fn pending(&self) -> usize {
@@ -306,10 +297,7 @@ mod tests {
         requests.resume(Some(RENEWAL));
         let held = call(&mut requests, RENEWAL, Expect::Reply);
         requests.fail(Error::closed());
-        assert!(matches!(
-            requests.poll_answer(&cx, held),
-            Poll::Ready(Err(_))
-        ));
+        assert!(matches!(requests.poll_answer(&cx, held), Poll::Ready(Err(_))));
         requests.resume(Some(RENEWAL));
         assert_eq!(requests.poll_held(&cx), Poll::Ready(false));
         assert!(requests.unsent().is_empty());

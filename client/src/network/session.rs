@@ -26,11 +26,7 @@ pub(super) async fn begin(client: &Client, connection: &Connection) -> Result<()
     let Some(login) = &client.settings().login else {
         return Ok(());
     };
-    let exchange = SaslExchange {
-        client,
-        connection,
-        login,
-    };
+    let exchange = SaslExchange { client, connection, login };
     exchange.choose_mechanism().await?;
     // Taken before the broker starts the session, so the renewal is never late.
     let start = client.now();
@@ -65,9 +61,7 @@ impl SaslExchange<'_> {
         let (connection, name) = (self.connection, self.login.mechanism.name());
         let request =
             SaslHandshakeRequest::default().with_mechanism(StrBytes::from_static_str(name));
-        let response = connection
-            .send_ahead(VERSION, &request, self.client_id())
-            .await?;
+        let response = connection.send_ahead(VERSION, &request, self.client_id()).await?;
         let code = response.error_code;
         let refusal = |reason: String| Error::broker(code, Some(&reason));
         match ResponseError::try_from_code(code) {

@@ -82,11 +82,7 @@ impl Batch {
         tracker.used += builder.size() - self.size;
         self.size = builder.size();
         self.count += 1;
-        Delivery {
-            slot: self.slot.clone(),
-            index: self.count - 1,
-            timestamp,
-        }
+        Delivery { slot: self.slot.clone(), index: self.count - 1, timestamp }
     }
 }
 
@@ -114,10 +110,7 @@ pub(super) struct BatchTracker {
 
 impl BatchTracker {
     pub(super) fn new(spare_limit: usize) -> Self {
-        Self {
-            spare_limit,
-            ..Self::default()
-        }
+        Self { spare_limit, ..Self::default() }
     }
 
     pub(super) fn creation(&self, time: Instant) -> Creation {

@@ -42,10 +42,7 @@ impl Drop for Closer {
 
 impl Producer {
     pub(super) fn new(producer: super::Producer) -> Self {
-        Self {
-            _closer: Arc::new(Closer(producer.clone())),
-            handle: producer,
-        }
+        Self { _closer: Arc::new(Closer(producer.clone())), handle: producer }
     }
 
     forward! { Producer, handle, std::convert::identity:

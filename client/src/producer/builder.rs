@@ -124,10 +124,7 @@ pub struct ProducerBuilder {
 impl ProducerBuilder {
     pub(super) fn new(bootstrap: &str) -> Self {
         Self {
-            settings: Settings {
-                auto_create_topics: true,
-                ..Settings::new(bootstrap)
-            },
+            settings: Settings { auto_create_topics: true, ..Settings::new(bootstrap) },
             config: Config::default(),
             compression: Compression::None,
             compression_level: None,
@@ -258,10 +255,9 @@ impl ProducerBuilder {
             config.linger < config.delivery_timeout,
             "delivery_timeout must be longer than linger",
         )?;
-        for (name, bytes) in [
-            ("buffer_memory", config.buffer_memory),
-            ("max_request_size", config.max_request_size),
-        ] {
+        for (name, bytes) in
+            [("buffer_memory", config.buffer_memory), ("max_request_size", config.max_request_size)]
+        {
             let valid = (1024..=MAX_BYTES).contains(&bytes);
             require(valid, format_args!("{name} must be from 1 KiB to 1 GiB"))?;
         }
@@ -269,24 +265,16 @@ impl ProducerBuilder {
 
         let transactional = config.transactional_id.as_ref();
         let fits = |id: &String| (1..=i16::MAX as usize).contains(&id.len());
-        require(
-            transactional.is_none_or(fits),
-            "transactional_id must be 1 to 32,767 bytes",
-        )?;
+        require(transactional.is_none_or(fits), "transactional_id must be 1 to 32,767 bytes")?;
         let possible = config.acks == Acks::All
             && config.retries > 0
             && config.max_in_flight <= REMEMBERED_BATCHES;
-        config.idempotent = self
-            .idempotent
-            .unwrap_or(possible || transactional.is_some());
+        config.idempotent = self.idempotent.unwrap_or(possible || transactional.is_some());
         require(
             possible || !config.idempotent,
             "idempotence and transactions need Acks::All, retries, and max_in_flight of 5 or less",
         )?;
-        require(
-            config.idempotent || transactional.is_none(),
-            "transactions need idempotence",
-        )?;
+        require(config.idempotent || transactional.is_none(), "transactions need idempotence")?;
         config.compression = self.codec()?;
         Ok(config)
     }

@@ -166,11 +166,8 @@ impl ProduceChannel {
         let mut parts = self.spare_parts.pop().unwrap_or_default();
         self.loaded_size = 0;
         parts.extend(self.loaded.drain(..).map(|(queue_id, topic, in_flight)| {
-            let mut batch = (in_flight.body).close(
-                config.compression,
-                &mut buffers.codecs,
-                &mut buffers.scratch,
-            );
+            let mut batch =
+                in_flight.body.close(config.compression, &mut buffers.codecs, &mut buffers.scratch);
             batch.stamp(in_flight.stamp, transactional_id.is_some());
             PartitionBatch {
                 queue_id,
@@ -211,11 +208,7 @@ impl ProduceChannel {
                 envelope.encode(out, topics);
                 Ok(())
             });
-        self.requests.push_back(Request {
-            frame,
-            version,
-            parts,
-        });
+        self.requests.push_back(Request { frame, version, parts });
         true
     }
 
@@ -261,9 +254,10 @@ impl Request {
         });
         let connection = self.frame.connection();
         read.map_err(|cause| connection.malformed(cause))?;
-        match parts.iter().all(|part| part.reply.is_some()) {
-            true => Ok(()),
-            false => Err(connection.malformed("it leaves out a partition")),
+        if parts.iter().all(|part| part.reply.is_some()) {
+            Ok(())
+        } else {
+            Err(connection.malformed("it leaves out a partition"))
         }
     }
 }
@@ -284,9 +278,7 @@ impl PartitionBatch {
         if let Some(reply) = reply.filter(|reply| !stored.contains(&reply.error_code)) {
             let detail = reply.detail.as_deref().and_then(|detail| {
                 let blamed = detail.records.first().map(|(_, why)| why.as_str());
-                blamed
-                    .filter(|why| !why.is_empty())
-                    .or(detail.message.as_deref())
+                blamed.filter(|why| !why.is_empty()).or(detail.message.as_deref())
             });
             let error = Error::broker(reply.error_code, detail);
             return Err(error.context(format_args!("sending to {}-{partition}", self.topic)));

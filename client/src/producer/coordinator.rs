@@ -34,9 +34,9 @@ pub(super) async fn run(shared: Arc<Shared>) {
             let mut state = lock(&shared.state);
             state.coordinator.add(cx);
             let transaction_v2 = state.identity.transaction_v2;
-            (state.next_request()).map_or(Poll::Pending, |request| {
-                Poll::Ready((request, transaction_v2))
-            })
+            state
+                .next_request()
+                .map_or(Poll::Pending, |request| Poll::Ready((request, transaction_v2)))
         });
         let (request, transaction_v2) = next.await;
         let requests = Requests::new(&shared, transaction_v2);
@@ -73,8 +73,7 @@ async fn perform(
         CoordinatorRequest::AddPartitions(producer, queue_ids) => {
             requests.add_partitions(*producer, queue_ids).await?;
             let mut state = lock(&shared.state);
-            (queue_ids.iter())
-                .for_each(|(_, queue_id)| state.queue(*queue_id).in_transaction = true);
+            queue_ids.iter().for_each(|(_, queue_id)| state.queue(*queue_id).in_transaction = true);
         }
         CoordinatorRequest::CommitOffsets(producer, offsets) => {
             requests.commit_offsets(*producer, offsets).await?;

@@ -45,7 +45,7 @@ impl Future for Delivery {
                 Some(BatchOutcome::Settled(outcome)) => {
                     return Poll::Ready(outcome.clone().map(|stored| Receipt {
                         partition: stored.partition,
-                        offset: (stored.base_offset).map(|it| it.saturating_add(self.index.into())),
+                        offset: stored.base_offset.map(|it| it.saturating_add(self.index.into())),
                         timestamp: stored.append_time.unwrap_or(self.timestamp),
                     }));
                 }
@@ -67,11 +67,7 @@ impl Delivery {
     pub(super) fn failed(error: crate::Error) -> Self {
         let slot = Arc::new(DeliverySlot::default());
         slot.fill(BatchOutcome::Settled(Err(error)));
-        Self {
-            slot,
-            index: 0,
-            timestamp: 0,
-        }
+        Self { slot, index: 0, timestamp: 0 }
     }
 }
 

@@ -59,10 +59,7 @@ impl ProducerState {
         metadata: &Metadata,
         config: &Config,
     ) -> FollowUp {
-        let mut follow_up = FollowUp {
-            deadline: Instant::NEVER,
-            needs_metadata: false,
-        };
+        let mut follow_up = FollowUp { deadline: Instant::NEVER, needs_metadata: false };
         let general = self.identity.last_error.as_ref();
         let general = general.or(metadata.failure.as_ref());
         let mut expiry_error = |topic: &Topic, queue: Option<&PartitionQueue>, created_at| {
@@ -119,10 +116,7 @@ impl ProducerState {
         if self.closing.is_some() {
             self.abort_if_open();
         }
-        let Some(abort_reason) = self
-            .transaction
-            .as_ref()
-            .and_then(Transaction::abort_reason)
+        let Some(abort_reason) = self.transaction.as_ref().and_then(Transaction::abort_reason)
         else {
             return;
         };
@@ -225,21 +219,15 @@ fn timed_out(
 ) -> Error {
     let metadata_error = topic.metadata_error.as_ref().map(|(error, _)| error);
     let last_error = queue.and_then(|queue| queue.last_error.as_ref());
-    let cause = last_error
-        .or(metadata_error)
-        .or(general)
-        .cloned()
-        .unwrap_or_else(|| {
-            let cause = match queue.map(PartitionQueue::route) {
-                None => "no broker has described the topic",
-                Some(None) => "the partition has no leader",
-                Some(Some(_)) => "the leader has not answered",
-            };
-            Error::new(ErrorKind::TimedOut, cause)
-        });
+    let cause = last_error.or(metadata_error).or(general).cloned().unwrap_or_else(|| {
+        let cause = match queue.map(PartitionQueue::route) {
+            None => "no broker has described the topic",
+            Some(None) => "the partition has no leader",
+            Some(Some(_)) => "the leader has not answered",
+        };
+        Error::new(ErrorKind::TimedOut, cause)
+    });
     let (name, limit) = (&topic.name, config.delivery_timeout);
-    let error = cause.context(format_args!(
-        "no acknowledgement from {name:?} within {limit:?}"
-    ));
+    let error = cause.context(format_args!("no acknowledgement from {name:?} within {limit:?}"));
     error.with_kind(ErrorKind::TimedOut)
 }

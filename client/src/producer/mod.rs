@@ -96,11 +96,8 @@ impl Producer {
     }
 
     fn start(client: Client, config: Config) -> Self {
-        let shared = Arc::new(Shared {
-            state: Mutex::new(ProducerState::new(&config)),
-            client,
-            config,
-        });
+        let shared =
+            Arc::new(Shared { state: Mutex::new(ProducerState::new(&config)), client, config });
         shared.client.spawn(Sender::new(shared.clone()));
         if shared.config.idempotent {
             shared.client.spawn(coordinator::run(shared.clone()));
@@ -111,11 +108,7 @@ impl Producer {
     fn handle(owner: Arc<CloseOnDrop>) -> Self {
         let failures_seen = AtomicU64::new(lock(&owner.0.state).reported);
         let send_order = SendOrder::default();
-        Self {
-            owner,
-            send_order,
-            failures_seen,
-        }
+        Self { owner, send_order, failures_seen }
     }
 
     #[inline]
@@ -130,7 +123,7 @@ impl Producer {
         }
         let identified = self.wait_for_coordinator("getting a producer id", |state| {
             state.check_open()?;
-            (state.identity.producer).map_or(Poll::Pending, |_| Poll::Ready(Ok(())))
+            state.identity.producer.map_or(Poll::Pending, |_| Poll::Ready(Ok(())))
         });
         identified.await
     }
@@ -154,7 +147,7 @@ impl Producer {
         yield_now().await;
         client.before(deadline, waiting.turn()).await;
         let accepted = self.wait(deadline, |state| {
-            (state.accept(&record, config, client).transpose()).map_or(Poll::Pending, Poll::Ready)
+            state.accept(&record, config, client).transpose().map_or(Poll::Pending, Poll::Ready)
         });
         accepted.await.unwrap_or_else(|| Err(self.buffer_full()))
     }
@@ -175,13 +168,9 @@ impl Producer {
     pub async fn flush(&self) -> Result<()> {
         let (mark, failures_seen) = {
             let mut state = lock(&self.shared().state);
-            (
-                state.stop_lingering(),
-                self.failures_seen.load(Relaxed).max(state.aborted),
-            )
+            (state.stop_lingering(), self.failures_seen.load(Relaxed).max(state.aborted))
         };
-        self.wait_for_ever(|state| self.poll_flushed(state, mark, failures_seen))
-            .await
+        self.wait_for_ever(|state| self.poll_flushed(state, mark, failures_seen)).await
     }
 
     /// Refuses further records from all clones, [flushes](Self::flush), and disconnects. An open
@@ -195,9 +184,12 @@ impl Producer {
     pub async fn close_within(&self, limit: Duration) -> Result<()> {
         let failures_seen = self.failures_seen.load(Relaxed);
         lock(&self.shared().state).close(self.shared().client.now() + limit);
-        let stopped = self.wait_for_ever(|state| match state.stopped {
-            true => self.poll_flushed(state, u64::MAX, failures_seen.max(state.aborted)),
-            false => Poll::Pending,
+        let stopped = self.wait_for_ever(|state| {
+            if state.stopped {
+                self.poll_flushed(state, u64::MAX, failures_seen.max(state.aborted))
+            } else {
+                Poll::Pending
+            }
         });
         stopped.await
     }
@@ -235,10 +227,7 @@ impl Producer {
         let now = || self.shared().client.unix_millis();
         let timestamp = *record.timestamp.get_or_insert_with(now);
         require(timestamp >= 0, "a record's timestamp cannot be negative")?;
-        require(
-            record.partition.unwrap_or(0) >= 0,
-            "a partition's number cannot be negative",
-        )
+        require(record.partition.unwrap_or(0) >= 0, "a partition's number cannot be negative")
     }
 
     /// Created once, since a caller that sheds load may get this error for every record.
@@ -344,7 +333,7 @@ impl Producer {
             transaction.admit()?;
             if !commits.is_empty() {
                 let group = group.clone();
-                (transaction.offsets).push_back(GroupOffsets { group, commits });
+                transaction.offsets.push_back(GroupOffsets { group, commits });
             }
             transaction.number
         };
@@ -384,18 +373,17 @@ impl Producer {
 
 impl fmt::Debug for Producer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Producer")
-            .field(&self.shared().client)
-            .finish()
+        f.debug_tuple("Producer").field(&self.shared().client).finish()
     }
 }
 
 /// Lets the executor's other tasks run, the client's own among them.
 async fn yield_now() {
     let mut yielded = false;
-    let once = poll_fn(|cx| match std::mem::replace(&mut yielded, true) {
-        true => Poll::Ready(()),
-        false => {
+    let once = poll_fn(|cx| {
+        if std::mem::replace(&mut yielded, true) {
+            Poll::Ready(())
+        } else {
             cx.waker().wake_by_ref();
             Poll::Pending
         }

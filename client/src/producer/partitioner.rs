@@ -17,7 +17,7 @@ fn murmur2(bytes: &[u8]) -> u32 {
         hash = hash.wrapping_mul(FACTOR) ^ (word ^ word >> 24).wrapping_mul(FACTOR);
     }
     if !tail.is_empty() {
-        let word = (tail.iter().rev()).fold(0, |word, &byte| word << 8 | u32::from(byte));
+        let word = tail.iter().rev().fold(0, |word, &byte| word << 8 | u32::from(byte));
         hash = (hash ^ word).wrapping_mul(FACTOR);
     }
     hash = (hash ^ hash >> 13).wrapping_mul(FACTOR);

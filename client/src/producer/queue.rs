@@ -61,10 +61,7 @@ pub(super) struct InFlightBatch {
 
 impl PartitionQueue {
     pub(super) fn new(limit: usize) -> Self {
-        Self {
-            limit,
-            ..Self::default()
-        }
+        Self { limit, ..Self::default() }
     }
 
     pub(super) fn route(&self) -> Option<Route> {
@@ -94,7 +91,7 @@ impl PartitionQueue {
     /// Whether a record of at most `bound` bytes would join the last batch.
     #[inline]
     pub(super) fn has_room(&self, bound: usize) -> bool {
-        (self.batches.back()).is_some_and(|it| !it.full && it.size + bound <= self.limit)
+        self.batches.back().is_some_and(|it| !it.full && it.size + bound <= self.limit)
     }
 
     /// Adds a record to the last batch, or else to a new one.
@@ -126,11 +123,7 @@ impl PartitionQueue {
     /// The next batch to send, unless too many are in flight.
     pub(super) fn next(&self, config: &Config) -> Option<&Batch> {
         let may_pipeline = self.proven && self.in_flight_on == self.route;
-        let limit = if may_pipeline {
-            config.max_in_flight
-        } else {
-            1
-        };
+        let limit = if may_pipeline { config.max_in_flight } else { 1 };
         let unsent = self.batches.iter().find(|it| it.body.is_some());
         unsent.filter(|_| self.in_flight < limit)
     }
@@ -157,11 +150,7 @@ impl PartitionQueue {
         self.last_size = batch.size;
         self.in_flight += 1;
         self.in_flight_on = self.route;
-        Some(InFlightBatch {
-            id: batch.id,
-            body: batch.body.take()?,
-            stamp: batch.stamp,
-        })
+        Some(InFlightBatch { id: batch.id, body: batch.body.take()?, stamp: batch.stamp })
     }
 
     /// Takes a batch back, with its outcome. Returns whether to back off and refresh metadata.
@@ -236,7 +225,7 @@ impl PartitionQueue {
         };
         // A batch that may already be in the log would be stored twice under a new stamp.
         while let Some(index) = self.batches.iter().position(|it| it.in_doubt) {
-            let error = (cause.clone()).context("the records may or may not have been stored");
+            let error = cause.clone().context("the records may or may not have been stored");
             self.settle(index, Err(error.with_kind(ErrorKind::TimedOut)), tracker);
         }
         self.batches.iter_mut().for_each(|it| it.stamp = None);
@@ -289,10 +278,7 @@ impl PartitionQueue {
                 halves.push(batch);
             }
             position += 1;
-            Ok(halves
-                .last_mut()
-                .expect("one is open")
-                .push(&record, tracker))
+            Ok(halves.last_mut().expect("one is open").push(&record, tracker))
         });
         for batch in halves.into_iter().rev() {
             self.batches.insert(index, batch);

@@ -35,11 +35,7 @@ pub(super) struct Requests<'a> {
 impl<'a> Requests<'a> {
     pub(super) fn new(shared: &'a Shared, transaction_v2: bool) -> Self {
         let id = shared.config.transactional_id.as_deref();
-        Self {
-            shared,
-            id: id.unwrap_or_default(),
-            transaction_v2,
-        }
+        Self { shared, id: id.unwrap_or_default(), transaction_v2 }
     }
 
     /// Gets a new producer or the next epoch of `previous`, and whether to use version 2.
@@ -72,9 +68,7 @@ impl<'a> Requests<'a> {
         let transaction_v2 = config.transaction_v2
             && connection.feature("transaction.version") >= 2
             && connection.version::<ProduceRequest>(v2_only).is_ok();
-        let response = self
-            .call(&self.key(), 3..=5, request, |it| it.error_code)
-            .await;
+        let response = self.call(&self.key(), 3..=5, request, |it| it.error_code).await;
         Ok((response.and_then(read).map_err(explain)?, transaction_v2))
     }
 
@@ -118,9 +112,7 @@ impl<'a> Requests<'a> {
                 .with_producer_id(producer.id.0.into())
                 .with_producer_epoch(producer.epoch.0)
                 .with_group_id(text(&group.group_id).into());
-            let added = self
-                .call(&self.key(), 0..=4, request, |it| it.error_code)
-                .await;
+            let added = self.call(&self.key(), 0..=4, request, |it| it.error_code).await;
             added.map_err(explain)?;
         }
         let entries = commits.iter().map(|(partition, commit)| {
@@ -164,9 +156,7 @@ impl<'a> Requests<'a> {
             .with_producer_epoch(current.epoch.0)
             .with_committed(outcome == Outcome::Commit);
         let versions = if self.transaction_v2 { 5..=5 } else { 0..=4 };
-        let response = self
-            .call(&self.key(), versions, request, |it| it.error_code)
-            .await;
+        let response = self.call(&self.key(), versions, request, |it| it.error_code).await;
         let response = response.map_err(|error| error.context("ending the transaction"))?;
         let next = || producer(response.producer_id.0, response.producer_epoch);
         self.transaction_v2.then(next).transpose()
@@ -181,14 +171,8 @@ impl<'a> Requests<'a> {
         code: impl Fn(&R::Response) -> i16,
     ) -> Result<R::Response> {
         let (client, wait) = (&self.shared.client, Duration::ZERO);
-        let call = client.call_coordinator(
-            key,
-            TrafficClass::General,
-            wait,
-            versions,
-            |_| request,
-            &code,
-        );
+        let call =
+            client.call_coordinator(key, TrafficClass::General, wait, versions, |_| request, &code);
         let response = call.await?;
         Error::check(code(&response), None).map(|()| response)
     }

@@ -32,10 +32,7 @@ impl SendOrder {
         let number = wakers.last_key_value().map_or(0, |(last, _)| last + 1);
         wakers.insert(number, Waker::noop().clone());
         self.is_busy.store(true, Relaxed);
-        WaitingSend {
-            send_order: self,
-            number,
-        }
+        WaitingSend { send_order: self, number }
     }
 }
 

@@ -89,10 +89,7 @@ impl Sender {
             let channel = &mut channels[index];
             channel.wanted = true;
             let queue = &mut topic.queues[queue_id.partition];
-            let in_flight = channel
-                .has_room(size, config)
-                .then(|| queue.take_next())
-                .flatten();
+            let in_flight = channel.has_room(size, config).then(|| queue.take_next()).flatten();
             let loaded = in_flight
                 .map(|in_flight| channel.load(queue_id, topic.name.clone(), in_flight, size));
             loaded.is_some()
@@ -125,7 +122,7 @@ impl Sender {
         let Some(deadline) = state.closing else {
             return Instant::NEVER;
         };
-        let ending = (state.transaction.as_ref()).is_some_and(|it| it.phase != Phase::Between);
+        let ending = state.transaction.as_ref().is_some_and(|it| it.phase != Phase::Between);
         if state.fatal.is_some() || (state.is_drained() && !ending) {
             return now;
         }

@@ -76,7 +76,7 @@ impl ProducerState {
     pub(super) fn new(config: &Config) -> Self {
         Self {
             tracker: BatchTracker::new(config.buffer_memory.saturating_mul(2)),
-            transaction: (config.transactional_id.as_ref()).map(|_| Transaction::default()),
+            transaction: config.transactional_id.as_ref().map(|_| Transaction::default()),
             ..Self::default()
         }
     }
@@ -114,9 +114,7 @@ impl ProducerState {
         client: &Client,
     ) -> Result<Option<Delivery>> {
         self.check_open()?;
-        self.transaction
-            .as_ref()
-            .map_or(Ok(()), Transaction::admit)?;
+        self.transaction.as_ref().map_or(Ok(()), Transaction::admit)?;
         let bound = record.bound();
         let alone = HEADER_SIZE + bound;
         if alone > config.max_request_size || alone + BATCH_OVERHEAD > config.buffer_memory {
@@ -202,9 +200,11 @@ impl ProducerState {
     /// Ready once every batch before `mark` has succeeded or failed. It is an error if the count of
     /// failed records is then above `reported`.
     pub(super) fn poll_flushed(&mut self, mark: u64, reported: u64) -> Poll<Result<()>> {
-        let queued = (self.active.iter())
+        let queued = self
+            .active
+            .iter()
             .filter_map(|queue_id| self.topics[queue_id.topic].queues[queue_id.partition].oldest());
-        let held = (self.holding.iter()).filter_map(|&it| Some(&self.topics[it].held.as_ref()?.0));
+        let held = self.holding.iter().filter_map(|&it| Some(&self.topics[it].held.as_ref()?.0));
         if queued.chain(held).any(|batch| batch.creation.serial < mark) {
             return Poll::Pending;
         }
@@ -220,7 +220,7 @@ impl ProducerState {
     pub(super) fn transaction(&mut self) -> Result<&mut Transaction> {
         self.fatal.clone().map_or(Ok(()), Err)?;
         let reason = "the producer was built without a transactional_id";
-        (self.transaction.as_mut()).ok_or_else(|| Error::new(ErrorKind::InvalidState, reason))
+        self.transaction.as_mut().ok_or_else(|| Error::new(ErrorKind::InvalidState, reason))
     }
 
     /// Refuses further records, and aborts the transaction if one is open.
@@ -277,9 +277,10 @@ pub(super) fn check_topic_name(name: &str) -> Result<()> {
 
 #[cold]
 fn too_large(size: usize, config: &Config) -> Error {
-    let (setting, limit) = match size > config.max_request_size {
-        true => ("max_request_size", config.max_request_size),
-        false => ("buffer_memory", config.buffer_memory),
+    let (setting, limit) = if size > config.max_request_size {
+        ("max_request_size", config.max_request_size)
+    } else {
+        ("buffer_memory", config.buffer_memory)
     };
     let message = format_args!("a record of {size} bytes does not fit in {setting} ({limit})");
     Error::new(ErrorKind::TooLarge, message)

@@ -36,11 +36,7 @@ pub(super) struct Topic {
 
 impl Topic {
     pub(super) fn new(name: &str, random: u64) -> Self {
-        Self {
-            name: name.into(),
-            cursor: random as u16 as usize,
-            ..Self::default()
-        }
+        Self { name: name.into(), cursor: random as u16 as usize, ..Self::default() }
     }
 
     pub(super) fn is_known(&self) -> bool {
@@ -63,10 +59,7 @@ impl Topic {
             (None, Some(key)) => partition_of(key, self.partitions),
             (None, None) => self.spread(keyless, bound),
         };
-        Ok((
-            index,
-            self.queues[index].push(record, bound, creation, tracker),
-        ))
+        Ok((index, self.queues[index].push(record, bound, creation, tracker)))
     }
 
     /// Keeps a record until the topic is known.
@@ -93,9 +86,7 @@ impl Topic {
             // slow broker gets fewer records.
             let turns = (1..=count).map(|step| (self.cursor + step) % count);
             let led = turns.filter(|&index| self.queues[index].route().is_some());
-            let best = led
-                .take(2)
-                .min_by_key(|&index| self.queues[index].backlog());
+            let best = led.take(2).min_by_key(|&index| self.queues[index].backlog());
             self.cursor = best.unwrap_or(self.cursor);
         }
         self.cursor
@@ -133,7 +124,7 @@ impl Topic {
             self.cursor %= self.partitions;
         }
         let count = self.partitions.max(self.queues.len());
-        (self.queues).resize_with(count, || PartitionQueue::new(config.batch_size));
+        self.queues.resize_with(count, || PartitionQueue::new(config.batch_size));
         for (index, queue) in self.queues.iter_mut().enumerate() {
             queue.set_route(topic.partitions.get(index).and_then(|it| it.route()));
         }
@@ -141,13 +132,8 @@ impl Topic {
             let (creation, mut partitions) = (batch.creation, partitions.into_iter());
             tracker.redistribute(batch, |tracker, mut record| {
                 record.partition = partitions.next().flatten();
-                let pushed = self.push(
-                    &record,
-                    record.bound(),
-                    config.keyless,
-                    |_| creation,
-                    tracker,
-                );
+                let pushed =
+                    self.push(&record, record.bound(), config.keyless, |_| creation, tracker);
                 pushed.map(|(_, delivery)| delivery)
             });
         }
@@ -174,10 +160,7 @@ impl Topic {
             Some((error, _)) if !error.is_retriable() => (created_at, Some(error)),
             Some((error, since)) if error.kind() == ErrorKind::NotFound => {
                 let give_up_at = created_at.max(*since) + config.unknown_topic_timeout;
-                (
-                    timeout.min(give_up_at),
-                    (give_up_at <= timeout).then_some(error),
-                )
+                (timeout.min(give_up_at), (give_up_at <= timeout).then_some(error))
             }
             _ => (timeout, None),
         }

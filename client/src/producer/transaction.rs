@@ -50,10 +50,9 @@ impl Transaction {
     /// Pending while the last one is ending, or the producer is not `ready`.
     pub(super) fn begin(&mut self, ready: bool) -> Poll<Result<()>> {
         match self.phase {
-            Phase::Open => Poll::Ready(
-                self.admit()
-                    .and(invalid_state("a transaction is open already")),
-            ),
+            Phase::Open => {
+                Poll::Ready(self.admit().and(invalid_state("a transaction is open already")))
+            }
             Phase::Between if ready => {
                 self.phase = Phase::Open;
                 self.number += 1;
@@ -126,7 +125,7 @@ impl Transaction {
         if matches!(self.phase, Phase::Open | Phase::Ending(Outcome::Commit)) {
             self.phase = Phase::Open;
             let error = cause.context("the transaction must be aborted");
-            (self.failure).get_or_insert(error.with_kind(ErrorKind::MustAbort));
+            self.failure.get_or_insert(error.with_kind(ErrorKind::MustAbort));
         }
     }
 
@@ -138,10 +137,7 @@ impl Transaction {
     }
 
     pub(super) fn finish(&mut self, outcome: Outcome) {
-        *self = Self {
-            number: self.number,
-            ended: Some((self.number, outcome)),
-            ..Self::default()
-        };
+        *self =
+            Self { number: self.number, ended: Some((self.number, outcome)), ..Self::default() };
     }
 }

@@ -125,8 +125,7 @@ impl<R: Runtime> Driver<R> {
 
         let to_dial = lock(&shared.pool).take_undialled();
         for connection in to_dial {
-            self.transports
-                .push(Transport::dial(&mut self.runtime, &self.core.0, connection));
+            self.transports.push(Transport::dial(&mut self.runtime, &self.core.0, connection));
             busy = true;
         }
         let mut deadline = scheduler.earliest();

@@ -36,10 +36,7 @@ impl Scheduler {
             stopped: AtomicBool::new(false),
             random: Mutex::new(fastrand::Rng::with_seed(seed)),
             spawned: Mutex::default(),
-            timers: Mutex::new(Timers {
-                sleepers: Slab::new(),
-                earliest: Instant::NEVER,
-            }),
+            timers: Mutex::new(Timers { sleepers: Slab::new(), earliest: Instant::NEVER }),
         }
     }
 
@@ -109,11 +106,7 @@ pub(crate) struct Sleep {
 
 impl Sleep {
     pub(crate) fn new(scheduler: Arc<Scheduler>, deadline: Instant) -> Self {
-        Self {
-            scheduler,
-            deadline,
-            key: None,
-        }
+        Self { scheduler, deadline, key: None }
     }
 
     /// Takes effect at the next poll, even if it has ended before.

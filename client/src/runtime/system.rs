@@ -47,10 +47,7 @@ pub(super) fn look_up(lookup: Lookup) {
         let found = (lookup.name(), 0).to_socket_addrs();
         lookup.finish(found.map(Vec::from_iter));
     };
-    if let Err(cause) = thread::Builder::new()
-        .name("skidway-lookup".into())
-        .spawn(resolve)
-    {
+    if let Err(cause) = thread::Builder::new().name("skidway-lookup".into()).spawn(resolve) {
         tracing::warn!("cannot start a thread to look up a name: {cause}");
     }
 }
@@ -65,7 +62,8 @@ impl Executor {
             entropy: |_, bytes| {
                 use ring::rand::{SecureRandom, SystemRandom};
                 let reason = "cannot get random numbers from the system";
-                (SystemRandom::new().fill(bytes))
+                SystemRandom::new()
+                    .fill(bytes)
                     .map_err(|_| crate::Error::new(crate::ErrorKind::Unsupported, reason))
             },
             start: Arc::new(start),

@@ -105,10 +105,8 @@ pub(super) fn fatal_handshake_error(cause: &io::Error) -> Option<(ErrorKind, Str
     let cause = cause.get_ref()?.downcast_ref::<rustls::Error>()?;
     Some(match cause {
         InvalidCertificate(fault) => {
-            let reason = format!(
-                "has an untrusted certificate: {}",
-                describe_certificate_error(fault)
-            );
+            let reason =
+                format!("has an untrusted certificate: {}", describe_certificate_error(fault));
             (ErrorKind::Untrusted, reason)
         }
         AlertReceived(CertificateRequired) => {
@@ -130,9 +128,6 @@ pub(super) fn fatal_handshake_error(cause: &io::Error) -> Option<(ErrorKind, Str
         }
         AlertReceived(InternalError | UserCanceled | CloseNotify) => return None,
         InvalidMessage(_) => (ErrorKind::Protocol, "does not speak TLS".into()),
-        _ => (
-            ErrorKind::Protocol,
-            format!("failed the TLS handshake: {cause}"),
-        ),
+        _ => (ErrorKind::Protocol, format!("failed the TLS handshake: {cause}")),
     })
 }

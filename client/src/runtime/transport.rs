@@ -134,15 +134,11 @@ impl<R: Runtime> Transport<R> {
     fn deliver(&mut self, client: &Client) -> bool {
         let mut is_logging_in = false;
         loop {
-            match self
-                .receive_buffer
-                .next_frame(self.connection.frame_limit())
-            {
+            match self.receive_buffer.next_frame(self.connection.frame_limit()) {
                 Ok(Some(frame)) => is_logging_in |= self.connection.deliver(frame, client),
                 Ok(None) => return is_logging_in,
                 Err(cause) => {
-                    self.connection
-                        .on_bad_frame(cause, self.receive_buffer.partial());
+                    self.connection.on_bad_frame(cause, self.receive_buffer.partial());
                     return false;
                 }
             }
@@ -163,9 +159,7 @@ impl<R: Runtime> Transport<R> {
                         let message = format!("{} {reason}", self.connection);
                         self.connection.close(crate::Error::new(kind, message));
                     }
-                    None => self
-                        .connection
-                        .on_disconnect(client, cause, !socket.has_received()),
+                    None => self.connection.on_disconnect(client, cause, !socket.has_received()),
                 }
             }
             _ => self.connection.on_disconnect(client, cause, false),

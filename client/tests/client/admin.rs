@@ -15,11 +15,7 @@ use crate::{HANG_TIMEOUT, unless_hung};
 
 fn admin_of(cluster: &Cluster) -> Admin {
     let builder = Admin::builder(&cluster.bootstrap());
-    builder
-        .timeout(HANG_TIMEOUT)
-        .connect_timeout(HANG_TIMEOUT)
-        .build()
-        .unwrap()
+    builder.timeout(HANG_TIMEOUT).connect_timeout(HANG_TIMEOUT).build().unwrap()
 }
 
 /// Kafka's brokers hear of a change a little after its controller has answered.
@@ -37,10 +33,7 @@ fn kind<T: std::fmt::Debug>(outcome: Result<T>) -> ErrorKind {
 }
 
 fn kinds<T>(outcomes: PerPartition<T>) -> Vec<Result<T, ErrorKind>> {
-    (outcomes
-        .into_values()
-        .map(|it| it.map_err(|error| error.kind())))
-    .collect()
+    outcomes.into_values().map(|it| it.map_err(|error| error.kind())).collect()
 }
 
 #[tokio::test]
@@ -49,41 +42,22 @@ async fn a_topic_is_created_grown_and_deleted() {
     assert_eq!(kind(admin.topic(&name).await), ErrorKind::NotFound);
     let new = NewTopic::new(&name).partitions(2);
     let topic = admin.create_topic(&new).await.unwrap();
-    assert_eq!(
-        (topic.partitions.len(), topic.id.as_ref().map(String::len)),
-        (2, Some(22))
-    );
+    assert_eq!((topic.partitions.len(), topic.id.as_ref().map(String::len)), (2, Some(22)));
     let last = &topic.partitions[1];
     assert_eq!(last.id, TopicPartition::new(&*name, 1));
-    assert_eq!(
-        (last.leader, &last.replicas[..], &last.in_sync[..]),
-        (Some(1), &[1][..], &[1][..])
-    );
+    assert_eq!((last.leader, &last.replicas[..], &last.in_sync[..]), (Some(1), &[1][..], &[1][..]));
     assert!(admin.topics().await.unwrap().contains(&topic));
 
-    assert_eq!(
-        kind(admin.create_topic(&new).await),
-        ErrorKind::AlreadyExists
-    );
+    assert_eq!(kind(admin.create_topic(&new).await), ErrorKind::AlreadyExists);
     for bad in [
         NewTopic::new("no spaces"),
         NewTopic::new(fresh_name()).replication_factor(2),
         NewTopic::new(fresh_name()).config("retention.ms", "long"),
     ] {
-        assert_eq!(
-            kind(admin.create_topic(&bad).await),
-            ErrorKind::InvalidInput,
-            "{bad:?}"
-        );
+        assert_eq!(kind(admin.create_topic(&bad).await), ErrorKind::InvalidInput, "{bad:?}");
     }
-    assert_eq!(
-        admin.grow_topic(&name, 5).await.unwrap().partitions.len(),
-        5
-    );
-    assert_eq!(
-        kind(admin.grow_topic(&name, 4).await),
-        ErrorKind::InvalidInput
-    );
+    assert_eq!(admin.grow_topic(&name, 5).await.unwrap().partitions.len(), 5);
+    assert_eq!(kind(admin.grow_topic(&name, 4).await), ErrorKind::InvalidInput);
 
     admin.delete_topic(&name).await.unwrap();
     until(async || admin.topic(&name).await.is_err()).await;
@@ -108,16 +82,10 @@ async fn configs_are_changed_one_by_one_and_say_where_they_come_from() {
 
     let unset = ConfigChange::unset("retention.ms");
     let refused = [unset.clone(), ConfigChange::set("no.such.config", "1")];
-    assert_eq!(
-        kind(admin.alter_configs(&topic, refused).await),
-        ErrorKind::InvalidInput
-    );
+    assert_eq!(kind(admin.alter_configs(&topic, refused).await), ErrorKind::InvalidInput);
     assert_eq!(set_on(&topic, ConfigSource::Topic).await, both);
     let subtract = ConfigChange::subtract("cleanup.policy", "delete");
-    admin
-        .alter_configs(&topic, [unset, subtract])
-        .await
-        .unwrap();
+    admin.alter_configs(&topic, [unset, subtract]).await.unwrap();
     until(async || set_on(&topic, ConfigSource::Topic).await == ["cleanup.policy=compact"]).await;
 
     for (resource, source) in [
@@ -145,31 +113,12 @@ async fn offsets_are_found_and_records_deleted_in_each_partition_that_exists() {
 
     let three = || (0..3).map(|index| TopicPartition::new(&*topic, index));
     let missing = ErrorKind::NotFound;
-    assert_eq!(
-        kinds(admin.end_offsets(three()).await),
-        [Ok(3), Ok(0), Err(missing)]
-    );
-    assert_eq!(
-        kinds(admin.offsets_at(three(), 1500).await),
-        [Ok(Some(1)), Ok(None), Err(missing)]
-    );
+    assert_eq!(kinds(admin.end_offsets(three()).await), [Ok(3), Ok(0), Err(missing)]);
+    assert_eq!(kinds(admin.offsets_at(three(), 1500).await), [Ok(Some(1)), Ok(None), Err(missing)]);
     let deleted = admin.delete_records(three().map(|it| (it, 2))).await;
-    assert_eq!(
-        kinds(deleted),
-        [Ok(2), Err(ErrorKind::OffsetOutOfRange), Err(missing)]
-    );
-    assert_eq!(
-        kinds(
-            admin
-                .delete_records(three().take(1).map(|it| (it, -1)))
-                .await
-        ),
-        [Ok(2)]
-    );
-    assert_eq!(
-        kinds(admin.start_offsets(three()).await),
-        [Ok(2), Ok(0), Err(missing)]
-    );
+    assert_eq!(kinds(deleted), [Ok(2), Err(ErrorKind::OffsetOutOfRange), Err(missing)]);
+    assert_eq!(kinds(admin.delete_records(three().take(1).map(|it| (it, -1))).await), [Ok(2)]);
+    assert_eq!(kinds(admin.start_offsets(three()).await), [Ok(2), Ok(0), Err(missing)]);
 
     let dirs = admin.log_dirs(1).await.unwrap();
     assert!(dirs[0].usable_bytes.is_some() && dirs[0].error.is_none());
@@ -181,21 +130,15 @@ async fn a_group_is_described_in_either_protocol_and_changed_only_when_empty() {
     let (cluster, admin) = (cluster::shared(), admin_of(cluster::shared()));
     let topic = cluster.topic(2);
     let [first, second] = [0, 1].map(|index| TopicPartition::new(&*topic, index));
-    for (protocol, name) in [
-        (GroupProtocol::Classic, "classic"),
-        (GroupProtocol::Consumer, "consumer"),
-    ] {
+    for (protocol, name) in
+        [(GroupProtocol::Classic, "classic"), (GroupProtocol::Consumer, "consumer")]
+    {
         let id = fresh_name();
         assert_eq!(kind(admin.group(&id).await), ErrorKind::NotFound);
-        let builder = Consumer::builder(&cluster.bootstrap())
-            .client_id("reader")
-            .auto_commit(None);
+        let builder = Consumer::builder(&cluster.bootstrap()).client_id("reader").auto_commit(None);
         let consumer = builder.group(&id).group_protocol(protocol).build().unwrap();
         consumer.subscribe([&topic]).unwrap();
-        while !matches!(
-            unless_hung(consumer.poll()).await.unwrap(),
-            Event::Assigned(_)
-        ) {}
+        while !matches!(unless_hung(consumer.poll()).await.unwrap(), Event::Assigned(_)) {}
 
         let group = admin.group(&id).await.unwrap();
         let member = &group.members[0];
@@ -230,23 +173,14 @@ async fn replicas_and_leaders_are_moved_between_the_brokers_that_the_cluster_lis
     let admin = admin_of(&cluster);
     // Its futures must be `Send`.
     let moved = admin.clone();
-    let quorum = tokio::spawn(async move { moved.quorum().await })
-        .await
-        .unwrap()
-        .unwrap();
-    assert_eq!(
-        Vec::from_iter(quorum.voters.iter().map(|it| it.id)),
-        [1, 2, 3]
-    );
+    let quorum = tokio::spawn(async move { moved.quorum().await }).await.unwrap().unwrap();
+    assert_eq!(Vec::from_iter(quorum.voters.iter().map(|it| it.id)), [1, 2, 3]);
     assert!((1..=3).contains(&quorum.leader));
     let described = admin.cluster().await.unwrap().brokers;
     let ports = Vec::from_iter(cluster.addresses.iter().map(|it| it.port()));
     assert_eq!(Vec::from_iter(described.iter().map(|it| it.port)), ports);
 
-    let topic = admin
-        .create_topic(&NewTopic::new("moved").partition_on([1]))
-        .await
-        .unwrap();
+    let topic = admin.create_topic(&NewTopic::new("moved").partition_on([1])).await.unwrap();
     let id = topic.partitions[0].id.clone();
     let reassign =
         async |to: &[i32]| kinds(admin.reassign([(id.clone(), to.to_vec())]).await.unwrap());
@@ -254,14 +188,8 @@ async fn replicas_and_leaders_are_moved_between_the_brokers_that_the_cluster_lis
     assert_eq!(reassign(&[9]).await, [Err(ErrorKind::InvalidInput)]);
     assert_eq!(reassign(&[2, 1]).await, [Ok(())]);
     until(async || admin.reassignments().await.unwrap().is_empty()).await;
-    let elect = async || {
-        kinds(
-            admin
-                .elect_leaders(Election::Preferred, [id.clone()])
-                .await
-                .unwrap(),
-        )
-    };
+    let elect =
+        async || kinds(admin.elect_leaders(Election::Preferred, [id.clone()]).await.unwrap());
     until(async || elect().await == [Ok(())] && now().await.leader == Some(2)).await;
     assert_eq!(elect().await, [Ok(())]);
 
@@ -270,14 +198,8 @@ async fn replicas_and_leaders_are_moved_between_the_brokers_that_the_cluster_lis
     until(async || admin.cluster().await.unwrap().brokers[2].is_fenced).await;
     assert_eq!(reassign(&[2, 3]).await, [Ok(())]);
     let moving = admin.reassignments().await.unwrap().remove(0);
-    assert_eq!(
-        (&moving.partition, &*moving.adding, &*moving.removing),
-        (&id, &[3][..], &[1][..])
-    );
-    assert_eq!(
-        kinds(admin.cancel_reassignments([id.clone()]).await.unwrap()),
-        [Ok(())]
-    );
+    assert_eq!((&moving.partition, &*moving.adding, &*moving.removing), (&id, &[3][..], &[1][..]));
+    assert_eq!(kinds(admin.cancel_reassignments([id.clone()]).await.unwrap()), [Ok(())]);
     until(async || now().await.replicas == [2, 1]).await;
 
     admin.unregister_broker(3).await.unwrap();
@@ -289,46 +211,20 @@ fn a_program_without_an_executor_can_administer() {
     let builder = Admin::builder(&cluster::shared().bootstrap()).timeout(HANG_TIMEOUT);
     let (admin, name) = (builder.build_blocking().unwrap(), fresh_name());
     let topic = admin.create_topic(&NewTopic::new(name)).unwrap();
-    assert_eq!(
-        kinds(admin.end_offsets([topic.partitions[0].id.clone()])),
-        [Ok(0)]
-    );
+    assert_eq!(kinds(admin.end_offsets([topic.partitions[0].id.clone()])), [Ok(0)]);
 }
 
 /// Never run: it fails to compile if a call can't be spawned.
 fn _every_call_is_send(admin: &Admin, new: &NewTopic, resource: &Resource) -> impl Send {
     async move {
-        let _ = (
-            admin.cluster().await,
-            admin.log_dirs(1).await,
-            admin.unregister_broker(1).await,
-        );
+        let _ = (admin.cluster().await, admin.log_dirs(1).await, admin.unregister_broker(1).await);
         let _ = (admin.topics().await, admin.create_topic(new).await);
         let _ = (admin.grow_topic("", 1).await, admin.delete_topic("").await);
-        let _ = (
-            admin.configs(resource).await,
-            admin.alter_configs(resource, []).await,
-        );
-        let _ = (
-            admin.offsets_at([], 0).await,
-            admin.delete_records([]).await,
-        );
-        let _ = (
-            admin.groups().await,
-            admin.group("").await,
-            admin.delete_group("").await,
-        );
-        let _ = (
-            admin.group_offsets("").await,
-            admin.set_group_offsets("", []).await,
-        );
-        let _ = (
-            admin.delete_group_offsets("", []).await,
-            admin.reassignments().await,
-        );
-        let _ = (
-            admin.reassign([]).await,
-            admin.elect_leaders(Election::Unclean, []).await,
-        );
+        let _ = (admin.configs(resource).await, admin.alter_configs(resource, []).await);
+        let _ = (admin.offsets_at([], 0).await, admin.delete_records([]).await);
+        let _ = (admin.groups().await, admin.group("").await, admin.delete_group("").await);
+        let _ = (admin.group_offsets("").await, admin.set_group_offsets("", []).await);
+        let _ = (admin.delete_group_offsets("", []).await, admin.reassignments().await);
+        let _ = (admin.reassign([]).await, admin.elect_leaders(Election::Unclean, []).await);
     }
 }

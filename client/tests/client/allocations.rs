@@ -50,12 +50,7 @@ async fn nothing_is_allocated_for_a_record() {
     const BURST: usize = 10_000;
     let (topic, bootstrap) = (shared().topic(1), shared().bootstrap());
     let producer = Producer::builder(&bootstrap).build().unwrap();
-    let record = || {
-        Record::to(&topic)
-            .key("key")
-            .value(&[0; 20])
-            .header("name", "value")
-    };
+    let record = || Record::to(&topic).key("key").value(&[0; 20]).header("name", "value");
     let one_by_one = fewest(async || {
         for _ in 0..20 {
             producer.send(record()).await.unwrap().await.unwrap();
@@ -71,20 +66,14 @@ async fn nothing_is_allocated_for_a_record() {
     assert_eq!(unless_hung(in_bursts).await, 0);
 
     let consumer = Consumer::builder(&bootstrap).build().unwrap();
-    (consumer.assign([(TopicPartition::new(&*topic, 0), Seek::Beginning)])).unwrap();
+    consumer.assign([(TopicPartition::new(&*topic, 0), Seek::Beginning)]).unwrap();
     let (before, mut count) = (ALLOCATIONS.get(), 0);
     while count < 6 * BURST {
         if let Event::Records(records) = unless_hung(consumer.poll()).await.unwrap() {
-            count += records
-                .iter()
-                .filter(|it| it.header("name").is_some())
-                .count();
+            count += records.iter().filter(|it| it.header("name").is_some()).count();
         }
     }
     // Connecting, each fetch and each poll take some.
     let allocations = ALLOCATIONS.get() - before;
-    assert!(
-        allocations < count / 20,
-        "{allocations} for {count} records"
-    );
+    assert!(allocations < count / 20, "{allocations} for {count} records");
 }

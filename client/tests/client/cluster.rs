@@ -43,7 +43,7 @@ impl Cluster {
     /// A cluster of the test's own. The settings must be ones that both brokers know.
     pub(crate) fn start(nodes: u16, settings: &[(&str, &str)]) -> Self {
         Self::start_with(nodes, |layout| {
-            (settings.iter()).fold(layout, |layout, (key, value)| layout.set(key, value))
+            settings.iter().fold(layout, |layout, (key, value)| layout.set(key, value))
         })
     }
 
@@ -72,11 +72,7 @@ impl Cluster {
         } else {
             skidway_test_kit::Cluster::start(&Kafka::fetch().unwrap().for_tests(), &layout)
         };
-        Self {
-            brokers: brokers.unwrap(),
-            directory: layout.directory,
-            _reservation: reservation,
-        }
+        Self { brokers: brokers.unwrap(), directory: layout.directory, _reservation: reservation }
     }
 
     /// Makes a topic with a replica on every node, and returns its name.

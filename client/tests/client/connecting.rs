@@ -56,17 +56,9 @@ pub(crate) fn correct_reply(request: &Request, advertised: SocketAddr) -> Vec<u8
     let out = &mut frame;
     match header.api {
         ApiKey::ApiVersions => {
-            let api = |(key, max)| {
-                ApiVersion::default()
-                    .with_api_key(key)
-                    .with_max_version(max)
-            };
+            let api = |(key, max)| ApiVersion::default().with_api_key(key).with_max_version(max);
             let apis = [(0, 11), (3, 12), (22, 4)].map(api).into();
-            encode_response(
-                out,
-                header,
-                &ApiVersionsResponse::default().with_api_keys(apis),
-            )
+            encode_response(out, header, &ApiVersionsResponse::default().with_api_keys(apis))
         }
         ApiKey::Metadata => {
             let broker = MetadataResponseBroker::default()
@@ -86,11 +78,7 @@ pub(crate) fn correct_reply(request: &Request, advertised: SocketAddr) -> Vec<u8
             let topic = TopicProduceResponse::default()
                 .with_name(TOPIC.into())
                 .with_partition_responses(vec![PartitionProduceResponse::default()]);
-            encode_response(
-                out,
-                header,
-                &ProduceResponse::default().with_responses(vec![topic]),
-            )
+            encode_response(out, header, &ProduceResponse::default().with_responses(vec![topic]))
         }
     }
     .unwrap();
@@ -113,29 +101,18 @@ async fn refusal(bootstrap: &str) -> Error {
 #[track_caller]
 pub(crate) fn assert_says(error: &Error, kind: ErrorKind, words: &[&str]) {
     let message = error.to_string();
-    assert!(
-        error.kind() == kind && words.iter().all(|it| message.contains(it)),
-        "{error:?}"
-    );
+    assert!(error.kind() == kind && words.iter().all(|it| message.contains(it)), "{error:?}");
 }
 
 #[tokio::test]
 async fn an_absent_broker_is_named_and_a_live_one_beside_it_is_found() {
     let (_held, address) = refusing_address();
     let error = refusal(&address.to_string()).await;
-    assert_says(
-        &error,
-        ErrorKind::Unreachable,
-        &[&address.to_string(), "refused"],
-    );
+    assert_says(&error, ErrorKind::Unreachable, &[&address.to_string(), "refused"]);
     assert!(error.is_retriable());
 
     let both = format!("{address},{}", shared().bootstrap());
-    Producer::builder(&both)
-        .connect_timeout(HANG_TIMEOUT)
-        .connect()
-        .await
-        .unwrap();
+    Producer::builder(&both).connect_timeout(HANG_TIMEOUT).connect().await.unwrap();
 }
 
 #[tokio::test]
@@ -144,11 +121,7 @@ async fn a_wrongly_advertised_broker_is_explained() {
     let bootstrap = serve(move |request, _| correct_reply(request, wrong));
     let explanation = format!("broker 0 at its advertised address {wrong}");
     let error = refusal(&bootstrap).await;
-    assert_says(
-        &error,
-        ErrorKind::Unreachable,
-        &[&explanation, "advertised.listeners"],
-    );
+    assert_says(&error, ErrorKind::Unreachable, &[&explanation, "advertised.listeners"]);
 
     let builder = Producer::builder(&bootstrap).delivery_timeout(AWAITED_TIMEOUT);
     let producer = builder.build().unwrap();
@@ -161,11 +134,7 @@ async fn a_wrongly_advertised_broker_is_explained() {
 async fn a_server_that_is_no_broker_is_recognised() {
     let silent = Producer::builder(&serve(|_, _| Vec::new()));
     let silent = silent.connect_timeout(Duration::from_millis(200)).connect();
-    assert_says(
-        &unless_hung(silent).await.unwrap_err(),
-        ErrorKind::Unreachable,
-        &["no answer"],
-    );
+    assert_says(&unless_hung(silent).await.unwrap_err(), ErrorKind::Unreachable, &["no answer"]);
     for (greeting, words) in [
         (&b"HTTP/1.1 400 Bad Request\r\n\r\n"[..], "HTTP server"),
         (b"\x15\x03\x03\x00\x02\x02\x50", "expects TLS"),
@@ -185,9 +154,7 @@ async fn an_oversized_reply_is_an_error() {
         _ => correct_reply(request, address),
     });
     let producer = Producer::builder(&bootstrap).build().unwrap();
-    let error = unless_hung(producer.try_send(Record::to(&TOPIC)).unwrap())
-        .await
-        .unwrap_err();
+    let error = unless_hung(producer.try_send(Record::to(&TOPIC)).unwrap()).await.unwrap_err();
     assert_says(&error, ErrorKind::Protocol, &["over the limit"]);
 }
 
@@ -198,10 +165,8 @@ async fn a_damaged_reply_is_never_a_panic() {
     let attempt = async |seed: u64| {
         let victim = [ApiVersions, Metadata, InitProducerId, Produce][seed as usize % 4];
         let bootstrap = serve(move |request, address| {
-            let (mut frame, mut random) = (
-                correct_reply(request, address),
-                fastrand::Rng::with_seed(seed),
-            );
+            let (mut frame, mut random) =
+                (correct_reply(request, address), fastrand::Rng::with_seed(seed));
             if request.header().api == victim {
                 // The advertised address is spared, so that the client dials only this server.
                 let host = frame.windows(9).position(|bytes| bytes == b"127.0.0.1");
@@ -223,9 +188,6 @@ async fn a_damaged_reply_is_never_a_panic() {
         assert_ne!(kind, Some(ErrorKind::Closed), "seed {seed}");
     };
     for round in 0..3 {
-        unless_hung(futures::future::join_all(
-            (round * 32..(round + 1) * 32).map(attempt),
-        ))
-        .await;
+        unless_hung(futures::future::join_all((round * 32..(round + 1) * 32).map(attempt))).await;
     }
 }

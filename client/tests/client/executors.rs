@@ -14,9 +14,7 @@ fn handles_can_be_shared_between_threads() {
 #[test]
 fn the_blocking_producer_needs_no_runtime_and_flushes_when_dropped() {
     let topic = shared().topic(1);
-    let producer = Producer::builder(&shared().bootstrap())
-        .connect_blocking()
-        .unwrap();
+    let producer = Producer::builder(&shared().bootstrap()).connect_blocking().unwrap();
     let first = producer.send(Record::to(&topic)).unwrap().wait().unwrap();
     let second = producer.send(Record::to(&topic)).unwrap();
     drop(producer);
@@ -26,19 +24,13 @@ fn the_blocking_producer_needs_no_runtime_and_flushes_when_dropped() {
 
 #[test]
 fn losing_the_runtime_fails_whoever_waits() {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-        .unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let producer = runtime.block_on(async { Producer::builder(&shared().bootstrap()).build() });
     let producer = producer.unwrap();
     let delivery = producer.try_send(Record::to("never-sent")).unwrap();
     drop(runtime);
     assert_eq!(delivery.wait().unwrap_err().kind(), ErrorKind::Closed);
-    assert_eq!(
-        producer.try_send(Record::to("a")).unwrap_err().kind(),
-        ErrorKind::Closed
-    );
+    assert_eq!(producer.try_send(Record::to("a")).unwrap_err().kind(), ErrorKind::Closed);
 }
 
 /// If not, it prints that the test is skipped, bypassing the test harness's capture of output.
@@ -69,22 +61,16 @@ fn glommio_produces_and_consumes() {
     let value = vec![7; 300_000];
     glommio::LocalExecutor::default().run(async {
         let linger = std::time::Duration::from_millis(5);
-        let producer = Producer::builder(&bootstrap)
-            .linger(linger)
-            .executor(Executor::glommio());
+        let producer = Producer::builder(&bootstrap).linger(linger).executor(Executor::glommio());
         let producer = producer.connect().await.unwrap();
         for value in [&value[..], b"lingers"] {
-            producer
-                .try_send(Record::to(&topic).value(value))
-                .unwrap()
-                .await
-                .unwrap();
+            producer.try_send(Record::to(&topic).value(value)).unwrap().await.unwrap();
         }
         producer.close().await.unwrap();
 
         let consumer = Consumer::builder(&bootstrap).executor(Executor::glommio());
         let consumer = consumer.build().unwrap();
-        (consumer.assign([(TopicPartition::new(&*topic, 0), Seek::Beginning)])).unwrap();
+        consumer.assign([(TopicPartition::new(&*topic, 0), Seek::Beginning)]).unwrap();
         loop {
             if let Event::Records(records) = consumer.poll().await.unwrap() {
                 assert!(records.iter().next().unwrap().value() == Some(&value));

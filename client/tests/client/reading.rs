@@ -29,7 +29,7 @@ pub(crate) async fn read(cluster: &Cluster, topic: &str, at_least: usize) -> Vec
     let consumer = builder.report_ends(true).build().unwrap();
     let partitions = consumer.partitions(topic).await.unwrap();
     let mut unfinished = partitions.clone();
-    (consumer.assign(partitions.into_iter().map(|it| (it, Seek::Beginning)))).unwrap();
+    consumer.assign(partitions.into_iter().map(|it| (it, Seek::Beginning))).unwrap();
     let mut stored = Vec::new();
     while !unfinished.is_empty() || stored.len() < at_least {
         match unless_hung(consumer.poll()).await.unwrap() {
@@ -39,7 +39,7 @@ pub(crate) async fn read(cluster: &Cluster, topic: &str, at_least: usize) -> Vec
                 timestamp: record.timestamp(),
                 key: record.key().map(Vec::from),
                 value: record.value().map(Vec::from),
-                headers: (record.headers().map(|(k, v)| (k.into(), v.map(Vec::from)))).collect(),
+                headers: record.headers().map(|(k, v)| (k.into(), v.map(Vec::from))).collect(),
             })),
             Event::End { partition, .. } => unfinished.retain(|it| *it != partition),
             _ => {}

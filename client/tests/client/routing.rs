@@ -8,9 +8,7 @@ use crate::unless_hung;
 
 async fn send_to_each(producer: &Producer, topic: &str) {
     for partition in 0..8 {
-        producer
-            .try_send(Record::to(topic).partition(partition))
-            .unwrap();
+        producer.try_send(Record::to(topic).partition(partition)).unwrap();
     }
     unless_hung(producer.flush()).await.unwrap();
 }

@@ -11,9 +11,7 @@ use crate::{HANG_TIMEOUT, unless_hung};
 
 async fn producer(id: &str, second_generation: bool) -> Producer {
     let builder = Producer::builder(&shared().bootstrap()).transactional_id(id);
-    let builder = builder
-        .__second_generation(second_generation)
-        .max_block(HANG_TIMEOUT);
+    let builder = builder.__second_generation(second_generation).max_block(HANG_TIMEOUT);
     builder.connect().await.unwrap()
 }
 
@@ -57,9 +55,10 @@ async fn only_committed_records_are_read(second: bool) {
         if value.starts_with("flushed") {
             producer.flush().await.unwrap();
         }
-        match value.contains("aborted") {
-            true => producer.abort_transaction().await.unwrap(),
-            false => producer.commit_transaction().await.unwrap(),
+        if value.contains("aborted") {
+            producer.abort_transaction().await.unwrap()
+        } else {
+            producer.commit_transaction().await.unwrap()
         }
         producer.begin_transaction().await.unwrap();
         producer.commit_transaction().await.unwrap();
@@ -67,33 +66,24 @@ async fn only_committed_records_are_read(second: bool) {
     begin_with(&producer, &topic, "left open").await;
     producer.flush().await.unwrap();
     producer.close().await.unwrap();
-    assert_eq!(
-        read_texts(shared(), &topic, 6).await,
-        ["a", "b", "c", "a", "b", "c"]
-    );
+    assert_eq!(read_texts(shared(), &topic, 6).await, ["a", "b", "c", "a", "b", "c"]);
 }
 
 async fn offsets_stand_or_fall_with_their_transaction(second: bool) {
     let (topic, producer) = (shared().topic(1), producer(&fresh_name(), second).await);
-    let (group, partition) = (
-        GroupMetadata::new(fresh_name()),
-        TopicPartition::new(topic, 0),
-    );
+    let (group, partition) = (GroupMetadata::new(fresh_name()), TopicPartition::new(topic, 0));
     for (offset, commit) in [(5, true), (9, false)] {
         producer.begin_transaction().await.unwrap();
         let offsets = [(partition.clone(), Commit::new(offset))];
         producer.send_offsets(&group, offsets).await.unwrap();
-        match commit {
-            true => producer.commit_transaction().await.unwrap(),
-            false => producer.abort_transaction().await.unwrap(),
+        if commit {
+            producer.commit_transaction().await.unwrap()
+        } else {
+            producer.abort_transaction().await.unwrap()
         }
     }
     let consumer = Consumer::builder(&shared().bootstrap()).group(group.group_id());
-    let committed = consumer
-        .build()
-        .unwrap()
-        .committed(std::slice::from_ref(&partition))
-        .await;
+    let committed = consumer.build().unwrap().committed(std::slice::from_ref(&partition)).await;
     assert_eq!(committed.unwrap().get(&partition), Some(5));
 }
 
@@ -101,19 +91,10 @@ async fn a_failed_record_forces_an_abort(second: bool) {
     let topic = shared().topic_with(2, &[("max.message.bytes", "1000")]);
     let producer = producer(&fresh_name(), second).await;
     begin_with(&producer, &topic, "doomed").await;
-    producer
-        .send(Record::to(&topic).partition(0).value(&[0; 2000]))
-        .await
-        .unwrap();
+    producer.send(Record::to(&topic).partition(0).value(&[0; 2000])).await.unwrap();
     let error = producer.commit_transaction().await.unwrap_err();
-    assert_eq!(
-        (error.kind(), error.code()),
-        (ErrorKind::MustAbort, Some(10))
-    );
-    assert_eq!(
-        producer.try_send(Record::to(&topic)).unwrap_err().kind(),
-        ErrorKind::MustAbort
-    );
+    assert_eq!((error.kind(), error.code()), (ErrorKind::MustAbort, Some(10)));
+    assert_eq!(producer.try_send(Record::to(&topic)).unwrap_err().kind(), ErrorKind::MustAbort);
     producer.abort_transaction().await.unwrap();
 
     begin_with(&producer, &topic, "again").await;
@@ -130,14 +111,8 @@ async fn a_successor_fences_and_aborts(second: bool) {
     let new = producer(&id, second).await;
     begin_with(&new, &topic, "new").await;
     new.commit_transaction().await.unwrap();
-    assert_eq!(
-        old.commit_transaction().await.unwrap_err().kind(),
-        ErrorKind::Fenced
-    );
-    assert_eq!(
-        old.begin_transaction().await.unwrap_err().kind(),
-        ErrorKind::Fenced
-    );
+    assert_eq!(old.commit_transaction().await.unwrap_err().kind(), ErrorKind::Fenced);
+    assert_eq!(old.begin_transaction().await.unwrap_err().kind(), ErrorKind::Fenced);
     assert_eq!(read_texts(shared(), &topic, 2).await, ["new"; 2]);
 }
 
@@ -145,16 +120,10 @@ async fn a_dropped_commit_goes_on(second: bool) {
     let (topic, producer) = (shared().topic(2), producer(&fresh_name(), second).await);
     begin_with(&producer, &topic, "kept").await;
     assert!(producer.commit_transaction().now_or_never().is_none());
-    assert_eq!(
-        producer.abort_transaction().await.unwrap_err().kind(),
-        ErrorKind::InvalidState
-    );
+    assert_eq!(producer.abort_transaction().await.unwrap_err().kind(), ErrorKind::InvalidState);
     assert_eq!(read_texts(shared(), &topic, 2).await, ["kept"; 2]);
     producer.commit_transaction().await.unwrap();
-    assert_eq!(
-        producer.abort_transaction().await.unwrap_err().kind(),
-        ErrorKind::InvalidState
-    );
+    assert_eq!(producer.abort_transaction().await.unwrap_err().kind(), ErrorKind::InvalidState);
 }
 
 #[tokio::test]

@@ -60,10 +60,7 @@ pub struct Client {
 impl Client {
     /// Truncates `id` to [`MAX_NAME_BYTES`].
     pub fn new(id: &str, host: &str) -> Self {
-        Self {
-            id: id[..id.floor_char_boundary(MAX_NAME_BYTES)].into(),
-            host: host.into(),
-        }
+        Self { id: id[..id.floor_char_boundary(MAX_NAME_BYTES)].into(), host: host.into() }
     }
 
     pub(crate) fn weight(&self) -> usize {
@@ -84,11 +81,7 @@ pub struct MemberRef<'a> {
 
 impl MemberRef<'_> {
     /// A non-member: an admin client, or a consumer that assigns partitions to itself.
-    pub const NON_MEMBER: Self = Self {
-        member: "",
-        instance: None,
-        generation: -1,
-    };
+    pub const NON_MEMBER: Self = Self { member: "", instance: None, generation: -1 };
 }
 
 /// The time from `then` to `wall`, or zero if the clock has gone back.

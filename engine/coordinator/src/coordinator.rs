@@ -53,7 +53,7 @@ impl Loader {
         value: Option<&[u8]>,
     ) -> Result<(), RecordError> {
         if let Some((id, Record::Offset(record))) = Record::decode(key, value)? {
-            (self.groups.entry(id.clone()).or_default()).replay_pending(producer, record);
+            self.groups.entry(id.clone()).or_default().replay_pending(producer, record);
             self.by_producer.add(producer, id);
         }
         Ok(())
@@ -103,13 +103,7 @@ struct GroupEntry {
 
 impl GroupEntry {
     fn new(id: Text, group: Group) -> Self {
-        Self {
-            id,
-            group,
-            wake_at: Instant::NEVER,
-            last_write: Round::default(),
-            charge: None,
-        }
+        Self { id, group, wake_at: Instant::NEVER, last_write: Round::default(), charge: None }
     }
 }
 
@@ -188,18 +182,11 @@ impl Coordinator {
         request: &Heartbeat,
     ) -> Result<HeartbeatReply, HeartbeatError> {
         let invalid = |_| {
-            HeartbeatError::new(
-                ResponseError::InvalidRequest,
-                "The group id is empty or too long.",
-            )
+            HeartbeatError::new(ResponseError::InvalidRequest, "The group id is empty or too long.")
         };
-        check_id(group.trim())
-            .and(check_id(group))
-            .map_err(invalid)?;
+        check_id(group.trim()).and(check_id(group)).map_err(invalid)?;
         request.check(&self.config)?;
-        self.with_group(cx, group, |group, env| {
-            group.consumer_heartbeat(request, env)
-        })
+        self.with_group(cx, group, |group, env| group.consumer_heartbeat(request, env))
     }
 
     /// OffsetCommit and TxnOffsetCommit, with a result for each offset. As in Kafka, the group's id
@@ -227,7 +214,7 @@ impl Coordinator {
 
     /// Writes the `marker` of the transaction of `producer`, and returns the round that carries it.
     pub fn end_transaction(&mut self, cx: Context, producer: Producer, marker: Marker) -> Round {
-        let round = (self.output.unwritten).push_batch(marker.to_batch(producer, cx.wall));
+        let round = self.output.unwritten.push_batch(marker.to_batch(producer, cx.wall));
         for id in self.by_producer.take(producer.id) {
             self.with_group(cx, &id, |group, env| {
                 group.end_transaction(producer.id, marker.outcome);
@@ -239,7 +226,7 @@ impl Coordinator {
 
     /// OffsetFetch. A group that doesn't exist has no offsets.
     pub fn offsets(&self, group: &str, sender: MemberRef) -> Result<&Offsets, ResponseError> {
-        (self.entries.get(group)).map_or(Ok(Offsets::NONE), |entry| entry.group.offsets(sender))
+        self.entries.get(group).map_or(Ok(Offsets::NONE), |entry| entry.group.offsets(sender))
     }
 
     /// OffsetDelete, with a result for each of `partitions`.
@@ -260,7 +247,7 @@ impl Coordinator {
 
     /// Every group, by id.
     pub fn list(&self) -> impl ExactSizeIterator<Item = Listing> {
-        (self.entries.values()).map(|entry| entry.group.list(entry.id.clone()))
+        self.entries.values().map(|entry| entry.group.list(entry.id.clone()))
     }
 
     /// The group, if it exists.
@@ -309,7 +296,7 @@ impl Coordinator {
 
     /// The round that must be committed before any reply about `group` is sent.
     pub fn last_write(&self, group: &str) -> Round {
-        (self.entries.get(group)).map_or(self.last_removal, |entry| entry.last_write)
+        self.entries.get(group).map_or(self.last_removal, |entry| entry.last_write)
     }
 
     /// Takes the replies that are ready.
@@ -337,13 +324,10 @@ impl Coordinator {
     ) -> R {
         let entry = match self.entries.get_mut(id) {
             Some(entry) => entry,
-            None => self
-                .entries
-                .entry(id.into())
-                .or_insert_with_key(|id| GroupEntry {
-                    last_write: self.last_removal,
-                    ..GroupEntry::new(id.clone(), Group::default())
-                }),
+            None => self.entries.entry(id.into()).or_insert_with_key(|id| GroupEntry {
+                last_write: self.last_removal,
+                ..GroupEntry::new(id.clone(), Group::default())
+            }),
         };
         let mut env = GroupEnv {
             group: id,

@@ -237,7 +237,7 @@ impl Group {
         env: &mut GroupEnv,
     ) -> Vec<Result<(), ResponseError>> {
         let admitted =
-            (self.admit_commit(commit, env)).and_then(|()| self.offsets.check_room(commit, env));
+            self.admit_commit(commit, env).and_then(|()| self.offsets.check_room(commit, env));
         let commit_one = |new: &NewOffset| {
             let topic = find_partition(new.topic, new.partition, env)?;
             admitted?;
@@ -254,9 +254,10 @@ impl Group {
         if commit.producer.is_some() {
             return self.admit_transactional_commit(commit, env);
         } else if commit.sender.generation >= 0 && self.is_blank() {
-            return Err(match commit.supports_epochs {
-                true => ResponseError::GroupIdNotFound,
-                false => ResponseError::IllegalGeneration,
+            return Err(if commit.supports_epochs {
+                ResponseError::GroupIdNotFound
+            } else {
+                ResponseError::IllegalGeneration
             });
         }
         match &mut self.membership {
@@ -355,12 +356,7 @@ impl Group {
             Membership::Classic(it) => ("classic", it.protocol_type().clone(), it.state()),
             Membership::Consumer(it) => ("consumer", "consumer".into(), it.state()),
         };
-        Listing {
-            id,
-            kind,
-            protocol_type,
-            state,
-        }
+        Listing { id, kind, protocol_type, state }
     }
 
     pub(crate) fn describe(&self, config: &Config) -> Description {

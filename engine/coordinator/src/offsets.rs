@@ -84,11 +84,8 @@ pub struct Offsets {
 }
 
 impl Offsets {
-    pub(crate) const NONE: &Self = &Self {
-        topics: BTreeMap::new(),
-        weight: 0,
-        pending: Pending::NONE,
-    };
+    pub(crate) const NONE: &Self =
+        &Self { topics: BTreeMap::new(), weight: 0, pending: Pending::NONE };
 
     /// The offset of one partition.
     pub fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
@@ -127,7 +124,7 @@ impl Offsets {
         let fits = written <= MAX_GROUP_BYTES
             && (added == 0 || env.has_room_for_new(added))
             && env.has_room_to_grow(0, grown);
-        (fits.then_some(())).ok_or(ResponseError::InvalidCommitOffsetSize)
+        fits.then_some(()).ok_or(ResponseError::InvalidCommitOffsetSize)
     }
 
     pub(crate) fn commit(
@@ -139,7 +136,7 @@ impl Offsets {
     ) {
         let millis = |time: Duration| i64::try_from(time.as_millis()).unwrap_or(i64::MAX);
         let expires =
-            (commit.retention).map(|time| Timestamp(env.wall.0.saturating_add(millis(time))));
+            commit.retention.map(|time| Timestamp(env.wall.0.saturating_add(millis(time))));
         // The record version that has an expiry time has no leader epoch and no topic id.
         let leader_epoch = new.leader_epoch.filter(|_| expires.is_none());
         let topic_id = expires.is_none().then_some(topic.id);
@@ -164,11 +161,7 @@ impl Offsets {
     }
 
     pub(crate) fn delete(&mut self, topic: Text, partition: i32, env: &mut GroupEnv) {
-        let record = OffsetRecord {
-            topic,
-            partition,
-            committed: None,
-        };
+        let record = OffsetRecord { topic, partition, committed: None };
         env.write(&record);
         env.output.unwritten.allow_cut();
         self.apply(record);
@@ -181,8 +174,7 @@ impl Offsets {
         should_delete: impl Fn(&str, &Committed, &GroupEnv) -> bool,
     ) {
         let mut chosen = self.choose(|topic, it| should_delete(topic, it, env));
-        let pending =
-            (self.pending.iter()).filter(|((topic, _), it)| should_delete(topic, it, env));
+        let pending = self.pending.iter().filter(|((topic, _), it)| should_delete(topic, it, env));
         chosen.extend(pending.map(|(key, _)| key.clone()));
         for (topic, partition) in chosen {
             self.delete(topic, partition, env);
@@ -214,7 +206,7 @@ impl Offsets {
     /// Whether any offset, pending or not, belongs to one of the topics in the sorted `names`.
     pub(crate) fn mentions_any(&self, names: &[Text]) -> bool {
         let pending = self.pending.iter().map(|((topic, _), _)| topic);
-        (self.topics.keys().chain(pending)).any(|name| names.binary_search(name).is_ok())
+        self.topics.keys().chain(pending).any(|name| names.binary_search(name).is_ok())
     }
 
     pub(crate) fn add_pending(&mut self, producer: ProducerId, record: OffsetRecord) {

@@ -66,7 +66,7 @@ impl Unwritten {
         self.value.clear();
         record.encode(group, &mut self.key, &mut self.value);
         let value = Some(&self.value[..]).filter(|value| !value.is_empty());
-        (self.open.get_or_insert_default()).push(wall, Some(&self.key), value, &[]);
+        self.open.get_or_insert_default().push(wall, Some(&self.key), value, &[]);
         Round(self.taken.0 + 1)
     }
 
@@ -81,7 +81,7 @@ impl Unwritten {
     /// Makes the records up to the next [`close`](Self::close) part of a transaction.
     pub(crate) fn open_for(&mut self, producer: Producer) {
         self.close();
-        self.open = Some((BatchBuilder::new().producer(producer, Sequence(-1))).transactional());
+        self.open = Some(BatchBuilder::new().producer(producer, Sequence(-1)).transactional());
     }
 
     pub(crate) fn close(&mut self) {

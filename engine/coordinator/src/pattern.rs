@@ -64,16 +64,9 @@ mod tests {
             ("(?i)(?P<a>x)(?<b>y)(?-i:z) #", "XYz #", "XYZ #"),
         ] {
             let compiled = Pattern::new(pattern, LIMIT).unwrap();
-            assert!(
-                compiled.matches(matched) && !compiled.matches(other),
-                "{pattern}"
-            );
+            assert!(compiled.matches(matched) && !compiled.matches(other), "{pattern}");
         }
-        assert!(
-            Pattern::for_topics(r"\pL[^\pL]", 1 << 10)
-                .unwrap()
-                .matches("a1")
-        );
+        assert!(Pattern::for_topics(r"\pL[^\pL]", 1 << 10).unwrap().matches("a1"));
     }
 
     #[test]
@@ -95,10 +88,7 @@ mod tests {
                 String::from_iter((0..rng.u8(..12)).map(|_| letters[rng.usize(..letters.len())]));
             drop(Pattern::new(&text, LIMIT));
             let quoted = format!(r"\Q{}\E", text.replace(r"\E", r"\E\\E\Q"));
-            assert!(
-                Pattern::new(&quoted, LIMIT).unwrap().matches(&text),
-                "{text}"
-            );
+            assert!(Pattern::new(&quoted, LIMIT).unwrap().matches(&text), "{text}");
         }
     }
 }

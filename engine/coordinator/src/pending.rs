@@ -35,10 +35,7 @@ impl Entry {
 }
 
 impl Pending {
-    pub(crate) const NONE: Self = Self {
-        keys: BTreeMap::new(),
-        weight: 0,
-    };
+    pub(crate) const NONE: Self = Self { keys: BTreeMap::new(), weight: 0 };
 
     pub(crate) fn weight_of(metadata: &str) -> usize {
         ENTRY_WEIGHT + metadata.len()
@@ -58,23 +55,18 @@ impl Pending {
 
     /// Each pending offset with its topic and partition.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&(Text, i32), &Committed)> {
-        (self.keys.iter())
-            .flat_map(|(key, entries)| entries.iter().map(move |it| (key, &it.offset)))
+        self.keys.iter().flat_map(|(key, entries)| entries.iter().map(move |it| (key, &it.offset)))
     }
 
     pub(crate) fn add(&mut self, producer: ProducerId, record: OffsetRecord) {
         let Some(offset) = record.committed else {
             return;
         };
-        let entries = (self.keys.entry((record.topic, record.partition))).or_default();
+        let entries = self.keys.entry((record.topic, record.partition)).or_default();
         let earlier = entries.extract_if(.., |it| it.producer == producer);
         self.weight -= earlier.map(|it| it.weight()).sum::<usize>();
         self.weight += Self::weight_of(&offset.metadata);
-        entries.push(Entry {
-            producer,
-            offset,
-            is_superseded: false,
-        });
+        entries.push(Entry { producer, offset, is_superseded: false });
     }
 
     /// Supersedes the pending offsets of a key, given a `record` from outside any transaction.
@@ -99,7 +91,7 @@ impl Pending {
                 let entry = entries.remove(position);
                 self.weight -= entry.weight();
                 if outcome == Outcome::Commit && !entry.is_superseded {
-                    (entries[..position].iter_mut()).for_each(|it| it.is_superseded = true);
+                    entries[..position].iter_mut().for_each(|it| it.is_superseded = true);
                     committed_now.push(OffsetRecord {
                         topic: topic.clone(),
                         partition: *partition,

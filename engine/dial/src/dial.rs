@@ -134,7 +134,7 @@ impl<S, A: Future<Output = io::Result<S>> + Unpin> Dial<A> {
     /// When the last address was tried. None while there are more to try or to look up, so that
     /// neither a lookup nor silent addresses use up the time of the one that would answer.
     pub fn last_attempt(&self) -> Option<Duration> {
-        (self.last_attempt).filter(|_| self.untried.is_empty() && !self.attempts.is_empty())
+        self.last_attempt.filter(|_| self.untried.is_empty() && !self.attempts.is_empty())
     }
 
     /// Queues the cache's addresses. Returns whether to wait for more if they all fail.
@@ -175,8 +175,7 @@ impl<S, A: Future<Output = io::Result<S>> + Unpin> Dial<A> {
                     drop(self.attempts.remove(index));
                     self.next_attempt = now;
                     // A refusal comes from the host itself, so it says more than "no route".
-                    self.failure
-                        .take_if(|it| it.kind() != ErrorKind::ConnectionRefused);
+                    self.failure.take_if(|it| it.kind() != ErrorKind::ConnectionRefused);
                     self.failure.get_or_insert(error);
                 }
                 Poll::Pending => index += 1,

@@ -117,10 +117,9 @@ impl Lookup {
     /// Stores the resolver's result, in its order of preference.
     pub fn finish(mut self, outcome: io::Result<Vec<SocketAddr>>) {
         self.outcome = match outcome {
-            Ok(none) if none.is_empty() => Err(io::Error::new(
-                ErrorKind::NotFound,
-                "the name has no address",
-            )),
+            Ok(none) if none.is_empty() => {
+                Err(io::Error::new(ErrorKind::NotFound, "the name has no address"))
+            }
             outcome => outcome,
         };
     }
@@ -132,7 +131,7 @@ impl Drop for Lookup {
         let entry = names.entry(Arc::clone(&self.name)).or_default();
         entry.is_pending = false;
         entry.finished += 1;
-        entry.failure = (self.outcome.as_ref().err()).map(|it| (it.kind(), it.to_string()));
+        entry.failure = self.outcome.as_ref().err().map(|it| (it.kind(), it.to_string()));
         if let Ok(found) = &self.outcome {
             // Keep the order of known addresses, which reflects the ones that have worked.
             entry.addresses.retain(|old| found.contains(old));

@@ -45,12 +45,8 @@ pub struct Case(pub fn(&CaseRunner));
 impl Case {
     /// Starts its threads, as shards 0 to 2 at most.
     pub fn start(self, machine: &dyn Machine, site: TestSite) -> CaseOutcome {
-        let runner = CaseRunner {
-            machine,
-            site,
-            threads: Cell::new(0),
-            unfinished: Arc::default(),
-        };
+        let runner =
+            CaseRunner { machine, site, threads: Cell::new(0), unfinished: Arc::default() };
         self.0(&runner);
         CaseOutcome(runner.unfinished)
     }

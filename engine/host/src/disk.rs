@@ -148,7 +148,7 @@ pub async fn reserve(file: &dyn File, position: u64, len: u64) -> io::Result<()>
     let end = blocks(position + len);
     for first in (blocks(file.size().await?)..end).step_by(BLOCKS_A_WRITE as usize) {
         let buffers = vec![zeros.bytes(); (end - first).min(BLOCKS_A_WRITE) as usize];
-        (file.write(first * BLOCK as u64, buffers, WriteMode::Written)).await?;
+        file.write(first * BLOCK as u64, buffers, WriteMode::Written).await?;
     }
     Ok(())
 }

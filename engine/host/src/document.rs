@@ -75,11 +75,9 @@ impl Format {
         };
         match document {
             None => Err(ReadError::Damaged(path.into())),
-            Some(Document { version, .. }) if version > self.version => Err(ReadError::Newer {
-                path: path.into(),
-                found: version,
-                known: self.version,
-            }),
+            Some(Document { version, .. }) if version > self.version => {
+                Err(ReadError::Newer { path: path.into(), found: version, known: self.version })
+            }
             document => Ok(document),
         }
     }
@@ -134,10 +132,7 @@ impl Format {
 mod tests {
     use super::*;
 
-    const FORMAT: Format = Format {
-        magic: *b"SKIDTEST",
-        version: 3,
-    };
+    const FORMAT: Format = Format { magic: *b"SKIDTEST", version: 3 };
 
     #[test]
     fn any_flipped_bit_or_lost_byte_is_noticed() {

@@ -43,7 +43,7 @@ impl Histogram {
 
 impl AddAssign<&Self> for Histogram {
     fn add_assign(&mut self, other: &Self) {
-        (self.counts.iter_mut().zip(other.counts)).for_each(|(ours, theirs)| *ours += theirs);
+        self.counts.iter_mut().zip(other.counts).for_each(|(ours, theirs)| *ours += theirs);
         self.sum = self.sum.saturating_add(other.sum);
     }
 }

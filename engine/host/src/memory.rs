@@ -59,13 +59,7 @@ impl Budget {
     }
 
     pub(crate) fn pool(&self) -> Option<MutexGuard<'_, Pool>> {
-        Some(
-            self.0
-                .pool
-                .as_ref()?
-                .lock()
-                .expect("a panic ends the process"),
-        )
+        Some(self.0.pool.as_ref()?.lock().expect("a panic ends the process"))
     }
 
     /// The bytes that may be in use.

@@ -132,8 +132,7 @@ impl Pool {
 
     /// Frees a slab of which nothing is in use, if there is one.
     pub(crate) fn shrink(&mut self) {
-        if let Some(&(len, at)) = (self.by_length.last()).filter(|(len, _)| *len == self.slab_size)
-        {
+        if let Some(&(len, at)) = self.by_length.last().filter(|(len, _)| *len == self.slab_size) {
             self.remove(at, len);
             self.slabs.remove(&at.0);
         }
@@ -141,13 +140,8 @@ impl Pool {
 
     fn grow(&mut self) -> (usize, SlabOffset) {
         let number = self.slabs.last_key_value().map_or(0, |(last, _)| last + 1);
-        let align = if self.slab_size >= HUGE_PAGE {
-            HUGE_PAGE
-        } else {
-            BLOCK
-        };
-        self.slabs
-            .insert(number, Region::new(self.slab_size, align));
+        let align = if self.slab_size >= HUGE_PAGE { HUGE_PAGE } else { BLOCK };
+        self.slabs.insert(number, Region::new(self.slab_size, align));
         self.insert((number, 0), self.slab_size);
         (self.slab_size, (number, 0))
     }

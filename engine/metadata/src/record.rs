@@ -129,10 +129,7 @@ pub struct MetadataDraft {
 impl MetadataDraft {
     /// Starts the entry that follows `latest`, which has every entry proposed so far applied.
     pub fn new(latest: &Image) -> Self {
-        Self {
-            image: latest.clone(),
-            records: Vec::new(),
-        }
+        Self { image: latest.clone(), records: Vec::new() }
     }
 
     /// The metadata as it will be once this entry is committed.

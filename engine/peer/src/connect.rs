@@ -58,11 +58,7 @@ pub async fn connect(
             }
             let next = deadline.into_iter().chain(dial.wake_at(now)).min();
             let next = next.map_or(Instant::NEVER, |next| Instant::default() + next);
-            if timer
-                .insert(host.clock.sleep_until(next))
-                .poll_unpin(cx)
-                .is_pending()
-            {
+            if timer.insert(host.clock.sleep_until(next)).poll_unpin(cx).is_pending() {
                 return Poll::Pending;
             }
         }

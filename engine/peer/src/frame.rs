@@ -71,11 +71,7 @@ pub struct FrameReader {
 impl FrameReader {
     /// A reader for a socket from which `unread` has already been taken.
     pub fn new(limits: Limits, unread: BytesMut) -> Self {
-        Self {
-            limits,
-            buffer: unread,
-            received: 0,
-        }
+        Self { limits, buffer: unread, received: 0 }
     }
 
     /// The next frame. Dropping the future loses nothing.

@@ -78,9 +78,7 @@ pub async fn dial(
         let socket = me.1.call(host, socket, address).await?;
         greet(socket, &Hello::new(purpose, me.0.clone(), node)).await
     });
-    let (dialed, _) = greeted
-        .await
-        .ok_or(io::Error::from(io::ErrorKind::TimedOut))??;
+    let (dialed, _) = greeted.await.ok_or(io::Error::from(io::ErrorKind::TimedOut))??;
     reached.confirm();
     Ok(dialed)
 }
@@ -100,11 +98,7 @@ pub async fn greet(socket: Box<dyn Socket>, hello: &Hello) -> Result<(Dialed, Pe
     if answer.from.node != hello.to {
         return Err(io::Error::other("another node answered").into());
     }
-    let dialed = Dialed {
-        socket,
-        unread,
-        version,
-    };
+    let dialed = Dialed { socket, unread, version };
     Ok((dialed, answer.from))
 }
 

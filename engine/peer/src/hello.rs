@@ -108,12 +108,7 @@ pub struct Hello {
 impl Hello {
     /// The hello of this build.
     pub fn new(purpose: Purpose, from: Peer, to: NodeId) -> Self {
-        Self {
-            purpose,
-            from,
-            to,
-            refusal: None,
-        }
+        Self { purpose, from, to, refusal: None }
     }
 
     /// The version in which `me` talks to its sender, unless they must not talk.

@@ -48,10 +48,7 @@ pub(crate) fn refusal(theirs: (NodeId, Uuid), ours: (NodeId, Uuid)) -> Option<Ha
     };
     let (kind, reason) = match recoveries(theirs.1).cmp(&recoveries(ours.1)) {
         Ordering::Greater => (HandshakeErrorKind::Superseded, outdated(ours.0, theirs.0)),
-        Ordering::Less => (
-            HandshakeErrorKind::PeerSuperseded,
-            outdated(theirs.0, ours.0),
-        ),
+        Ordering::Less => (HandshakeErrorKind::PeerSuperseded, outdated(theirs.0, ours.0)),
         Ordering::Equal if recoveries(ours.1) == 0 => return None,
         Ordering::Equal => {
             let reason = format!(

@@ -98,9 +98,7 @@ pub fn respond<R: ApiRequest + 'static>(
     let (header, decoded) = (request.header(), request.decode()?);
     Ok(Box::pin(async move {
         let (response, mut frame) = (handle(decoded).await, BytesMut::new());
-        encode_response(&mut frame, header, &response)
-            .map_err(unanswered)
-            .ok()?;
+        encode_response(&mut frame, header, &response).map_err(unanswered).ok()?;
         Some(without_length(frame))
     }))
 }
@@ -118,14 +116,8 @@ pub async fn serve(
     connection: PeerConnection,
     route: impl Fn(&Request) -> PendingResponse,
 ) -> ConnectionError {
-    let server = Rc::new(RpcServer {
-        connection,
-        serving: Cell::new(0),
-        work: Signal::default(),
-    });
-    let RpcServer {
-        connection, work, ..
-    } = &*server;
+    let server = Rc::new(RpcServer { connection, serving: Cell::new(0), work: Signal::default() });
+    let RpcServer { connection, work, .. } = &*server;
     until_broken(vec![
         server.receive_requests(host, route).boxed_local(),
         connection.keep_alive(work, Vec::new()).boxed_local(),

@@ -18,10 +18,7 @@ use crate::{FrameReader, Limits, push_frame};
 const CHALLENGE: &[u8] = b"skidway secret 1";
 
 /// Large enough for a hello, so that a node without the secret gets a clear error.
-pub(crate) const OPENING: Limits = Limits {
-    header: 16 << 10,
-    payload: 0,
-};
+pub(crate) const OPENING: Limits = Limits { header: 16 << 10, payload: 0 };
 
 /// What a node asks of its peers, and offers them.
 #[derive(Clone, Debug)]
@@ -115,7 +112,7 @@ impl Trust {
 }
 
 pub(crate) fn is_challenge(header: &[u8]) -> bool {
-    (header.strip_prefix(CHALLENGE)).is_some_and(|random| random.len() == 32)
+    header.strip_prefix(CHALLENGE).is_some_and(|random| random.len() == 32)
 }
 
 /// A failure that the operator must hear of, unlike a connection that merely broke.

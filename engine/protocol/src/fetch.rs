@@ -124,7 +124,7 @@ impl Partition {
             writer.no_tags();
         }
         if version >= READ_REPLICA_SINCE {
-            (writer.out).put_i32(self.preferred_read_replica.unwrap_or(-1));
+            writer.out.put_i32(self.preferred_read_replica.unwrap_or(-1));
         }
         writer.length(Some(self.records_size()));
     }
@@ -156,10 +156,7 @@ impl Reply {
     pub fn encode(self, request: RequestHeader) -> Vec<Bytes> {
         let version = request.version;
         let mut out = BytesMut::with_capacity(256);
-        let writer = &mut Writer {
-            out: &mut out,
-            flexible: version >= FLEXIBLE_SINCE,
-        };
+        let writer = &mut Writer { out: &mut out, flexible: version >= FLEXIBLE_SINCE };
         let frame = begin_response(writer, request);
         writer.out.put_i32(self.throttle_ms);
         if version >= SESSIONS_SINCE {

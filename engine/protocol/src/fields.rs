@@ -34,7 +34,7 @@ pub(crate) struct Reader<'a> {
 impl<'a> Reader<'a> {
     #[inline]
     pub(crate) fn fixed<const N: usize>(&mut self) -> Result<[u8; N], DecodeError> {
-        let (bytes, rest) = (self.rest.split_first_chunk()).ok_or(DecodeError::Truncated)?;
+        let (bytes, rest) = self.rest.split_first_chunk().ok_or(DecodeError::Truncated)?;
         self.rest = rest;
         Ok(*bytes)
     }
@@ -68,7 +68,7 @@ impl<'a> Reader<'a> {
     /// The number of elements that an array claims.
     #[inline]
     pub(crate) fn count(&mut self) -> Result<usize, DecodeError> {
-        (self.length(Self::i32)?).ok_or_else(|| malformed("an array is null"))
+        self.length(Self::i32)?.ok_or_else(|| malformed("an array is null"))
     }
 
     #[inline]
@@ -125,7 +125,7 @@ impl Writer<'_> {
         } else {
             self.out.put_i16(text.map_or(-1, |text| text.len() as i16));
         }
-        (self.out).extend_from_slice(text.unwrap_or_default().as_bytes());
+        self.out.extend_from_slice(text.unwrap_or_default().as_bytes());
     }
 
     /// The length of a nullable array, or of nullable bytes.
@@ -149,10 +149,7 @@ impl Writer<'_> {
     /// One tagged field. The number of them comes first.
     pub(crate) fn tag(&mut self, tag: usize, write: impl FnOnce(&mut Writer<'_>)) {
         let mut field = BytesMut::new();
-        write(&mut Writer {
-            out: &mut field,
-            flexible: true,
-        });
+        write(&mut Writer { out: &mut field, flexible: true });
         self.varint(tag);
         self.varint(field.len());
         self.out.extend_from_slice(&field);

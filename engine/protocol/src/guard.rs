@@ -111,19 +111,12 @@ impl Guard {
     }
 
     fn count_error(&self, count: usize) -> DecodeError {
-        if count > self.bytes.len() {
-            DecodeError::Truncated
-        } else {
-            DecodeError::TooManyFields
-        }
+        if count > self.bytes.len() { DecodeError::Truncated } else { DecodeError::TooManyFields }
     }
 
     fn fail(&mut self, failure: DecodeError) -> TryGetError {
         self.failure = Some(failure);
-        TryGetError {
-            requested: 1,
-            available: 0,
-        }
+        TryGetError { requested: 1, available: 0 }
     }
 
     /// Accounts for a field of `size` bytes that is about to be read.

@@ -64,10 +64,7 @@ impl Produce {
         if !VERSIONS.contains(&version) {
             return Err(DecodeError::Version(version));
         }
-        let reader = &mut Reader {
-            rest: request.body(),
-            flexible: version >= FLEXIBLE_SINCE,
-        };
+        let reader = &mut Reader { rest: request.body(), flexible: version >= FLEXIBLE_SINCE };
         let mut produce = Self {
             transactional_id: read_text(reader, frame)?,
             acks: reader.i16()?,
@@ -112,8 +109,8 @@ impl Produce {
 
 #[inline]
 fn read_text(reader: &mut Reader<'_>, frame: &Bytes) -> Result<Option<StrBytes>, DecodeError> {
-    let text = (reader.string()?).map(|bytes| StrBytes::from_utf8(frame.slice_ref(bytes)));
-    (text.transpose()).map_err(|_| malformed("a string is not UTF-8"))
+    let text = reader.string()?.map(|bytes| StrBytes::from_utf8(frame.slice_ref(bytes)));
+    text.transpose().map_err(|_| malformed("a string is not UTF-8"))
 }
 
 /// The outcome for one partition of a request.
@@ -186,7 +183,7 @@ impl Reply<'_> {
         for topic in self.topics {
             topic.topic.write(writer, version);
             writer.length(Some(topic.partitions));
-            for partition in (rest.split_off(..topic.partitions)).expect("a reply a partition") {
+            for partition in rest.split_off(..topic.partitions).expect("a reply a partition") {
                 write_partition(writer, partition, version);
             }
             writer.no_tags();

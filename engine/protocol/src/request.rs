@@ -34,10 +34,7 @@ impl Request {
     #[inline]
     pub fn parse(frame: Bytes) -> Result<Self, DecodeError> {
         // The client id keeps its old encoding in flexible versions.
-        let mut reader = Reader {
-            rest: &frame,
-            flexible: false,
-        };
+        let mut reader = Reader { rest: &frame, flexible: false };
         let key = reader.i16()?;
         let header = RequestHeader {
             api: ApiKey::try_from(key).or(Err(DecodeError::UnknownApi(key)))?,

@@ -35,17 +35,11 @@ pub fn decode_response<M: Decodable + Message + HeaderVersion>(
     mut frame: Bytes,
     version: i16,
 ) -> Result<(i32, M), DecodeError> {
-    let mut reader = Reader {
-        rest: &frame,
-        flexible: M::header_version(version) >= 1,
-    };
+    let mut reader = Reader { rest: &frame, flexible: M::header_version(version) >= 1 };
     let correlation_id = reader.i32()?;
     reader.skip_tags()?;
     frame.advance(frame.len() - reader.rest.len());
-    let limits = guard::Limits {
-        fields: MAX_RESPONSE_FIELDS,
-        weight: usize::MAX,
-    };
+    let limits = guard::Limits { fields: MAX_RESPONSE_FIELDS, weight: usize::MAX };
     let message = guard::decode(&mut frame, version, limits)?;
     Ok((correlation_id, message))
 }

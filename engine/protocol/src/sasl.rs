@@ -21,11 +21,7 @@ pub enum Mechanism {
 
 impl Mechanism {
     /// Every one.
-    pub const ALL: [Self; 3] = [
-        Self::Plain,
-        Self::Scram(Hash::Sha256),
-        Self::Scram(Hash::Sha512),
-    ];
+    pub const ALL: [Self; 3] = [Self::Plain, Self::Scram(Hash::Sha256), Self::Scram(Hash::Sha512)];
 
     /// Its name in settings and on the wire.
     pub fn name(self) -> &'static str {
@@ -85,10 +81,7 @@ impl Plain {
             return Err(LoginError::OtherIdentity);
         }
         let user = str::from_utf8(user).or(Err(LoginError::Malformed("user name")))?;
-        Ok(Self {
-            user: user.into(),
-            password: Secret::new(password),
-        })
+        Ok(Self { user: user.into(), password: Secret::new(password) })
     }
 
     /// The message as it is sent.

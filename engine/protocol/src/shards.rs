@@ -66,7 +66,7 @@ pub fn asks_owners(request: &MetadataRequest) -> bool {
 
 /// Each partition of which the answering broker has a replica, and the shard that holds it.
 pub fn owners(topic: &MetadataResponseTopic) -> impl Iterator<Item = (i32, u16)> {
-    let pairs = (topic.partitions.iter()).zip(read(&topic.unknown_tagged_fields));
+    let pairs = topic.partitions.iter().zip(read(&topic.unknown_tagged_fields));
     pairs.filter_map(|(partition, shard)| Some((partition.partition_index, shard?)))
 }
 

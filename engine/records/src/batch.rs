@@ -43,7 +43,7 @@ impl CheckedBatch {
     ) -> Self {
         if compression != Compression::None {
             let mut compressed = vec![0; HEADER_SIZE];
-            (codecs.compressor).compress(compression, &bytes[HEADER_SIZE..], &mut compressed);
+            codecs.compressor.compress(compression, &bytes[HEADER_SIZE..], &mut compressed);
             bytes = compressed;
         }
         header.set_codec(compression.codec());
@@ -87,7 +87,7 @@ impl CheckedBatch {
 
     /// Its encoded records, inflated into `codecs` if they are compressed.
     pub fn inflated<'a>(&'a self, codecs: &'a mut Codecs) -> Result<&'a [u8], ReadError> {
-        Ok((codecs.inflater).inflate(self.header.codec(), &self.bytes[HEADER_SIZE..])?)
+        Ok(codecs.inflater.inflate(self.header.codec(), &self.bytes[HEADER_SIZE..])?)
     }
 
     /// The first record from offset `start` on whose timestamp is `time` or later.
@@ -101,9 +101,7 @@ impl CheckedBatch {
             return Ok(None);
         }
         for record in self.records(codecs)? {
-            let Record {
-                offset, timestamp, ..
-            } = record?;
+            let Record { offset, timestamp, .. } = record?;
             if timestamp >= time && offset >= start {
                 return Ok(Some(RecordTime { offset, timestamp }));
             }
@@ -137,7 +135,7 @@ impl CheckedBatch {
         for record in self.records(codecs)? {
             let record = record?;
             if keep(&record) {
-                let time_delta = (record.timestamp.0).wrapping_sub(header.base_timestamp().0);
+                let time_delta = record.timestamp.0.wrapping_sub(header.base_timestamp().0);
                 let offset_delta = record.offset - header.base_offset();
                 record::put_prefix(&mut bytes, time_delta, offset_delta, record.payload.len());
                 bytes.extend_from_slice(record.payload);
@@ -152,11 +150,7 @@ impl CheckedBatch {
         // An empty batch keeps its timestamp, by which its producer expires.
         let max = max.unwrap_or(header.max_timestamp());
         header.set_max_timestamp(max, header.timestamp_type());
-        let codec = if count > 0 {
-            header.codec()
-        } else {
-            Codec::None
-        };
+        let codec = if count > 0 { header.codec() } else { Codec::None };
         Ok(Self::seal(header, bytes, codec.into(), codecs))
     }
 }
@@ -172,10 +166,7 @@ pub struct Batches {
 impl Batches {
     /// Starts at the first byte of `bytes`.
     pub fn new(bytes: Bytes) -> Self {
-        Self {
-            rest: bytes,
-            failed: false,
-        }
+        Self { rest: bytes, failed: false }
     }
 
     /// The bytes after the last good batch returned.

@@ -75,7 +75,7 @@ impl BatchBuilder {
             self.header.set_base_timestamp(timestamp, false);
         }
         let max = self.header.max_timestamp().max(timestamp);
-        (self.header).set_max_timestamp(max, TimestampType::CreateTime);
+        self.header.set_max_timestamp(max, TimestampType::CreateTime);
         self.header.set_last_offset_delta(index);
         self.header.set_count(index + 1);
 
@@ -135,13 +135,10 @@ impl BatchBuilder {
         codecs: &mut Codecs,
         scratch: &mut Vec<u8>,
     ) -> OutgoingBatch {
-        let Self {
-            mut header,
-            mut bytes,
-        } = self;
+        let Self { mut header, mut bytes } = self;
         if compression != Compression::None {
             scratch.clear();
-            (codecs.compressor).compress(compression, &bytes[HEADER_SIZE..], scratch);
+            codecs.compressor.compress(compression, &bytes[HEADER_SIZE..], scratch);
             // If compression would enlarge the records, they are sent uncompressed.
             if HEADER_SIZE + scratch.len() < bytes.len() {
                 bytes.truncate(HEADER_SIZE);
@@ -165,10 +162,7 @@ fn payload_size<'h>(
     headers: impl Iterator<Item = Header<'h>>,
 ) -> usize {
     let (count, size) = headers.fold((0, 0), |(count, size), it| {
-        (
-            count + 1,
-            size + nullable_size(Some(it.key)) + nullable_size(it.value),
-        )
+        (count + 1, size + nullable_size(Some(it.key)) + nullable_size(it.value))
     });
     nullable_size(key) + nullable_size(value) + varint::size(count) + size
 }
@@ -231,10 +225,7 @@ impl Marker {
             _ => return None,
         };
         let epoch = record.value?.get(2..)?.first_chunk()?;
-        Some(Self {
-            outcome,
-            coordinator_epoch: i32::from_be_bytes(*epoch),
-        })
+        Some(Self { outcome, coordinator_epoch: i32::from_be_bytes(*epoch) })
     }
 
     /// The marker in the batch that has this `header` and `body`, if it holds one.

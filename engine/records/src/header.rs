@@ -102,10 +102,11 @@ impl BatchHeader {
         if let Some(&magic) = bytes.get(MAGIC).filter(|&&magic| magic != 2) {
             return Err(BatchError::Magic(magic as i8));
         }
-        let header = Self(*bytes.first_chunk().ok_or(BatchError::Truncated {
-            needed: HEADER_SIZE,
-            found: bytes.len(),
-        })?);
+        let header = Self(
+            *bytes
+                .first_chunk()
+                .ok_or(BatchError::Truncated { needed: HEADER_SIZE, found: bytes.len() })?,
+        );
         let length = i32::from_be_bytes(header.field(LENGTH));
         if length < (HEADER_SIZE - LENGTH_COVERS) as i32 {
             return Err(BatchError::Length(length));
@@ -217,7 +218,7 @@ impl BatchHeader {
     /// The last record's sequence number, which is below the first if they wrapped.
     #[inline]
     pub fn last_sequence(&self) -> Option<Sequence> {
-        let last = (self.base_sequence()?.0).wrapping_add(self.last_offset_delta());
+        let last = self.base_sequence()?.0.wrapping_add(self.last_offset_delta());
         Some(Sequence(last & i32::MAX))
     }
 

@@ -102,9 +102,7 @@ impl FromStr for TopicId {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let bytes = URL_SAFE_NO_PAD.decode(text).or(Err(ParseTopicIdError))?;
-        Uuid::from_slice(&bytes)
-            .map(Self)
-            .or(Err(ParseTopicIdError))
+        Uuid::from_slice(&bytes).map(Self).or(Err(ParseTopicIdError))
     }
 }
 

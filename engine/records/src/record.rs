@@ -53,10 +53,7 @@ impl<'a> Iterator for Headers<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Header<'a>> {
-        Some(Header {
-            key: take_nullable(&mut self.0)??,
-            value: take_nullable(&mut self.0)?,
-        })
+        Some(Header { key: take_nullable(&mut self.0)??, value: take_nullable(&mut self.0)? })
     }
 }
 
@@ -101,7 +98,7 @@ impl<'a> Records<'a> {
     fn take_record(&mut self) -> Option<Record<'a>> {
         let whole = take_nullable(&mut self.rest)??;
         let (_attributes, mut fields) = whole.split_first()?;
-        let created = (self.base_timestamp.0).wrapping_add(varint::take_i64(&mut fields)?);
+        let created = self.base_timestamp.0.wrapping_add(varint::take_i64(&mut fields)?);
         let offset = self.base_offset + i64::from(varint::take_i32(&mut fields)?);
         let payload = fields;
         let key = take_nullable(&mut fields)?;
@@ -142,7 +139,7 @@ impl<'a> Iterator for Records<'a> {
         }
         let index = self.index;
         self.index += 1;
-        Some((self.take_record()).ok_or_else(|| self.fail(ReadError::Malformed(index))))
+        Some(self.take_record().ok_or_else(|| self.fail(ReadError::Malformed(index))))
     }
 }
 

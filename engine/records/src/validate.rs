@@ -173,8 +173,7 @@ impl ValidBatch {
         let sent = check_envelope(&records, rules)?;
         check_header(&sent)?;
         records.advance(HEADER_SIZE);
-        let inflated =
-            (codecs.inflater.inflate(sent.codec(), &records)).map_err(ReadError::from)?;
+        let inflated = codecs.inflater.inflate(sent.codec(), &records).map_err(ReadError::from)?;
 
         let mut header = sent;
         if rules.timestamp_type == TimestampType::CreateTime {
@@ -201,10 +200,7 @@ impl ValidBatch {
         if header != sent {
             header.seal(&records);
         }
-        Ok(Self {
-            header,
-            body: records,
-        })
+        Ok(Self { header, body: records })
     }
 
     /// Takes a batch that the broker built itself, such as a marker, which no rule applies to.
@@ -300,11 +296,7 @@ fn check_records(
             }
         }
     }
-    if errors.is_empty() {
-        Ok(newest)
-    } else {
-        Err(InvalidBatch::Records(errors))
-    }
+    if errors.is_empty() { Ok(newest) } else { Err(InvalidBatch::Records(errors)) }
 }
 
 /// The rules for one batch's records, worked out ahead of the loop over them.
@@ -349,11 +341,7 @@ impl RecordCheck {
         } else if self.claims_append_time {
             Some(RecordFault::TimestampType)
         } else if (found < earliest || found > latest) && found != NO_TIMESTAMP {
-            Some(RecordFault::Timestamp {
-                found,
-                earliest,
-                latest,
-            })
+            Some(RecordFault::Timestamp { found, earliest, latest })
         } else {
             None
         }

@@ -30,22 +30,22 @@ struct Unsent {
 
 impl AlterPartitionQueue {
     pub(crate) fn change_isr(&self, change: IsrChange) {
-        (self.unsent.borrow_mut().isr_changes).insert(change.partition, change);
+        self.unsent.borrow_mut().isr_changes.insert(change.partition, change);
         self.added.raise();
     }
 
     pub(crate) fn report_log(&self, report: LogReport) {
-        (self.unsent.borrow_mut().log_reports).insert(report.partition, report);
+        self.unsent.borrow_mut().log_reports.insert(report.partition, report);
         self.added.raise();
     }
 
     pub(crate) fn reject_leader(&self, partition: PartitionId, epoch: LeaderEpoch) {
-        (self.unsent.borrow_mut().rejections).insert(partition, (partition, epoch));
+        self.unsent.borrow_mut().rejections.insert(partition, (partition, epoch));
         self.added.raise();
     }
 
     pub(crate) fn resign(&self, resignation: Resignation) {
-        (self.unsent.borrow_mut().resignations).insert(resignation.partition, resignation);
+        self.unsent.borrow_mut().resignations.insert(resignation.partition, resignation);
         self.added.raise();
     }
 }

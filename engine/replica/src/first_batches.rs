@@ -50,6 +50,6 @@ impl FirstBatches {
     }
 
     pub(super) fn expire(&self, now: Instant) {
-        (self.refused.borrow_mut()).retain(|_, &mut at| now - at < MEMORY);
+        self.refused.borrow_mut().retain(|_, &mut at| now - at < MEMORY);
     }
 }

@@ -20,15 +20,10 @@ pub fn inspect(shard: &Rc<ShardReplicas>, interval: Duration) -> Reachability {
     }
     let reachability = shard.services.senders.review(interval);
     shard.stores.watch_for_hangs(interval);
-    status
-        .without_room
-        .store(shard.stores.without_room(), Relaxed);
+    status.without_room.store(shard.stores.without_room(), Relaxed);
     shard.first_batches.expire(now);
     inspect_partitions(shard);
-    shard
-        .services
-        .traffic
-        .forget_deleted_topics(&shard.env.view().image);
+    shard.services.traffic.forget_deleted_topics(&shard.env.view().image);
     measure(shard);
     reachability
 }
@@ -54,7 +49,7 @@ fn inspect_partitions(shard: &Rc<ShardReplicas>) {
     let metrics = shard.env.metrics();
     metrics.partitions.set(partitions.len() as u64);
     metrics.suspended_replicas.set(suspended);
-    (shard.env.status().replicated).store(replicated, Relaxed);
+    shard.env.status().replicated.store(replicated, Relaxed);
     metrics.leaders.set(leaders);
     metrics.under_replicated_partitions.set(under_replicated);
     metrics.under_min_isr_partitions.set(under_min_isr);
@@ -74,9 +69,7 @@ fn measure(shard: &ShardReplicas) {
     sum(&metrics.journal_writes, |it| it.journal_rounds);
     sum(&metrics.journal_recycles, |it| it.journal_recycles);
     sum(&metrics.segment_writes, |it| it.segment_writes);
-    sum(&metrics.disk_written_bytes, |it| {
-        it.journal_bytes + it.segment_bytes
-    });
+    sum(&metrics.disk_written_bytes, |it| it.journal_bytes + it.segment_bytes);
     sum(&metrics.disk_read_bytes, |it| it.disk_read_bytes);
     sum(&metrics.checkpoints, |it| it.checkpoints);
     sum(&metrics.segments_removed, |it| it.segments_removed);
@@ -87,5 +80,5 @@ fn measure(shard: &ShardReplicas) {
     metrics.disk_full.set(stores.is_any_full().into());
     sum(&metrics.unwritten_bytes, |it| it.dirty_bytes);
     sum(&metrics.log_memory_bytes, |it| it.memory_bytes);
-    (metrics.reply_memory_bytes).set(shard.env.reply_memory.used() as u64);
+    metrics.reply_memory_bytes.set(shard.env.reply_memory.used() as u64);
 }

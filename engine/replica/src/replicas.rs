@@ -95,10 +95,7 @@ impl ShardReplicas {
         });
         env.host.spawn(Rc::clone(&append_queue).run());
         env.host.spawn(Rc::clone(&services.reports).run());
-        env.host.spawn(tell_controller(
-            Rc::clone(env),
-            Rc::clone(&services.alter_partition),
-        ));
+        env.host.spawn(tell_controller(Rc::clone(env), Rc::clone(&services.alter_partition)));
         stores.report_failures(env);
         Rc::new(Self {
             env: Rc::clone(env),
@@ -113,19 +110,14 @@ impl ShardReplicas {
 
     /// The states that its counterparts on other shards send mail to.
     pub fn recipients(self: &Rc<Self>) -> Recipients {
-        vec![
-            Box::new(Rc::clone(self)),
-            Box::new(Rc::clone(&self.services.reports)),
-        ]
+        vec![Box::new(Rc::clone(self)), Box::new(Rc::clone(&self.services.reports))]
     }
 
     /// Acts on the shard's new view. The future ends when the replicas that moved away are deleted.
     pub fn apply(self: &Rc<Self>, update: &MetadataUpdate) -> impl Future<Output = ()> + use<> {
         // First, so that the replicas which they held are closed without being deleted.
         for &directory in &update.failed {
-            self.stores
-                .get(directory)
-                .fail("another shard has met an error");
+            self.stores.get(directory).fail("another shard has met an error");
         }
         self.stores.follow(&update.view.settings);
         let fencing_changed = self.review_fencing();
@@ -145,16 +137,11 @@ impl ShardReplicas {
     }
 
     fn review_fencing(&self) -> bool {
-        self.env
-            .contact
-            .review(self.env.node_id(), &self.env.view())
+        self.env.contact.review(self.env.node_id(), &self.env.view())
     }
 
     fn review_suspensions(&self) {
-        self.topics
-            .local()
-            .iter()
-            .for_each(|it| it.review_suspension());
+        self.topics.local().iter().for_each(|it| it.review_suspension());
         if self.env.contact.is_fenced() {
             self.append_queue.on_fenced();
         }

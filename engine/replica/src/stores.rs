@@ -96,9 +96,10 @@ impl Stores {
     /// Gives up the other disks if they hang. Call it after every `interval`.
     pub(super) fn watch_for_hangs(&self, interval: Duration) {
         for (store, seen) in self.all.iter().zip(&self.seen_stalled).skip(1) {
-            match store.stalled_for() < STALL {
-                true => seen.set(Duration::ZERO),
-                false => seen.update(|sum| sum + interval),
+            if store.stalled_for() < STALL {
+                seen.set(Duration::ZERO)
+            } else {
+                seen.update(|sum| sum + interval)
             }
             if seen.get() >= HANG {
                 store.fail("its disk does not answer");
@@ -115,7 +116,7 @@ impl Stores {
 
     /// Whether one that works refuses appends.
     pub(super) fn is_any_full(&self) -> bool {
-        (self.all.iter()).any(|it| it.is_full() && !it.directory().has_failed())
+        self.all.iter().any(|it| it.is_full() && !it.directory().has_failed())
     }
 
     /// Adds one counter up.

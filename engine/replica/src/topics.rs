@@ -59,14 +59,15 @@ impl TopicTable {
     pub fn find(&self, topic: &TopicRef) -> Result<Rc<LocalTopic>, ResponseError> {
         match topic {
             TopicRef::Name(name) => self.named(name),
-            TopicRef::Id(id) => (self.by_id.borrow().get(&TopicId(*id)).cloned())
-                .ok_or(ResponseError::UnknownTopicId),
+            TopicRef::Id(id) => {
+                self.by_id.borrow().get(&TopicId(*id)).cloned().ok_or(ResponseError::UnknownTopicId)
+            }
         }
     }
 
     /// The topic called `name`.
     pub fn named(&self, name: &str) -> Result<Rc<LocalTopic>, ResponseError> {
-        (self.by_name.borrow().get(name).cloned()).ok_or(ResponseError::UnknownTopicOrPartition)
+        self.by_name.borrow().get(name).cloned().ok_or(ResponseError::UnknownTopicOrPartition)
     }
 
     fn with_location<R>(
@@ -75,9 +76,7 @@ impl TopicTable {
         look: impl FnOnce(&ReplicaLocation) -> Option<R>,
     ) -> Result<R, ResponseError> {
         let by_id = self.by_id.borrow();
-        let location = by_id
-            .get(&id.topic)
-            .and_then(|topic| topic.location(id.index));
+        let location = by_id.get(&id.topic).and_then(|topic| topic.location(id.index));
         let location = location.ok_or(ResponseError::UnknownTopicOrPartition)?;
         look(location).ok_or(ResponseError::NotLeaderOrFollower)
     }

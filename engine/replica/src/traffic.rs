@@ -37,7 +37,8 @@ impl TrafficByTopic {
     }
 
     pub(crate) fn forget_deleted_topics(&self, image: &Image) {
-        (self.traffic.borrow_mut())
+        self.traffic
+            .borrow_mut()
             .retain(|&id, traffic| Rc::strong_count(traffic) > 1 || image.topic(id).is_some());
     }
 

@@ -209,9 +209,10 @@ impl Filter<'_> {
         fn passes<T: PartialEq>(wanted: Option<T>, found: T) -> bool {
             wanted.is_none_or(|wanted| wanted == found)
         }
-        let name_passes = match self.covering {
-            true => self.name.is_none_or(|name| pattern.covers(name)),
-            false => passes(self.name, &pattern.name),
+        let name_passes = if self.covering {
+            self.name.is_none_or(|name| pattern.covers(name))
+        } else {
+            passes(self.name, &pattern.name)
         };
         name_passes
             && passes(self.resource, pattern.resource)

@@ -44,10 +44,7 @@ pub fn validity_of(certificate: &[u8]) -> Option<Validity> {
     let dates = parse(certificate)?.validity().clone();
     // Some tools write a year before 1970 for "always".
     let seconds = |time: ASN1Time| time.timestamp().max(0) as u64;
-    Some(Validity {
-        not_before: seconds(dates.not_before),
-        not_after: seconds(dates.not_after),
-    })
+    Some(Validity { not_before: seconds(dates.not_before), not_after: seconds(dates.not_after) })
 }
 
 fn parse(certificate: &[u8]) -> Option<X509Certificate<'_>> {

@@ -43,11 +43,7 @@ pub struct PrincipalRules {
 #[derive(Clone, Debug)]
 enum Rule {
     WholeSubject,
-    Rewrite {
-        pattern: Regex,
-        replacement: String,
-        case: fn(&str) -> String,
-    },
+    Rewrite { pattern: Regex, replacement: String, case: fn(&str) -> String },
 }
 
 impl PrincipalRules {
@@ -55,18 +51,14 @@ impl PrincipalRules {
     pub fn apply(&self, subject: &str) -> Option<Principal> {
         let name = self.rules.iter().find_map(|rule| match rule {
             Rule::WholeSubject => Some(subject.into()),
-            Rule::Rewrite {
-                pattern,
-                replacement,
-                case,
-            } => {
+            Rule::Rewrite { pattern, replacement, case } => {
                 let mut name = String::new();
                 pattern.captures(subject)?.expand(replacement, &mut name);
                 Some(case(&name))
             }
         });
         // A service mesh's certificates have no subject, and as in Kafka they all are `User:`.
-        (name.filter(|name| !name.is_empty() || subject.is_empty()))
+        name.filter(|name| !name.is_empty() || subject.is_empty())
             .map(|name| Principal::user(&name))
     }
 }

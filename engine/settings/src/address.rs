@@ -38,7 +38,7 @@ impl Address {
     /// Parses an address in one of Kafka's lists, where an IPv6 address may lack its brackets.
     pub(crate) fn in_kafka_list(text: &str) -> Result<Self, String> {
         text.parse().or_else(|error| {
-            let bracketed = (text.rsplit_once(':')).map(|(host, port)| format!("[{host}]:{port}"));
+            let bracketed = text.rsplit_once(':').map(|(host, port)| format!("[{host}]:{port}"));
             bracketed.and_then(|it| it.parse().ok()).ok_or(error)
         })
     }
@@ -122,7 +122,7 @@ impl FromValue for Vec<Voter> {
             {
                 return Err(format!("Nobody can connect to {}", voter.address));
             }
-            if (voters.iter()).any(|known| known.id == voter.id || known.address == voter.address) {
+            if voters.iter().any(|known| known.id == voter.id || known.address == voter.address) {
                 return Err(format!("The id or the address of {item} is listed twice"));
             }
             voters.push(voter);

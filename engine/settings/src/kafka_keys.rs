@@ -14,17 +14,11 @@ pub(crate) const TUNING: &[Definition] = &[
     tuning(int("background.threads", 1), "10"),
     tuning(int("compression.lz4.level", 1).at_most(17), "9"),
     tuning(int("group.consumer.assignment.interval.ms", 0), "1000"),
-    tuning(
-        int("group.coordinator.cached.buffer.max.bytes", 0),
-        "1048588",
-    ),
+    tuning(int("group.coordinator.cached.buffer.max.bytes", 0), "1048588"),
     tuning(long("log.cleaner.dedupe.buffer.size", 0), "134217728"),
     tuning(ratio("log.cleaner.io.buffer.load.factor"), "0.9"),
     tuning(int("log.cleaner.io.buffer.size", 0), "524288"),
-    tuning(
-        double("log.cleaner.io.max.bytes.per.second"),
-        "1.7976931348623157E308",
-    ),
+    tuning(double("log.cleaner.io.max.bytes.per.second"), "1.7976931348623157E308"),
     tuning(int("log.index.interval.bytes", 0), "4096"),
     tuning(int("log.index.size.max.bytes", 4), "10485760"),
     tuning(boolean("log.preallocate"), "false"),
@@ -49,10 +43,8 @@ const IGNORED_SECURITY: &[&str] = &[
 ];
 
 /// The keys that say how Kafka's brokers reach each other. They are checked against the peer port.
-pub(crate) const INTER_BROKER: [&str; 2] = [
-    "inter.broker.listener.name",
-    "security.inter.broker.protocol",
-];
+pub(crate) const INTER_BROKER: [&str; 2] =
+    ["inter.broker.listener.name", "security.inter.broker.protocol"];
 
 /// The names of the other settings that are ignored.
 pub(crate) fn ignored() -> impl Iterator<Item = &'static str> {

@@ -20,7 +20,7 @@ pub(crate) fn cleaner_threads(value: Value<'_>) -> Result<(), String> {
 pub(crate) fn flush_scheduler_interval(value: Value<'_>) -> Result<(), String> {
     if i64::read(value)? < 1000 {
         return Err(
-            "To flush more often than once a second, set log.flush.interval.ms instead".into(),
+            "To flush more often than once a second, set log.flush.interval.ms instead".into()
         );
     }
     Ok(())
@@ -30,9 +30,7 @@ pub(crate) fn flush_scheduler_interval(value: Value<'_>) -> Result<(), String> {
 pub(crate) fn rebalance_protocols(value: Value<'_>) -> Result<(), String> {
     for protocol in ["classic", "consumer"] {
         if !value.items()?.any(|it| it.eq_ignore_ascii_case(protocol)) {
-            return Err(format!(
-                "It must list {protocol}: that protocol cannot be turned off"
-            ));
+            return Err(format!("It must list {protocol}: that protocol cannot be turned off"));
         }
     }
     Ok(())

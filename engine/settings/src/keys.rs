@@ -47,8 +47,7 @@ pub(crate) struct NodeKey {
 
 impl NodeKey {
     pub(crate) fn all() -> impl Iterator<Item = Self> {
-        let node =
-            (node_definitions().iter().chain(kafka_keys::TUNING)).map(|entry| (entry, false));
+        let node = node_definitions().iter().chain(kafka_keys::TUNING).map(|entry| (entry, false));
         let topic = topic_definitions().iter().map(|entry| (entry, true));
         node.chain(topic).flat_map(|(definition, for_topics)| {
             let own = (!for_topics).then_some((definition.name, 1));
@@ -78,20 +77,15 @@ impl NodeKey {
 
 fn check(definition: &Definition, (name, factor): Alias, value: &str) -> Result<(), ConfigError> {
     let checked = definition.parse(value, factor).map(drop);
-    checked.map_err(|reason| ConfigError::Invalid {
-        name,
-        value: value.into(),
-        reason,
-    })
+    checked.map_err(|reason| ConfigError::Invalid { name, value: value.into(), reason })
 }
 
 pub(crate) fn unknown_setting(name: &str) -> ConfigError {
     // The distance takes quadratic time, and a client chooses the name.
     let start: String = name.chars().take(100).collect();
     let ours = NodeKey::all().map(|key| key.name);
-    let nearest = ours
-        .chain(kafka_keys::ignored())
-        .min_by_key(|known| strsim::levenshtein(&start, known));
+    let nearest =
+        ours.chain(kafka_keys::ignored()).min_by_key(|known| strsim::levenshtein(&start, known));
     // Using a topic config's name on a node is a more likely mistake than a misspelling.
     let for_topics = topic_definition(name).and_then(|entry| entry.synonyms().next());
     ConfigError::UnknownSetting {
@@ -162,5 +156,5 @@ pub(crate) fn same_override(one: &str, other: &str) -> bool {
 /// Compares listener names. Kafka ignores case, and in an environment variable's name a dot is
 /// written as an underscore.
 pub(crate) fn same_listener(one: &str, other: &str) -> bool {
-    (one.replace('_', ".")).eq_ignore_ascii_case(&other.replace('_', "."))
+    one.replace('_', ".").eq_ignore_ascii_case(&other.replace('_', "."))
 }

@@ -45,9 +45,7 @@ pub(crate) struct Layers {
 impl fmt::Debug for Layers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let layers = [&self.broker, &self.cluster, &self.startup];
-        f.debug_list()
-            .entries(layers.map(Properties::keys))
-            .finish()
+        f.debug_list().entries(layers.map(Properties::keys)).finish()
     }
 }
 
@@ -75,12 +73,7 @@ impl<'a> LayerView<'a> {
             if let Some(text) = text
                 && let Ok(value) = definition.parse(text, factor)
             {
-                found.push(LayerValue {
-                    name,
-                    source,
-                    text,
-                    value,
-                });
+                found.push(LayerValue { name, source, text, value });
             }
         };
         let get = |pairs: &'a Properties, name| pairs.get(name).map(|text: &String| text.trim());

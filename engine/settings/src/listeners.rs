@@ -32,10 +32,7 @@ pub(crate) struct SecurityProtocol {
 /// Checks Kafka's lists of listeners, and sets `listen`, `advertise` and `peer.advertise`, where
 /// unset, from them.
 pub(crate) fn apply_kafka_lists(pairs: &mut Properties) -> Result<(), ConfigError> {
-    let (bound, advertised) = (
-        list(pairs, "listeners")?,
-        list(pairs, "advertised.listeners")?,
-    );
+    let (bound, advertised) = (list(pairs, "listeners")?, list(pairs, "advertised.listeners")?);
     let peers = peer_name(pairs);
     let names = client_names(pairs, &bound);
     let invalid = |name: &'static str, reason: String| ConfigError::Invalid {
@@ -49,7 +46,7 @@ pub(crate) fn apply_kafka_lists(pairs: &mut Properties) -> Result<(), ConfigErro
         return Err(invalid("controller.listener.names", reason));
     }
     let map = "listener.security.protocol.map";
-    if let Some(name) = (names.iter().chain([&peers])).find(|it| protocol(pairs, it).is_none()) {
+    if let Some(name) = names.iter().chain([&peers]).find(|it| protocol(pairs, it).is_none()) {
         let reason = format!("Map {name} to PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL");
         return Err(invalid(map, reason));
     }
@@ -101,17 +98,12 @@ fn list(pairs: &Properties, name: &'static str) -> Result<Vec<(String, Address)>
         let listener = listener.to_ascii_uppercase();
         let mut other_controllers = items(pairs, "controller.listener.names").skip(1);
         if other_controllers.any(|it| same_listener(it, &listener)) {
-            return Err(invalid(
-                "Only the first of controller.listener.names is supported",
-            ));
+            return Err(invalid("Only the first of controller.listener.names is supported"));
         }
         if address_in(&found, &listener).is_some() {
             return Err(invalid("Each listener must have a different name"));
         }
-        found.push((
-            listener,
-            Address::in_kafka_list(address).map_err(|why| invalid(&why))?,
-        ));
+        found.push((listener, Address::in_kafka_list(address).map_err(|why| invalid(&why))?));
     }
     Ok(found)
 }
@@ -127,18 +119,13 @@ fn address_in<'a>(list: &'a [(String, Address)], name: &str) -> Option<&'a Addre
 
 fn peer_name(pairs: &Properties) -> String {
     let explicit = items(pairs, "controller.listener.names").next();
-    explicit
-        .unwrap_or(DEFAULT_PEER_LISTENER)
-        .to_ascii_uppercase()
+    explicit.unwrap_or(DEFAULT_PEER_LISTENER).to_ascii_uppercase()
 }
 
 /// The names of the client listeners. There is at least one.
 fn client_names(pairs: &Properties, bound: &[(String, Address)]) -> Vec<String> {
     let peers = peer_name(pairs);
-    let names = bound
-        .iter()
-        .map(|it| it.0.clone())
-        .filter(|it| *it != peers);
+    let names = bound.iter().map(|it| it.0.clone()).filter(|it| *it != peers);
     match Vec::from_iter(names) {
         names if names.is_empty() => vec![DEFAULT_CLIENT_LISTENER.into()],
         names => names,
@@ -212,19 +199,15 @@ impl Settings {
         let (clients, peers) = (self.listeners(), self.peer_listener().0);
         let ports = clients.iter().map(|it| (&it.name, it.address.clone()));
         let ports = ports.chain(self.peer_listen.clone().map(|it| (&peers, it)));
-        let advertised = |it: &Listener| {
-            self.advertised(it, it.address.port)
-                .unwrap_or(it.address.clone())
-        };
+        let advertised =
+            |it: &Listener| self.advertised(it, it.address.port).unwrap_or(it.address.clone());
         let entries = match name {
             "advertise" => vec![advertised(clients.first()?).to_string()],
             "controller.listener.names" => vec![peers.clone()],
-            "listeners" => ports
-                .map(|(name, address)| format!("{name}://{address}"))
-                .collect(),
-            "advertised.listeners" => (clients.iter())
-                .map(|it| format!("{}://{}", it.name, advertised(it)))
-                .collect(),
+            "listeners" => ports.map(|(name, address)| format!("{name}://{address}")).collect(),
+            "advertised.listeners" => {
+                clients.iter().map(|it| format!("{}://{}", it.name, advertised(it))).collect()
+            }
             // Without a map, a listener's name is its protocol, except on a plaintext peer port.
             "listener.security.protocol.map" => ports
                 .map(|(name, _)| match self.protocol_of(name) {
@@ -253,7 +236,7 @@ impl Settings {
     pub fn advertised_to_peers(&self, port: u16) -> Option<Address> {
         let listen = self.peer_listen.as_ref()?;
         let voter = self.own_voter().filter(|_| listen.is_wildcard());
-        let explicit = (self.peer_advertise.as_ref()).or(voter.map(|voter| &voter.address));
+        let explicit = self.peer_advertise.as_ref().or(voter.map(|voter| &voter.address));
         let host = listen.host.clone();
         let address = explicit.cloned().unwrap_or(Address { host, port });
         // Kafka's sample file gives a single node a wildcard peer port.
@@ -273,7 +256,7 @@ impl Settings {
         let to_peers = self.advertised_to_peers(self.peer_listen.as_ref().map_or(0, |it| it.port));
         // A loopback listener is allowed if other machines can reach another one.
         let listeners = self.listeners();
-        let to_clients = (listeners.iter()).filter_map(|it| self.advertised(it, it.address.port));
+        let to_clients = listeners.iter().filter_map(|it| self.advertised(it, it.address.port));
         let to_clients = to_clients.min_by_key(|it| (!it.is_wildcard(), it.is_loopback()));
         let is_remote = |it: &&Voter| it.id != self.node_id && !it.address.is_loopback();
         let remote = self.voters.iter().find(is_remote);
@@ -306,10 +289,7 @@ impl Settings {
     fn check_roles(&self) -> Result<(), SettingsError> {
         let id = self.node_id.0;
         let is_local = |text: &str| text.parse().is_ok_and(|it: Address| it.is_loopback());
-        let bootstrap = self
-            .layers
-            .startup
-            .get("controller.quorum.bootstrap.servers");
+        let bootstrap = self.layers.startup.get("controller.quorum.bootstrap.servers");
         let names_others =
             bootstrap.is_some_and(|it| !it.trim().is_empty() && !is_local(it.trim()));
         match (self.voters.is_empty(), self.own_voter().is_some()) {

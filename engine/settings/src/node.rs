@@ -403,10 +403,8 @@ impl Settings {
     pub fn max_connections_from(&self, ip: IpAddr) -> usize {
         let overrides = &self.connection_overrides;
         // If no client could connect, nobody could undo the setting.
-        let default = (self.max_connections_per_ip).max(overrides.is_empty().into());
-        overrides
-            .get(&ip.to_canonical())
-            .map_or(default, |&own| own)
+        let default = self.max_connections_per_ip.max(overrides.is_empty().into());
+        overrides.get(&ip.to_canonical()).map_or(default, |&own| own)
     }
 
     pub(crate) fn view<'a>(&'a self, topic: Option<&'a Properties>) -> LayerView<'a> {
@@ -423,10 +421,7 @@ impl Settings {
     /// Reads each setting alone, without the values that are derived from several of them.
     pub(crate) fn from_explicit_values(layers: Layers, ignored: Vec<String>) -> Self {
         let layers = Arc::new(layers);
-        let view = LayerView {
-            layers: &layers,
-            topic: None,
-        };
+        let view = LayerView { layers: &layers, topic: None };
         Self::read(view, Arc::clone(&layers), ignored)
     }
 }
@@ -466,10 +461,7 @@ pub struct AssignorNames(pub Vec<&'static str>);
 impl FromValue for AssignorNames {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let known = [("uniform", "uniform"), ("range", "range")];
-        let names = value
-            .text()?
-            .split(',')
-            .map(|name| one_of(name.trim(), &known));
+        let names = value.text()?.split(',').map(|name| one_of(name.trim(), &known));
         names.collect::<Result<_, _>>().map(Self)
     }
 }
@@ -487,11 +479,7 @@ pub enum IoChoice {
 
 impl FromValue for IoChoice {
     fn read(value: Value<'_>) -> Result<Self, String> {
-        let choices = [
-            ("auto", Self::Auto),
-            ("uring", Self::Uring),
-            ("portable", Self::Portable),
-        ];
+        let choices = [("auto", Self::Auto), ("uring", Self::Uring), ("portable", Self::Portable)];
         one_of(&value.text()?.to_ascii_lowercase(), &choices)
     }
 }

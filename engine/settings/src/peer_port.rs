@@ -34,7 +34,7 @@ impl Settings {
         let keys = kafka_keys::INTER_BROKER;
         let explicit = keys.iter().find_map(|&key| self.layers.startup.get(key));
         let name = explicit.map_or("PLAINTEXT", |name| name.trim());
-        (self.listeners().into_iter()).find(|it| it.name.eq_ignore_ascii_case(name))
+        self.listeners().into_iter().find(|it| it.name.eq_ignore_ascii_case(name))
     }
 
     fn implied_peer_port(&self) -> Option<Address> {
@@ -57,10 +57,7 @@ impl Settings {
         }
         let taken = Vec::from_iter(self.listeners().iter().map(|it| it.address.port));
         let port = (voter.address.port..=u16::MAX).find(|port| !taken.contains(port))?;
-        let listen = Address {
-            port,
-            ..listener.address
-        };
+        let listen = Address { port, ..listener.address };
         Some((listen, Address { host, port }))
     }
 }

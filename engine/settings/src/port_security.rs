@@ -31,15 +31,12 @@ impl Settings {
     pub fn peer_tls(&self) -> Option<Tls> {
         let (name, protocol) = self.peer_listener();
         let client_auth = ClientAuth::Required;
-        (self.tls_of(&name, protocol)).map(|tls| Tls { client_auth, ..tls })
+        self.tls_of(&name, protocol).map(|tls| Tls { client_auth, ..tls })
     }
 
     /// The HTTP port's TLS settings, if it uses TLS.
     pub fn http_tls(&self) -> Option<Tls> {
-        let protocol = SecurityProtocol {
-            tls: self.http_has_tls,
-            sasl: false,
-        };
+        let protocol = SecurityProtocol { tls: self.http_has_tls, sasl: false };
         let mut tls = self.tls_of(HTTP, protocol)?;
         // Health probes have no certificate, so only the port's own setting can require one.
         if tls.client_auth == ClientAuth::Required && !self.has_override(HTTP, "ssl.client.auth") {
@@ -50,12 +47,10 @@ impl Settings {
 
     /// Refuses a peer port at `address` that other machines could reach without authenticating.
     pub fn check_peer_port(&self, address: &Address) -> Result<(), SettingsError> {
-        match self.authenticates_peers()
-            || self.allow_unauthenticated_peers
-            || address.is_loopback()
-        {
-            true => Ok(()),
-            false => Err(SettingsError::UnauthenticatedPeerPort(address.clone())),
+        if self.authenticates_peers() || self.allow_unauthenticated_peers || address.is_loopback() {
+            Ok(())
+        } else {
+            Err(SettingsError::UnauthenticatedPeerPort(address.clone()))
         }
     }
 
@@ -65,9 +60,7 @@ impl Settings {
     }
 
     pub(crate) fn tls_of(&self, listener: &str, protocol: SecurityProtocol) -> Option<Tls> {
-        let own = protocol
-            .tls
-            .then(|| self.with_listener_overrides(listener))?;
+        let own = protocol.tls.then(|| self.with_listener_overrides(listener))?;
         let keystore = StoreSource::either(own.keystore, own.inline_chain, CHAIN);
         let keystore = keystore.unwrap_or(StoreSource::File(PathBuf::new()));
         // As in Kafka, a SASL listener asks for certificates only if it has its own
@@ -80,19 +73,14 @@ impl Settings {
             keystore_password: own.keystore_password,
             key_password: own.key_password,
             truststore_password: own.truststore_password,
-            client_auth: match is_asked {
-                true => own.client_auth,
-                false => ClientAuth::None,
-            },
+            client_auth: if is_asked { own.client_auth } else { ClientAuth::None },
             versions: own.tls_versions,
             principals: own.principal_rules,
         })
     }
 
     pub(crate) fn sasl_of(&self, listener: &str, protocol: SecurityProtocol) -> Option<Sasl> {
-        let own = protocol
-            .sasl
-            .then(|| self.with_listener_overrides(listener))?;
+        let own = protocol.sasl.then(|| self.with_listener_overrides(listener))?;
         Some(Sasl {
             mechanisms: own.mechanisms,
             session: Some(own.login_lifetime).filter(|it| !it.is_zero()),
@@ -107,7 +95,7 @@ impl Settings {
     }
 
     pub(crate) fn has_override(&self, listener: &str, key: &str) -> bool {
-        (self.overrides()).any(|(_, of, found)| same_listener(of, listener) && found == key)
+        self.overrides().any(|(_, of, found)| same_listener(of, listener) && found == key)
     }
 
     fn with_listener_overrides(&self, listener: &str) -> Self {
@@ -118,13 +106,11 @@ impl Settings {
         // key.
         for (keys, owner) in [(CHAIN, CHAIN), (KEY, CHAIN), (KEY, KEY), (TRUSTED, TRUSTED)] {
             if has_override(owner) {
-                layers
-                    .startup
-                    .retain(|name, _| !keys.contains(&name.as_str()));
+                layers.startup.retain(|name, _| !keys.contains(&name.as_str()));
             }
         }
-        for (name, _, key) in (self.overrides()).filter(|it| same_listener(it.1, listener)) {
-            (layers.startup).insert(key.into(), self.layers.startup[name].clone());
+        for (name, _, key) in self.overrides().filter(|it| same_listener(it.1, listener)) {
+            layers.startup.insert(key.into(), self.layers.startup[name].clone());
         }
         Self::from_explicit_values(layers, Vec::new())
     }

@@ -102,11 +102,8 @@ pub struct Secrets {
 
 impl FromValue for ClientAuth {
     fn read(value: Value<'_>) -> Result<Self, String> {
-        let choices = [
-            ("required", Self::Required),
-            ("requested", Self::Requested),
-            ("none", Self::None),
-        ];
+        let choices =
+            [("required", Self::Required), ("requested", Self::Requested), ("none", Self::None)];
         one_of(&value.text()?.to_ascii_lowercase(), &choices)
     }
 }
@@ -115,10 +112,7 @@ impl FromValue for TlsVersions {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let (mut tls12, mut tls13) = (false, false);
         // Java has disabled the older versions too, but many files still list them.
-        for item in value
-            .items()?
-            .filter(|it| !["TLSv1", "TLSv1.1"].contains(it))
-        {
+        for item in value.items()?.filter(|it| !["TLSv1", "TLSv1.1"].contains(it)) {
             let is_older = one_of(item, &[("TLSv1.2", true), ("TLSv1.3", false)])?;
             tls12 |= is_older;
             tls13 |= !is_older;
@@ -146,7 +140,7 @@ impl FromValue for Vec<Mechanism> {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let known = Mechanism::ALL.map(|it| (it.name(), it));
         let names = value.text()?.split(',');
-        (names.map(|name| one_of(&name.trim().to_ascii_uppercase(), &known))).collect()
+        names.map(|name| one_of(&name.trim().to_ascii_uppercase(), &known)).collect()
     }
 }
 
@@ -160,9 +154,10 @@ pub(crate) fn is_standard_authorizer(value: Value<'_>) -> Result<bool, String> {
 pub(crate) fn principals(value: Value<'_>) -> Result<Vec<String>, String> {
     let names = value.text()?.split(';').map(str::trim);
     let names = Vec::from_iter(names.filter(|it| !it.is_empty()).map(String::from));
-    match names.iter().all(|name| name.starts_with("User:")) {
-        true => Ok(names),
-        false => Err("Expected User:NAME;User:NAME...".into()),
+    if names.iter().all(|name| name.starts_with("User:")) {
+        Ok(names)
+    } else {
+        Err("Expected User:NAME;User:NAME...".into())
     }
 }
 

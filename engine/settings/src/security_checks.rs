@@ -9,14 +9,10 @@ use crate::{ClientAuth, Settings, SettingsError, StoreSource, Tls, kafka_keys};
 impl Settings {
     /// Each way in which the node would be less protected than its settings suggest.
     pub(crate) fn security_problems(&self) -> Vec<SettingsError> {
-        let problems = [
-            self.missing_files(),
-            self.stores_given_twice(),
-            self.ineffective_settings(),
-        ]
-        .concat();
+        let problems =
+            [self.missing_files(), self.stores_given_twice(), self.ineffective_settings()].concat();
         let problems = problems.into_iter().chain(self.unprotected_replication());
-        (problems.map(|(name, problem)| SettingsError::Security { name, problem })).collect()
+        problems.map(|(name, problem)| SettingsError::Security { name, problem }).collect()
     }
 
     /// The name and TLS settings of each port except the peer port.
@@ -31,10 +27,7 @@ impl Settings {
             problems.push((key.into(), format!("must name a file, since {why}")));
         };
         let peers = self.peer_listener().0;
-        for (name, tls) in self
-            .client_and_http_ports()
-            .chain([(peers.clone(), self.peer_tls())])
-        {
+        for (name, tls) in self.client_and_http_ports().chain([(peers.clone(), self.peer_tls())]) {
             let Some(tls) = tls else { continue };
             if tls.keystore == StoreSource::File(PathBuf::new()) {
                 need("ssl.keystore.location", format!("{name} uses TLS"));
@@ -48,10 +41,7 @@ impl Settings {
             if name == peers && !has_override {
                 let why = "the peer port accepts any certificate that it trusts as a node's: \
                            give it a certificate authority that signs none for clients";
-                need(
-                    &format!("{LISTENER_PREFIX}{}.{key}", name.to_lowercase()),
-                    why.into(),
-                );
+                need(&format!("{LISTENER_PREFIX}{}.{key}", name.to_lowercase()), why.into());
             } else if tls.client_auth != ClientAuth::None && tls.truststore.is_none() {
                 need(key, format!("{name} asks clients for certificates"));
             }
@@ -61,15 +51,12 @@ impl Settings {
 
     fn stores_given_twice(&self) -> Vec<(String, String)> {
         let given =
-            |name: &str| (self.layers.startup.get(name)).is_some_and(|it| !it.trim().is_empty());
+            |name: &str| self.layers.startup.get(name).is_some_and(|it| !it.trim().is_empty());
         let mut problems = Vec::new();
         for name in self.layers.startup.keys().filter(|name| given(name)) {
             for [file, inline] in [CHAIN, KEY, TRUSTED] {
-                if (name.strip_suffix(inline)).is_some_and(|it| given(&format!("{it}{file}"))) {
-                    problems.push((
-                        name.clone(),
-                        format!("and {file} are both set: set only one"),
-                    ));
+                if name.strip_suffix(inline).is_some_and(|it| given(&format!("{it}{file}"))) {
+                    problems.push((name.clone(), format!("and {file} are both set: set only one")));
                 }
             }
         }
@@ -80,7 +67,7 @@ impl Settings {
         let (listeners, (peers, peer_protocol)) = (self.listeners(), self.peer_listener());
         let mut ineffective = Vec::new();
         for (name, listener, key) in self.overrides() {
-            let found = (listeners.iter()).find(|it| same_listener(&it.name, listener));
+            let found = listeners.iter().find(|it| same_listener(&it.name, listener));
             let protocol = match found {
                 Some(found) => Some((found.tls.is_some(), found.sasl.is_some())),
                 None if same_listener(HTTP, listener) && !same_listener(&peers, listener) => {
@@ -106,7 +93,7 @@ impl Settings {
         let no_tls = !any(true, None) && !peer_protocol.tls && !self.http_has_tls;
         let no_sasl = !any(false, Some(true));
         let without_login = listeners.iter().filter(|it| it.sasl.is_none());
-        let mut by_subject = (without_login.filter_map(|it| it.tls.clone())).chain(self.http_tls());
+        let mut by_subject = without_login.filter_map(|it| it.tls.clone()).chain(self.http_tls());
         let no_subjects = by_subject.all(|tls| tls.client_auth == ClientAuth::None);
         let rules: [(&[&str], bool, &str); 6] = [
             (
@@ -135,8 +122,8 @@ impl Settings {
         ];
         // A node that is only a controller may share its file with brokers.
         for (keys, _, why) in rules.into_iter().filter(|it| it.1 && self.roles.broker) {
-            let changed = (keys.iter())
-                .filter(|key| !key.ends_with(".type") && self.differs_from_default(key));
+            let changed =
+                keys.iter().filter(|key| !key.ends_with(".type") && self.differs_from_default(key));
             ineffective.extend(changed.map(|&key| (key, why)));
         }
         let problem =
@@ -154,7 +141,7 @@ impl Settings {
     fn unprotected_replication(&self) -> Option<(String, String)> {
         let keys = kafka_keys::INTER_BROKER;
         let (key, name) =
-            (keys.iter()).find_map(|&key| Some((key, self.layers.startup.get(key)?)))?;
+            keys.iter().find_map(|&key| Some((key, self.layers.startup.get(key)?)))?;
         let asked = self.protocol_of(name.trim());
         let asked = asked.filter(|_| !self.voters.is_empty() && self.peer_listen.is_some())?;
         let problem = if asked.tls && !self.peer_listener().1.tls {

@@ -182,7 +182,7 @@ impl Settings {
         overrides: impl IntoIterator<Item = (K, V)>,
     ) -> TopicConfig {
         let mut config = TopicConfig::read(self.view(Some(&topic_overrides(overrides))));
-        config.segment_bytes = (config.internal_segment_bytes).unwrap_or(config.segment_bytes);
+        config.segment_bytes = config.internal_segment_bytes.unwrap_or(config.segment_bytes);
         config
     }
 }
@@ -193,10 +193,7 @@ pub(crate) fn topic_overrides<K: AsRef<str>, V: AsRef<str>>(
 ) -> Properties {
     let mut pairs = collect(overrides);
     if let Some(limit) = pairs.get(TIMESTAMP_DIFFERENCE).cloned() {
-        for name in [
-            "message.timestamp.before.max.ms",
-            "message.timestamp.after.max.ms",
-        ] {
+        for name in ["message.timestamp.before.max.ms", "message.timestamp.after.max.ms"] {
             pairs.entry(name.into()).or_insert_with(|| limit.clone());
         }
     }

@@ -68,10 +68,7 @@ impl Settings {
             addresses_are_valid && pairs.contains_key(name) == settings.is_set(name)
         };
         problems.extend(settings.security_problems().into_iter().filter(is_reliable));
-        match problems.is_empty() {
-            true => Ok(settings),
-            false => Err(problems),
-        }
+        if problems.is_empty() { Ok(settings) } else { Err(problems) }
     }
 
     /// The errors for pairs of settings that conflict.
@@ -100,11 +97,7 @@ fn check(name: &str, value: &str, all: &Properties) -> Result<KeyHandling, Confi
             return Err(ConfigError::Placeholder(name.into()));
         }
         key.check(value)?;
-        Ok(if kafka_keys::is_tuning(name) {
-            KeyHandling::Ignored
-        } else {
-            KeyHandling::Applied
-        })
+        Ok(if kafka_keys::is_tuning(name) { KeyHandling::Ignored } else { KeyHandling::Applied })
     } else if kafka_keys::is_ignored(name) {
         Ok(KeyHandling::Ignored)
     } else if kafka_keys::is_security(name) {
@@ -117,5 +110,5 @@ fn check(name: &str, value: &str, all: &Properties) -> Result<KeyHandling, Confi
 /// Whether Kafka would have one of its config providers fill in a part of `value`.
 fn has_placeholder(value: &str, all: &Properties) -> bool {
     let providers = all.get("config.providers").map_or("", String::as_str);
-    (providers.split(',')).any(|provider| value.contains(&format!("${{{}:", provider.trim())))
+    providers.split(',').any(|provider| value.contains(&format!("${{{}:", provider.trim())))
 }

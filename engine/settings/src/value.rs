@@ -150,9 +150,7 @@ impl FromValue for Vec<PathBuf> {
         let paths = value.items()?.map(|it| unquoted(it).map(PathBuf::from));
         let paths: Self = paths.collect::<Result<_, _>>()?;
         if !(1..=MAX_DIRS).contains(&paths.len()) || paths.contains(&PathBuf::new()) {
-            return Err(format!(
-                "Expected 1 to {MAX_DIRS} directories, with commas between them"
-            ));
+            return Err(format!("Expected 1 to {MAX_DIRS} directories, with commas between them"));
         }
         match (1..paths.len()).find(|&index| paths[..index].contains(&paths[index])) {
             Some(index) => Err(format!("The directory {:?} is listed twice", paths[index])),
@@ -163,10 +161,7 @@ impl FromValue for Vec<PathBuf> {
 
 impl FromValue for TimestampType {
     fn read(value: Value<'_>) -> Result<Self, String> {
-        let choices = [
-            ("CreateTime", Self::CreateTime),
-            ("LogAppendTime", Self::LogAppendTime),
-        ];
+        let choices = [("CreateTime", Self::CreateTime), ("LogAppendTime", Self::LogAppendTime)];
         one_of(value.text()?, &choices)
     }
 }

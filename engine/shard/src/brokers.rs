@@ -99,9 +99,7 @@ async fn run(
     };
     let epoch = unfenced_epoch().ok_or(ConnectionError::Replaced)?;
     let gone = async {
-        env.view_changed
-            .until(|| unfenced_epoch() != Some(epoch))
-            .await;
+        env.view_changed.until(|| unfenced_epoch() != Some(epoch)).await;
         Err(ConnectionError::Replaced)
     };
     let talk = async {

@@ -48,7 +48,7 @@ impl ControllerClient {
 
     /// This node's part in the quorum.
     pub fn control(&self) -> &Rc<ControllerHandle> {
-        (self.control.get()).expect("shards have nothing to ask until they have metadata")
+        self.control.get().expect("shards have nothing to ask until they have metadata")
     }
 
     /// Has the active controller decide an admin request, and waits until our shards show it.
@@ -86,10 +86,7 @@ impl ControllerClient {
         let catch_up = async {
             let mut caught_up_at = self.caught_up_at.lock().await;
             if *caught_up_at <= called_at {
-                let sender = Sender {
-                    node: self.node_id,
-                    epoch: self.control().broker_epoch()?,
-                };
+                let sender = Sender { node: self.node_id, epoch: self.control().broker_epoch()? };
                 // It changes nothing, but is answered only by a controller that is sure of its term.
                 let (request, asked_at) = (Request::ChangeIsr(sender, Vec::new()), self.host.now());
                 let (_, index) = self.control().ask(&request, deadline).await.ok()?;

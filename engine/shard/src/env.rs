@@ -114,10 +114,7 @@ impl ShardEnv {
 
     /// This run of the broker, as the controller knows it.
     pub fn sender(&self) -> Sender {
-        Sender {
-            node: self.node_id(),
-            epoch: self.view.borrow().broker_epoch,
-        }
+        Sender { node: self.node_id(), epoch: self.view.borrow().broker_epoch }
     }
 
     /// Sets what [`ShardEnv::image`] gives.

@@ -51,11 +51,7 @@ pub struct ShardMail {
 impl ShardMail {
     /// Call it on the thread that `mailbox` belongs to.
     pub fn open(host: Host, mailbox: UnopenedMailbox<MailMessage>) -> Rc<Self> {
-        Rc::new(Self {
-            host,
-            mailbox: mailbox.open(),
-            calls: RefCell::default(),
-        })
+        Rc::new(Self { host, mailbox: mailbox.open(), calls: RefCell::default() })
     }
 
     fn send<T: 'static>(
@@ -90,20 +86,14 @@ impl ShardMail {
             let (replier, work) = (Rc::clone(mail), job(Rc::clone(state)));
             let mut task = Box::pin(async move {
                 let value = Box::new(work.await);
-                replier
-                    .mailbox
-                    .send(caller, MailMessage::CallResult { call, value });
+                replier.mailbox.send(caller, MailMessage::CallResult { call, value });
             });
             // The first poll happens here, in the mail's order, and is often the only one.
             if task.as_mut().now_or_never().is_none() {
                 mail.host.system.spawn(task);
             }
         });
-        CallResult {
-            mail: Rc::clone(self),
-            call: Some(call),
-            value: PhantomData,
-        }
+        CallResult { mail: Rc::clone(self), call: Some(call), value: PhantomData }
     }
 
     /// Lets a shard start, or tells it not to.

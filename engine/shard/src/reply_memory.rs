@@ -15,10 +15,7 @@ pub struct ReplyMemory {
 impl ReplyMemory {
     /// A budget of `limit` bytes, with a reserve of a quarter more.
     pub fn new(limit: usize) -> Self {
-        Self {
-            main: Budget::new(limit),
-            reserve: Budget::new(limit / 4),
-        }
+        Self { main: Budget::new(limit), reserve: Budget::new(limit / 4) }
     }
 
     /// The bytes charged, those of the reserve included.

@@ -45,11 +45,7 @@ pub(crate) struct Sleep {
 
 impl Sleep {
     pub(crate) fn until(world: &Rc<World>, deadline: Nanos) -> Self {
-        Self {
-            world: Rc::clone(world),
-            deadline,
-            timer: None,
-        }
+        Self { world: Rc::clone(world), deadline, timer: None }
     }
 }
 

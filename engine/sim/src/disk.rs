@@ -229,10 +229,7 @@ impl SimDisk {
     }
 
     pub(crate) fn mount(&self, process: &Rc<Process>) -> Rc<dyn Disk> {
-        Rc::new(Mount {
-            device: Rc::clone(&self.0),
-            process: Rc::clone(process),
-        })
+        Rc::new(Mount { device: Rc::clone(&self.0), process: Rc::clone(process) })
     }
 
     /// Completes or drops the operations of a process that has died, and releases its locks.

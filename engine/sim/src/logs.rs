@@ -29,10 +29,8 @@ impl FormatTime for Stamp {
 
 /// Prints what this real thread logs, until the guard is dropped.
 pub(crate) fn show(world: &World, level: Level) -> DefaultGuard {
-    let stamp = Stamp {
-        now: Arc::clone(&world.now),
-        wake_queue: Arc::clone(&world.scheduler.wake_queue),
-    };
+    let stamp =
+        Stamp { now: Arc::clone(&world.now), wake_queue: Arc::clone(&world.scheduler.wake_queue) };
     let subscriber = tracing_subscriber::fmt()
         .with_max_level(level)
         .with_timer(stamp)

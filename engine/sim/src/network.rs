@@ -221,10 +221,7 @@ impl SimNetwork {
 
     /// Makes each lookup that `machine` begins from now on take this long. At first they take no time.
     pub fn set_lookup_time(&self, machine: &SimMachine, time: Duration) {
-        self.0
-            .lookup_times
-            .borrow_mut()
-            .insert(machine.ip(), nanos(time));
+        self.0.lookup_times.borrow_mut().insert(machine.ip(), nanos(time));
     }
 
     /// Undoes the cuts and delays between two machines. Stalled streams resume within 50 ms.

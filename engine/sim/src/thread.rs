@@ -120,10 +120,7 @@ impl Scheduler {
     pub(crate) fn start_thread(&self, name: String, process: u64) -> Rc<Thread> {
         lock(&self.wake_queue.threads).push(ThreadLabel { name, process });
         let mut threads = self.threads.borrow_mut();
-        let thread = Rc::new(Thread {
-            index: threads.len(),
-            ..Thread::default()
-        });
+        let thread = Rc::new(Thread { index: threads.len(), ..Thread::default() });
         threads.push(Rc::clone(&thread));
         thread
     }
@@ -195,11 +192,7 @@ impl Thread {
         });
         let waker = Waker::from(Arc::clone(&state));
         waker.wake_by_ref();
-        tasks.insert(Some(Task {
-            future,
-            state,
-            waker,
-        }));
+        tasks.insert(Some(Task { future, state, waker }));
     }
 
     fn can_run(&self) -> bool {
@@ -212,11 +205,7 @@ impl Thread {
         }
         self.is_scheduled.set(true);
         // Now and then the kernel gives the CPU to someone else for a while.
-        let longest = if world.one_in(512) {
-            3 * MILLISECOND
-        } else {
-            30 * MICROSECOND
-        };
+        let longest = if world.one_in(512) { 3 * MILLISECOND } else { 30 * MICROSECOND };
         let at = world.now() + world.pick(MICROSECOND..longest);
         world.schedule(at, Event::TimeSlice(Rc::clone(self)));
     }

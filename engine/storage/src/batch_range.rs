@@ -44,13 +44,7 @@ impl BatchRange {
 
     /// An empty range over a chunk that was read from the file.
     pub(crate) fn over(chunk: Chunk, segment: Offset, first: BatchBoundary) -> Self {
-        Self {
-            chunk,
-            segment,
-            first,
-            end: first,
-            seek_points: Vec::new(),
-        }
+        Self { chunk, segment, first, end: first, seek_points: Vec::new() }
     }
 
     pub(crate) fn capacity(&self) -> usize {
@@ -87,13 +81,7 @@ impl BatchRange {
     #[inline]
     pub(crate) fn accept(&mut self, header: &BatchHeader) {
         let SeekPoint { offset, at } = self.seek_point(self.end);
-        if at
-            >= self
-                .seek_points
-                .last()
-                .map_or(0, |seek_point| seek_point.at)
-                + SEEK_INTERVAL
-        {
+        if at >= self.seek_points.last().map_or(0, |seek_point| seek_point.at) + SEEK_INTERVAL {
             self.seek_points.push(SeekPoint { offset, at });
         }
         self.end = self.end.after(header);
@@ -113,10 +101,7 @@ impl BatchRange {
     /// The marker in the batch with this `header` at `boundary`, if it holds one.
     pub(crate) fn marker(&self, boundary: BatchBoundary, header: &BatchHeader) -> Option<Marker> {
         let at = self.index(boundary.position);
-        Marker::in_batch(
-            header,
-            &self.chunk.as_slice()[at + HEADER_SIZE..at + header.size()],
-        )
+        Marker::in_batch(header, &self.chunk.as_slice()[at + HEADER_SIZE..at + header.size()])
     }
 
     /// Its batches, without a copy.
@@ -152,7 +137,7 @@ impl BatchRange {
 
     /// The bytes at these positions of the file, without a copy.
     pub(crate) fn slice(&self, positions: Range<u64>) -> Bytes {
-        (self.chunk).slice(self.index(positions.start)..self.index(positions.end))
+        self.chunk.slice(self.index(positions.start)..self.index(positions.end))
     }
 
     /// The last boundary that is `within` some limit, or else the first.
@@ -160,16 +145,11 @@ impl BatchRange {
         if within(self.seek_point(self.end)) {
             return self.seek_point(self.end);
         }
-        let after = self
-            .seek_points
-            .partition_point(|&seek_point| within(seek_point));
+        let after = self.seek_points.partition_point(|&seek_point| within(seek_point));
         let mut found =
-            (after.checked_sub(1)).map_or(self.seek_point(self.first), |at| self.seek_points[at]);
+            after.checked_sub(1).map_or(self.seek_point(self.first), |at| self.seek_points[at]);
         // Reading a header is often a cache miss, so first see whether any batch could fit.
-        while within(SeekPoint {
-            offset: found.offset + 1,
-            at: found.at + 1,
-        }) {
+        while within(SeekPoint { offset: found.offset + 1, at: found.at + 1 }) {
             let header = self.header(found.at);
             let (offset, at) = (header.end_offset(), found.at + header.size());
             if !within(SeekPoint { offset, at }) {

@@ -95,8 +95,7 @@ pub(crate) async fn patch(
     // These pieces are not parts of chunks, so all are copied. Sharing those that the allocator
     // happened to align would make a simulation depend on addresses.
     let buffer = join(&mut pieces.collect(), budget);
-    file.write(start, Vec::from_iter(buffer), WriteMode::Written)
-        .await
+    file.write(start, Vec::from_iter(buffer), WriteMode::Written).await
 }
 
 #[cfg(test)]

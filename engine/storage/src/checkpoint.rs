@@ -12,10 +12,7 @@ use crate::decode::{Malformed, decode_list};
 use crate::layout::LogId;
 use crate::manifest::LogManifest;
 
-pub(crate) const CHECKPOINT_FORMAT: Format = Format {
-    magic: *b"SKIDCKPT",
-    version: 2,
-};
+pub(crate) const CHECKPOINT_FORMAT: Format = Format { magic: *b"SKIDCKPT", version: 2 };
 
 /// No node starts this often. The limit keeps the count from overflowing.
 const MAX_RUNS: u64 = 1 << 62;
@@ -120,13 +117,8 @@ mod tests {
         assert!(!is_read(|_, log| log.segments[0].base = Offset(-1)));
         assert!(!is_read(|_, log| log.segments[0].end.offset = Offset(9)));
         assert!(!is_read(|_, log| log.segments[1].end.offset = Offset(9)));
-        let index_file = |end| TxnIndexFile {
-            base: Offset(end - 1),
-            end: Offset(end),
-            earliest: Offset(5),
-        };
-        assert!(!is_read(
-            |_, log| log.aborted.index_files = [9, 7].map(index_file).into()
-        ));
+        let index_file =
+            |end| TxnIndexFile { base: Offset(end - 1), end: Offset(end), earliest: Offset(5) };
+        assert!(!is_read(|_, log| log.aborted.index_files = [9, 7].map(index_file).into()));
     }
 }

@@ -56,7 +56,7 @@ async fn make_private(disk: &dyn Disk, layout: &Layout, entries: &[DirEntry]) {
     let paths = entries.iter().map(|entry| layout.root().join(&entry.name));
     let mut paths = Vec::from_iter(paths.filter(|path| layout.is_own(path)));
     let secrets = disk.list(&layout.metadata()).await.unwrap_or_default();
-    paths.extend((secrets.iter()).map(|entry| layout.metadata().join(&entry.name)));
+    paths.extend(secrets.iter().map(|entry| layout.metadata().join(&entry.name)));
     paths.push(layout.root().into());
     for path in paths {
         if let Err(error) = if_present(disk.make_private(&path).await) {
@@ -82,11 +82,7 @@ impl Locked {
             result => result.map_err(OpenError::at(path))?,
         };
         make_private(disk, &layout, &entries).await;
-        Ok(Self {
-            layout,
-            entries,
-            lock,
-        })
+        Ok(Self { layout, entries, lock })
     }
 
     pub(crate) fn path(&self) -> &Path {

@@ -61,10 +61,7 @@ impl DataDirs {
                 Err(error) => return Err(error),
             }
         }
-        let owner = MainDirRef {
-            id: main.id(),
-            path: main.path().into(),
-        };
+        let owner = MainDirRef { id: main.id(), path: main.path().into() };
         let recover = async |(other, is_ours): (Locked, bool)| {
             if !is_ours {
                 owner.create(&*host.disk, &other.layout).await?;
@@ -108,10 +105,7 @@ impl DataDirs {
 
     /// Durably replaces that record. It waits for space on a full disk. Calls must not overlap.
     pub async fn save_replica_locations(&self, host: &Host, locations: &ReplicaLocations) {
-        let (io, encoded) = (
-            Io::new(host.clone(), self.main().clone()),
-            locations.encode(),
-        );
+        let (io, encoded) = (Io::new(host.clone(), self.main().clone()), locations.encode());
         for copy in &mirror::copies(&self.main().layout().replica_locations()) {
             let write = async || mirror::write_copy(&*host.disk, copy, &encoded).await;
             io.retry("write", copy, write).await;
@@ -157,8 +151,8 @@ impl DataDirs {
 
     /// The partitions whose recorded directory is absent.
     pub fn offline(&self) -> Vec<PartitionId> {
-        let absent = (self.locations.0.iter())
-            .filter(|&(&id, _)| self.opened.iter().all(|it| it.id() != id));
+        let absent =
+            self.locations.0.iter().filter(|&(&id, _)| self.opened.iter().all(|it| it.id() != id));
         absent.flat_map(|(_, it)| it.partitions.clone()).collect()
     }
 
@@ -211,9 +205,7 @@ async fn read_replica_locations(
         }
     }
     if main.has(&second) {
-        return Err(OpenError::ReplicaLocationsLost(
-            main.layout.replica_locations(),
-        ));
+        return Err(OpenError::ReplicaLocationsLost(main.layout.replica_locations()));
     }
     // The file is created before any other directory gets its `owner` file.
     let Some(other) = others.iter().find(|it| it.has_owner()) else {
@@ -222,9 +214,9 @@ async fn read_replica_locations(
     let owner = MainDirRef::read(&*host.disk, &other.layout).await?;
     let id = crate::recovery::Status::read(&*host.disk, &main.layout).await?;
     match owner.zip(id) {
-        Some((owner, status)) if owner.id == status.id => Err(OpenError::ReplicaLocationsLost(
-            main.layout.replica_locations(),
-        )),
+        Some((owner, status)) if owner.id == status.id => {
+            Err(OpenError::ReplicaLocationsLost(main.layout.replica_locations()))
+        }
         _ => Ok(None),
     }
 }

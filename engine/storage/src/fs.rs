@@ -30,13 +30,7 @@ pub(crate) async fn set_size_and_flush(file: &dyn File, size: u64) -> io::Result
 pub(crate) async fn flush_dir(disk: &dyn Disk, directory: &Path) -> io::Result<()> {
     let keep_kind = |error: &io::Error| is_out_of_descriptors(error) || is_missing(error);
     let result = disk.flush_dir(directory).await;
-    result.map_err(|error| {
-        if keep_kind(&error) {
-            error
-        } else {
-            failed_flush(error)
-        }
-    })
+    result.map_err(|error| if keep_kind(&error) { error } else { failed_flush(error) })
 }
 
 /// Turns "no such file" into `None`.
@@ -61,7 +55,7 @@ pub(crate) fn is_failed_flush(error: &io::Error) -> bool {
 }
 
 pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
-    (error.raw_os_error()).is_some_and(|code| OUT_OF_DESCRIPTORS.contains(&code))
+    error.raw_os_error().is_some_and(|code| OUT_OF_DESCRIPTORS.contains(&code))
 }
 
 /// Removes a directory, if it exists, with all that is in it. It follows no symbolic link.

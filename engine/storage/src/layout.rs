@@ -46,11 +46,7 @@ impl LogName {
         let safe = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
         let topic = topic.chars().take(LONGEST_TOPIC);
         let topic = topic.map(|c| if safe(c) { c } else { '_' }).collect();
-        Self {
-            id,
-            partition,
-            topic,
-        }
+        Self { id, partition, topic }
     }
 
     pub(crate) fn key(&self) -> LogKey {
@@ -128,7 +124,7 @@ pub(crate) fn spill_file_names(name: u64) -> [String; 2] {
 
 pub(crate) fn parse_spill_file_name(file: &str) -> Option<u64> {
     let name = u64::from_str_radix(file.split_once('.')?.0, 16).ok()?;
-    (spill_file_names(name).iter().any(|copy| copy == file)).then_some(name)
+    spill_file_names(name).iter().any(|copy| copy == file).then_some(name)
 }
 
 /// The paths under a data directory.
@@ -166,7 +162,7 @@ impl Layout {
 
     /// Whether this is the name of a shard's spare file.
     pub(crate) fn is_spare(name: &str) -> bool {
-        (name.strip_prefix("spare-")).is_some_and(|shard| shard.parse::<usize>().is_ok())
+        name.strip_prefix("spare-").is_some_and(|shard| shard.parse::<usize>().is_ok())
     }
 
     /// Whether the node makes this entry of the directory, which may hold other things too.
@@ -181,10 +177,7 @@ impl Layout {
             self.journals(),
             self.logs(),
         ];
-        let mut all = documents
-            .iter()
-            .flat_map(|it| mirror::copies(it))
-            .chain(others);
+        let mut all = documents.iter().flat_map(|it| mirror::copies(it)).chain(others);
         all.any(|own| own == path)
     }
 

@@ -18,8 +18,7 @@ pub(crate) fn copies(path: &Path) -> [PathBuf; 2] {
 /// Overwrites one copy with what [`Format::encode`] made.
 pub(crate) async fn write_copy(disk: &dyn Disk, copy: &Path, encoded: &Bytes) -> io::Result<()> {
     let file = disk.open(copy, OpenMode::Create).await?;
-    file.write(0, vec![encoded.clone()], WriteMode::Flushed)
-        .await
+    file.write(0, vec![encoded.clone()], WriteMode::Flushed).await
 }
 
 /// Replaces the document. If it is new, its directory still needs a flush.
@@ -54,12 +53,7 @@ pub(crate) async fn restore(
             // After `kill -9` it may be readable without being durable.
             disk.open(source, OpenMode::Existing).await?.flush().await?;
             let version = document.version;
-            write_copy(
-                disk,
-                other,
-                &Format { version, ..format }.encode(&document.body),
-            )
-            .await
+            write_copy(disk, other, &Format { version, ..format }.encode(&document.body)).await
         };
         return match copied.await {
             Ok(()) => Ok(Some(document)),
@@ -84,9 +78,7 @@ mod tests {
         sim.block_on(async {
             let (disk, [first, second]) = (&*host.disk, copies(path));
             disk.create_dir(Path::new("/data")).await.unwrap();
-            write_copy(disk, &second, &old.encode(b"body"))
-                .await
-                .unwrap();
+            write_copy(disk, &second, &old.encode(b"body")).await.unwrap();
             let restored = restore(disk, new, path).await.unwrap().unwrap();
             assert_eq!((restored.version, &restored.body[..]), (1, &b"body"[..]));
             assert_eq!(new.read(disk, &first).await.unwrap(), Some(restored));

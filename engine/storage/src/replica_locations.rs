@@ -19,15 +19,9 @@ use crate::layout::Layout;
 use crate::mirror;
 use crate::open_error::OpenError;
 
-pub(crate) const REPLICA_LOCATIONS_FORMAT: Format = Format {
-    magic: *b"SKIDROST",
-    version: 1,
-};
+pub(crate) const REPLICA_LOCATIONS_FORMAT: Format = Format { magic: *b"SKIDROST", version: 1 };
 
-pub(crate) const OWNER_FORMAT: Format = Format {
-    magic: *b"SKIDOWNR",
-    version: 1,
-};
+pub(crate) const OWNER_FORMAT: Format = Format { magic: *b"SKIDOWNR", version: 1 };
 
 /// Which replicas are in which directory, by its id. Any that it lacks are in the main one.
 ///

@@ -118,11 +118,7 @@ impl Scanner {
                 continue;
             };
             let offset = header.base_offset();
-            let boundary = BatchBoundary {
-                offset,
-                position,
-                ..bad
-            };
+            let boundary = BatchBoundary { offset, position, ..bad };
             let plausible = bad.offset < offset && offset <= last;
             if plausible && matches!(self.read(boundary, 0).await?, ScanResult::Batches(_)) {
                 return Ok(Some(boundary));

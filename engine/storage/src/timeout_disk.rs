@@ -17,10 +17,7 @@ const TIMEOUT_SECONDS: u32 = 30;
 /// `host`, with a disk whose operations fail if they get no answer. They may still take effect.
 pub(crate) fn with_disk_timeout(host: &Host) -> Host {
     let (inner, clock) = (Rc::clone(&host.disk), host.clone());
-    Host {
-        disk: Rc::new(TimeoutDisk { inner, clock }),
-        ..host.clone()
-    }
+    Host { disk: Rc::new(TimeoutDisk { inner, clock }), ..host.clone() }
 }
 
 struct TimeoutDisk<T: ?Sized> {

@@ -38,11 +38,7 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Property>, SyntaxError> {
     let file = TextFile::decode(bytes);
     let (mut lines, mut properties) = (file.lines(), Vec::new());
     while let Some(first) = lines.next() {
-        if first
-            .lossy
-            .trim_start_matches(BLANK)
-            .starts_with(['#', '!'])
-        {
+        if first.lossy.trim_start_matches(BLANK).starts_with(['#', '!']) {
             continue;
         }
         let mut last = first.checked()?.trim_start_matches(BLANK);
@@ -55,9 +51,8 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Property>, SyntaxError> {
         }
         if !whole.is_empty() {
             let (line, (key, value)) = (first.number, split(&whole));
-            let (key, value) = unescape(key)
-                .zip(unescape(value))
-                .ok_or(SyntaxError::Escape { line })?;
+            let (key, value) =
+                unescape(key).zip(unescape(value)).ok_or(SyntaxError::Escape { line })?;
             properties.push(Property { line, key, value });
         }
     }
@@ -115,20 +110,13 @@ mod tests {
 
     fn pairs(bytes: impl AsRef<[u8]>) -> Vec<String> {
         let pair = |property: Property| format!("{}|{}", property.key, property.value);
-        parse(bytes.as_ref())
-            .unwrap()
-            .into_iter()
-            .map(pair)
-            .collect()
+        parse(bytes.as_ref()).unwrap().into_iter().map(pair).collect()
     }
 
     #[test]
     fn a_key_ends_at_an_equals_sign_a_colon_or_a_blank() {
         let text = "a=1\n  b : 2\nc\t3\nd\ne==5 \nf\\=\\ g=h:6";
-        assert_eq!(
-            pairs(text),
-            ["a|1", "b|2", "c|3", "d|", "e|=5 ", "f= g|h:6"]
-        );
+        assert_eq!(pairs(text), ["a|1", "b|2", "c|3", "d|", "e|=5 ", "f= g|h:6"]);
     }
 
     #[test]
@@ -140,7 +128,7 @@ mod tests {
     fn an_odd_backslash_continues_the_line() {
         let text = "a=1,\\\r\n   #2\r\nb=\\\\\rc=3\\\n\nd=4\\";
         assert_eq!(pairs(text), ["a|1,#2", "b|\\", "c|3", "d|4"]);
-        let lines: Vec<_> = (parse(text.as_bytes()).unwrap().iter().map(|it| it.line)).collect();
+        let lines: Vec<_> = parse(text.as_bytes()).unwrap().iter().map(|it| it.line).collect();
         assert_eq!(lines, [1, 3, 4, 6]);
     }
 

@@ -28,17 +28,12 @@ pub(crate) fn decrypt_pkcs8(der: &[u8], password: &str) -> Result<Vec<u8>, Store
         let key: SecretDocument = info.decrypt(password).or(Err(WrongKeyPassword))?;
         return Ok(key.as_bytes().into());
     }
-    let parameters = algorithm
-        .parameters
-        .as_ref()
-        .and_then(|it| it.decode_as().ok());
+    let parameters = algorithm.parameters.as_ref().and_then(|it| it.decode_as().ok());
     let parameters =
         parameters.filter(|it: &Pkcs12PbeParams| (1..=MAX_ITERATIONS).contains(&it.iterations));
     let Pkcs12PbeParams { salt, iterations } = parameters.ok_or(KeyCipher)?;
     if algorithm.oid == MD5_DES {
-        let first = Md5::new_with_prefix(password)
-            .chain_update(salt.as_bytes())
-            .finalize();
+        let first = Md5::new_with_prefix(password).chain_update(salt.as_bytes()).finalize();
         let derived = (1..iterations).fold(first, |hash, _| Md5::digest(hash));
         return decrypt::<des::Des>(&derived[..8], &derived[8..], data);
     }
@@ -46,10 +41,7 @@ pub(crate) fn decrypt_pkcs8(der: &[u8], password: &str) -> Result<Vec<u8>, Store
         derive_key_utf8::<Sha1>(password, salt.as_bytes(), kind, iterations, length)
             .or(Err(WrongKeyPassword))
     };
-    let (key, iv) = (
-        derive(Pkcs12KeyType::EncryptionKey, 24)?,
-        derive(Pkcs12KeyType::Iv, 8)?,
-    );
+    let (key, iv) = (derive(Pkcs12KeyType::EncryptionKey, 24)?, derive(Pkcs12KeyType::Iv, 8)?);
     decrypt::<des::TdesEde3>(&key, &iv, data)
 }
 
@@ -81,7 +73,5 @@ fn decrypt<C: BlockCipherDecrypt + KeyInit>(
     let cipher = cbc::Decryptor::<C>::new_from_slices(key, iv).or(Err(KeyCipher))?;
     let plain = cipher.decrypt_padded_vec::<Pkcs7>(data).ok();
     // One wrong password in 256 leaves valid padding.
-    plain
-        .filter(|it| crate::der::elements(it).is_some())
-        .ok_or(WrongKeyPassword)
+    plain.filter(|it| crate::der::elements(it).is_some()).ok_or(WrongKeyPassword)
 }

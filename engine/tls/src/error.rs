@@ -56,10 +56,7 @@ impl StoreError {
     /// Whether the fault lies with the key, and not with its certificates.
     pub fn is_about_key(self) -> bool {
         use StoreError::{KeyCipher, NoKey, NoKeyPassword, UnsupportedKey, WrongKeyPassword};
-        matches!(
-            self,
-            NoKey | NoKeyPassword | WrongKeyPassword | KeyCipher | UnsupportedKey
-        )
+        matches!(self, NoKey | NoKeyPassword | WrongKeyPassword | KeyCipher | UnsupportedKey)
     }
 }
 

@@ -32,9 +32,7 @@ pub fn read_identity(
 /// Java stores an elliptic-curve key without its public half, which ring requires and checks.
 fn with_public_key(key: &PrivateKeyDer<'_>, point: &[u8]) -> Option<PrivateKeyDer<'static>> {
     let info = PrivateKeyInfoRef::from_der(key.secret_der()).ok();
-    let inner = info
-        .as_ref()
-        .map_or(key.secret_der(), |it| it.private_key.as_bytes());
+    let inner = info.as_ref().map_or(key.secret_der(), |it| it.private_key.as_bytes());
     let fields = der::elements(inner)?;
     // Older releases also leave out its leading zeros.
     let scalar = der::contents(fields.get(1)?)?;

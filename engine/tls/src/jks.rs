@@ -31,9 +31,7 @@ fn entries(file: &[u8], password: &str) -> Result<Vec<Entry>, StoreError> {
         if !is_whole && !body.starts_with(&TRUSTED_CERT_TAG.to_be_bytes()) {
             return Err(wrong(password));
         }
-        let (_alias, entry) = Decoder::new(&mut body)
-            .read_entry(version?)
-            .or(Err(MALFORMED))?;
+        let (_alias, entry) = Decoder::new(&mut body).read_entry(version?).or(Err(MALFORMED))?;
         Ok(entry)
     };
     (0..count?).map(read).collect()
@@ -67,9 +65,6 @@ pub(crate) fn identity(
         KeyStoreError::InvalidDigest => StoreError::WrongKeyPassword,
         _ => MALFORMED,
     })?;
-    let chain = entry
-        .certificate_chain
-        .into_iter()
-        .map(|it| it.content.into());
+    let chain = entry.certificate_chain.into_iter().map(|it| it.content.into());
     Ok((chain.collect(), PrivateKeyDer::Pkcs8(key.into())))
 }

@@ -41,10 +41,8 @@ pub(crate) struct NormalizedCert<'a> {
 impl<'a> NormalizedCert<'a> {
     /// A certificate that needs no change, or cannot be parsed, is kept as it is.
     pub(crate) fn of(original: &'a CertificateDer<'_>, role: Role) -> Self {
-        Self::rewritten(original, role).unwrap_or(Self {
-            der: CertificateDer::from(&original[..]),
-            signed: None,
-        })
+        Self::rewritten(original, role)
+            .unwrap_or(Self { der: CertificateDer::from(&original[..]), signed: None })
     }
 
     fn rewritten(original: &[u8], role: Role) -> Option<Self> {
@@ -60,17 +58,11 @@ impl<'a> NormalizedCert<'a> {
         let mut fields = [&[VERSION_3.to_vec()], required].concat();
         let extensions = extensions(&parsed, old_fields.last()?, role)?;
         if !extensions.is_empty() {
-            fields.push(der::encode(
-                der::context(3, true),
-                &der::sequence(&extensions)?,
-            )?);
+            fields.push(der::encode(der::context(3, true), &der::sequence(&extensions)?)?);
         }
         let signed = der::sequence(&fields).filter(|it| *it != parts[0])?;
         let was_signed = std::mem::replace(&mut parts[0], signed.clone());
-        Some(Self {
-            der: der::sequence(&parts)?.into(),
-            signed: Some((signed, was_signed)),
-        })
+        Some(Self { der: der::sequence(&parts)?.into(), signed: Some((signed, was_signed)) })
     }
 }
 
@@ -83,13 +75,8 @@ fn extensions(parsed: &X509Certificate, last_field: &[u8], role: Role) -> Option
     if encoded.len() != parsed.extensions().len() {
         return None;
     }
-    let may_sign = parsed
-        .key_usage()
-        .ok()?
-        .is_none_or(|it| it.value.digital_signature());
-    let host = (role == Role::NamedServer)
-        .then(|| host_in_common_name(parsed))
-        .flatten();
+    let may_sign = parsed.key_usage().ok()?.is_none_or(|it| it.value.digital_signature());
+    let host = (role == Role::NamedServer).then(|| host_in_common_name(parsed)).flatten();
     let (mut kept, mut names) = (Vec::new(), Vec::new());
     for (extension, encoded) in parsed.extensions().iter().zip(encoded) {
         match extension.parsed_extension() {
@@ -142,10 +129,7 @@ impl SignatureVerificationAlgorithm for VerifyOriginal<'_> {
         // Two originals may be rewritten to the same bytes. The signature must be valid for each.
         let rewritten = self.certs.iter().filter_map(|it| it.signed.as_ref());
         let mut originals = rewritten.filter(|(now, _)| now == message).peekable();
-        let verify = |signed: &[u8]| {
-            self.algorithm
-                .verify_signature(public_key, signed, signature)
-        };
+        let verify = |signed: &[u8]| self.algorithm.verify_signature(public_key, signed, signature);
         if originals.peek().is_none() {
             return verify(message);
         }

@@ -43,13 +43,8 @@ pub(crate) fn private_key(
         return Err(StoreError::NoKeyPassword);
     }
     let body = section.lines().filter(|line| !line.contains([':', '-']));
-    let data = BASE64_STANDARD
-        .decode(String::from_iter(body))
-        .or(Err(MALFORMED))?;
-    let key = match section
-        .lines()
-        .find_map(|line| line.strip_prefix("DEK-Info:"))
-    {
+    let data = BASE64_STANDARD.decode(String::from_iter(body)).or(Err(MALFORMED))?;
+    let key = match section.lines().find_map(|line| line.strip_prefix("DEK-Info:")) {
         Some(dek_info) => decrypt_traditional(dek_info, &data, password)?,
         None => decrypt_pkcs8(&data, password)?,
     };
@@ -62,9 +57,7 @@ fn without_encrypted_key(text: &str) -> (String, Option<String>) {
         section.starts_with("ENCRYPTED PRIVATE KEY") || section.contains("\nProc-Type: 4,ENCRYPTED")
     };
     let (encrypted, others): (Vec<_>, Vec<_>) = text.split("\n-----BEGIN ").partition(is_encrypted);
-    let section = encrypted
-        .first()
-        .and_then(|it| it.split("-----END ").next());
+    let section = encrypted.first().and_then(|it| it.split("-----END ").next());
     (others.join("\n-----BEGIN "), section.map(String::from))
 }
 
@@ -91,12 +84,7 @@ fn tidy(file: &[u8]) -> Result<String, StoreError> {
             }
         }
     }
-    let count = |marker| {
-        tidied
-            .lines()
-            .filter(|line| line.starts_with(marker))
-            .count()
-    };
+    let count = |marker| tidied.lines().filter(|line| line.starts_with(marker)).count();
     if count("-----BEGIN ") != count("-----END ") {
         return Err(MALFORMED);
     }
@@ -122,13 +110,8 @@ mod tests {
             parts.concat().replace('\n', " ").into(),
             parts.concat().replace('\n', "").into(),
             parts.join("subject=CN = Café\n").into(),
-            parts
-                .map(str::as_bytes)
-                .join(&b"subject=CN = Caf\xe9\n"[..]),
-            parts
-                .map(|it| format!("\u{feff}{}", it.trim_end()))
-                .concat()
-                .into(),
+            parts.map(str::as_bytes).join(&b"subject=CN = Caf\xe9\n"[..]),
+            parts.map(|it| format!("\u{feff}{}", it.trim_end())).concat().into(),
             utf16.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         ];
         for file in files {

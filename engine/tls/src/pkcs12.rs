@@ -32,14 +32,8 @@ pub(crate) fn identity(
     file: &[u8],
     passwords: Passwords<'_>,
 ) -> Result<(Chain, PrivateKeyDer<'static>), StoreError> {
-    let password = if passwords.store.is_empty() {
-        passwords.key
-    } else {
-        passwords.store
-    };
-    let Pkcs12Archive {
-        keys, mut certs, ..
-    } = open(file, password)?;
+    let password = if passwords.store.is_empty() { passwords.key } else { passwords.store };
+    let Pkcs12Archive { keys, mut certs, .. } = open(file, password)?;
     let key = keys.first().ok_or(StoreError::NoKey)?;
     let id = key.local_key_id.as_ref().map(AsRef::<[u8]>::as_ref);
     let own = certs.iter().position(|it| it.local_key_id.as_deref() == id);
@@ -48,12 +42,7 @@ pub(crate) fn identity(
         let bag = certs.remove(index);
         chain.push(der_of(&bag));
         let issuer = Some(bag.cert.issuer()).filter(|it| *it != bag.cert.subject());
-        next = certs
-            .iter()
-            .position(|it| Some(it.cert.subject()) == issuer);
+        next = certs.iter().position(|it| Some(it.cert.subject()) == issuer);
     }
-    Ok((
-        chain,
-        PrivateKeyDer::Pkcs8(key.key.as_der().to_vec().into()),
-    ))
+    Ok((chain, PrivateKeyDer::Pkcs8(key.key.as_der().to_vec().into())))
 }

@@ -34,12 +34,7 @@ impl TlsPump {
     /// Removes rustls's own buffer limit. The caller limits what it gives to `encrypt` instead.
     pub fn new(mut connection: Connection, idle_buffer: IdleBuffer) -> Self {
         connection.set_buffer_limit(None);
-        Self {
-            connection,
-            incoming: BytesMut::new(),
-            idle_buffer,
-            unsent: 0,
-        }
+        Self { connection, incoming: BytesMut::new(), idle_buffer, unsent: 0 }
     }
 
     /// The state of the handshake, and the other side's certificates.

@@ -17,11 +17,7 @@ pub struct Passwords<'a> {
 
 impl<'a> Passwords<'a> {
     pub(crate) fn of_key(self) -> &'a str {
-        if self.key.is_empty() {
-            self.store
-        } else {
-            self.key
-        }
+        if self.key.is_empty() { self.store } else { self.key }
     }
 }
 
@@ -54,9 +50,7 @@ pub(crate) fn trusted(file: &[u8], password: &str) -> Result<Chain, StoreError> 
         Format::Pkcs12 => pkcs12::trusted(file, password)?,
         Format::Jks => jks::trusted(file, password)?,
     };
-    Some(found)
-        .filter(|it| !it.is_empty())
-        .ok_or(StoreError::NoCertificate)
+    Some(found).filter(|it| !it.is_empty()).ok_or(StoreError::NoCertificate)
 }
 
 /// A certificate chain and its key. `key` is ignored if `file` is a PKCS #12 or JKS store.
@@ -76,9 +70,5 @@ pub(crate) fn identity(
 
 /// The error for a wrong or empty `password`.
 pub(crate) fn wrong(password: &str) -> StoreError {
-    if password.is_empty() {
-        StoreError::NoPassword
-    } else {
-        StoreError::WrongPassword
-    }
+    if password.is_empty() { StoreError::NoPassword } else { StoreError::WrongPassword }
 }

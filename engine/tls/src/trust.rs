@@ -100,7 +100,7 @@ impl Trust {
         match self.find_path(&certs, end, now) {
             Ok(()) => Ok(certs.swap_remove(0).der),
             Err(webpki::Error::UnknownIssuer)
-                if (self.other_subjects.iter()).any(|it| it == parsed.issuer().as_raw())
+                if self.other_subjects.iter().any(|it| it == parsed.issuer().as_raw())
                     && parsed.issuer() != parsed.subject() =>
             {
                 Err(rejection(NOT_AN_AUTHORITY))
@@ -118,11 +118,8 @@ impl Trust {
     ) -> Result<(), webpki::Error> {
         let verify_original = |&algorithm| VerifyOriginal { algorithm, certs };
         let algorithms = Vec::from_iter(self.algorithms.all.iter().map(verify_original));
-        let algorithms = Vec::from_iter(
-            algorithms
-                .iter()
-                .map(|it| it as &dyn SignatureVerificationAlgorithm),
-        );
+        let algorithms =
+            Vec::from_iter(algorithms.iter().map(|it| it as &dyn SignatureVerificationAlgorithm));
         let intermediates = Vec::from_iter(certs[1..].iter().map(|it| it.der.clone()));
         let usage = match end {
             End::Server => KeyUsage::server_auth(),
@@ -130,8 +127,7 @@ impl Trust {
         };
         let own = EndEntityCert::try_from(&certs[0].der)?;
         let roots = &self.authorities;
-        own.verify_for_usage(&algorithms, roots, &intermediates, now, usage, None, None)
-            .map(drop)
+        own.verify_for_usage(&algorithms, roots, &intermediates, now, usage, None, None).map(drop)
     }
 }
 
@@ -142,9 +138,7 @@ fn check_alone(parsed: &X509Certificate, end: End, now: UnixTime) -> Result<(), 
     };
     let dates = parsed.validity();
     let (time, not_before, not_after) = (now, unix(dates.not_before), unix(dates.not_after));
-    let usage = parsed
-        .extended_key_usage()
-        .or(Err(CertificateError::BadEncoding))?;
+    let usage = parsed.extended_key_usage().or(Err(CertificateError::BadEncoding))?;
     let is_for_this_end = usage.is_none_or(|usage| match end {
         End::Server => usage.value.any || usage.value.server_auth,
         End::Client => usage.value.any || usage.value.client_auth,

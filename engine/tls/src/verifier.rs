@@ -81,7 +81,7 @@ impl ClientCertVerifier for ClientVerifier {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        (self.trust).verify((cert, Role::EndEntity), intermediates, End::Client, now)?;
+        self.trust.verify((cert, Role::EndEntity), intermediates, End::Client, now)?;
         Ok(ClientCertVerified::assertion())
     }
 

@@ -28,7 +28,8 @@ struct Case(Vec<&'static str>);
 fn cases() -> impl Iterator<Item = Case> {
     let lines = include_str!("samples/cases.txt").lines();
     let word = |word| if word == "-" { "" } else { word };
-    (lines.filter(|line| !line.is_empty() && !line.starts_with('#')))
+    lines
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
         .map(move |line| Case(line.split_whitespace().map(word).collect()))
 }
 
@@ -95,7 +96,7 @@ fn verdicts(trust: &Arc<Trust>, chain: &[CertificateDer], host: &str, year: u64)
     let (own, others, host) = (&chain[0], &chain[1..], host.try_into().unwrap());
     let verifier = requiring(Arc::clone(trust));
     [
-        (trust.verify_server_cert(own, others, &host, &[], now)).is_ok(),
+        trust.verify_server_cert(own, others, &host, &[], now).is_ok(),
         verifier.verify_client_cert(own, others, now).is_ok(),
     ]
 }
@@ -151,13 +152,7 @@ fn no_byte_of_a_certificate_or_of_its_authority_can_be_changed() {
 
 #[test]
 fn only_the_holder_of_the_key_can_show_a_certificate() {
-    let open = |name| {
-        accepted()
-            .find(|it| it.0[0] == name)
-            .unwrap()
-            .open()
-            .unwrap()
-    };
+    let open = |name| accepted().find(|it| it.0[0] == name).unwrap().open().unwrap();
     for version in [&version::TLS12, &version::TLS13] {
         let ((stolen, trust), (own, _)) = (open("chain.pem"), open("leaf.pem"));
         let posing = CertifiedKey::new(stolen.cert, own.key);

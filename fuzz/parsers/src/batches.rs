@@ -12,18 +12,9 @@ use skidway_records::{
 use crate::seal;
 
 const NOW: Timestamp = Timestamp(1000);
-const CODECS: [Codec; 5] = [
-    Codec::None,
-    Codec::Gzip,
-    Codec::Snappy,
-    Codec::Lz4,
-    Codec::Zstd,
-];
+const CODECS: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
 
-pub(crate) const PRODUCER: Producer = Producer {
-    id: ProducerId(7),
-    epoch: ProducerEpoch(1),
-};
+pub(crate) const PRODUCER: Producer = Producer { id: ProducerId(7), epoch: ProducerEpoch(1) };
 
 /// Adds a plain record, one with headers, and a tombstone.
 pub(crate) fn fill(mut batch: BatchBuilder) -> BatchBuilder {
@@ -35,10 +26,7 @@ pub(crate) fn fill(mut batch: BatchBuilder) -> BatchBuilder {
 }
 
 pub(crate) fn marker(outcome: Outcome) -> CheckedBatch {
-    let marker = Marker {
-        outcome,
-        coordinator_epoch: 2,
-    };
+    let marker = Marker { outcome, coordinator_epoch: 2 };
     marker.to_batch(PRODUCER, NOW)
 }
 
@@ -47,7 +35,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let mut batches = vec![marker(Outcome::Abort)];
     for builder in [BatchBuilder::new(), idempotent.transactional()].map(fill) {
         let compress =
-            |codec: Codec| (builder.clone()).compress(codec.into(), &mut Codecs::default());
+            |codec: Codec| builder.clone().compress(codec.into(), &mut Codecs::default());
         batches.extend(CODECS.map(compress));
     }
     let seed = |(batch, configs): (CheckedBatch, u8)| [&[configs, 30], &batch.bytes()[..]].concat();
@@ -105,7 +93,7 @@ fn digest<T: Hash>(
         let record = record.ok()?;
         if let Some(more) = pick(&record) {
             (record.offset, record.key, record.value, more).hash(&mut hasher);
-            (record.headers).for_each(|it| (it.key, it.value).hash(&mut hasher));
+            record.headers.for_each(|it| (it.key, it.value).hash(&mut hasher));
         }
     }
     Some(hasher.finish())

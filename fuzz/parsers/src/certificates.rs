@@ -23,10 +23,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let subjects = [
         (vec![name.clone()], "DEFAULT"),
         (vec![shop, name.clone()], r"RULE:^CN=(.*?),O=(\w+)$/$1@$2/L"),
-        (
-            vec![mail, [name, unit].concat()],
-            r"RULE:a\/b/\$/U, DEFAULT",
-        ),
+        (vec![mail, [name, unit].concat()], r"RULE:a\/b/\$/U, DEFAULT"),
     ];
     let seed = |(sets, rules): (Vec<Vec<u8>>, &str)| {
         let subject = Vec::from_iter(sets.iter().flat_map(|set| der(0x31, set)));

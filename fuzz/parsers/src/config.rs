@@ -47,12 +47,10 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
         None => format!("#{}=1\n", it.name),
     };
     let groups = [node_definitions(), topic_definitions()].map(|all| all.chunks(3));
-    let defaults = (groups.into_iter().flatten()).map(|group| group.iter().map(line).collect());
+    let defaults = groups.into_iter().flatten().map(|group| group.iter().map(line).collect());
     let texts = defaults.chain([FROM_KAFKA, SECURED, THROTTLED].map(String::from));
-    let utf16 = "\u{feff}node.id=2"
-        .encode_utf16()
-        .flat_map(u16::to_le_bytes);
-    (texts.map(String::into_bytes).chain([utf16.collect()])).collect()
+    let utf16 = "\u{feff}node.id=2".encode_utf16().flat_map(u16::to_le_bytes);
+    texts.map(String::into_bytes).chain([utf16.collect()]).collect()
 }
 
 pub(crate) fn check(input: &[u8]) -> bool {
@@ -102,11 +100,11 @@ fn check_dynamic((name, value): &Pair) -> bool {
     if on_topic.is_ok() {
         DEFAULTS.topic([(name, value)]);
         let described = DEFAULTS.describe_topic([(name, value)], 3);
-        assert!((described.iter()).any(|it| it.name == name && it.source == Source::Topic));
+        assert!(described.iter().any(|it| it.name == name && it.source == Source::Topic));
     }
     let on_broker = check_broker_config(name, value).inspect_err(check_message);
     if on_broker.is_ok() {
-        let described = (DEFAULTS.with_dynamic([(name, value)], [])).describe_cluster();
+        let described = DEFAULTS.with_dynamic([(name, value)], []).describe_cluster();
         assert!(described.iter().any(|it| it.name == name));
     }
     on_topic.is_ok() || on_broker.is_ok()

@@ -34,13 +34,10 @@ fn credential(hash: Hash) -> Credential {
 }
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
-    let plain = Plain {
-        user: USER.into(),
-        password: Secret::new("pencil"),
-    };
+    let plain = Plain { user: USER.into(), password: Secret::new("pencil") };
     let scram = (0..).zip(GENUINE.iter().map(parts::join));
     let seeds = scram.chain([(0, plain.encode()), (0, b"y,a=u,n=u,r=x,e=1".into())]);
-    (seeds.map(|(hash, messages)| [vec![hash], messages].concat())).collect()
+    seeds.map(|(hash, messages)| [vec![hash], messages].concat()).collect()
 }
 
 pub(crate) fn check(input: &[u8]) -> bool {

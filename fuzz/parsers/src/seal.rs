@@ -40,10 +40,7 @@ fn field<const N: usize>(bytes: &[u8], start: usize) -> Option<[u8; N]> {
 }
 
 fn document(bytes: &mut [u8]) -> Option<()> {
-    let format = Format {
-        magic: field(bytes, 0)?,
-        version: u32::from_le_bytes(field(bytes, 8)?),
-    };
+    let format = Format { magic: field(bytes, 0)?, version: u32::from_le_bytes(field(bytes, 8)?) };
     let length = usize::from_le_bytes(field(bytes, 16)?);
     let sealed = format.encode(bytes[24..].get(..length)?);
     bytes[..24].copy_from_slice(&sealed[..24]);

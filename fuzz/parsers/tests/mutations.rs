@@ -19,11 +19,7 @@ fn mutate(input: &mut Vec<u8>, rng: &mut Rng) {
 fn exercise(target: &Target, mutations: u64) {
     let seeds = (target.seeds)();
     for (number, seed) in seeds.iter().enumerate() {
-        assert!(
-            (target.check)(seed),
-            "seed {number} is refused: {}",
-            seed.escape_ascii()
-        );
+        assert!((target.check)(seed), "seed {number} is refused: {}", seed.escape_ascii());
     }
     let mut accepted = 0;
     for number in 0..mutations {
@@ -35,10 +31,7 @@ fn exercise(target: &Target, mutations: u64) {
             Err(_) => panic!("mutation {number} is a finding: {}", input.escape_ascii()),
         }
     }
-    assert!(
-        accepted * 20 > mutations,
-        "only {accepted} got past the door"
-    );
+    assert!(accepted * 20 > mutations, "only {accepted} got past the door");
 }
 
 macro_rules! tests {

@@ -105,10 +105,7 @@ pub struct Violation {
 
 impl Check {
     pub(crate) fn fails(self, detail: String) -> Violation {
-        Violation {
-            check: self,
-            detail,
-        }
+        Violation { check: self, detail }
     }
 }
 

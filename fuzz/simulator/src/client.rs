@@ -78,11 +78,7 @@ impl Client {
     /// A client that asks brokers to answer within `timeout`, and waits twice as long.
     pub fn new(host: Host, timeout: Duration) -> Self {
         let idle = RefCell::default();
-        Self {
-            host,
-            timeout,
-            idle,
-        }
+        Self { host, timeout, idle }
     }
 
     /// The thread that it runs on.

@@ -150,8 +150,7 @@ impl Cluster {
     pub fn shut_down(&mut self, id: NodeId) {
         let node = self.node(id);
         node.ask_to_stop();
-        self.sim
-            .run_until(Self::TIMEOUT, || node.status() != Status::Running);
+        self.sim.run_until(Self::TIMEOUT, || node.status() != Status::Running);
         assert_eq!(node.status(), Status::Stopped);
         self.crash(id);
     }

@@ -36,7 +36,7 @@ pub(crate) struct Nemesis<'a> {
 impl<'a> Nemesis<'a> {
     pub(crate) fn new(cluster: &'a mut Cluster, env: &'a RunEnv, mut rng: Rng) -> Self {
         Self {
-            victim: (env.plan.multi_dir_node).unwrap_or(one_of(&mut rng, &cluster.ids())),
+            victim: env.plan.multi_dir_node.unwrap_or(one_of(&mut rng, &cluster.ids())),
             cluster,
             env,
             rng,
@@ -55,11 +55,7 @@ impl<'a> Nemesis<'a> {
             self.check_availability()?;
         }
         let (plan, rng) = (&self.env.plan, &mut self.rng);
-        let mut faults: Vec<_> = Fault::ALL
-            .iter()
-            .copied()
-            .filter(|it| it.suits(plan))
-            .collect();
+        let mut faults: Vec<_> = Fault::ALL.iter().copied().filter(|it| it.suits(plan)).collect();
         rng.shuffle(&mut faults);
         faults.truncate(rng.usize(2..=10));
         for _ in 0..self.rng.usize(2..=10) {
@@ -89,8 +85,7 @@ impl<'a> Nemesis<'a> {
     }
 
     pub(crate) fn wait(&mut self, duration: Duration) -> Result<(), Violation> {
-        self.repairs
-            .run_for(duration, self.cluster, self.env, &mut self.rng)
+        self.repairs.run_for(duration, self.cluster, self.env, &mut self.rng)
     }
 
     /// Waits until `condition` holds, as it must when no fault is in force.
@@ -111,9 +106,12 @@ impl<'a> Nemesis<'a> {
     /// Ends every fault, and waits until every node is up and every replica in sync.
     pub(crate) fn recover(&mut self) -> Result<Metadata, Violation> {
         self.repairs.make_all_due();
-        let metadata = self.expect(|nemesis| match nemesis.repairs.are_done() {
-            true => nemesis.cluster.settled(),
-            false => Err("a node that was asked to stop goes on, or one keeps failing".into()),
+        let metadata = self.expect(|nemesis| {
+            if nemesis.repairs.are_done() {
+                nemesis.cluster.settled()
+            } else {
+                Err("a node that was asked to stop goes on, or one keeps failing".into())
+            }
         })?;
         self.exposure.all_in_sync();
         Ok(metadata)

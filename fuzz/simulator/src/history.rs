@@ -128,10 +128,7 @@ impl History {
 
     /// Names a partition in a message.
     pub(crate) fn name(&self, partition: PartitionId) -> String {
-        format!(
-            "{}-{}",
-            self.topics[&partition.topic].plan.name, partition.index
-        )
+        format!("{}-{}", self.topics[&partition.topic].plan.name, partition.index)
     }
 
     pub(crate) fn codecs(&mut self) -> &mut Codecs {
@@ -139,11 +136,7 @@ impl History {
     }
 
     pub(crate) fn saw_producer_id(&mut self, id: ProducerId) -> Result<(), Violation> {
-        require!(
-            Check::UniqueProducerId,
-            self.producer_ids.insert(id),
-            "{id} came twice"
-        );
+        require!(Check::UniqueProducerId, self.producer_ids.insert(id), "{id} came twice");
         Ok(())
     }
 
@@ -173,10 +166,7 @@ impl History {
             Check::OnlyWhatWasSent.fails(format!("{name}-{index}, batch at {base}: {what:?}"))
         };
         let mut found = Vec::new();
-        for record in batch
-            .records(&mut self.codecs)
-            .map_err(|error| forged(&error))?
-        {
+        for record in batch.records(&mut self.codecs).map_err(|error| forged(&error))? {
             let record = record.map_err(|error| forged(&error))?;
             let id = Payload::id_of(&record).filter(|&id| {
                 let sent = self.records.get(id);

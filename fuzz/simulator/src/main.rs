@@ -44,10 +44,7 @@ struct Options {
 }
 
 fn parse_seeds(text: &str) -> Result<Range<u64>, String> {
-    let number = |text: &str| {
-        text.parse::<u64>()
-            .map_err(|error| format!("{text:?}: {error}"))
-    };
+    let number = |text: &str| text.parse::<u64>().map_err(|error| format!("{text:?}: {error}"));
     let seeds = match text.split_once("..") {
         Some((start, end)) => number(start)?..number(end)?,
         None => number(text)?..number(text)?.saturating_add(1),
@@ -92,18 +89,8 @@ impl Worker {
     }
 
     fn run(&self, seed: u64) -> Outcome {
-        let Options {
-            one_node,
-            library,
-            log,
-            twice,
-            ..
-        } = *self.options;
-        let size = if one_node {
-            Size::OneNode
-        } else {
-            Size::Cluster
-        };
+        let Options { one_node, library, log, twice, .. } = *self.options;
+        let size = if one_node { Size::OneNode } else { Size::Cluster };
         let run = if library { run_library } else { run };
         let report = run(seed, size, log);
         if twice && run(seed, size, None) != report {
@@ -123,11 +110,7 @@ impl Worker {
             if worker.options.log.is_some() {
                 usual(panic);
             }
-            drop(
-                worker
-                    .outcomes
-                    .send((seed, Outcome::Panicked(panic.to_string()))),
-            );
+            drop(worker.outcomes.send((seed, Outcome::Panicked(panic.to_string()))));
             worker.spawn();
             loop {
                 thread::park();
@@ -175,9 +158,7 @@ fn main() -> ExitCode {
     };
     worker.survive_panics();
     let jobs = options.jobs.or(thread::available_parallelism().ok());
-    let jobs = jobs
-        .filter(|_| options.log.is_none())
-        .map_or(1, usize::from);
+    let jobs = jobs.filter(|_| options.log.is_none()).map_or(1, usize::from);
     (0..jobs).for_each(|_| worker.spawn());
 
     let mut summary = Summary::default();

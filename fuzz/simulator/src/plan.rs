@@ -65,10 +65,7 @@ impl TopicPlan {
         };
         let other_configs = [
             ("message.timestamp.type", "LogAppendTime"),
-            (
-                "compression.type",
-                one_of(rng, &["uncompressed", "lz4", "snappy"]),
-            ),
+            ("compression.type", one_of(rng, &["uncompressed", "lz4", "snappy"])),
             ("segment.ms", "700"),
         ];
         Self {
@@ -81,10 +78,7 @@ impl TopicPlan {
             compact: one_in(rng, 4),
             transient: false,
             transactional: false,
-            other_configs: other_configs
-                .into_iter()
-                .filter(|_| one_in(rng, 6))
-                .collect(),
+            other_configs: other_configs.into_iter().filter(|_| one_in(rng, 6)).collect(),
         }
     }
 
@@ -142,10 +136,7 @@ impl Plan {
         let mut plan = Self {
             nodes: Vec::new(),
             topics: names.map(|name| topic(rng, name)).collect(),
-            transient_topic: TopicPlan {
-                transient: true,
-                ..topic(rng, "passing".into())
-            },
+            transient_topic: TopicPlan { transient: true, ..topic(rng, "passing".into()) },
             redundant,
             multi_dir_node: None,
             session: Duration::from_millis(one_of(rng, &[600, 900, 1500])),
@@ -193,35 +184,20 @@ impl Plan {
         pick("broker.heartbeat.interval.ms", &[session / 4]);
         pick("controller.quorum.election.timeout.ms", &[session / 2]);
         // With a short limit, a leader that hears nothing evicts its healthy followers.
-        let lag_limits: &[u64] = if self.checks_availability {
-            &[30_000]
-        } else {
-            &[session / 3, session, 3 * session]
-        };
+        let lag_limits: &[u64] =
+            if self.checks_availability { &[30_000] } else { &[session / 3, session, 3 * session] };
         pick("replica.lag.time.max.ms", lag_limits);
         pick("replica.heal.after.ms", &[session, 2 * session, 900_000]);
         pick("replica.catch.up.rate", &[200_000, 1 << 28, 1 << 28]);
-        pick(
-            "internal.log.segment.bytes",
-            &[2000, 10_000, 60_000, 1 << 30],
-        );
+        pick("internal.log.segment.bytes", &[2000, 10_000, 60_000, 1 << 30]);
         pick("journal.bytes", &[16 << 10, 64 << 10, 512 << 10, 2 << 20]);
-        pick(
-            "log.flush.offset.checkpoint.interval.ms",
-            &[300, 2000, 60_000],
-        );
+        pick("log.flush.offset.checkpoint.interval.ms", &[300, 2000, 60_000]);
         pick("log.cleaner.backoff.ms", &[200, 1000]);
         pick("log.cleaner.delete.retention.ms", &[100, 1000, 86_400_000]);
         pick("log.cleaner.max.compaction.lag.ms", &[500, 86_400_000]);
         pick("log.retention.check.interval.ms", &[300, 1000]);
-        pick(
-            "metadata.log.max.record.bytes.between.snapshots",
-            &[500, 4000, 1 << 20],
-        );
-        pick(
-            "max.incremental.fetch.session.cache.slots",
-            &[1, 1000, 1000],
-        );
+        pick("metadata.log.max.record.bytes.between.snapshots", &[500, 4000, 1 << 20]);
+        pick("max.incremental.fetch.session.cache.slots", &[1, 1000, 1000]);
         let rebalances = !one_in(rng, 4);
         settings.push(("auto.leader.rebalance.enable", rebalances.to_string()));
         let flush_interval = self.flush_interval.as_millis() as u64;

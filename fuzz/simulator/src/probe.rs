@@ -55,10 +55,7 @@ impl Probe {
             progress
         };
         let partitions = (0..).zip(&metadata.topics[topic].partitions).map(start);
-        Self {
-            partitions: partitions.collect(),
-            host,
-        }
+        Self { partitions: partitions.collect(), host }
     }
 
     /// The time on its clock.
@@ -89,9 +86,7 @@ impl Probe {
 
 impl Drop for Probe {
     fn drop(&mut self) {
-        self.partitions
-            .iter()
-            .for_each(|it| it.is_stopped.set(true));
+        self.partitions.iter().for_each(|it| it.is_stopped.set(true));
     }
 }
 
@@ -129,9 +124,7 @@ impl Producer {
             return false;
         };
         let (partition, sent_at) = ((&*self.partition.0, self.partition.1), host.now());
-        let sent = self
-            .client
-            .produce_value(leader, partition, "probe", Acks::All);
+        let sent = self.client.produce_value(leader, partition, "probe", Acks::All);
         if let Err(error) = sent.await {
             tracing::debug!("{partition:?} at node {leader}: {error}");
             progress.last_error.set(Some((leader, error)));

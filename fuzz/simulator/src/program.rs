@@ -78,11 +78,7 @@ impl Program {
 
 impl Drop for Program {
     fn drop(&mut self) {
-        self.state
-            .drivers
-            .take()
-            .iter()
-            .for_each(AbortHandle::abort);
+        self.state.drivers.take().iter().for_each(AbortHandle::abort);
     }
 }
 
@@ -93,10 +89,8 @@ impl Key {
 
     fn drive(&self, core: Core) {
         let state = self.state();
-        let (driving, handle) = abortable(core.drive(Driver {
-            state: Rc::clone(&state),
-            timer: None,
-        }));
+        let (driving, handle) =
+            abortable(core.drive(Driver { state: Rc::clone(&state), timer: None }));
         state.drivers.borrow_mut().push(handle);
         state.host.spawn(driving.map(drop));
     }
@@ -139,11 +133,7 @@ impl Connector for Driver {
     fn connect(&mut self, address: SocketAddr) -> Self::Attempt {
         let state = Rc::clone(&self.state);
         let dialled = state.host.network.connect(&address.to_string());
-        Box::pin(dialled.map_ok(|socket| Connection {
-            socket,
-            state,
-            unsent: VecDeque::new(),
-        }))
+        Box::pin(dialled.map_ok(|socket| Connection { socket, state, unsent: VecDeque::new() }))
     }
 }
 
@@ -182,9 +172,10 @@ impl Socket for Connection {
     }
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        match self.unsent.is_empty() {
-            true => Poll::Ready(Ok(())),
-            false => self.socket.poll_send(cx, &mut self.unsent),
+        if self.unsent.is_empty() {
+            Poll::Ready(Ok(()))
+        } else {
+            self.socket.poll_send(cx, &mut self.unsent)
         }
     }
 }

@@ -55,12 +55,7 @@ fn run_with(
     });
     let mut counts = cluster.counts();
     counts.merge(&env.counts.borrow());
-    Report {
-        result,
-        counts,
-        digest: cluster.sim().digest(),
-        elapsed: cluster.sim().elapsed(),
-    }
+    Report { result, counts, digest: cluster.sim().digest(), elapsed: cluster.sim().elapsed() }
 }
 
 /// Starts the nodes in a seeded order, and creates the topics.
@@ -78,9 +73,7 @@ fn set_up(cluster: &mut Cluster, env: &RunEnv, seed: u64, rng: &mut Rng) -> Resu
         }
         cluster.run_for(Duration::from_millis(rng.u64(..100)));
     }
-    cluster
-        .eventually(|| cluster.settled())
-        .map_err(|why| Check::Recovers.fails(why))?;
+    cluster.eventually(|| cluster.settled()).map_err(|why| Check::Recovers.fails(why))?;
     for topic in &env.plan.topics {
         let new = topic.to_new_topic();
         let created = cluster.block_on(cluster.client().create_topic(env.brokers[0], &new));

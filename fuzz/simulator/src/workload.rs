@@ -27,19 +27,12 @@ use crate::plan::{one_in, one_of};
 
 /// Starts a seeded mix of clients.
 pub(crate) fn start(env: &Rc<RunEnv>, rng: &mut Rng) {
-    env.spawn("producer", Role::Writer, rng, |actor| {
-        producer::run(actor, producer::SAFE)
-    });
+    env.spawn("producer", Role::Writer, rng, |actor| producer::run(actor, producer::SAFE));
     for _ in 0..rng.usize(..3) {
-        let acks = one_of(
-            rng,
-            &[Acks::All, Acks::All, Acks::Leader, Acks::Leader, Acks::None],
-        );
+        let acks = one_of(rng, &[Acks::All, Acks::All, Acks::Leader, Acks::Leader, Acks::None]);
         let idempotent = acks != Acks::None && !one_in(rng, 3);
         let config = producer::ProducerConfig { acks, idempotent };
-        env.spawn("producer", Role::Writer, rng, |actor| {
-            producer::run(actor, config)
-        });
+        env.spawn("producer", Role::Writer, rng, |actor| producer::run(actor, config));
     }
     for _ in 0..rng.usize(1..=2) {
         env.spawn("consumer", Role::Reader, rng, consumer::run);

@@ -35,22 +35,13 @@ struct Figures(BTreeMap<(String, &'static str, &'static str), Vec<f64>>);
 
 impl Figures {
     fn add(&mut self, workload: &str, figure: &'static str, client: &'static str, value: f64) {
-        (self
-            .0
-            .entry((workload.to_owned(), figure, client))
-            .or_default())
-        .push(value);
+        self.0.entry((workload.to_owned(), figure, client)).or_default().push(value);
     }
 
     fn add_cost(&mut self, workload: &str, client: &'static str, cost: Cost) {
         self.add(workload, "records/s", client, cost.records_a_second);
         self.add(workload, "records/CPU-s", client, cost.records_a_cpu_second);
-        self.add(
-            workload,
-            "allocations/record",
-            client,
-            cost.allocations_a_record,
-        );
+        self.add(workload, "allocations/record", client, cost.allocations_a_record);
     }
 
     fn add_times(
@@ -71,11 +62,7 @@ impl Figures {
         println!("The median of the runs, and their range:");
         for ((workload, figure, client), mut values) in self.0 {
             values.sort_by(f64::total_cmp);
-            let digits = if figure.starts_with("allocations") {
-                4
-            } else {
-                0
-            };
+            let digits = if figure.starts_with("allocations") { 4 } else { 0 };
             let [median, least, most] = [values.len() / 2, 0, values.len() - 1]
                 .map(|index| format!("{:.digits$}", values[index]));
             println!("{workload:18} {figure:19} {client:17} {median:>9}  ({least} to {most})");
@@ -100,21 +87,11 @@ impl Bench {
         records: usize,
         trial: impl FnOnce(&mut Self, &Load),
     ) {
-        let topic = format!(
-            "bench-{}",
-            std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos()
-        );
+        let topic = format!("bench-{}", std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos());
         let new = NewTopic::new(&topic).partitions(if records == 0 { 1 } else { PARTITIONS });
-        (self
-            .admin
-            .create_topic(&new.config("write.caching", cached.to_string())))
-        .unwrap();
-        let load = Load {
-            bootstrap: self.bootstrap.clone(),
-            topic,
-            value: vec![b'x'; size],
-            records,
-        };
+        self.admin.create_topic(&new.config("write.caching", cached.to_string())).unwrap();
+        let load =
+            Load { bootstrap: self.bootstrap.clone(), topic, value: vec![b'x'; size], records };
         trial(self, &load);
         self.admin.delete_topic(&load.topic).unwrap();
         // The broker's deleting the files must not fall into the next trial.
@@ -123,24 +100,12 @@ impl Bench {
 
     fn latency(&mut self) {
         for (workload, cached) in [("latency, cached", true), ("latency, flushed", false)] {
-            self.on_topic(
-                cached,
-                100,
-                0,
-                |Self {
-                     runtime, figures, ..
-                 },
-                 load| {
-                    figures.add_times(workload, "skidway", runtime.block_on(ours::latency(load)));
-                    let by_future = runtime.block_on(theirs::latency_by_future(load));
-                    figures.add_times(workload, "rdkafka, future", by_future);
-                    figures.add_times(
-                        workload,
-                        "rdkafka, callback",
-                        theirs::latency_by_callback(load),
-                    );
-                },
-            );
+            self.on_topic(cached, 100, 0, |Self { runtime, figures, .. }, load| {
+                figures.add_times(workload, "skidway", runtime.block_on(ours::latency(load)));
+                let by_future = runtime.block_on(theirs::latency_by_future(load));
+                figures.add_times(workload, "rdkafka, future", by_future);
+                figures.add_times(workload, "rdkafka, callback", theirs::latency_by_callback(load));
+            });
         }
     }
 
@@ -148,31 +113,15 @@ impl Bench {
     fn throughput(&mut self) {
         for (size, records) in [(100, 2_000_000), (1000, 400_000)] {
             let [produce, consume] = ["produce", "consume"].map(|it| format!("{it}, {size} B"));
-            self.on_topic(
-                false,
-                size,
-                records,
-                |Self {
-                     runtime, figures, ..
-                 },
-                 load| {
-                    figures.add_cost(&produce, "skidway", runtime.block_on(ours::produce(load)));
-                    theirs::consume(load);
-                },
-            );
-            self.on_topic(
-                false,
-                size,
-                records,
-                |Self {
-                     runtime, figures, ..
-                 },
-                 load| {
-                    figures.add_cost(&produce, "rdkafka", theirs::produce(load));
-                    figures.add_cost(&consume, "skidway", runtime.block_on(ours::consume(load)));
-                    figures.add_cost(&consume, "rdkafka", theirs::consume(load));
-                },
-            );
+            self.on_topic(false, size, records, |Self { runtime, figures, .. }, load| {
+                figures.add_cost(&produce, "skidway", runtime.block_on(ours::produce(load)));
+                theirs::consume(load);
+            });
+            self.on_topic(false, size, records, |Self { runtime, figures, .. }, load| {
+                figures.add_cost(&produce, "rdkafka", theirs::produce(load));
+                figures.add_cost(&consume, "skidway", runtime.block_on(ours::consume(load)));
+                figures.add_cost(&consume, "rdkafka", theirs::consume(load));
+            });
         }
     }
 }
@@ -192,10 +141,7 @@ fn main() {
     let mut bench = Bench {
         bootstrap: bootstrap.clone(),
         admin: Admin::builder(bootstrap).build_blocking().unwrap(),
-        runtime: tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .build()
-            .unwrap(),
+        runtime: tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(),
         figures: Figures::default(),
     };
     println!("librdkafka {}", rdkafka::util::get_rdkafka_version().1);

@@ -55,10 +55,7 @@ pub struct Cost {
 
 impl Meter {
     pub fn start() -> Self {
-        let mut cpu = libc::timespec {
-            tv_sec: 0,
-            tv_nsec: 0,
-        };
+        let mut cpu = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         // SAFETY: the pointer is to a live `timespec`.
         unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut cpu) };
         Self {

@@ -12,9 +12,7 @@ use crate::{LINGER_MS, Load, PARTITIONS, pace};
 pub async fn latency(load: &Load) -> (Vec<Duration>, Cost) {
     let producer = Producer::builder(&load.bootstrap).build().unwrap();
     let figures = pace::paced(|| {
-        let delivery = producer
-            .try_send(Record::to(&load.topic).value(&load.value))
-            .unwrap();
+        let delivery = producer.try_send(Record::to(&load.topic).value(&load.value)).unwrap();
         async { delivery.await.map(drop).unwrap() }
     });
     let figures = figures.await;
@@ -27,10 +25,7 @@ pub async fn produce(load: &Load) -> Cost {
     let producer = builder.build().unwrap();
     let send = async |count| {
         for _ in 0..count {
-            producer
-                .send(Record::to(&load.topic).value(&load.value))
-                .await
-                .unwrap();
+            producer.send(Record::to(&load.topic).value(&load.value)).await.unwrap();
         }
         producer.flush().await.unwrap();
     };

@@ -22,14 +22,8 @@ pub struct Ticks(File);
 
 impl Ticks {
     pub fn start(flags: libc::c_int) -> Self {
-        let period = libc::timespec {
-            tv_sec: 0,
-            tv_nsec: 1_000_000_000 / RATE as i64,
-        };
-        let schedule = libc::itimerspec {
-            it_interval: period,
-            it_value: period,
-        };
+        let period = libc::timespec { tv_sec: 0, tv_nsec: 1_000_000_000 / RATE as i64 };
+        let schedule = libc::itimerspec { it_interval: period, it_value: period };
         // SAFETY: the pointer is to a live value, and the new descriptor has no other owner.
         unsafe {
             let timer = libc::timerfd_create(libc::CLOCK_MONOTONIC, flags);
@@ -61,15 +55,16 @@ pub async fn paced<F: Future<Output = ()>>(mut send: impl FnMut() -> F) -> (Vec<
         let meter = Meter::start();
         while times.len() < count {
             let due = std::pin::pin!(ticks.async_io(Interest::READABLE, Ticks::take));
-            let due = match pending.is_empty() {
-                true => due.await,
-                false => match select(pending.next(), due).await {
+            let due = if pending.is_empty() {
+                due.await
+            } else {
+                match select(pending.next(), due).await {
                     Either::Left((time, _)) => {
                         times.extend(time);
                         continue;
                     }
                     Either::Right((due, _)) => due,
-                },
+                }
             };
             for _ in 0..due.unwrap().min(count - sent) {
                 let (start, acknowledged) = (Instant::now(), send());

@@ -20,17 +20,13 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 fn config(load: &Load) -> ClientConfig {
     let mut config = ClientConfig::new();
-    config
-        .set("bootstrap.servers", &load.bootstrap)
-        .set("socket.nagle.disable", "true");
+    config.set("bootstrap.servers", &load.bootstrap).set("socket.nagle.disable", "true");
     config
 }
 
 fn producer_config(load: &Load, linger_ms: u64) -> ClientConfig {
     let mut config = config(load);
-    config
-        .set("enable.idempotence", "true")
-        .set("linger.ms", linger_ms.to_string());
+    config.set("enable.idempotence", "true").set("linger.ms", linger_ms.to_string());
     config
 }
 
@@ -76,7 +72,7 @@ pub fn latency_by_callback(load: &Load) -> (Vec<Duration>, Cost) {
     let origin = Instant::now();
     let times = Mutex::new(Vec::with_capacity(pace::MEASURED));
     let producer: ThreadedProducer<_> =
-        (producer_config(load, 0).create_with_context(Stopwatch { origin, times })).unwrap();
+        producer_config(load, 0).create_with_context(Stopwatch { origin, times }).unwrap();
     let times = || producer.context().times.lock().unwrap();
     let phase = |count: usize| {
         times().clear();
@@ -85,10 +81,7 @@ pub fn latency_by_callback(load: &Load) -> (Vec<Duration>, Cost) {
             for _ in 0..ticks.wait().min(count - sent) {
                 let now = origin.elapsed().as_nanos() as usize;
                 let record = BaseRecord::<(), _, _>::with_opaque_to(&load.topic, now);
-                producer
-                    .send(record.payload(&load.value))
-                    .map_err(|it| it.0)
-                    .unwrap();
+                producer.send(record.payload(&load.value)).map_err(|it| it.0).unwrap();
                 sent += 1;
             }
         }
@@ -103,18 +96,12 @@ pub fn latency_by_callback(load: &Load) -> (Vec<Duration>, Cost) {
 /// Reports only failures, which is librdkafka's cheapest way.
 pub fn produce(load: &Load) -> Cost {
     let mut config = producer_config(load, LINGER_MS);
-    let producer: BaseProducer = config
-        .set("delivery.report.only.error", "true")
-        .create()
-        .unwrap();
+    let producer: BaseProducer = config.set("delivery.report.only.error", "true").create().unwrap();
     let send = |count| {
         for _ in 0..count {
             let mut record = BaseRecord::<(), _>::to(&load.topic).payload(&load.value);
             while let Err((error, back)) = producer.send(record) {
-                assert_eq!(
-                    error,
-                    KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull)
-                );
+                assert_eq!(error, KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull));
                 std::thread::sleep(Duration::from_millis(1));
                 record = back;
             }
@@ -140,14 +127,10 @@ pub fn consume(load: &Load) -> Cost {
         .set("fetch.queue.backoff.ms", "5")
         .create()
         .unwrap();
-    consumer
-        .fetch_metadata(Some(&load.topic), PATIENCE)
-        .unwrap();
+    consumer.fetch_metadata(Some(&load.topic), PATIENCE).unwrap();
     let mut partitions = TopicPartitionList::new();
     for index in 0..PARTITIONS {
-        partitions
-            .add_partition_offset(&load.topic, index, Offset::Beginning)
-            .unwrap();
+        partitions.add_partition_offset(&load.topic, index, Offset::Beginning).unwrap();
     }
     let (meter, total) = (Meter::start(), load.warm_up() + load.records);
     consumer.assign(&partitions).unwrap();

@@ -18,11 +18,7 @@ use crate::system::{disk, usage};
 const CONSUMERS: i32 = 4;
 
 /// 8 MB/s, at a rate of flushes that Kafka keeps up with on about half of its core.
-pub(super) const BYSTANDER: Shape = Shape {
-    records_per_batch: 8,
-    rate: Some(1000),
-    ..Shape::BULK
-};
+pub(super) const BYSTANDER: Shape = Shape { records_per_batch: 8, rate: Some(1000), ..Shape::BULK };
 
 const RATE: Metric = Metric::new("MB/s drained", &[AtLeastTimes(1.0, Kafka)]);
 
@@ -68,8 +64,7 @@ impl Draining {
         trial.sync()?;
         disk::evict(trial.directory(), 0);
         // Emptying either cache must not count against the producer.
-        self.bystander
-            .run(Limit::lasting(Duration::from_millis(500)))?;
+        self.bystander.run(Limit::lasting(Duration::from_millis(500)))?;
         Ok(())
     }
 }
@@ -84,9 +79,7 @@ impl Runner for Draining {
         const LATE: Metric = Metric::new("the generator's own delay meanwhile, p99, ms", &[]);
         let case = &case.name;
         self.evict(trial)?;
-        let quiet = trial
-            .sample(case, |limit| self.bystander.run(limit))?
-            .outcome;
+        let quiet = trial.sample(case, |limit| self.bystander.run(limit))?.outcome;
         let node = trial.process_ids()[0];
         let before = usage::bytes_read(node)?;
         let sample = trial.meter(|| self.bystander.run_during(|| self.backlog.drain(CONSUMERS)))?;

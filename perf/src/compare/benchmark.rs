@@ -46,21 +46,12 @@ pub(super) trait Runner {
 
 /// The indexes of `count` brokers in the order of a round. Each round reverses the one before.
 pub(super) fn order(round: u32, count: usize) -> impl Iterator<Item = usize> {
-    (0..count).map(move |index| {
-        if round.is_multiple_of(2) {
-            index
-        } else {
-            count - 1 - index
-        }
-    })
+    (0..count).map(move |index| if round.is_multiple_of(2) { index } else { count - 1 - index })
 }
 
 /// Runs benchmarks that share a setup.
 pub(super) fn run_all(comparison: &Comparison<'_>, workloads: &[Workload]) {
-    let implementations = comparison
-        .implementations_for(workloads[0])
-        .into_iter()
-        .zip(0..);
+    let implementations = comparison.implementations_for(workloads[0]).into_iter().zip(0..);
     let mut participants =
         Vec::from_iter(implementations.map(|(implementation, index)| Participant {
             implementation,
@@ -73,27 +64,18 @@ pub(super) fn run_all(comparison: &Comparison<'_>, workloads: &[Workload]) {
             continue;
         };
         let is_flushed = benchmark.is_always_flushed();
-        for &tier in if is_flushed {
-            &[Tier::Flushed][..]
-        } else {
-            &comparison.options.tiers
-        } {
+        for &tier in if is_flushed { &[Tier::Flushed][..] } else { &comparison.options.tiers } {
             // Workloads that more brokers take part in come first, so this only ever removes some.
             let taking_part = comparison.implementations_for(*workload);
             participants.retain(|participant| {
-                (taking_part.iter()).any(|it| it.subject() == participant.implementation.subject())
+                taking_part.iter().any(|it| it.subject() == participant.implementation.subject())
             });
             participants.retain_mut(|participant| {
                 interrupt::check().is_ok() && participant.ensure_cluster(comparison, setup)
             });
             if !participants.is_empty() {
                 let name = format!("{workload}, {tier}");
-                run_case(
-                    comparison,
-                    benchmark,
-                    &Case { name, tier },
-                    &mut participants,
-                );
+                run_case(comparison, benchmark, &Case { name, tier }, &mut participants);
             }
         }
     }
@@ -106,9 +88,7 @@ fn run_case(
     participants: &mut [Participant<'_>],
 ) {
     comparison.announce(&case.name);
-    participants
-        .iter_mut()
-        .for_each(|participant| participant.prepare(benchmark, case));
+    participants.iter_mut().for_each(|participant| participant.prepare(benchmark, case));
     for round in 0..comparison.options.repeats {
         for index in order(round, participants.len()) {
             participants[index].step(case, |runner, trial| runner.run(trial, case));
@@ -178,7 +158,7 @@ impl<'a> Participant<'a> {
     ) -> Option<T> {
         let (trial, mut value) = (self.trial.as_mut()?, None);
         let result = trial.attempt(step).map(|done| value = Some(done));
-        (trial.comparison).finish_step(&format!("{} on {}", case.name, trial.subject), result);
+        trial.comparison.finish_step(&format!("{} on {}", case.name, trial.subject), result);
         value
     }
 
@@ -186,10 +166,7 @@ impl<'a> Participant<'a> {
     fn clean_up(&mut self) {
         self.runner = None;
         if let Some(Err(error)) = self.trial.as_mut().map(|it| it.attempt(Trial::delete_all)) {
-            eprintln!(
-                "Giving up this cluster of {}: {error:#}",
-                self.implementation.subject()
-            );
+            eprintln!("Giving up this cluster of {}: {error:#}", self.implementation.subject());
             self.trial = None;
         }
     }

@@ -9,10 +9,8 @@ use super::comparison::Comparison;
 use crate::report::Subject;
 
 /// Otherwise a deleted topic's files would go a minute later, in the middle of another run.
-const KAFKA_PROMPT_DELETION: [(&str, &str); 2] = [
-    ("log.segment.delete.delay.ms", "1000"),
-    ("log.initial.task.delay.ms", "1000"),
-];
+const KAFKA_PROMPT_DELETION: [(&str, &str); 2] =
+    [("log.segment.delete.delay.ms", "1000"), ("log.initial.task.delay.ms", "1000")];
 
 pub(super) const CONFINED_MEMORY_MIB: u32 = 256;
 pub(super) const CONFINED_OPEN_FILES: u32 = 1024;
@@ -51,10 +49,8 @@ impl ClusterSetup {
     }
 
     pub(super) fn layout(self, comparison: &Comparison<'_>, directory: &Path) -> Result<Layout> {
-        let (brokers, all) = (
-            comparison.placement.brokers.clone(),
-            comparison.placement.all.clone(),
-        );
+        let (brokers, all) =
+            (comparison.placement.brokers.clone(), comparison.placement.all.clone());
         let (nodes, cpus) = match self {
             Self::Tuned { nodes } => (nodes, brokers),
             Self::Retaining | Self::Fresh | Self::Cleaning => (1, brokers),
@@ -111,10 +107,7 @@ impl Implementation {
 
     pub(super) fn describe(&self, comparison: &Comparison<'_>, why_this_tuning: &str) -> String {
         let list = |settings: &[(String, String)]| -> String {
-            settings
-                .iter()
-                .map(|(key, value)| format!(" {key}={value}"))
-                .collect()
+            settings.iter().map(|(key, value)| format!(" {key}={value}")).collect()
         };
         match self {
             Self::Skidway(_) => {
@@ -142,24 +135,21 @@ impl Implementation {
         match self {
             Self::Skidway(skidway) | Self::Portable(skidway) => {
                 let skidway = setup.configure(skidway.clone());
-                layout
-                    .settings
-                    .extend_from_slice(&comparison.options.skidway_set);
+                layout.settings.extend_from_slice(&comparison.options.skidway_set);
                 Cluster::start(&skidway, &layout)
             }
             Self::Kafka(kafka) => {
                 let mut kafka = kafka.clone();
                 if setup.is_tuned() {
                     kafka.jvm_options = tuned_jvm_options(&kafka, comparison);
-                    (layout.settings)
+                    layout
+                        .settings
                         .extend(comparison.tuning.settings(&comparison.placement.brokers));
                     for (key, value) in KAFKA_PROMPT_DELETION {
                         layout = layout.set(key, value);
                     }
                 }
-                layout
-                    .settings
-                    .extend_from_slice(&comparison.options.kafka_set);
+                layout.settings.extend_from_slice(&comparison.options.kafka_set);
                 Cluster::start(&kafka, &layout)
             }
         }

@@ -21,7 +21,7 @@ impl Benchmark for Commits {
         if trial.subject == Kafka {
             // Unflushed commits come many times faster, and so warm the JVM sooner.
             trial.warm(|limit| committers.run(limit.duration))?;
-            (trial.admin).alter("__consumer_offsets", &[("flush.messages", "1")])?;
+            trial.admin.alter("__consumer_offsets", &[("flush.messages", "1")])?;
         }
         trial.warm(|limit| committers.run(limit.duration))?;
         Ok(Box::new(Committing(committers)))

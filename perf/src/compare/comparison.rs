@@ -110,11 +110,7 @@ impl<'a> Comparison<'a> {
         let has_tls = setup == ClusterSetup::Tuned { nodes: 1 }
             && self.options.selected().contains(&Workload::Tls);
         let tls = has_tls.then(|| listen_with_tls(&mut layout)).transpose()?;
-        self.announce(&format!(
-            "Starting {} × {}",
-            layout.nodes,
-            implementation.subject()
-        ));
+        self.announce(&format!("Starting {} × {}", layout.nodes, implementation.subject()));
         let cluster = implementation.start(setup, layout, self)?;
         let mut trial = Trial::new(self, implementation.subject(), cluster, directory);
         trial.tls = tls;
@@ -186,24 +182,19 @@ impl<'a> Comparison<'a> {
             ),
         ];
         if brokers.numbers().len() < 3 {
-            lines.push(format!(
-                "Three nodes share {cores} and one disk: they are oversubscribed"
-            ));
+            lines.push(format!("Three nodes share {cores} and one disk: they are oversubscribed"));
         }
         if options.quick {
             lines.push("A quick run: Kafka would do better with a longer warm-up".into());
         }
-        lines.extend((self.implementations.iter()).map(|it| it.describe(self, why_this_tuning)));
+        lines.extend(self.implementations.iter().map(|it| it.describe(self, why_this_tuning)));
         Ok(lines)
     }
 }
 
 /// Gives a lone node a listener with TLS, and returns a client of that listener.
 fn listen_with_tls(layout: &mut Layout) -> Result<Admin> {
-    let (authority, keys) = (
-        CertificateAuthority::new(),
-        layout.directory.join("node.pem"),
-    );
+    let (authority, keys) = (CertificateAuthority::new(), layout.directory.join("node.pem"));
     fs::write(&keys, authority.issue("node", layout.ip.into()))?;
     let address = layout.add_listener("SSL");
     let with_type = layout.clone().set("ssl.keystore.type", "PEM");
@@ -232,9 +223,6 @@ fn implementations(options: &Options) -> Result<Vec<Implementation>> {
     if options.only != Some(Broker::Skidway) && options.selected().iter().any(is_for_kafka) {
         implementations.push(Implementation::Kafka(Kafka::fetch()?));
     }
-    ensure!(
-        !implementations.is_empty(),
-        "these workloads are for Skidway only"
-    );
+    ensure!(!implementations.is_empty(), "these workloads are for Skidway only");
     Ok(implementations)
 }

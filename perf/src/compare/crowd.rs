@@ -53,19 +53,17 @@ const ROUND_TRIPS: [(usize, Metric, Metric); 2] = [
 pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
     const RATE: Metric = Metric::new("MB/s from 250 writers", &[]);
     const FILES: Metric = Metric::new("peak open files", &[]);
-    const MEMORY: Metric = Metric::new(
-        "peak MiB resident",
-        &[AtMost(1.25 * MANY_CLIENTS_MEMORY_MIB as f64)],
-    );
+    const MEMORY: Metric =
+        Metric::new("peak MiB resident", &[AtMost(1.25 * MANY_CLIENTS_MEMORY_MIB as f64)]);
     // A node leaves half of its files to logs.
     let limit = usage::raise_open_files_limit()?;
     ensure!(limit >= 12_000, "`ulimit -Hn` is {limit}; this needs 12000");
     let (node, address) = (trial.process_ids()[0], trial.cluster.addresses[0]);
     let backlog = write_backlog(trial)?;
-    let flooded = (trial
+    let flooded = trial
         .topic(BULK.partitions)
-        .set("segment.bytes", "33554432"))
-    .set("retention.bytes", "33554432");
+        .set("segment.bytes", "33554432")
+        .set("retention.bytes", "33554432");
     let mut writers = trial.generator(flooded, shape(WRITERS))?;
     let mut round_trippers = Vec::new();
     for (size, ..) in ROUND_TRIPS {
@@ -75,8 +73,7 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
     }
     let mut idle = Vec::new();
     for _ in 0..IDLE {
-        idle.push_mut(Connection::open(address)?)
-            .call(0, &ApiVersionsRequest::default())?;
+        idle.push_mut(Connection::open(address)?).call(0, &ApiVersionsRequest::default())?;
     }
 
     for _ in 0..trial.options.repeats {
@@ -104,7 +101,7 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
         }
     }
     for connection in &mut idle {
-        (connection.call(0, &ApiVersionsRequest::default())).context("an idle client")?;
+        connection.call(0, &ApiVersionsRequest::default()).context("an idle client")?;
     }
     writers.verify()?;
     let peak = usage::peak_memory(node)? as f64 / f64::from(1 << 20);
@@ -113,19 +110,12 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
 }
 
 fn shape(producers: usize) -> Shape {
-    Shape {
-        producers,
-        records_per_batch: BATCH_KIB,
-        ..BULK.shape
-    }
+    Shape { producers, records_per_batch: BATCH_KIB, ..BULK.shape }
 }
 
 fn write_backlog(trial: &mut Trial<'_>) -> Result<Topic> {
     let topic = trial.topic(BACKLOG_PARTITIONS as i32);
-    let shape = Shape {
-        partitions_per_producer: BACKLOG_PARTITIONS as usize,
-        ..shape(1)
-    };
+    let shape = Shape { partitions_per_producer: BACKLOG_PARTITIONS as usize, ..shape(1) };
     // A little more, since some partitions get ahead of others.
     let bytes = shape.batch_bytes() * (STALLED_READERS as u64 + 40);
     let limit = Limit::writing(bytes);
@@ -139,7 +129,8 @@ fn stall(address: SocketAddr, backlog: &Topic) -> Result<Vec<TcpStream>> {
     for reader in 0..STALLED_READERS {
         let offset = reader / BACKLOG_PARTITIONS * BATCH_KIB as i64;
         let request = fetch(backlog, (reader % BACKLOG_PARTITIONS) as i32, offset);
-        (stalled.push_mut(connect_narrowly(address)?))
+        stalled
+            .push_mut(connect_narrowly(address)?)
             .write_all(&encode_request(12, 0, &request)?)?;
     }
     let request = backlog.produce_request([(0, vec![0; BATCH_KIB << 10].into())]);

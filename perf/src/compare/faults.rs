@@ -45,10 +45,7 @@ impl Failover {
         let mut generator = trial.generator(topic, STEADY)?;
         // Of a random length, so that the fault falls anywhere between two heartbeats.
         let duration = Duration::from_millis(fastrand::u64(1000..2000));
-        generator.run(Limit {
-            duration,
-            ..Limit::NONE
-        })?;
+        generator.run(Limit { duration, ..Limit::NONE })?;
         let (controller, _) = trial.admin.active_controller()?;
         let routes = trial.admin.routes(generator.topic())?;
         let mut leaders = routes.partitions.values().map(|partition| partition.leader);
@@ -57,11 +54,7 @@ impl Failover {
             Victim::LeaderAndController => leaders.find(|leader| *leader == controller),
         };
         let victim = victim.context("the new topic's leaders are not spread over the nodes")?;
-        let others = trial
-            .cluster
-            .nodes
-            .iter()
-            .filter(|node| node.id() != victim);
+        let others = trial.cluster.nodes.iter().filter(|node| node.id() != victim);
         Ok(Self {
             generator,
             victim,
@@ -91,10 +84,7 @@ pub(super) fn failover(trial: &mut Trial<'_>) -> Result<()> {
     const GAP: Metric = Metric::new("s without an acknowledgement", PROMPTLY);
     for (case, kind) in [
         ("kill -9 of a leader", Victim::Leader),
-        (
-            "kill -9 of a leader and controller",
-            Victim::LeaderAndController,
-        ),
+        ("kill -9 of a leader and controller", Victim::LeaderAndController),
     ] {
         for _ in 0..trial.options.repeats {
             let mut failover = Failover::new(trial, kind)?;
@@ -117,10 +107,7 @@ pub(super) fn freeze(trial: &mut Trial<'_>) -> Result<()> {
     const TIME: Metric = Metric::new("s to new leaders in the metadata", PROMPTLY);
     for (case, kind) in [
         ("SIGSTOP of a leader", Victim::Leader),
-        (
-            "SIGSTOP of a leader and controller",
-            Victim::LeaderAndController,
-        ),
+        ("SIGSTOP of a leader and controller", Victim::LeaderAndController),
     ] {
         for _ in 0..trial.options.repeats {
             let mut failover = Failover::new(trial, kind)?;
@@ -147,13 +134,8 @@ pub(super) fn rolling_restart(trial: &mut Trial<'_>) -> Result<()> {
     const CASE: &str = "rolling restart";
     const GAP: Metric = Metric::new("s without an acknowledgement", &[]);
     const RETRIES: Metric = Metric::new("batches retried (none failed)", &[]);
-    let shape = Shape {
-        producers: 4,
-        record_size: 1024,
-        records_per_batch: 4,
-        rate: Some(2400),
-        ..STEADY
-    };
+    let shape =
+        Shape { producers: 4, record_size: 1024, records_per_batch: 4, rate: Some(2400), ..STEADY };
     let topic = trial.topic(PARTITIONS);
     let mut generator = trial.generator(topic.clone(), shape)?;
     let ids: Vec<_> = trial.cluster.nodes.iter().map(|node| node.id()).collect();
@@ -178,7 +160,8 @@ pub(super) fn soak(trial: &mut Trial<'_>) -> Result<()> {
     const NONE: &[Target] = &[AtMost(0.0)];
     let length = trial.options.soak_seconds;
     let case = format!("full load for {length:?}");
-    let topic = (trial.topic(BULK.partitions))
+    let topic = trial
+        .topic(BULK.partitions)
         .set("segment.bytes", "67108864")
         .set("retention.bytes", "67108864");
     let mut generator = trial.generator(topic.clone(), BULK.shape)?;
@@ -204,11 +187,7 @@ pub(super) fn soak(trial: &mut Trial<'_>) -> Result<()> {
         ("changes of leader", NONE, new_leaders.into()),
         ("controller elections", NONE, elections.into()),
         ("s with a replica out of sync", NONE, degraded.into()),
-        (
-            "s without an acknowledgement",
-            &[],
-            outcome.longest_gap.as_secs_f64(),
-        ),
+        ("s without an acknowledgement", &[], outcome.longest_gap.as_secs_f64()),
         ("MB/s", &[], rate),
     ] {
         trial.record(&case, Metric::new(name, targets), value);

@@ -36,22 +36,12 @@ pub(super) fn write_rate(comparison: &Comparison<'_>, tier: Tier, mode: WriteMod
     if tier == Tier::Flushed {
         fio.arg("--sync=dsync");
     }
-    run(
-        comparison,
-        fio,
-        "write",
-        BULK.shape.batch_bytes() * batches as u64,
-    )
+    run(comparison, fio, "write", BULK.shape.batch_bytes() * batches as u64)
 }
 
 /// Bytes a second, with a fetch's worth of each file in flight.
 pub(super) fn read_rate(comparison: &Comparison<'_>) -> Result<f64> {
-    run(
-        comparison,
-        command(true, BULK.partitions as usize),
-        "read",
-        1 << 20,
-    )
+    run(comparison, command(true, BULK.partitions as usize), "read", 1 << 20)
 }
 
 fn command(has_huge_pages: bool, depth: usize) -> Command {
@@ -77,10 +67,7 @@ fn run(comparison: &Comparison<'_>, mut fio: Command, direction: &str, block: u6
     fio.arg(format!("--rw={direction}"));
     fio.arg(format!("--bs={block}"));
     fio.arg(format!("--size={}", limit.bytes.max(least)));
-    fio.arg(format!(
-        "--runtime={}ms",
-        limit.duration.as_millis().max(1000)
-    ));
+    fio.arg(format!("--runtime={}ms", limit.duration.as_millis().max(1000)));
     let child = Child::spawn(fio, Some(comparison.placement.brokers.clone()));
     let status = child.context("starting fio; is it installed?")?.wait()?;
     ensure!(status.success(), "fio ended with {status}");

@@ -40,10 +40,7 @@ fn watch_idle(trial: &mut Trial<'_>, case: &str, cpu: Metric, memory: Metric) ->
     for _ in 0..trial.options.repeats {
         let (start, before) = (Instant::now(), read()?);
         interrupt::sleep(trial.options.seconds)?;
-        let spent = read()?
-            .into_iter()
-            .zip(before)
-            .map(|(now, then)| now - then);
+        let spent = read()?.into_iter().zip(before).map(|(now, then)| now - then);
         let busiest = spent.max().unwrap_or_default();
         trial.record(case, cpu, 100.0 * busiest.div_duration_f64(start.elapsed()));
     }

@@ -28,10 +28,7 @@ impl Benchmark for JavaTools {
         let line = |_| {
             String::from_iter(iter::repeat_with(fastrand::alphanumeric).take(RECORD_SIZE)) + "\n"
         };
-        fs::write(
-            trial.directory().join(PAYLOADS),
-            String::from_iter((0..1000).map(line)),
-        )?;
+        fs::write(trial.directory().join(PAYLOADS), String::from_iter((0..1000).map(line)))?;
         let tools = Tools {
             kafka: Kafka::fetch()?,
             records: trial.options.limit().bytes / RECORD_SIZE as u64,
@@ -52,10 +49,7 @@ impl Runner for Tools {
     fn run(&mut self, trial: &mut Trial<'_>, case: &Case) -> Result<()> {
         const WRITTEN: [Metric; 2] = [
             Metric::new("ProducerPerformance, MB/s", &[]),
-            Metric::new(
-                "MB written per broker CPU-second",
-                &[AtLeastTimes(2.5, Subject::Kafka)],
-            ),
+            Metric::new("MB written per broker CPU-second", &[AtLeastTimes(2.5, Subject::Kafka)]),
         ];
         const READ: [Metric; 2] = [
             Metric::new("ConsumerPerformance, MB/s", &[]),
@@ -91,10 +85,7 @@ impl Tools {
         trial.admin.create(&topic)?;
         let written = trial.meter(|| self.write(trial, &topic))?;
         let ends = trial.admin.end_offsets(&topic)?;
-        let (stored, sent) = (
-            ends.values().map(|end| end.0 as u64).sum::<u64>(),
-            self.records,
-        );
+        let (stored, sent) = (ends.values().map(|end| end.0 as u64).sum::<u64>(), self.records);
         ensure!(stored == sent, "{stored} of {sent} records were stored");
         // Kafka reads from the page cache. Skidway's cache is small, so it reads from the disk.
         let read = trial.meter_as_is(|| self.read(trial, &topic))?;
@@ -103,23 +94,15 @@ impl Tools {
     }
 
     fn tool(&self, name: &str, trial: &Trial<'_>, topic: &Topic) -> Command {
-        let mut tool = self
-            .kafka
-            .fast_tool(&format!("org.apache.kafka.tools.{name}"));
+        let mut tool = self.kafka.fast_tool(&format!("org.apache.kafka.tools.{name}"));
         tool.args(["--bootstrap-server", &trial.cluster.bootstrap()]);
-        tool.args([
-            "--topic",
-            &topic.name,
-            "--num-records",
-            &self.records.to_string(),
-        ]);
+        tool.args(["--topic", &topic.name, "--num-records", &self.records.to_string()]);
         tool
     }
 
     fn write(&self, trial: &Trial<'_>, topic: &Topic) -> Result<f64> {
         let mut tool = self.tool("ProducerPerformance", trial, topic);
-        tool.arg("--payload-file")
-            .arg(trial.directory().join(PAYLOADS));
+        tool.arg("--payload-file").arg(trial.directory().join(PAYLOADS));
         tool.args(["--throughput", "-1", "--command-property", "acks=all"]);
         tool.args([
             "enable.idempotence=true",
@@ -137,10 +120,7 @@ impl Tools {
         let rate =
             consumed(&output, "fetch.nMsg.sec").filter(|_| count == Some(self.records as f64));
         rate.with_context(|| {
-            format!(
-                "of {} records, ConsumerPerformance printed:\n{output}",
-                self.records
-            )
+            format!("of {} records, ConsumerPerformance printed:\n{output}", self.records)
         })
     }
 }
@@ -148,9 +128,7 @@ impl Tools {
 fn output_of(mut tool: Command, trial: &Trial<'_>) -> Result<String> {
     let file = trial.directory().join("tool.log");
     let log = File::create(&file)?;
-    tool.stdin(Stdio::null())
-        .stdout(log.try_clone()?)
-        .stderr(log);
+    tool.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
     let mut child = Child::spawn(tool, Some(trial.comparison.placement.load.clone()))
         .context("starting java")?;
     loop {
@@ -173,13 +151,9 @@ fn produced(output: &str) -> Option<f64> {
 /// A column of the consumer's summary.
 fn consumed(output: &str, column: &str) -> Option<f64> {
     let titles = output.lines().find(|line| line.starts_with("start.time"))?;
-    let values = output
-        .lines()
-        .rfind(|it| it.split(", ").count() == titles.split(", ").count())?;
-    let (_, value) = titles
-        .split(", ")
-        .zip(values.split(", "))
-        .find(|(title, _)| *title == column)?;
+    let values = output.lines().rfind(|it| it.split(", ").count() == titles.split(", ").count())?;
+    let (_, value) =
+        titles.split(", ").zip(values.split(", ")).find(|(title, _)| *title == column)?;
     value.parse().ok()
 }
 
@@ -195,9 +169,6 @@ mod tests {
         assert_eq!(produced(producer.lines().next().unwrap()), None);
         let consumer = "start.time, data.consumed.in.nMsg, fetch.nMsg.sec\n[main] WARN late\n12:00, 20, 7.5000\n";
         assert_eq!(consumed(consumer, "fetch.nMsg.sec"), Some(7.5));
-        assert_eq!(
-            consumed(consumer.lines().next().unwrap(), "fetch.nMsg.sec"),
-            None
-        );
+        assert_eq!(consumed(consumer.lines().next().unwrap(), "fetch.nMsg.sec"), None);
     }
 }

@@ -15,11 +15,7 @@ use crate::report::{Axis, Metric, Target};
 const PARTITIONS: i32 = 16;
 
 /// As producers with `linger.ms=0` send: a 1 KiB record as soon as it is there.
-const SHAPE: Shape = Shape {
-    records_per_batch: 1,
-    consumers: 1,
-    ..Shape::BULK
-};
+const SHAPE: Shape = Shape { records_per_batch: 1, consumers: 1, ..Shape::BULK };
 
 const TOP_RATE: Metric = Metric::new("top rate, records/s", &[]);
 const RATE: Metric = Metric::new("records/s offered", &[]);
@@ -56,21 +52,14 @@ impl Benchmark for Latency {
             let sample = trial.sample(&case.name, |limit| generator.run(limit))?;
             let consumed = sample.outcome.consumed;
             let records = consumed.bytes as f64 / SHAPE.batch_bytes() as f64;
-            trial.record(
-                &case.name,
-                TOP_RATE,
-                records / consumed.elapsed.as_secs_f64(),
-            );
+            trial.record(&case.name, TOP_RATE, records / consumed.elapsed.as_secs_f64());
             trial.blame(&case.name, &sample.loaded);
         }
         // A broker that waits between requests takes other paths than a busy one.
         generator.set_rate(Some(offered_rate(trial, case)?));
         trial.warm(|limit| generator.run(limit))?;
         let all_runs = histogram();
-        Ok(Box::new(Timing {
-            generator,
-            all_runs,
-        }))
+        Ok(Box::new(Timing { generator, all_runs }))
     }
 
     /// Shows how much of the tail is the machine's, for a broker that writes before it acknowledges.
@@ -82,12 +71,7 @@ impl Benchmark for Latency {
         let length = options.latency_limit().duration;
         let latency = bare_disk_latency(&options.dir, is_flushed, rate as u32, length)?;
         for (quantile, metric) in figures(case.tier) {
-            comparison.record(
-                &case.name,
-                metric,
-                Disk,
-                milliseconds_at(&latency, quantile),
-            );
+            comparison.record(&case.name, metric, Disk, milliseconds_at(&latency, quantile));
         }
         Ok(())
     }
@@ -95,22 +79,14 @@ impl Benchmark for Latency {
 
 /// Kafka's top rate and the broker's own. Without Kafka, both are its own.
 fn top_rates(trial: &Trial<'_>, case: &Case) -> Result<(f64, f64)> {
-    let of = |subject| {
-        trial
-            .comparison
-            .report()
-            .median(&case.name, TOP_RATE, subject)
-    };
+    let of = |subject| trial.comparison.report().median(&case.name, TOP_RATE, subject);
     let own = of(trial.subject).context("no top rate was measured")?;
     Ok((of(Kafka).unwrap_or(own), own))
 }
 
 fn offered_rate(trial: &Trial<'_>, case: &Case) -> Result<u32> {
     let (reference, _) = top_rates(trial, case)?;
-    Ok(trial
-        .options
-        .latency_rate
-        .unwrap_or((reference / 2.0) as u32))
+    Ok(trial.options.latency_rate.unwrap_or((reference / 2.0) as u32))
 }
 
 struct Timing {
@@ -122,16 +98,10 @@ impl Runner for Timing {
     fn run(&mut self, trial: &mut Trial<'_>, case: &Case) -> Result<()> {
         let (rate, limit) = (offered_rate(trial, case)?, trial.options.latency_limit());
         self.generator.set_rate(Some(rate));
-        let outcome = trial
-            .sample(&case.name, |_| self.generator.run(limit))?
-            .outcome;
+        let outcome = trial.sample(&case.name, |_| self.generator.run(limit))?.outcome;
         trial.record(&case.name, RATE, rate.into());
         for (quantile, metric) in figures(case.tier) {
-            trial.record(
-                &case.name,
-                metric,
-                milliseconds_at(&outcome.consumed.latency, quantile),
-            );
+            trial.record(&case.name, metric, milliseconds_at(&outcome.consumed.latency, quantile));
         }
         note_doubts(trial, &case.name, &outcome);
         self.all_runs += outcome.consumed.latency;
@@ -139,19 +109,15 @@ impl Runner for Timing {
     }
 
     fn finish(&mut self, trial: &mut Trial<'_>, case: &Case) -> Result<()> {
-        let plot = |point| {
-            (trial.comparison.report()).plot(&case.name, AGAINST_LOAD, trial.subject, point)
-        };
-        (trial.comparison.report()).plot_percentiles(&case.name, trial.subject, &self.all_runs);
+        let plot =
+            |point| trial.comparison.report().plot(&case.name, AGAINST_LOAD, trial.subject, point);
+        trial.comparison.report().plot_percentiles(&case.name, trial.subject, &self.all_runs);
         let offered = offered_rate(trial, case)?.into();
         plot((offered, milliseconds_at(&self.all_runs, 0.99)));
         let (reference, own) = top_rates(trial, case)?;
         let shared = LOADS.map(|share| share * reference).into_iter();
         let beyond = LOADS.map(|share| share * own).into_iter();
-        for rate in shared
-            .filter(|it| *it < own)
-            .chain(beyond.filter(|it| *it > reference))
-        {
+        for rate in shared.filter(|it| *it < own).chain(beyond.filter(|it| *it > reference)) {
             self.generator.set_rate(Some(rate as u32));
             let sample = trial.meter(|| self.generator.run(trial.options.limit()))?;
             let p99 = milliseconds_at(&sample.outcome.consumed.latency, 0.99);
@@ -164,17 +130,11 @@ impl Runner for Timing {
 fn note_doubts(trial: &Trial<'_>, case: &str, outcome: &Outcome) {
     let latency = &outcome.consumed.latency;
     if latency.len() < 10_000 {
-        trial.note(
-            case,
-            "a run had under 10,000 records, so its p99.99 is its slowest",
-        );
+        trial.note(case, "a run had under 10,000 records, so its p99.99 is its slowest");
     }
     for (quantile, name) in [(0.99, "p99"), (0.999, "p99.9")] {
         if outcome.lateness.value_at_quantile(quantile) > latency.value_at_quantile(quantile) / 2 {
-            trial.note(
-                case,
-                &format!("the generator's own delay was over half of a run's {name}"),
-            );
+            trial.note(case, &format!("the generator's own delay was over half of a run's {name}"));
         }
     }
 }

@@ -19,12 +19,8 @@ const SETTLING: Duration = Duration::from_secs(5);
 const QUIET: Duration = Duration::from_secs(10);
 
 /// Flushed 4 KiB batches, well below what a broker can take.
-const BYSTANDER: Shape = Shape {
-    partitions_per_producer: 1,
-    batches_per_request: 1,
-    rate: Some(2000),
-    ..WIDE.shape
-};
+const BYSTANDER: Shape =
+    Shape { partitions_per_producer: 1, batches_per_request: 1, rate: Some(2000), ..WIDE.shape };
 
 pub(super) fn compaction(trial: &mut Trial<'_>) -> Result<()> {
     const CASE: &str = "compacting 10 million keys";
@@ -40,10 +36,7 @@ pub(super) fn compaction(trial: &mut Trial<'_>) -> Result<()> {
         probe.measure_quiet(trial)?;
         interrupt::sleep(Duration::from_secs(1))?;
         log.append_spare_key()?;
-        let policy = [
-            ("cleanup.policy", "compact"),
-            ("min.cleanable.dirty.ratio", "0"),
-        ];
+        let policy = [("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0")];
         admin.alter(&name, &policy)?;
         let time = probe.measure_until(trial, || log.is_compacted())?;
         trial.record(CASE, TIME, time.as_secs_f64());
@@ -68,7 +61,7 @@ pub(super) fn deletion(trial: &mut Trial<'_>) -> Result<()> {
         let data = trial.cluster.nodes[0].data_dir();
         // A little less than all of it, since the probe's own topic grows meanwhile.
         let goal = disk::space_free(&data)? + BYTES * 9 / 10;
-        (trial.admin).alter(&backlog.topic().name, &[("retention.ms", "1")])?;
+        trial.admin.alter(&backlog.topic().name, &[("retention.ms", "1")])?;
         let time = probe.measure_until(trial, || Ok(disk::space_free(&data)? >= goal))?;
         trial.record(CASE, TIME, time.as_secs_f64());
         trial.delete(backlog.topic())?;
@@ -98,15 +91,10 @@ impl LatencyProbe {
     fn measure_quiet(&mut self, trial: &mut Trial<'_>) -> Result<()> {
         // What was just written disturbs the disk for a while, which would improve the ratio.
         self.generator.run(Limit::lasting(SETTLING))?;
-        let outcome = trial
-            .sample(self.case, |_| self.generator.run(Limit::lasting(QUIET)))?
-            .outcome;
+        let outcome =
+            trial.sample(self.case, |_| self.generator.run(Limit::lasting(QUIET)))?.outcome;
         self.quiet.push(p99(&outcome));
-        trial.record(
-            self.case,
-            Metric::new("produce p99 before, ms", &[]),
-            p99(&outcome),
-        );
+        trial.record(self.case, Metric::new("produce p99 before, ms", &[]), p99(&outcome));
         Ok(())
     }
 
@@ -124,21 +112,13 @@ impl LatencyProbe {
             Ok(start.elapsed())
         })?;
         self.disturbed.push(p99(&outcome));
-        trial.record(
-            self.case,
-            Metric::new("produce p99 meanwhile, ms", &[]),
-            p99(&outcome),
-        );
+        trial.record(self.case, Metric::new("produce p99 meanwhile, ms", &[]), p99(&outcome));
         Ok(time)
     }
 
     fn finish(self, trial: &mut Trial<'_>) -> Result<()> {
         const GROWTH: Metric = Metric::new("p99 meanwhile against before", &[AtMost(2.0)]);
-        trial.record(
-            self.case,
-            GROWTH,
-            median(&self.disturbed) / median(&self.quiet),
-        );
+        trial.record(self.case, GROWTH, median(&self.disturbed) / median(&self.quiet));
         self.generator.verify()?;
         trial.delete(self.generator.topic())
     }

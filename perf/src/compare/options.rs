@@ -136,19 +136,13 @@ pub fn setting(text: &str) -> Result<(String, String)> {
 /// Parses a positive number of seconds.
 pub fn seconds(text: &str) -> Result<Duration> {
     let seconds: f64 = text.parse()?;
-    ensure!(
-        (0.001..1e7).contains(&seconds),
-        "expected 0.001 to 10000000 seconds"
-    );
+    ensure!((0.001..1e7).contains(&seconds), "expected 0.001 to 10000000 seconds");
     Ok(Duration::from_secs_f64(seconds))
 }
 
 impl Options {
     pub(super) fn limit(&self) -> Limit {
-        Limit {
-            duration: self.seconds,
-            bytes: u64::from(self.megabytes) * 1_000_000,
-        }
+        Limit { duration: self.seconds, bytes: u64::from(self.megabytes) * 1_000_000 }
     }
 
     /// High percentiles need more samples than rates do.
@@ -170,6 +164,6 @@ impl Options {
     /// Where results go. The default is named after the present second.
     pub(super) fn results_directory(&self) -> PathBuf {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        (self.out.clone()).unwrap_or(self.dir.join(format!("results-{now}")))
+        self.out.clone().unwrap_or(self.dir.join(format!("results-{now}")))
     }
 }

@@ -31,11 +31,7 @@ struct Gauge {
 }
 
 const fn gauge(name: &'static str, drift: &'static str, worse: f64) -> Gauge {
-    Gauge {
-        metric: Metric::new(name, &[]),
-        drift: Metric::new(drift, &[AtMost(1.0)]),
-        worse,
-    }
+    Gauge { metric: Metric::new(name, &[]), drift: Metric::new(drift, &[AtMost(1.0)]), worse }
 }
 
 const GAUGES: [Gauge; 4] = [
@@ -46,29 +42,22 @@ const GAUGES: [Gauge; 4] = [
 ];
 
 pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
-    (trial.options.tiers.iter()).try_for_each(|&tier| run_in(trial, tier))
+    trial.options.tiers.iter().try_for_each(|&tier| run_in(trial, tier))
 }
 
 fn run_in(trial: &mut Trial<'_>, tier: Tier) -> Result<()> {
     let (case, options) = (format!("retention, {tier}"), trial.options);
     let batches =
         |megabytes: u32| (f64::from(megabytes) * 1e6 / Shape::BULK.batch_bytes() as f64) as u32;
-    let shape = Shape {
-        rate: options.retention_rate.map(batches),
-        ..Shape::BULK
-    };
-    let (flooded, watched) = (
-        trimmed_topic(trial, tier, 128 << 20),
-        trimmed_topic(trial, tier, 8 << 20),
-    );
+    let shape = Shape { rate: options.retention_rate.map(batches), ..Shape::BULK };
+    let (flooded, watched) =
+        (trimmed_topic(trial, tier, 128 << 20), trimmed_topic(trial, tier, 8 << 20));
     let mut flood = trial.generator(flooded, shape)?;
     // The bulk load waits for the broker, so only a paced load beside it shows true latency.
     let mut bystander = trial.generator(watched, BYSTANDER)?;
     trial.ready_page_cache()?;
-    let (length, free) = (
-        options.retention_seconds / WINDOWS,
-        disk::space_free(trial.directory())?,
-    );
+    let (length, free) =
+        (options.retention_seconds / WINDOWS, disk::space_free(trial.directory())?);
     let mut history = GAUGES.map(|_| Vec::new());
     for window in 1..=WINDOWS {
         let (flooded, watched) = run_window(trial, &mut flood, &mut bystander, length)?;
@@ -82,7 +71,7 @@ fn run_in(trial: &mut Trial<'_>, tier: Tier) -> Result<()> {
         for ((gauge, history), value) in GAUGES.iter().zip(&mut history).zip(values) {
             trial.record(&case, gauge.metric, value);
             let chart = (gauge.metric.name, Axis::Minute);
-            (trial.comparison.report()).plot(&case, chart, trial.subject, (minute, value));
+            trial.comparison.report().plot(&case, chart, trial.subject, (minute, value));
             history.push(value);
         }
         trial.comparison.save();
@@ -92,10 +81,7 @@ fn run_in(trial: &mut Trial<'_>, tier: Tier) -> Result<()> {
     }
     let starts = trial.admin.start_offsets(flood.topic())?;
     if starts.values().any(|start| start.0 == 0) {
-        trial.note(
-            &case,
-            "too little was written for retention to delete from every partition",
-        );
+        trial.note(&case, "too little was written for retention to delete from every partition");
     }
     flood.verify()?;
     bystander.verify()?;
@@ -104,7 +90,8 @@ fn run_in(trial: &mut Trial<'_>, tier: Tier) -> Result<()> {
 
 /// Each partition keeps two segments.
 fn trimmed_topic(trial: &mut Trial<'_>, tier: Tier, segment: u64) -> Topic {
-    (trial.topic_in(tier, BULK.partitions))
+    trial
+        .topic_in(tier, BULK.partitions)
         .set("segment.bytes", &segment.to_string())
         .set("retention.bytes", &(2 * segment).to_string())
 }

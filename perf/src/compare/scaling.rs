@@ -36,18 +36,11 @@ pub(super) fn shards(comparison: &Comparison<'_>) -> Result<()> {
         shape: SMALL.shape,
         stored: 0,
     };
-    let stock = Variant {
-        name: "two shards, stock client",
-        setup: ClusterSetup::TwoShards,
-        ..one
-    };
+    let stock = Variant { name: "two shards, stock client", setup: ClusterSetup::TwoShards, ..one };
     let mut aware = stock;
     (aware.name, aware.shape.shard_aware) = ("two shards, shard-aware client", true);
-    let apart = Variant {
-        name: "two nodes with a shard each",
-        setup: ClusterSetup::TwoNodes,
-        ..one
-    };
+    let apart =
+        Variant { name: "two nodes with a shard each", setup: ClusterSetup::TwoNodes, ..one };
     if comparison.placement.brokers.last_two().is_none() {
         let note = "one of two shards shares its CPU with the load, so their rate says little";
         comparison.report().note(note.into());
@@ -62,10 +55,7 @@ pub(super) fn growth(comparison: &Comparison<'_>) -> Result<()> {
         name: "100 partitions and connections",
         setup: ClusterSetup::Fresh,
         partitions: 100,
-        shape: Shape {
-            producers: 100,
-            ..SMALL.shape
-        },
+        shape: Shape { producers: 100, ..SMALL.shape },
         stored: comparison.options.limit().bytes / 4,
     };
     let [mut wide, mut many_clients, mut deep] = [base; 3];
@@ -73,11 +63,7 @@ pub(super) fn growth(comparison: &Comparison<'_>) -> Result<()> {
     wide.shape.partitions_per_producer = 10;
     (many_clients.name, many_clients.shape.producers) = ("10× the connections", 1000);
     (deep.name, deep.stored) = ("10× the data", 10 * base.stored);
-    compare(
-        comparison,
-        Workload::Growth,
-        &[base, wide, many_clients, deep],
-    )
+    compare(comparison, Workload::Growth, &[base, wide, many_clients, deep])
 }
 
 fn compare(comparison: &Comparison<'_>, workload: Workload, variants: &[Variant]) -> Result<()> {
@@ -89,11 +75,7 @@ fn compare(comparison: &Comparison<'_>, workload: Workload, variants: &[Variant]
         for (variant, index) in variants.iter().zip(0..) {
             let mut trial = comparison.open(skidway, variant.setup, index * PORTS_OF_A_NODE)?;
             let generator = trial.attempt(|trial| variant.prepare(trial, tier))?;
-            rivals.push((
-                format!("{workload}, {tier}: {}", variant.name),
-                generator,
-                trial,
-            ));
+            rivals.push((format!("{workload}, {tier}: {}", variant.name), generator, trial));
         }
         for round in 0..comparison.options.repeats {
             let mut costs = vec![0.0; rivals.len()];
@@ -123,7 +105,7 @@ impl Variant {
             partitions_per_producer: self.partitions as usize / 4,
             ..Shape::BULK
         };
-        (trial.generator(topic.clone(), filling)?).run(Limit::writing(self.stored))?;
+        trial.generator(topic.clone(), filling)?.run(Limit::writing(self.stored))?;
         let mut generator = Generator::appending(trial.admin.clone(), topic, self.shape)?;
         trial.warm(|limit| generator.run(limit))?;
         Ok(generator)

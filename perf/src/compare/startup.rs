@@ -17,26 +17,18 @@ use crate::report::Target::AtMostTimes;
 use crate::system::usage;
 
 const CASE: &str = "startup";
-const TIME: Metric = Metric::new(
-    "ms to the first acknowledgement",
-    &[AtMostTimes(0.05, Kafka)],
-);
+const TIME: Metric = Metric::new("ms to the first acknowledgement", &[AtMostTimes(0.05, Kafka)]);
 const MEMORY: Metric = Metric::new("MB resident when idle", &[AtMostTimes(0.1, Kafka)]);
 const SETTLE: Duration = Duration::from_secs(3);
 
 /// One record, and the next not for a second.
-const SHAPE: Shape = Shape {
-    producers: 1,
-    records_per_batch: 1,
-    rate: Some(1),
-    ..Shape::BULK
-};
+const SHAPE: Shape = Shape { producers: 1, records_per_batch: 1, rate: Some(1), ..Shape::BULK };
 
 pub(super) fn run(comparison: &Comparison<'_>) -> Result<()> {
     let implementations = comparison.implementations_for(Workload::Startup);
     for round in 0..comparison.options.repeats {
         for index in order(round, implementations.len()) {
-            (comparison.open(implementations[index], ClusterSetup::Fresh, 0)?).attempt(measure)?;
+            comparison.open(implementations[index], ClusterSetup::Fresh, 0)?.attempt(measure)?;
         }
     }
     Ok(())

@@ -32,14 +32,10 @@ pub fn sweep(options: &Options) -> Result<Report> {
             ..options.clone()
         })?;
         let conditions = report.conditions.iter();
-        let new = Vec::from_iter(
-            conditions
-                .filter(|it| !summary.conditions.contains(it))
-                .cloned(),
-        );
+        let new = Vec::from_iter(conditions.filter(|it| !summary.conditions.contains(it)).cloned());
         summary.conditions.extend(new);
         scores.extend(score(tuning, &report, options, &mut summary).map(|it| (it, tuning)));
-        (summary.failures).extend(report.failures.iter().map(|it| format!("{tuning}: {it}")));
+        summary.failures.extend(report.failures.iter().map(|it| format!("{tuning}: {it}")));
         summary.save(&results)?;
     }
     interrupt::check()?;

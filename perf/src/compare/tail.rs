@@ -13,11 +13,7 @@ use crate::report::Target::AtLeastTimes;
 const CONSUMERS: usize = 4;
 
 /// 105 MB/s, which Kafka can take and give out four times on one core, even flushed.
-const SHAPE: Shape = Shape {
-    rate: Some(800),
-    consumers: CONSUMERS,
-    ..Shape::BULK
-};
+const SHAPE: Shape = Shape { rate: Some(800), consumers: CONSUMERS, ..Shape::BULK };
 
 pub(super) struct Tail;
 

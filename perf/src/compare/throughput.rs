@@ -30,9 +30,7 @@ pub(super) struct Throughput {
 type Figure = (Metric, fn(&Sample) -> f64);
 
 const fn rate(targets: &'static [Target]) -> Figure {
-    (Metric::new("MB/s acknowledged", targets), |sample| {
-        sample.outcome.megabytes_a_second()
-    })
+    (Metric::new("MB/s acknowledged", targets), |sample| sample.outcome.megabytes_a_second())
 }
 
 const fn rate_to_disk(targets: &'static [Target]) -> Figure {
@@ -55,10 +53,7 @@ const fn efficiency(targets: &'static [Target]) -> Figure {
 }
 
 const REQUESTS: Figure = (
-    Metric::new(
-        "requests/s",
-        &[AtLeastTimes(5.0, Kafka), NEAR_URING, AHEAD_OF_KAFKA],
-    ),
+    Metric::new("requests/s", &[AtLeastTimes(5.0, Kafka), NEAR_URING, AHEAD_OF_KAFKA]),
     |sample| sample.outcome.requests_a_second(),
 );
 
@@ -74,11 +69,7 @@ fn megabytes(sample: &Sample) -> f64 {
 
 impl Throughput {
     const fn in_both_tiers(self, figures: &'static [Figure]) -> Self {
-        Self {
-            flushed: figures,
-            cached: figures,
-            ..self
-        }
+        Self { flushed: figures, cached: figures, ..self }
     }
 
     const fn compressed(mut self, compression: Compression) -> Self {
@@ -87,11 +78,7 @@ impl Throughput {
     }
 }
 
-const BULK_FOR_LESS: Throughput = Throughput {
-    batch_worth: None,
-    ..BULK
-}
-.in_both_tiers(&[
+const BULK_FOR_LESS: Throughput = Throughput { batch_worth: None, ..BULK }.in_both_tiers(&[
     rate(&[]),
     RATE_TO_DISK,
     efficiency(&[AtLeastTimes(1.5, Kafka)]),
@@ -115,10 +102,7 @@ pub(super) const BULK: Throughput = Throughput {
 pub(super) const LZ4: Throughput = BULK_FOR_LESS.compressed(Compression::Lz4);
 pub(super) const ZSTD: Throughput = BULK_FOR_LESS.compressed(Compression::Zstd);
 
-pub(super) const TLS: Throughput = Throughput {
-    is_encrypted: true,
-    ..BULK_FOR_LESS
-};
+pub(super) const TLS: Throughput = Throughput { is_encrypted: true, ..BULK_FOR_LESS };
 
 pub(super) const REPLICATED: Throughput = BULK_FOR_LESS.in_both_tiers(&[
     rate(&[]),
@@ -127,12 +111,7 @@ pub(super) const REPLICATED: Throughput = BULK_FOR_LESS.in_both_tiers(&[
 ]);
 
 pub(super) const SMALL: Throughput = Throughput {
-    shape: Shape {
-        producers: 64,
-        record_size: 200,
-        records_per_batch: 1,
-        ..Shape::BULK
-    },
+    shape: Shape { producers: 64, record_size: 200, records_per_batch: 1, ..Shape::BULK },
     batch_worth: Some(1.0),
     ..BULK
 }
@@ -184,19 +163,13 @@ impl Throughput {
     }
 
     fn shape(&self, options: &Options) -> Shape {
-        Shape {
-            in_flight: options.in_flight,
-            ..self.shape
-        }
+        Shape { in_flight: options.in_flight, ..self.shape }
     }
 
     /// Large batches would fill the disk before a JVM had seen enough of them to compile their
     /// path, so small ones go down it first.
     fn rehearse(&self, trial: &mut Trial<'_>, admin: &Admin) -> Result<()> {
-        let shape = Shape {
-            records_per_batch: REHEARSED_RECORDS,
-            ..self.shape
-        };
+        let shape = Shape { records_per_batch: REHEARSED_RECORDS, ..self.shape };
         let mut generator = Generator::new(admin.clone(), trial.topic(self.partitions), shape)?;
         trial.warm(|limit| generator.run(limit))
     }
@@ -204,9 +177,10 @@ impl Throughput {
 
 impl Benchmark for Throughput {
     fn prepare(&self, trial: &mut Trial<'_>, case: &Case) -> Result<Box<dyn Runner>> {
-        let admin = match self.is_encrypted {
-            true => trial.tls.clone().context("the node has no port with TLS")?,
-            false => trial.admin.clone(),
+        let admin = if self.is_encrypted {
+            trial.tls.clone().context("the node has no port with TLS")?
+        } else {
+            trial.admin.clone()
         };
         let shape = self.shape(trial.options);
         let is_new_to_the_jvm = trial.subject == Kafka && case.tier == trial.options.tiers[0];
@@ -247,11 +221,8 @@ impl Benchmark for Throughput {
             let plain = fio::write_rate(comparison, case.tier, fio::WriteMode::Plain)?;
             comparison.record(&case.name, PLAIN, Fio, of_disk(plain));
         }
-        let batches = loopback_rate(
-            &shape,
-            &comparison.placement.brokers,
-            comparison.options.seconds / 2,
-        )?;
+        let batches =
+            loopback_rate(&shape, &comparison.placement.brokers, comparison.options.seconds / 2)?;
         comparison.record(&case.name, metric, Loopback, batches * worth);
         Ok(())
     }

@@ -42,11 +42,7 @@ impl Runner for Transacting {
         let sample = trial.sample(&case.name, |limit| self.0.run(limit.duration))?;
         trial.blame(&case.name, &sample.loaded);
         trial.record(&case.name, RATE, sample.outcome.requests_a_second());
-        trial.record(
-            &case.name,
-            LATENCY,
-            milliseconds_at(&sample.outcome.latency, 0.5),
-        );
+        trial.record(&case.name, LATENCY, milliseconds_at(&sample.outcome.latency, 0.5));
         Ok(())
     }
 

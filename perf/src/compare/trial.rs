@@ -97,7 +97,7 @@ impl<'a> Trial<'a> {
     }
 
     pub(super) fn note(&self, case: &str, text: &str) {
-        (self.comparison.report()).note(format!("{case}, {}: {text}", self.subject));
+        self.comparison.report().note(format!("{case}, {}: {text}", self.subject));
     }
 
     pub(super) fn directory(&self) -> &Path {
@@ -167,11 +167,7 @@ impl<'a> Trial<'a> {
             let has_compilers = self.move_compilers_aside();
             let meter = CpuMeter::start(&self.process_ids())?;
             limit.bytes = limit.bytes.saturating_sub(load(limit)?.bytes);
-            settled = if is_compiling(&meter.read()?, 1.0) {
-                0
-            } else {
-                settled + 1
-            };
+            settled = if is_compiling(&meter.read()?, 1.0) { 0 } else { settled + 1 };
             if !has_compilers || start.elapsed() >= patience {
                 break;
             }
@@ -187,7 +183,7 @@ impl<'a> Trial<'a> {
         for &thread in &compilers {
             // A JVM ends spare compiler threads whenever it likes.
             let _ =
-                (self.comparison.placement.load.pin_thread(thread)).and(run_only_when_idle(thread));
+                self.comparison.placement.load.pin_thread(thread).and(run_only_when_idle(thread));
         }
         !compilers.is_empty()
     }
@@ -220,11 +216,7 @@ impl<'a> Trial<'a> {
         let outcome = load()?;
         let loaded = meter.read()?;
         self.sync()?;
-        Ok(Sample {
-            outcome,
-            loaded,
-            cpu: meter.read()?,
-        })
+        Ok(Sample { outcome, loaded, cpu: meter.read()? })
     }
 
     /// As [`meter`](Self::meter), and notes anything that makes the figures doubtful.
@@ -242,14 +234,7 @@ impl<'a> Trial<'a> {
     }
 
     pub(super) fn note_doubts(&self, case: &str, cpu: &CpuUse) {
-        let parts = [
-            cpu.processes,
-            cpu.kernel,
-            cpu.compiling,
-            cpu.harness,
-            cpu.others,
-            cpu.stolen,
-        ];
+        let parts = [cpu.processes, cpu.kernel, cpu.compiling, cpu.harness, cpu.others, cpu.stolen];
         let [processes, kernel, compiling, harness, others, stolen] =
             parts.map(|part| cpu.share(part));
         eprintln!(
@@ -280,11 +265,7 @@ impl<'a> Trial<'a> {
         }
         if causes.is_empty() {
             let is_noisy = cpu.share(cpu.others) > NOISY;
-            causes.push(if is_noisy {
-                Bottleneck::Others
-            } else {
-                Bottleneck::Disk
-            });
+            causes.push(if is_noisy { Bottleneck::Others } else { Bottleneck::Disk });
         }
         for cause in causes {
             self.comparison.report().blame(case, self.subject, cause);
@@ -313,7 +294,7 @@ impl<'a> Trial<'a> {
     }
 
     pub(super) fn delete_all(&mut self) -> Result<()> {
-        (self.topics.clone().iter()).try_for_each(|topic| self.delete(topic))
+        self.topics.clone().iter().try_for_each(|topic| self.delete(topic))
     }
 }
 

@@ -63,8 +63,7 @@ impl Tuning {
             result => result.with_context(|| format!("reading {file:?}"))?,
         };
         let tuning = Self::from_str(name.trim(), false);
-        (tuning.map(Some))
-            .map_err(|_| anyhow!("{file:?} names no tuning; remove it or sweep again"))
+        tuning.map(Some).map_err(|_| anyhow!("{file:?} names no tuning; remove it or sweep again"))
     }
 
     pub(super) fn remember(self, directory: &Path) -> Result<()> {
@@ -95,11 +94,6 @@ mod tests {
         Tuning::FewThreads.remember(directory.path()).unwrap();
         assert_eq!(recall().unwrap(), Some(Tuning::FewThreads));
         fs::write(file(directory.path()), "fastest").unwrap();
-        assert!(
-            recall()
-                .unwrap_err()
-                .to_string()
-                .contains("names no tuning")
-        );
+        assert!(recall().unwrap_err().to_string().contains("names no tuning"));
     }
 }

@@ -90,13 +90,8 @@ pub(super) enum Plan {
 }
 
 impl Workload {
-    pub(super) const QUICK: &[Self] = &[
-        Self::Small,
-        Self::Bulk,
-        Self::Tail,
-        Self::Latency,
-        Self::Startup,
-    ];
+    pub(super) const QUICK: &[Self] =
+        &[Self::Small, Self::Bulk, Self::Tail, Self::Latency, Self::Startup];
 
     pub(super) const USUAL: &[Self] = &[
         Self::Small,
@@ -116,10 +111,7 @@ impl Workload {
     pub(super) fn plan(self) -> Plan {
         let on_one = |benchmark| Plan::Alternating(ClusterSetup::Tuned { nodes: 1 }, benchmark);
         let on_three = |benchmark| Plan::Alternating(ClusterSetup::Tuned { nodes: 3 }, benchmark);
-        let (one, three) = (
-            ClusterSetup::Stock { nodes: 1 },
-            ClusterSetup::Stock { nodes: 3 },
-        );
+        let (one, three) = (ClusterSetup::Stock { nodes: 1 }, ClusterSetup::Stock { nodes: 3 });
         match self {
             Self::Small => on_one(&throughput::SMALL),
             Self::Bulk => on_one(&throughput::BULK),

@@ -68,10 +68,7 @@ impl<'a> Audit<'a> {
             end: self.payload.sequence_after(Sequence(0), batches),
             seen: OffsetDigest::default(),
             promised,
-            slot: BatchSlot {
-                stream: index,
-                round: 0,
-            },
+            slot: BatchSlot { stream: index, round: 0 },
         };
         self.producers.insert(stream.producer.id, account);
     }
@@ -93,13 +90,13 @@ impl<'a> Audit<'a> {
     /// From here on it checks what the producers write next.
     pub(super) fn skip_to_end(&mut self) {
         (self.next, self.has_skipped) = (self.end, true);
-        (self.producers.values_mut()).for_each(|account| account.next = Some(account.end));
+        self.producers.values_mut().for_each(|account| account.next = Some(account.end));
     }
 
     pub(super) fn skip_to(&mut self, start: Offset) {
         self.next = self.next.max(start);
         self.has_skipped = true;
-        (self.producers.values_mut()).for_each(|account| account.next = None);
+        self.producers.values_mut().for_each(|account| account.next = None);
     }
 
     /// Checks the whole batches of a fetch, and passes the slot of each to `visit`.
@@ -125,25 +122,15 @@ impl<'a> Audit<'a> {
         let offset = header.base_offset();
         ensure!(offset == self.next, "a batch starts at {offset}");
         let (producer, sequence) =
-            (header.producer().zip(header.base_sequence())).context("a batch has no producer")?;
+            header.producer().zip(header.base_sequence()).context("a batch has no producer")?;
         let account = self.producers.get_mut(&producer.id);
         let account = account.context("a batch is from an unknown producer")?;
         if let Some(next) = account.next {
-            ensure!(
-                sequence == next,
-                "sequence {sequence} stands in place of {next}"
-            );
+            ensure!(sequence == next, "sequence {sequence} stands in place of {next}");
         }
-        let id = BatchId {
-            producer,
-            partition: self.partition,
-            sequence,
-        };
+        let id = BatchId { producer, partition: self.partition, sequence };
         let body = &batch.bytes()[HEADER_SIZE..];
-        ensure!(
-            body == self.payload.body(id),
-            "the records are not those sent"
-        );
+        ensure!(body == self.payload.body(id), "the records are not those sent");
         account.next = Some(self.payload.sequence_after(sequence, 1));
         account.seen.add(offset);
         self.next = header.end_offset();
@@ -154,10 +141,7 @@ impl<'a> Audit<'a> {
 
     pub(super) fn finish(&self) -> Result<()> {
         let (read, end) = (self.next, self.end);
-        ensure!(
-            read == end,
-            "it ends at {read}, but was acknowledged up to {end}"
-        );
+        ensure!(read == end, "it ends at {read}, but was acknowledged up to {end}");
         for (id, account) in &self.producers {
             ensure!(
                 account.next.is_none_or(|next| next == account.end),
@@ -194,11 +178,7 @@ mod tests {
         let mut audit = Audit::new(0, &payload, Offset(0));
         audit.expect(0, &stream);
         for (offset, &(partition, sequence)) in (0..).zip(log) {
-            let id = BatchId {
-                producer: PRODUCER,
-                partition,
-                sequence: Sequence(sequence),
-            };
+            let id = BatchId { producer: PRODUCER, partition, sequence: Sequence(sequence) };
             audit.check(&whole(&payload, id).stamped(Offset(offset), LeaderEpoch(0)))?;
         }
         audit.finish()
@@ -216,12 +196,8 @@ mod tests {
             let (mut audit, mut turns) = (audits.remove(&0).unwrap(), Vec::new());
             audit.skip_to_end();
             let batches = log.iter().flat_map(|&(offset, sequence)| {
-                let id = BatchId {
-                    producer: PRODUCER,
-                    partition: 0,
-                    sequence: Sequence(sequence),
-                };
-                (whole(&payload, id).stamped(Offset(offset), LeaderEpoch(0))).into_bytes()
+                let id = BatchId { producer: PRODUCER, partition: 0, sequence: Sequence(sequence) };
+                whole(&payload, id).stamped(Offset(offset), LeaderEpoch(0)).into_bytes()
             });
             let result = audit.check_all(batches.collect(), |it| turns.push((it.stream, it.round)));
             result.ok().map(|()| turns)

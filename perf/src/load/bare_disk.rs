@@ -35,11 +35,7 @@ pub fn bare_disk_latency(
     let block = &room[room.as_ptr().align_offset(BLOCK)..][..BLOCK];
 
     let (start, streams) = (Instant::now(), 1);
-    let pace = Pace {
-        start,
-        rate,
-        streams,
-    };
+    let pace = Pace { start, rate, streams };
     let dues = (0..).map(|number| pace.due(pace.slot(number)));
     let mut dues = dues.take_while(|due| *due < start + length).peekable();
     let (mut latency, mut writes) = (histogram(), 0);

@@ -34,10 +34,7 @@ pub(super) fn run(
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             result => result?,
         }
-        ensure!(
-            !events.is_empty(),
-            "no request was answered in {REQUEST_TIMEOUT:?}"
-        );
+        ensure!(!events.is_empty(), "no request was answered in {REQUEST_TIMEOUT:?}");
         let now = Instant::now();
         for event in events.iter().filter(|event| event.is_readable()) {
             let index = event.token().0;
@@ -45,7 +42,7 @@ pub(super) fn run(
                 continue;
             }
             outcome.requests += 1;
-            (outcome.latency).saturating_record((now - begun[index]).as_micros() as u64);
+            outcome.latency.saturating_record((now - begun[index]).as_micros() as u64);
             if now - start < duration {
                 begun[index] = now;
                 clients[index].begin()?;

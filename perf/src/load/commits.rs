@@ -48,11 +48,7 @@ impl Committers {
                 .with_topics(vec![commits]);
             let coordinator = retry(|| {
                 let coordinator = admin.coordinator(&name)?;
-                check_commit(
-                    &admin
-                        .connect(&coordinator)?
-                        .call(COMMIT_VERSION, &request)?,
-                )?;
+                check_commit(&admin.connect(&coordinator)?.call(COMMIT_VERSION, &request)?)?;
                 Ok(coordinator)
             })?;
             Ok(Group {
@@ -83,15 +79,9 @@ impl Committers {
             let response = admin.connect(&group.coordinator)?.call(7, &request)?;
             check(response.error_code)?;
             let mut partitions = response.topics.iter().flat_map(|topic| &topic.partitions);
-            let stored = partitions
-                .next()
-                .context("no offset in the reply")?
-                .committed_offset;
+            let stored = partitions.next().context("no offset in the reply")?.committed_offset;
             let (name, committed) = (group.request.group_id.as_str(), group.offset);
-            ensure!(
-                stored == committed,
-                "{name:?} committed {committed}, but has {stored}"
-            );
+            ensure!(stored == committed, "{name:?} committed {committed}, but has {stored}");
         }
         Ok(())
     }
@@ -112,11 +102,7 @@ impl Client for Group {
             return Ok(false);
         };
         let id = self.offset as i32;
-        check_commit(&decode_response::<OffsetCommitRequest>(
-            COMMIT_VERSION,
-            id,
-            frame,
-        )?)?;
+        check_commit(&decode_response::<OffsetCommitRequest>(COMMIT_VERSION, id, frame)?)?;
         Ok(true)
     }
 }

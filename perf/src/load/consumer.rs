@@ -34,11 +34,7 @@ pub struct Consumed {
 
 impl Consumed {
     pub(super) fn new() -> Self {
-        Self {
-            elapsed: Duration::ZERO,
-            bytes: 0,
-            latency: histogram(),
-        }
+        Self { elapsed: Duration::ZERO, bytes: 0, latency: histogram() }
     }
 }
 
@@ -166,7 +162,7 @@ impl<'a> Fetcher<'a> {
                     consumed.elapsed = now - run.start;
                     if let Some(pace) = run.pace {
                         let latency = now - pace.due(slot);
-                        (consumed.latency).saturating_record(latency.as_micros() as u64);
+                        consumed.latency.saturating_record(latency.as_micros() as u64);
                     }
                 })
                 .with_context(|| format!("partition {partition}"))?;

@@ -17,21 +17,14 @@ pub(super) struct Content {
 impl Content {
     /// Bytes that do not compress.
     pub(super) fn random() -> Self {
-        Self {
-            random: Rng::with_seed(1),
-            vocabulary: Vec::new(),
-        }
+        Self { random: Rng::with_seed(1), vocabulary: Vec::new() }
     }
 
     /// Like JSON events: the same fields in each, with words and numbers that differ. A run of
     /// zeros could give the same ratio, but would cost a broker next to nothing to inflate.
     pub(super) fn text() -> Self {
         let mut random = Rng::with_seed(1);
-        let word = |_| {
-            (0..random.usize(4..12))
-                .map(|_| random.lowercase())
-                .collect()
-        };
+        let word = |_| (0..random.usize(4..12)).map(|_| random.lowercase()).collect();
         let vocabulary = (0..WORDS).map(word).collect();
         Self { random, vocabulary }
     }

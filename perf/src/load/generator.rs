@@ -78,9 +78,7 @@ impl Generator {
                 fastrand::Rng::with_seed(index as u64).shuffle(&mut numbers);
             }
             streams.extend(
-                numbers
-                    .into_iter()
-                    .map(|n| Stream::new(producer, (n % partitions) as i32)),
+                numbers.into_iter().map(|n| Stream::new(producer, (n % partitions) as i32)),
             );
         }
         let poll = Poll::new()?;
@@ -163,11 +161,7 @@ impl Generator {
             audits.retain(|partition, _| partition % consumers == consumer);
             fetchers.extend(Fetcher::connect(&self.admin, &self.topic, audits)?);
         }
-        let run = ConsumerRun {
-            start: Instant::now(),
-            pace: None,
-            is_low_priority: true,
-        };
+        let run = ConsumerRun { start: Instant::now(), pace: None, is_low_priority: true };
         Ok(consumer::consume(fetchers, &run, || Ok(((), self.ends())))?.1)
     }
 
@@ -181,11 +175,7 @@ impl Generator {
     }
 
     fn pace_from(&self, start: Instant) -> Option<Pace> {
-        Some(Pace {
-            start,
-            rate: self.work.shape.rate?,
-            streams: self.work.streams.len(),
-        })
+        Some(Pace { start, rate: self.work.shape.rate?, streams: self.work.streams.len() })
     }
 
     fn run_until(&mut self, limit: Limit, stop_flags: &StopFlags) -> Result<Outcome> {
@@ -200,19 +190,12 @@ impl Generator {
             fetchers.extend(Fetcher::connect(&self.admin, &self.topic, audits)?);
         }
         let start = Instant::now() + HEAD_START;
-        let run = ConsumerRun {
-            start,
-            pace: self.pace_from(start),
-            is_low_priority: false,
-        };
+        let run = ConsumerRun { start, pace: self.pace_from(start), is_low_priority: false };
         let (outcome, consumed) = consumer::consume(fetchers, &run, || {
             thread::sleep(start.saturating_duration_since(Instant::now()));
             Ok((self.produce(start, limit, stop_flags)?, self.ends()))
         })?;
-        Ok(Outcome {
-            consumed,
-            ..outcome
-        })
+        Ok(Outcome { consumed, ..outcome })
     }
 
     fn produce(&mut self, start: Instant, limit: Limit, stop_flags: &StopFlags) -> Result<Outcome> {
@@ -270,7 +253,7 @@ impl Generator {
         while let Some(late) = now.instant.checked_duration_since(due(*paced)) {
             let stream = pace.slot(*paced).stream;
             self.work.streams[stream].add_batch(now.instant - late);
-            (self.work.outcome.lateness).saturating_record(late.as_micros() as u64);
+            self.work.outcome.lateness.saturating_record(late.as_micros() as u64);
             *paced += 1;
             if let Some(link) = self.link_of_stream[stream] {
                 self.links[link].send(&mut self.work, now);
@@ -283,7 +266,7 @@ impl Generator {
     fn do_chores(&mut self, now: Instant) -> Result<()> {
         interrupt::check()?;
         ensure!(
-            (self.oldest_waiting()).is_none_or(|due| now - due < DELIVERY_TIMEOUT),
+            self.oldest_waiting().is_none_or(|due| now - due < DELIVERY_TIMEOUT),
             "a batch was not acknowledged in {DELIVERY_TIMEOUT:?}"
         );
         for link in &mut self.links {
@@ -293,7 +276,7 @@ impl Generator {
             self.reroute();
         }
         ensure!(
-            (self.refused_since).is_none_or(|since| now - since < GIVE_UP),
+            self.refused_since.is_none_or(|since| now - since < GIVE_UP),
             "no broker has taken a connection for {GIVE_UP:?}"
         );
         let now = read_clocks();
@@ -311,21 +294,18 @@ impl Generator {
     /// Gives each stalled stream to its partition's leader. Any that is left waits for next time.
     fn reroute(&mut self) {
         let routes = self.admin.routes(&self.topic);
-        let error = routes
-            .as_ref()
-            .err()
-            .and_then(|it| it.downcast_ref::<io::Error>());
+        let error = routes.as_ref().err().and_then(|it| it.downcast_ref::<io::Error>());
         let is_refused = error.is_some_and(|it| it.kind() == io::ErrorKind::ConnectionRefused);
         self.refused_since = is_refused.then(|| self.refused_since.unwrap_or_else(Instant::now));
         let Ok(routes) = routes else {
             return;
         };
-        let shards = (self.work.shape.shard_aware).then(|| self.admin.shards(&self.topic, &routes));
+        let shards = self.work.shape.shard_aware.then(|| self.admin.shards(&self.topic, &routes));
         let Ok(shards) = shards.unwrap_or(Ok(BTreeMap::new())) else {
             return;
         };
         for link in &mut self.links {
-            (link.streams).retain(|&index| !self.work.streams[index].can_resume());
+            link.streams.retain(|&index| !self.work.streams[index].can_resume());
         }
         for index in 0..self.work.streams.len() {
             let stream = &self.work.streams[index];
@@ -373,8 +353,5 @@ struct StopFlags {
 }
 
 fn read_clocks() -> Now {
-    Now {
-        instant: Instant::now(),
-        timestamp: now(),
-    }
+    Now { instant: Instant::now(), timestamp: now() }
 }

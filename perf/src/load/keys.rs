@@ -64,52 +64,32 @@ impl KeyedLog {
         while from < self.end {
             interrupt::check()?;
             from = self.read(from, 4 << 20, |offset| {
-                ensure!(
-                    offset == expected,
-                    "offset {offset} stands in place of {expected}"
-                );
+                ensure!(offset == expected, "offset {offset} stands in place of {expected}");
                 expected += 1;
                 Ok(())
             })?;
         }
-        ensure!(
-            expected == self.end,
-            "the records from offset {expected} on are lost"
-        );
+        ensure!(expected == self.end, "the records from offset {expected} on are lost");
         Ok(())
     }
 
     fn key(&self, offset: i64) -> [u8; 16] {
         let is_second_copy = (self.keys..2 * self.keys).contains(&offset);
-        let number = if is_second_copy {
-            offset - self.keys
-        } else {
-            offset
-        };
+        let number = if is_second_copy { offset - self.keys } else { offset };
         // An odd multiplier keeps keys distinct, and takes them out of order.
-        (number as u128)
-            .wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835)
-            .to_be_bytes()
+        (number as u128).wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835).to_be_bytes()
     }
 
     fn append(&mut self, offsets: Range<i64>) -> Result<()> {
         let now = now();
         let mut batch = BatchBuilder::new();
         for offset in offsets.clone() {
-            batch.push(
-                now,
-                Some(&self.key(offset)),
-                Some(&offset.to_be_bytes()),
-                &[],
-            );
+            batch.push(now, Some(&self.key(offset)), Some(&offset.to_be_bytes()), &[]);
         }
         let batch = batch.finish().into_bytes();
         let request = self.topic.produce_request([(0, batch)]);
         let response = self.connection.call(12, &request)?;
-        let mut results = response
-            .responses
-            .iter()
-            .flat_map(|t| &t.partition_responses);
+        let mut results = response.responses.iter().flat_map(|t| &t.partition_responses);
         check(results.next().context("an empty response")?.error_code)?;
         self.end = offsets.end;
         Ok(())
@@ -150,10 +130,7 @@ impl KeyedLog {
                 let offset = record.offset.0;
                 let is_intact = record.key == Some(&self.key(offset))
                     && record.value == Some(&offset.to_be_bytes());
-                ensure!(
-                    is_intact,
-                    "the record at offset {offset} is not the one sent"
-                );
+                ensure!(is_intact, "the record at offset {offset} is not the one sent");
                 if offset >= from {
                     visit(offset)?;
                 }

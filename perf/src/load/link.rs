@@ -64,10 +64,7 @@ impl Link {
     /// Sends as much as the limits allow.
     pub(super) fn send(&mut self, work: &mut Work, now: Now) {
         while self.requests.len() < work.shape.in_flight && self.gather(work, now) {
-            let pipe = self
-                .pipe
-                .as_mut()
-                .expect("a closed link's streams are stalled");
+            let pipe = self.pipe.as_mut().expect("a closed link's streams are stalled");
             self.correlation_id = self.correlation_id.wrapping_add(1);
             let request = Produce {
                 correlation_id: self.correlation_id,
@@ -139,12 +136,15 @@ impl Link {
         work.outcome.requests += 1;
         for index in self.batches.drain(..sent.batches) {
             let partition = work.streams[index].partition;
-            let result = (results.partition_responses.iter())
+            let result = results
+                .partition_responses
+                .iter()
                 .find(|result| result.index == partition)
                 .with_context(|| format!("a response leaves out partition {partition}"))?;
             match ResponseError::try_from_code(result.error_code) {
                 None => work.on_written(index, Offset(result.base_offset), now),
-                Some(error) => (work.on_refused(index, error))
+                Some(error) => work
+                    .on_refused(index, error)
                     .with_context(|| format!("a produce to partition {partition} failed"))?,
             }
         }
@@ -156,7 +156,7 @@ impl Link {
     }
 
     pub(super) fn close_if_silent(&mut self, work: &mut Work, now: Instant) {
-        if (self.requests.front()).is_some_and(|oldest| now - oldest.at > REQUEST_TIMEOUT) {
+        if self.requests.front().is_some_and(|oldest| now - oldest.at > REQUEST_TIMEOUT) {
             self.close(work);
         }
     }
@@ -179,7 +179,7 @@ impl Work {
         if let Some(wait) = self.streams[stream].on_written(offset, now) {
             let outcome = &mut self.outcome;
             outcome.bytes += self.payload.value_bytes();
-            (outcome.latency).saturating_record(wait.since_due.as_micros() as u64);
+            outcome.latency.saturating_record(wait.since_due.as_micros() as u64);
             outcome.longest_gap = outcome.longest_gap.max(wait.gap);
         }
     }
@@ -236,9 +236,7 @@ impl Produce<'_> {
         for &batch in self.batches {
             output.tail.put_i32(batch.partition);
             put_compact_length(&mut output.tail, size(batch));
-            output
-                .tail
-                .put_slice(&payload.header(batch, self.timestamp));
+            output.tail.put_slice(&payload.header(batch, self.timestamp));
             output.put_shared(payload.body(batch));
             output.tail.put_u8(NO_TAGS);
         }
@@ -291,9 +289,7 @@ mod tests {
             assert!(frame.is_empty());
             assert_eq!(decoded.acks, -1);
             let partitions = decoded.topic_data[0].partition_data.iter();
-            let got: Vec<_> = partitions
-                .map(|data| (data.index, data.records.clone()))
-                .collect();
+            let got: Vec<_> = partitions.map(|data| (data.index, data.records.clone())).collect();
             let expected = batches.map(|id| (id.partition, Some(whole(&payload, id).into_bytes())));
             assert_eq!(got, expected);
         }

@@ -28,10 +28,7 @@ const REPLY: [u8; 64] = {
 /// Batches a second, with the answering thread on `cpus`.
 pub fn loopback_rate(shape: &Shape, cpus: &Cpus, duration: Duration) -> Result<f64> {
     let batch = shape.encoded_batch_size() + BATCH_OVERHEAD;
-    let request = Bytes::from(vec![
-        1;
-        REQUEST_OVERHEAD + shape.batches_per_request * batch
-    ]);
+    let request = Bytes::from(vec![1; REQUEST_OVERHEAD + shape.batches_per_request * batch]);
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let poll = Poll::new()?;
     let (mut pipes, mut accepted) = (Vec::new(), Vec::new());
@@ -43,7 +40,7 @@ pub fn loopback_rate(shape: &Shape, cpus: &Cpus, duration: Duration) -> Result<f
     thread::scope(|scope| {
         let sink = scope.spawn(|| answer(accepted, request.len(), cpus));
         let rate = ask(poll, pipes, &request, shape.in_flight, duration);
-        (sink.join()).unwrap_or_else(|panic| panic::resume_unwind(panic))?;
+        sink.join().unwrap_or_else(|panic| panic::resume_unwind(panic))?;
         Ok(rate? * shape.batches_per_request as f64)
     })
 }
@@ -90,7 +87,7 @@ fn answer(sockets: Vec<TcpStream>, request_size: usize, cpus: &Cpus) -> io::Resu
         socket.set_nodelay(true)?;
         socket.set_nonblocking(true)?;
         let mut socket = mio::net::TcpStream::from_std(socket);
-        (poll.registry()).register(&mut socket, Token(index), Interest::READABLE)?;
+        poll.registry().register(&mut socket, Token(index), Interest::READABLE)?;
         peers.push((socket, 0));
     }
     let (mut events, mut buffer) = (Events::with_capacity(256), vec![0; 256 << 10]);

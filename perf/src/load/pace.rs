@@ -39,11 +39,7 @@ mod tests {
 
     #[test]
     fn a_batch_is_due_by_its_stream_and_round_alone() {
-        let pace = Pace {
-            start: Instant::now(),
-            rate: 1000,
-            streams: 3,
-        };
+        let pace = Pace { start: Instant::now(), rate: 1000, streams: 3 };
         let (stream, round) = (1, 2);
         assert_eq!(pace.slot(7), BatchSlot { stream, round });
         assert_eq!((pace.due(pace.slot(7)) - pace.start).as_micros(), 7000);

@@ -133,17 +133,11 @@ pub(super) mod tests {
 
     use super::*;
 
-    pub(in crate::load) const PRODUCER: Producer = Producer {
-        id: ProducerId(77),
-        epoch: ProducerEpoch(3),
-    };
+    pub(in crate::load) const PRODUCER: Producer =
+        Producer { id: ProducerId(77), epoch: ProducerEpoch(3) };
 
     pub(in crate::load) fn payload(record_size: usize, records_per_batch: usize) -> Payload {
-        Payload::new(&Shape {
-            record_size,
-            records_per_batch,
-            ..Shape::BULK
-        })
+        Payload::new(&Shape { record_size, records_per_batch, ..Shape::BULK })
     }
 
     pub(in crate::load) fn whole(payload: &Payload, id: BatchId) -> CheckedBatch {
@@ -176,20 +170,12 @@ pub(super) mod tests {
     #[test]
     fn compressed_batches_inflate_to_keyed_records_and_have_the_stated_ratio() {
         for (compression, ratios) in [(Compression::Lz4, 2.0..2.4), (Compression::Zstd, 3.2..3.8)] {
-            let shape = Shape {
-                compression,
-                key_size: 16,
-                ..Shape::BULK
-            };
+            let shape = Shape { compression, key_size: 16, ..Shape::BULK };
             let payload = Payload::new(&shape);
             let ratio = shape.batch_bytes() as f64 / payload.mean_batch_size() as f64;
             assert!(ratios.contains(&ratio), "{compression:?}: {ratio}");
             for partition in 0..BODIES as i32 {
-                let id = BatchId {
-                    producer: PRODUCER,
-                    partition,
-                    sequence: Sequence(0),
-                };
+                let id = BatchId { producer: PRODUCER, partition, sequence: Sequence(0) };
                 let (batch, mut codecs) = (whole(&payload, id), Codecs::default());
                 assert_eq!(batch.header().codec(), compression.into());
                 let records = batch.records(&mut codecs).unwrap().map(Result::unwrap);

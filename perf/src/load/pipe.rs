@@ -130,9 +130,7 @@ impl Pipe {
         };
         let length = u32::from_be_bytes(*length) as usize;
         if length > MAX_FRAME {
-            return Err(io::Error::other(format!(
-                "a response claims {length} bytes"
-            )));
+            return Err(io::Error::other(format!("a response claims {length} bytes")));
         }
         if self.input.len() < 4 + length {
             return Ok(None);

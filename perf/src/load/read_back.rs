@@ -18,11 +18,7 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 const PARTITIONS_PER_FETCH: usize = 64;
 
 pub(super) fn verify(admin: &Admin, topic: &Topic, audits: BTreeMap<i32, Audit<'_>>) -> Result<()> {
-    let mut reader = Reader {
-        admin,
-        topic,
-        audits,
-    };
+    let mut reader = Reader { admin, topic, audits };
     let mut last_progress = Instant::now();
     while let Some((partition, first)) = reader.audits.first_key_value() {
         ensure!(
@@ -64,7 +60,7 @@ impl Reader<'_> {
             let mut advances = false;
             for data in response.responses.into_iter().flat_map(|t| t.partitions) {
                 let partition = data.partition_index;
-                advances |= (self.take(data)).with_context(|| format!("partition {partition}"))?;
+                advances |= self.take(data).with_context(|| format!("partition {partition}"))?;
             }
             if !advances {
                 break;
@@ -75,9 +71,7 @@ impl Reader<'_> {
     }
 
     fn request(&self, partitions: &[i32]) -> Option<FetchRequest> {
-        let unread = partitions
-            .iter()
-            .filter_map(|index| self.audits.get_key_value(index));
+        let unread = partitions.iter().filter_map(|index| self.audits.get_key_value(index));
         let starts = unread.map(|(&partition, audit)| (partition, audit.position().0));
         let request = self.topic.fetch_request(starts).with_max_bytes(8 << 20);
         (!request.topics.is_empty()).then_some(request)
@@ -87,7 +81,7 @@ impl Reader<'_> {
         let partition = data.partition_index;
         let audit = self.audits.get_mut(&partition).context("not asked for")?;
         let before = audit.position();
-        let is_trimmed = (self.topic.settings.iter()).any(|(key, _)| key == "retention.bytes");
+        let is_trimmed = self.topic.settings.iter().any(|(key, _)| key == "retention.bytes");
         match ResponseError::try_from_code(data.error_code) {
             None => {}
             Some(ResponseError::OffsetOutOfRange) if is_trimmed => {

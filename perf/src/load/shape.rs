@@ -80,11 +80,7 @@ impl Shape {
         ensure!(self.consumers <= 100, "there may be at most 100 consumers");
         for (name, value, most) in [
             ("producers", self.producers, 10_000),
-            (
-                "partitions per producer",
-                self.partitions_per_producer,
-                partitions as usize,
-            ),
+            ("partitions per producer", self.partitions_per_producer, partitions as usize),
             ("record size", self.record_size, 16 << 20),
             ("records per batch", self.records_per_batch, 1 << 20),
             ("bytes in a batch", self.batch_bytes() as usize, 16 << 20),
@@ -92,10 +88,7 @@ impl Shape {
             ("requests in flight", self.in_flight, 1000),
             ("rate", self.rate.unwrap_or(1) as usize, 10_000_000),
         ] {
-            ensure!(
-                (1..=most).contains(&value),
-                "{name} must be from 1 to {most}, not {value}"
-            );
+            ensure!((1..=most).contains(&value), "{name} must be from 1 to {most}, not {value}");
         }
         Ok(())
     }

@@ -36,7 +36,7 @@ pub(super) struct OffsetDigest(u64);
 
 impl OffsetDigest {
     pub(super) fn add(&mut self, offset: Offset) {
-        self.0 = (self.0.wrapping_mul(0x0100_0000_01b3)).wrapping_add(offset.0 as u64 ^ 1 << 63);
+        self.0 = self.0.wrapping_mul(0x0100_0000_01b3).wrapping_add(offset.0 as u64 ^ 1 << 63);
     }
 }
 

@@ -55,11 +55,7 @@ impl Transactors {
             let name = TransactionalId(format!("{}-{index}", topic.name).into());
             Ok(Writer {
                 producer: retry(|| init(node, &name))?,
-                pipe: Pipe::new(
-                    Connection::open(node)?,
-                    poll.registry(),
-                    Token(index as usize),
-                )?,
+                pipe: Pipe::new(Connection::open(node)?, poll.registry(), Token(index as usize))?,
                 index,
                 name,
                 topic: topic.clone(),
@@ -86,7 +82,7 @@ impl Transactors {
         let mut expected = BTreeMap::<i32, BTreeMap<u32, u64>>::new();
         for writer in self.writers.iter().filter(|writer| writer.committed > 0) {
             for partition in writer.partitions {
-                (expected.entry(partition).or_default()).insert(writer.index, writer.committed);
+                expected.entry(partition).or_default().insert(writer.index, writer.committed);
             }
         }
         for (partition, expected) in expected {
@@ -135,9 +131,7 @@ impl Transactors {
 
 fn init(node: SocketAddr, name: &TransactionalId) -> Result<Producer> {
     let mut connection = Connection::open(node)?;
-    let find = FindCoordinatorRequest::default()
-        .with_key_type(1)
-        .with_key(name.0.clone());
+    let find = FindCoordinatorRequest::default().with_key_type(1).with_key(name.0.clone());
     check(connection.call(3, &find)?.error_code)?;
     let request = InitProducerIdRequest::default()
         .with_transactional_id(Some(name.clone()))
@@ -166,7 +160,7 @@ fn batch(producer: Producer, value: &[u8]) -> CheckedBatch {
 
 impl Writer {
     fn send<R: Request>(&mut self, version: i16, request: &R) -> Result<()> {
-        (self.pipe.output.tail).unsplit(encode_request(version, 0, request)?);
+        self.pipe.output.tail.unsplit(encode_request(version, 0, request)?);
         Ok(self.pipe.flush()?)
     }
 
@@ -280,10 +274,7 @@ mod tests {
     }
 
     fn marker(outcome: Outcome) -> CheckedBatch {
-        let marker = Marker {
-            outcome,
-            coordinator_epoch: 0,
-        };
+        let marker = Marker { outcome, coordinator_epoch: 0 };
         marker.to_batch(PRODUCER, Timestamp(0))
     }
 

@@ -63,9 +63,7 @@ impl Security {
         let line = text.split(|byte| b"\r\n".contains(byte)).next();
         let password = line.filter(|line| !line.is_empty());
         let password = Secret::new(password.context("the password is empty")?);
-        let chosen = self
-            .mechanism
-            .map_or_else(|| mechanism("SCRAM-SHA-512"), Ok);
+        let chosen = self.mechanism.map_or_else(|| mechanism("SCRAM-SHA-512"), Ok);
         Ok((chosen?, user.into(), password))
     }
 

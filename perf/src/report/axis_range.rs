@@ -31,10 +31,7 @@ impl AxisRange {
                 round.split_off(round.partition_point(|it| *it < least).saturating_sub(1))
             }
             Scale::Linear => {
-                let step = round
-                    .into_iter()
-                    .find(|step| step * 8.0 > most)
-                    .unwrap_or(most);
+                let step = round.into_iter().find(|step| step * 8.0 > most).unwrap_or(most);
                 Vec::from_iter((0..=(most / step) as u32 + 1).map(|n| f64::from(n) * step))
             }
         };
@@ -82,18 +79,10 @@ mod tests {
     #[test]
     fn ticks_are_round_and_enclose_the_values() {
         let labels = |scale, values| {
-            Vec::from_iter(
-                AxisRange::new(scale, values)
-                    .ticks
-                    .iter()
-                    .map(AxisRange::format),
-            )
-            .join(" ")
+            Vec::from_iter(AxisRange::new(scale, values).ticks.iter().map(AxisRange::format))
+                .join(" ")
         };
-        assert_eq!(
-            labels(Scale::Logarithmic, (0.3, 12.0)),
-            "0.2 0.5 1 2 5 10 20"
-        );
+        assert_eq!(labels(Scale::Logarithmic, (0.3, 12.0)), "0.2 0.5 1 2 5 10 20");
         assert_eq!(labels(Scale::Logarithmic, (1.0, 1.0)), "0.5 1 2");
         assert_eq!(labels(Scale::Linear, (1.0, 20.0)), "0 5 10 15 20 25");
     }

@@ -44,12 +44,7 @@ pub(super) struct Chart {
 
 impl Chart {
     pub(super) fn new(case: &str, quantity: &'static str, axis: Axis) -> Self {
-        Self {
-            case: case.into(),
-            quantity,
-            axis,
-            lines: BTreeMap::new(),
-        }
+        Self { case: case.into(), quantity, axis, lines: BTreeMap::new() }
     }
 
     pub(super) fn add(&mut self, subject: Subject, point: (f64, f64)) {
@@ -62,10 +57,7 @@ impl Chart {
         let lines = self.lines.iter().filter(|_| self.axis == Axis::Minute);
         lines.map(|(subject, line)| {
             let values = Vec::from_iter(line.iter().map(|(_, y)| round(*y))).join(", ");
-            format!(
-                "{}, {subject}, {} over time: {values}",
-                self.case, self.quantity
-            )
+            format!("{}, {subject}, {} over time: {values}", self.case, self.quantity)
         })
     }
 
@@ -98,7 +90,8 @@ impl Chart {
             .x_label_area_size(48)
             .y_label_area_size(68)
             .build_cartesian_2d(xs, ys)?;
-        (chart.configure_mesh())
+        chart
+            .configure_mesh()
             .x_desc(caption)
             .y_desc(self.quantity)
             .light_line_style(TRANSPARENT)
@@ -113,13 +106,12 @@ impl Chart {
             };
             let series = LineSeries::new(line.iter().copied(), colour.filled().stroke_width(2));
             let dot = if self.axis == Axis::Percentile { 0 } else { 3 };
-            (chart.draw_series(series.point_size(dot))?)
-                .label(subject.to_string())
-                .legend(move |(x, y)| {
-                    PathElement::new([(x, y), (x + 20, y)], colour.stroke_width(2))
-                });
+            chart.draw_series(series.point_size(dot))?.label(subject.to_string()).legend(
+                move |(x, y)| PathElement::new([(x, y), (x + 20, y)], colour.stroke_width(2)),
+            );
         }
-        (chart.configure_series_labels())
+        chart
+            .configure_series_labels()
             .position(SeriesLabelPosition::LowerRight)
             .label_font((FONT, 16))
             .background_style(WHITE.mix(0.8))

@@ -50,11 +50,7 @@ pub(super) struct Row {
 
 impl Row {
     pub(super) fn new(case: &str, metric: Metric) -> Self {
-        Self {
-            case: case.into(),
-            metric,
-            samples: BTreeMap::new(),
-        }
+        Self { case: case.into(), metric, samples: BTreeMap::new() }
     }
 
     pub(super) fn is(&self, case: &str, metric: Metric) -> bool {
@@ -114,12 +110,11 @@ impl Row {
             ),
             Target::PortableAtLeastTimes(times, other) => (
                 format!("portable ≥ {times}× {other}"),
-                (self.ratio_of(Subject::Portable, other)).map(|ratio| ratio >= times),
+                self.ratio_of(Subject::Portable, other).map(|ratio| ratio >= times),
             ),
-            Target::AtMost(most) => (
-                format!("≤ {most}"),
-                self.median(Subject::Skidway).map(|value| value <= most),
-            ),
+            Target::AtMost(most) => {
+                (format!("≤ {most}"), self.median(Subject::Skidway).map(|value| value <= most))
+            }
         };
         match is_met {
             Some(true) => format!("{bound}: met"),
@@ -131,7 +126,7 @@ impl Row {
 
 impl Serialize for Row {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let medians = (self.samples.iter()).map(|(subject, samples)| (subject, median(samples)));
+        let medians = self.samples.iter().map(|(subject, samples)| (subject, median(samples)));
         let mut row = serializer.serialize_struct("Row", 5)?;
         row.serialize_field("case", &self.case)?;
         row.serialize_field("metric", &self.metric)?;
@@ -166,12 +161,8 @@ mod tests {
         ];
         let runs = [(900.0, 50.0), (100.0, 50.0), (90.5, 10.0)];
         let samples = runs.map(|(ours, theirs)| [(Skidway, ours), (Kafka, theirs)]);
-        let expected = [
-            "≥ 3× Kafka: MISSED",
-            "≤ 2× Kafka: met",
-            "≥ 0.75× fio: not judged",
-            "≤ 100: met",
-        ];
+        let expected =
+            ["≥ 3× Kafka: MISSED", "≤ 2× Kafka: met", "≥ 0.75× fio: not judged", "≤ 100: met"];
         assert_eq!(verdicts(targets, samples.as_flattened()), expected);
     }
 
@@ -180,31 +171,17 @@ mod tests {
         let targets = &[Target::PortableAtLeastTimes(0.6, Skidway)];
         assert_eq!(verdicts(targets, &[(Skidway, 100.0)]), [""; 0]);
         let both = [(Skidway, 100.0), (Subject::Portable, 59.0)];
-        assert_eq!(
-            verdicts(targets, &both),
-            ["portable ≥ 0.6× Skidway: MISSED"]
-        );
+        assert_eq!(verdicts(targets, &both), ["portable ≥ 0.6× Skidway: MISSED"]);
     }
 
     #[test]
     fn the_lower_limit_caps_a_target_only_when_the_target_is_beyond_it() {
         let judge = |ours, fio, loopback| {
-            let samples = [
-                (Skidway, ours),
-                (Kafka, 100.0),
-                (Fio, fio),
-                (Loopback, loopback),
-            ];
+            let samples = [(Skidway, ours), (Kafka, 100.0), (Fio, fio), (Loopback, loopback)];
             verdicts(&[AtLeastTimes(5.0, Kafka)], &samples).concat()
         };
         assert_eq!(judge(400.0, 600.0, 700.0), "≥ 5× Kafka: MISSED");
-        assert_eq!(
-            judge(400.0, 440.0, 500.0),
-            "≥ 5× Kafka, capped at 0.9× fio: met"
-        );
-        assert_eq!(
-            judge(400.0, 500.0, 450.0),
-            "≥ 5× Kafka, capped at 0.9× loopback: MISSED"
-        );
+        assert_eq!(judge(400.0, 440.0, 500.0), "≥ 5× Kafka, capped at 0.9× fio: met");
+        assert_eq!(judge(400.0, 500.0, 450.0), "≥ 5× Kafka, capped at 0.9× loopback: MISSED");
     }
 }

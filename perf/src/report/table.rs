@@ -22,11 +22,7 @@ fn spread(row: &Row, subject: Subject) -> Option<String> {
     let samples = row.samples.get(&subject)?;
     let (least, most) = range(samples.iter().copied());
     let [middle, least, most] = [median(samples), least, most].map(round);
-    Some(if least == most {
-        middle
-    } else {
-        format!("{middle} ({least}–{most})")
-    })
+    Some(if least == most { middle } else { format!("{middle} ({least}–{most})") })
 }
 
 fn join(parts: impl IntoIterator<Item = String>, separator: &str) -> String {
@@ -38,18 +34,11 @@ impl Report {
         let row = &self.rows[index];
         let limit = |limit| Some(format!("{limit} {}", spread(row, limit)?));
         let ratio = |other| Some(format!("{}× {other}", round(row.ratio(other)?)));
-        let portable = [Subject::Skidway, Subject::Kafka]
-            .into_iter()
-            .filter_map(|other| {
-                let ratio = round(row.ratio_of(Subject::Portable, other)?);
-                Some(format!("portable {ratio}× {other}"))
-            });
-        let others = [
-            Subject::Kafka,
-            Subject::Fio,
-            Subject::Disk,
-            Subject::Loopback,
-        ];
+        let portable = [Subject::Skidway, Subject::Kafka].into_iter().filter_map(|other| {
+            let ratio = round(row.ratio_of(Subject::Portable, other)?);
+            Some(format!("portable {ratio}× {other}"))
+        });
+        let others = [Subject::Kafka, Subject::Fio, Subject::Disk, Subject::Loopback];
         let opens_case = index == 0 || self.rows[index - 1].case != row.case;
         let blamed = self.bottlenecks.get(&row.case).filter(|_| opens_case);
         let blamed = blamed.into_iter().flatten().map(|(subject, causes)| {
@@ -104,7 +93,7 @@ impl fmt::Display for Report {
         let timelines = self.charts.iter().flat_map(|chart| chart.timelines());
         let notes = self.notes.iter().map(|note| format!("Note: {note}"));
         let failures = self.failures.iter().map(|it| format!("FAILED: {it}"));
-        (timelines.chain(notes).chain(failures)).try_for_each(|line| write!(f, "\n- {line}"))
+        timelines.chain(notes).chain(failures).try_for_each(|line| write!(f, "\n- {line}"))
     }
 }
 

@@ -53,10 +53,7 @@ impl CpuUse {
 impl CpuMeter {
     /// Starts measuring, given the brokers' process ids.
     pub fn start(brokers: &[u32]) -> Result<Self> {
-        Ok(Self {
-            brokers: brokers.to_vec(),
-            first: Reading::take(brokers)?,
-        })
+        Ok(Self { brokers: brokers.to_vec(), first: Reading::take(brokers)? })
     }
 
     /// What was used since the start.
@@ -197,10 +194,7 @@ pub fn open_files(process: u32) -> io::Result<usize> {
 
 /// Raises this process's limit on descriptors as far as it may, and gives the new one.
 pub fn raise_open_files_limit() -> Result<u64> {
-    let mut limit = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: each call reads or writes one `rlimit`.
     let is_raised = unsafe {
         libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 && {
@@ -208,11 +202,7 @@ pub fn raise_open_files_limit() -> Result<u64> {
             libc::setrlimit(libc::RLIMIT_NOFILE, &limit) == 0
         }
     };
-    ensure!(
-        is_raised,
-        "raising `ulimit -n`: {}",
-        io::Error::last_os_error()
-    );
+    ensure!(is_raised, "raising `ulimit -n`: {}", io::Error::last_os_error());
     Ok(limit.rlim_cur)
 }
 

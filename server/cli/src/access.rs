@@ -113,9 +113,7 @@ impl Flags {
         let config = variable("CONFIG")?.map(PathBuf::from);
         let config = self.command_config.as_deref().or(config.as_deref());
         let file = config.map(properties::read).transpose()?;
-        let chosen = self
-            .layer()
-            .over(variables()?.over(file.unwrap_or_default()));
+        let chosen = self.layer().over(variables()?.over(file.unwrap_or_default()));
         Ok(ClientSecurity {
             tls: chosen.tls()?,
             login: chosen.login()?,
@@ -190,10 +188,11 @@ impl AccessOptions {
             trusted: self.trusted.or(below.trusted),
             certificate: self.certificate.or(below.certificate),
             key: self.key.or(below.key.filter(|_| keeps_key)),
-            trusted_password: (self.trusted_password)
+            trusted_password: self
+                .trusted_password
                 .or(below.trusted_password.filter(|_| keeps_store)),
-            store_password: (self.store_password).or(below.store_password.filter(|_| keeps_key)),
-            key_password: (self.key_password).or(below.key_password.filter(|_| keeps_key)),
+            store_password: self.store_password.or(below.store_password.filter(|_| keeps_key)),
+            key_password: self.key_password.or(below.key_password.filter(|_| keeps_key)),
             needs_login: self.needs_login || below.needs_login,
             user: self.user.or(below.user),
             password: self.password.or(below.password.filter(|_| keeps_password)),
@@ -294,9 +293,7 @@ fn text(password: &Option<Password>) -> Result<String> {
 fn with_hint(failure: Failure, error: &Error, flag: &str) -> Failure {
     let says = |fault: StoreError| error.to_string().contains(&fault.to_string());
     if says(StoreError::NoPassword) || says(StoreError::NoKeyPassword) {
-        failure.hint(format!(
-            "give it with {flag} FILE, or under Kafka's key in --command-config"
-        ))
+        failure.hint(format!("give it with {flag} FILE, or under Kafka's key in --command-config"))
     } else if says(StoreError::NoKey) {
         failure.hint("a key in another file takes --tls-key FILE")
     } else {
@@ -314,10 +311,7 @@ pub(crate) fn explain(error: Error) -> Failure {
     // The client's error kinds are too broad to choose a flag, so this looks at the message.
     let hints = [
         ("expects TLS", "add --tls, or --tls-ca FILE"),
-        (
-            "no authority that",
-            "name the broker's authority with --tls-ca FILE",
-        ),
+        ("no authority that", "name the broker's authority with --tls-ca FILE"),
         ("wants a certificate", "give one with --tls-cert FILE"),
         ("wants a login", "log in with --user NAME"),
         ("logins, only", "choose one with --mechanism NAME"),

@@ -17,21 +17,13 @@ pub(crate) async fn disks(
 ) -> BTreeMap<i32, Result<Vec<LogDir>>> {
     let asked = brokers.into_iter().map(async |id| {
         let answer = tokio::time::timeout(target.connect_timeout() * 3 / 2, admin.log_dirs(id));
-        let silent = |_| {
-            Failure::new(
-                FailureKind::Unavailable,
-                format!("broker {id} does not answer"),
-            )
-        };
+        let silent =
+            |_| Failure::new(FailureKind::Unavailable, format!("broker {id} does not answer"));
         (id, answer.await.map_err(silent).and_then(|dirs| Ok(dirs?)))
     });
     join_all(asked).await.into_iter().collect()
 }
 
 pub(crate) fn live(cluster: &Cluster) -> impl Iterator<Item = i32> {
-    cluster
-        .brokers
-        .iter()
-        .filter(|it| !it.is_fenced)
-        .map(|it| it.id)
+    cluster.brokers.iter().filter(|it| !it.is_fenced).map(|it| it.id)
 }

@@ -112,11 +112,7 @@ impl Arguments {
             ends: stops.then_some(ends),
             left: self.count.unwrap_or(u64::MAX),
             unfinished: BTreeSet::from_iter(
-                self.group
-                    .is_none()
-                    .then_some(partitions)
-                    .into_iter()
-                    .flatten(),
+                self.group.is_none().then_some(partitions).into_iter().flatten(),
             ),
             finished: BTreeSet::new(),
             commits: self.group.is_some().then(Commits::new),
@@ -134,10 +130,7 @@ impl Arguments {
     async fn connect(&self, target: &Target) -> Result<(Consumer, Vec<TopicPartition>)> {
         let (admin, mut partitions) = (target.admin().await?, BTreeSet::new());
         for name in &self.topics {
-            partitions.extend(topic::select(
-                &topic::find(&admin, name).await?,
-                &self.partition,
-            )?);
+            partitions.extend(topic::select(&topic::find(&admin, name).await?, &self.partition)?);
         }
         let mut builder = builder!(target, Consumer)
             .call_timeout(target.timeout)
@@ -149,12 +142,8 @@ impl Arguments {
             builder = builder.isolation(Isolation::ReadCommitted);
         }
         if let Some(group) = &self.group {
-            let in_use = async {
-                admin
-                    .group(group)
-                    .await
-                    .is_ok_and(|it| it.protocol == "consumer")
-            };
+            let in_use =
+                async { admin.group(group).await.is_ok_and(|it| it.protocol == "consumer") };
             let is_new_protocol = match self.group_protocol {
                 Some(protocol) => protocol == Protocol::Consumer,
                 None => in_use.await,
@@ -201,11 +190,7 @@ struct Commits {
 
 impl Commits {
     fn new() -> Self {
-        Self {
-            printed: Offsets::new(),
-            flushed: Offsets::new(),
-            made_at: Instant::now(),
-        }
+        Self { printed: Offsets::new(), flushed: Offsets::new(), made_at: Instant::now() }
     }
 }
 
@@ -268,9 +253,7 @@ impl ReadLoop<'_> {
                     commits.flushed.extend(std::mem::take(&mut commits.printed));
                 }
             }
-            Event::End {
-                partition, offset, ..
-            } if !self.finished.contains(&partition) => {
+            Event::End { partition, offset, .. } if !self.finished.contains(&partition) => {
                 // Commit the end, so that a group that started there has an offset before its first
                 // record.
                 if let Some(commits) = &mut self.commits {
@@ -290,9 +273,7 @@ impl ReadLoop<'_> {
                 self.forget(&partitions);
                 self.commits = Some(Commits::new());
             }
-            Event::Truncated {
-                partition, offset, ..
-            } => {
+            Event::Truncated { partition, offset, .. } => {
                 print_notice(format!(
                     "warning: {partition} has lost its records from offset {offset} on"
                 ));
@@ -311,9 +292,7 @@ impl ReadLoop<'_> {
             if record.offset() < end {
                 self.printer.print(&record, out)?;
                 self.left -= 1;
-                self.commits
-                    .iter_mut()
-                    .for_each(|it| it.printed.mark(&record));
+                self.commits.iter_mut().for_each(|it| it.printed.mark(&record));
             }
             if record.offset() >= end - 1 {
                 self.finish(record.topic_partition());

@@ -33,9 +33,6 @@ impl Deletion<'_> {
                 out.line(format!("Deleted {} {name}.", self.noun))?;
             }
         }
-        match out.is_json {
-            true => out.json(&json!({ "deleted": self.names })),
-            false => Ok(()),
-        }
+        if out.is_json { out.json(&json!({ "deleted": self.names })) } else { Ok(()) }
     }
 }

@@ -35,11 +35,7 @@ pub(crate) struct Failure {
 
 impl Failure {
     pub(crate) fn new(kind: FailureKind, message: impl Display) -> Self {
-        Self {
-            kind,
-            message: message.to_string(),
-            remarks: Vec::new(),
-        }
+        Self { kind, message: message.to_string(), remarks: Vec::new() }
     }
 
     pub(crate) fn failed(message: impl Display) -> Self {

@@ -26,11 +26,10 @@ impl Format {
 
     /// Fails if `flag` is given with any format but lines.
     pub(crate) fn require_lines(self, flag: &str, is_given: bool) -> Result {
-        match is_given && self != Self::Lines {
-            true => Err(Failure::invalid(format!(
-                "{flag} works only with --format lines"
-            ))),
-            false => Ok(()),
+        if is_given && self != Self::Lines {
+            Err(Failure::invalid(format!("{flag} works only with --format lines")))
+        } else {
+            Ok(())
         }
     }
 }
@@ -63,9 +62,7 @@ impl Printer {
             Self::Json => return out.json_line(&JsonRecord(record)),
             Self::Raw if !out.is_terminal => return out.bytes(value),
             Self::Verbose => verbose(record, out)?,
-            Self::Lines {
-                key_separator: Some(separator),
-            } => {
+            Self::Lines { key_separator: Some(separator) } => {
                 out.data(record.key().unwrap_or_default())?;
                 out.bytes(separator.as_bytes())?;
                 out.data(value)?;

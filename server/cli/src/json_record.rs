@@ -30,9 +30,7 @@ impl Serialize for JsonRecord<'_> {
         map.serialize_entry("timestamp", &record.timestamp())?;
         write_bytes(&mut map, "key", record.key())?;
         write_bytes(&mut map, "value", record.value())?;
-        let headers = record
-            .headers()
-            .map(|(name, value)| JsonHeader(name, value));
+        let headers = record.headers().map(|(name, value)| JsonHeader(name, value));
         map.serialize_entry("headers", &Vec::from_iter(headers))?;
         map.end()
     }
@@ -53,10 +51,7 @@ fn write_bytes<M: SerializeMap>(
     name: &str,
     bytes: Option<&[u8]>,
 ) -> Result<(), M::Error> {
-    match bytes
-        .map(|bytes| str::from_utf8(bytes).map_err(|_| bytes))
-        .transpose()
-    {
+    match bytes.map(|bytes| str::from_utf8(bytes).map_err(|_| bytes)).transpose() {
         Ok(text) => map.serialize_entry(name, &text),
         Err(bytes) => {
             map.serialize_entry(&format!("{name}_base64"), &BASE64_STANDARD.encode(bytes))
@@ -76,11 +71,7 @@ pub(crate) struct InputRecord {
 
 impl InputRecord {
     pub(crate) fn new(key: Option<Vec<u8>>, value: Vec<u8>) -> Self {
-        Self {
-            key,
-            value: Some(value),
-            ..Self::default()
-        }
+        Self { key, value: Some(value), ..Self::default() }
     }
 }
 
@@ -99,8 +90,7 @@ pub(crate) fn in_millis(time: i64, unit: Option<TimeUnit>) -> Result<i64, String
     const SECONDS: Range<i64> = 100_000_000..100_000_000_000;
     let likely = match unit {
         Some(TimeUnit::S) => {
-            return (time.checked_mul(1000))
-                .ok_or(format!("its \"timestamp\" {time} is too large"));
+            return time.checked_mul(1000).ok_or(format!("its \"timestamp\" {time} is too large"));
         }
         Some(TimeUnit::Ms) => return Ok(time),
         Some(TimeUnit::Us) => return Ok(time / 1000),
@@ -156,10 +146,7 @@ struct Header<'a> {
 /// Reads one line, or says what is wrong with it.
 pub(crate) fn parse(line: &[u8]) -> Result<InputRecord, String> {
     let text = str::from_utf8(line).map_err(|error| {
-        format!(
-            "byte {} is not UTF-8, as JSON must be",
-            error.valid_up_to() + 1
-        )
+        format!("byte {} is not UTF-8, as JSON must be", error.valid_up_to() + 1)
     })?;
     if text.trim_start().starts_with('[') {
         return Err("it is an array, which `jq -c '.[]'` turns into JSON Lines".into());
@@ -183,9 +170,7 @@ pub(crate) fn parse(line: &[u8]) -> Result<InputRecord, String> {
 /// Describes the error without serde's line number, which is always 1.
 fn describe_error(error: serde_json::Error) -> String {
     let text = error.to_string();
-    let cause = text
-        .rsplit_once(" at line ")
-        .map_or(&*text, |(cause, _)| cause);
+    let cause = text.rsplit_once(" at line ").map_or(&*text, |(cause, _)| cause);
     let cause = cause.replace("EOF", "the line ends");
     format!("{cause} (column {})", error.column())
 }
@@ -203,7 +188,9 @@ fn read_bytes(
             Err(_) => Err(format!("its \"{name}\" has half of a surrogate pair")),
         },
         (Some(json), None) => Ok(Some(json.into())),
-        (None, Some(text)) => (BASE64_STANDARD.decode(text).map(Some))
+        (None, Some(text)) => BASE64_STANDARD
+            .decode(text)
+            .map(Some)
             .map_err(|error| format!("its \"{name}_base64\" is not Base64: {error}")),
         (Some(_), Some(_)) => Err(format!("it has both \"{name}\" and \"{name}_base64\"")),
     }
@@ -215,10 +202,7 @@ fn read_number<N: TryFrom<u64>>(name: &str, field: Field<'_>) -> Result<Option<N
         let text = json.trim_matches('"');
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
         // In some places "1.000" is a thousand.
-        let whole = whole
-            .parse::<u64>()
-            .ok()
-            .filter(|_| matches!(fraction, "" | "0"));
+        let whole = whole.parse::<u64>().ok().filter(|_| matches!(fraction, "" | "0"));
         let number = whole.and_then(|whole| N::try_from(whole).ok());
         number.ok_or_else(|| format!("its \"{name}\" must be a whole number from 0 up, not {json}"))
     };
@@ -261,20 +245,15 @@ mod tests {
     #[test]
     fn whole_numbers_are_read_as_exports_write_them() {
         let record = parse(br#"{"value":1,"partition":"3","timestamp":1700000000000.0}"#).unwrap();
-        assert_eq!(
-            (record.partition, record.timestamp),
-            (Some(3), Some(1_700_000_000_000))
-        );
+        assert_eq!((record.partition, record.timestamp), (Some(3), Some(1_700_000_000_000)));
     }
 
     #[test]
     fn a_timestamp_that_looks_like_another_unit_needs_its_unit_stated() {
         const NOW: i64 = 1_700_000_000_000;
-        for (time, unit) in [
-            (NOW / 1000, TimeUnit::S),
-            (NOW * 1000, TimeUnit::Us),
-            (NOW * 1_000_000, TimeUnit::Ns),
-        ] {
+        for (time, unit) in
+            [(NOW / 1000, TimeUnit::S), (NOW * 1000, TimeUnit::Us), (NOW * 1_000_000, TimeUnit::Ns)]
+        {
             assert!(in_millis(time, None).unwrap_err().contains("seconds"));
             assert_eq!(in_millis(time, Some(unit)), Ok(NOW));
             assert_eq!(in_millis(time, Some(TimeUnit::Ms)), Ok(time));
@@ -289,11 +268,7 @@ mod tests {
     fn only_a_stated_null_is_a_tombstone() {
         assert_eq!(parse(br#"{"key":"a","value":null}"#).unwrap().value, None);
         assert_eq!(parse(br#"{"value":""}"#).unwrap().value, some(""));
-        assert!(
-            parse(br#"{"key":"a"}"#)
-                .unwrap_err()
-                .contains("no \"value\"")
-        );
+        assert!(parse(br#"{"key":"a"}"#).unwrap_err().contains("no \"value\""));
     }
 
     #[test]
@@ -301,10 +276,7 @@ mod tests {
         for (line, fault) in [
             (&br#"{"vaule":"a"}"#[..], "unknown field `vaule`"),
             (br#"{"value":"a","value":"b"}"#, "duplicate field"),
-            (
-                br#"{"value":"a"} {"value":"b"}"#,
-                "trailing characters (column 15)",
-            ),
+            (br#"{"value":"a"} {"value":"b"}"#, "trailing characters (column 15)"),
             (br#"{"value":"a"#, "the line ends"),
             (br#"["a","b"]"#, "an array"),
             (b"# a comment", "expected an object"),

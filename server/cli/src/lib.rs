@@ -130,10 +130,7 @@ pub fn completions(shell: clap_complete::Shell, mut command: clap::Command) -> E
 /// Runs a command, prints any failure, and returns the exit code.
 fn run_and_report(json: bool, command: impl AsyncFnOnce(&mut Output) -> Result) -> ExitCode {
     let mut out = Output::new(json);
-    let outcome = match tokio::runtime::Builder::new_current_thread()
-        .enable_time()
-        .build()
-    {
+    let outcome = match tokio::runtime::Builder::new_current_thread().enable_time().build() {
         Ok(runtime) => runtime.block_on(command(&mut out)),
         Err(error) => Err(Failure::failed(format!("cannot start: {error}"))),
     };

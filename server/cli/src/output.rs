@@ -34,10 +34,7 @@ impl Output {
 
     /// Writes a user's bytes: as they are to a program, and escaped to a person.
     pub(crate) fn data(&mut self, bytes: &[u8]) -> Result {
-        match self.is_terminal {
-            true => self.printable(bytes),
-            false => self.bytes(bytes),
-        }
+        if self.is_terminal { self.printable(bytes) } else { self.bytes(bytes) }
     }
 
     pub(crate) fn printable(&mut self, bytes: &[u8]) -> Result {
@@ -57,9 +54,10 @@ impl Output {
 
     /// Writes a document: indented for a person, and on one line for a program.
     pub(crate) fn json(&mut self, value: &impl Serialize) -> Result {
-        match self.is_terminal {
-            true => self.json_text(serde_json::to_string_pretty(value)),
-            false => self.json_line(value),
+        if self.is_terminal {
+            self.json_text(serde_json::to_string_pretty(value))
+        } else {
+            self.json_line(value)
         }
     }
 
@@ -76,10 +74,7 @@ impl Output {
 
     /// Reports what was done: with `sentence`, or to a script with `value`.
     pub(crate) fn done(&mut self, sentence: impl Display, value: &impl Serialize) -> Result {
-        match self.is_json {
-            true => self.json(value),
-            false => self.line(sentence),
-        }
+        if self.is_json { self.json(value) } else { self.line(sentence) }
     }
 
     pub(crate) fn flush(&mut self) -> Result {
@@ -110,10 +105,7 @@ pub(crate) fn print_tip(text: impl Display) {
 /// From now on, prints the client's warnings, such as that it is waiting for a broker that is down.
 pub(crate) fn show_warnings() {
     let lines = tracing_subscriber::fmt().with_max_level(tracing::Level::WARN);
-    let lines = lines
-        .without_time()
-        .with_target(false)
-        .log_internal_errors(false);
+    let lines = lines.without_time().with_target(false).log_internal_errors(false);
     lines.with_writer(io::stderr).init();
 }
 
@@ -148,7 +140,7 @@ pub(crate) fn progress(total: Option<u64>) -> ProgressBar {
     };
     let style = ProgressStyle::with_template(template).expect("the templates are valid");
     let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
-    let bar = (bar.with_style(style.progress_chars("=> "))).with_finish(ProgressFinish::AndClear);
+    let bar = bar.with_style(style.progress_chars("=> ")).with_finish(ProgressFinish::AndClear);
     if !bar.is_hidden() {
         bar.enable_steady_tick(Duration::from_millis(200));
     }

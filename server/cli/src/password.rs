@@ -79,19 +79,10 @@ mod tests {
 
     #[test]
     fn a_password_is_one_line_with_its_blanks() {
-        assert_eq!(
-            only_line("\u{feff} é= \r\n\n".as_bytes()),
-            Ok(" é= ".into())
-        );
+        assert_eq!(only_line("\u{feff} é= \r\n\n".as_bytes()), Ok(" é= ".into()));
         assert_eq!(only_line(b"a\n  \n"), Ok("a".into()));
         assert_eq!(only_line(b"\xff\xfea\0"), Ok("a".into()));
-        for bad in [
-            &b"\n"[..],
-            b"a\nb",
-            b"\xe9",
-            b"\xff\xfea\0b",
-            &[b'a'; MAX_LEN + 1],
-        ] {
+        for bad in [&b"\n"[..], b"a\nb", b"\xe9", b"\xff\xfea\0b", &[b'a'; MAX_LEN + 1]] {
             assert!(only_line(bad).is_err());
         }
     }

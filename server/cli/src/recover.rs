@@ -41,9 +41,7 @@ impl Arguments {
         let _lock = lock(main)?;
         let dir = main.join("metadata");
         let main = DataDir::existing(main).map_err(Failure::failed)?;
-        let recovery = on_disk(&main, async move |host| {
-            Recovery::prepare(&host, &dir).await
-        })?;
+        let recovery = on_disk(&main, async move |host| Recovery::prepare(&host, &dir).await)?;
         let (node, is_repeat) = (recovery.node, recovery.is_repeat);
         let mut report = to_json(&recovery);
         if !is_repeat {
@@ -78,10 +76,10 @@ fn main_directory(dirs: &[PathBuf]) -> Result<&Path> {
     let mut mains = dirs.iter().filter(|dir| !has_owner(dir));
     match (mains.next(), mains.next()) {
         (Some(main), None) => Ok(main),
-        (Some(one), Some(other)) => Err(Failure::invalid(format!(
-            "{one:?} and {other:?} each hold a node's metadata"
-        ))
-        .hint("recover only one node, and give each of its directories once")),
+        (Some(one), Some(other)) => {
+            Err(Failure::invalid(format!("{one:?} and {other:?} each hold a node's metadata"))
+                .hint("recover only one node, and give each of its directories once"))
+        }
         (None, _) => Err(Failure::invalid(format!(
             "{:?} is one of several data directories, and not the one with the metadata",
             dirs[0]
@@ -123,7 +121,7 @@ fn on_disk<T: Send + 'static>(
     let machine = machine.map_err(Failure::failed)?;
     let (sender, outcome) = mpsc::channel();
     let main = move |host| Box::pin(async move { drop(sender.send(task(host).await)) }) as _;
-    (machine.spawn(ThreadRole::Controller, Box::new(main))).map_err(Failure::failed)?;
+    machine.spawn(ThreadRole::Controller, Box::new(main)).map_err(Failure::failed)?;
     machine.join();
     let outcome = outcome.recv().expect("a panic ends the process");
     outcome.map_err(Failure::failed)
@@ -150,14 +148,8 @@ fn explain(recovery: &Recovery) -> Vec<String> {
         "- Until other nodes have joined, acks=all is answered with one copy on one disk.".into(),
     ]);
     for (ids, consequence) in [
-        (
-            &outcome.out_of_sync,
-            "may have lost records, since this node was not in sync",
-        ),
-        (
-            &outcome.absent,
-            "will be offline, since this node has no replica",
-        ),
+        (&outcome.out_of_sync, "may have lost records, since this node was not in sync"),
+        (&outcome.absent, "will be offline, since this node has no replica"),
     ] {
         if !ids.is_empty() {
             lines.push(format!("{} {consequence}:", count(ids.len(), "partition")));
@@ -168,9 +160,7 @@ fn explain(recovery: &Recovery) -> Vec<String> {
         }
     }
     if outcome.out_of_sync.is_empty() && outcome.absent.is_empty() {
-        lines.push(format!(
-            "As far as node {node} knows, it was in sync in every partition."
-        ));
+        lines.push(format!("As far as node {node} knows, it was in sync in every partition."));
     }
     lines
 }

@@ -30,9 +30,7 @@ pub(crate) use row;
 
 impl Table {
     pub(crate) fn new(headings: &[&str]) -> Self {
-        let headings = headings
-            .iter()
-            .map(|&heading| Cell::from(heading).styled(BOLD));
+        let headings = headings.iter().map(|&heading| Cell::from(heading).styled(BOLD));
         let rows = vec![headings.collect()];
         Self { rows }
     }
@@ -65,9 +63,10 @@ impl Table {
                     Some(style) => format!("{style}{}{PLAIN}", cell.text),
                     None => cell.text.clone(),
                 };
-                match is_right_aligned {
-                    true => page.extend([&padding, &text, "  "]),
-                    false => page.extend([&text, &padding, "  "]),
+                if is_right_aligned {
+                    page.extend([&padding, &text, "  "])
+                } else {
+                    page.extend([&text, &padding, "  "])
                 }
             }
             page.truncate(page.trim_end_matches(' ').len());
@@ -88,10 +87,7 @@ impl Cell {
     }
 
     fn number(text: String) -> Self {
-        Self {
-            is_number: true,
-            ..text.into()
-        }
+        Self { is_number: true, ..text.into() }
     }
 
     fn styled(self, style: &'static str) -> Self {
@@ -107,11 +103,7 @@ impl Cell {
 impl From<&str> for Cell {
     fn from(text: &str) -> Self {
         let text = if text.is_empty() { "-" } else { text };
-        Self {
-            text: Printable(text.as_bytes()).to_string(),
-            is_number: false,
-            style: None,
-        }
+        Self { text: Printable(text.as_bytes()).to_string(), is_number: false, style: None }
     }
 }
 

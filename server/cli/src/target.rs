@@ -63,11 +63,7 @@ impl Target {
     }
 
     fn stated(&self) -> Option<String> {
-        let variable = || {
-            env::var("SKIDWAY_BOOTSTRAP")
-                .ok()
-                .filter(|it| !it.is_empty())
-        };
+        let variable = || env::var("SKIDWAY_BOOTSTRAP").ok().filter(|it| !it.is_empty());
         // The file's password is for the file's cluster, so the file overrides the variable.
         let named = self.bootstrap.as_ref().or(self.access.bootstrap.as_ref());
         named.cloned().or_else(variable)

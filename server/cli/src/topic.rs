@@ -84,32 +84,21 @@ impl Command {
     pub(crate) async fn run(self, target: &Target, out: &mut Output) -> Result {
         let admin = &target.admin().await?;
         match self {
-            Self::Create {
-                topic,
-                partitions,
-                replicas,
-                config,
-                if_not_exists,
-            } => {
+            Self::Create { topic, partitions, replicas, config, if_not_exists } => {
                 let mut new = NewTopic::new(&topic);
                 new = partitions.into_iter().fold(new, NewTopic::partitions);
                 new = replicas.into_iter().fold(new, NewTopic::replication_factor);
-                new = (config.into_iter()).fold(new, |new, (name, value)| new.config(name, value));
+                new = config.into_iter().fold(new, |new, (name, value)| new.config(name, value));
                 create(admin, out, &topic, &new, if_not_exists).await
             }
             Self::List { all } => list(admin, out, all).await,
             Self::Describe { topic, all } => describe(admin, out, &topic, all).await,
-            Self::Alter {
-                topic,
-                partitions,
-                config,
-                unset,
-            } => alter(admin, out, &topic, partitions, config, unset).await,
-            Self::Delete {
-                topics,
-                if_exists,
-                yes,
-            } => delete(admin, out, topics, if_exists, yes).await,
+            Self::Alter { topic, partitions, config, unset } => {
+                alter(admin, out, &topic, partitions, config, unset).await
+            }
+            Self::Delete { topics, if_exists, yes } => {
+                delete(admin, out, topics, if_exists, yes).await
+            }
         }
     }
 }
@@ -135,14 +124,10 @@ pub(crate) async fn all_partitions(admin: &Admin) -> Result<Vec<Partition>> {
 
 /// The partition of `topic` with this number.
 pub(crate) fn partition(topic: &Topic, index: i32) -> Result<&Partition> {
-    let found = usize::try_from(index)
-        .ok()
-        .and_then(|it| topic.partitions.get(it));
+    let found = usize::try_from(index).ok().and_then(|it| topic.partitions.get(it));
     found.ok_or_else(|| {
         let (name, last) = (&topic.name, topic.partitions.len().saturating_sub(1));
-        Failure::invalid(format!(
-            "topic {name:?} has no partition {index}: its last is {last}"
-        ))
+        Failure::invalid(format!("topic {name:?} has no partition {index}: its last is {last}"))
     })
 }
 
@@ -152,9 +137,7 @@ pub(crate) fn select(topic: &Topic, indexes: &[i32]) -> Result<Vec<TopicPartitio
         partition(topic, index)?;
     }
     let ids = topic.partitions.iter().map(|it| it.id.clone());
-    Ok(ids
-        .filter(|it| indexes.is_empty() || indexes.contains(&it.partition()))
-        .collect())
+    Ok(ids.filter(|it| indexes.is_empty() || indexes.contains(&it.partition())).collect())
 }
 
 /// What is wrong with a partition, if anything.
@@ -212,17 +195,21 @@ async fn create(
     is_lenient: bool,
 ) -> Result {
     let (topic, created) = match admin.create_topic(new).await {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => match is_lenient {
-            true => (admin.topic(name).await?, false),
-            false => return Err(Failure::failed(format!("topic {name:?} exists already"))),
-        },
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            if is_lenient {
+                (admin.topic(name).await?, false)
+            } else {
+                return Err(Failure::failed(format!("topic {name:?} exists already")));
+            }
+        }
         created => (created?, true),
     };
     let mut value = summary(&topic);
     value["created"] = created.into();
-    let sentence = match created {
-        true => format!("Created topic {name} with {}.", shape(&topic)),
-        false => format!("Topic {name} exists already, with {}.", shape(&topic)),
+    let sentence = if created {
+        format!("Created topic {name} with {}.", shape(&topic))
+    } else {
+        format!("Topic {name} exists already, with {}.", shape(&topic))
     };
     out.done(sentence, &value)
 }
@@ -247,7 +234,7 @@ async fn list(admin: &Admin, out: &mut Output, all: bool) -> Result {
 
 async fn describe(admin: &Admin, out: &mut Output, name: &str, all: bool) -> Result {
     let topic = find(admin, name).await?;
-    let led = || (topic.partitions.iter().filter(|it| it.leader.is_some())).map(|it| it.id.clone());
+    let led = || topic.partitions.iter().filter(|it| it.leader.is_some()).map(|it| it.id.clone());
     let (starts, ends) =
         futures::future::join(admin.start_offsets(led()), admin.end_offsets(led())).await;
     if let Some(Err(error)) = starts.values().chain(ends.values()).find(|it| it.is_err()) {
@@ -282,15 +269,7 @@ async fn describe(admin: &Admin, out: &mut Output, name: &str, all: bool) -> Res
         let [start, end] = offsets(it);
         let leader = Cell::from(it.leader).red_if(it.leader.is_none());
         let in_sync = Cell::from(&it.in_sync).red_if(problem_of(it).is_some());
-        row!(
-            table,
-            it.id.partition(),
-            leader,
-            &it.replicas,
-            in_sync,
-            start,
-            end
-        );
+        row!(table, it.id.partition(), leader, &it.replicas, in_sync, start, end);
     }
     out.line("")?;
     out.table(&table)?;
@@ -328,23 +307,17 @@ async fn alter(
     }
     // Configs are changed first: they are more likely to be refused, and unlike added partitions
     // they can be undone.
-    let changes = set
-        .iter()
-        .map(|(name, value)| ConfigChange::set(name, value));
+    let changes = set.iter().map(|(name, value)| ConfigChange::set(name, value));
     let changes = Vec::from_iter(changes.chain(unset.iter().map(ConfigChange::unset)));
     let mut done = Vec::from_iter(set.iter().map(|(name, value)| format!("{name} is {value}")));
     done.extend(unset.iter().map(|name| format!("{name} has its default")));
     if !changes.is_empty() {
-        (admin.alter_configs(&Resource::Topic(name.into()), changes)).await?;
+        admin.alter_configs(&Resource::Topic(name.into()), changes).await?;
     }
     if total > had {
-        let grown = admin
-            .grow_topic(name, total as i32)
-            .await
-            .map_err(Failure::from);
-        topic = grown.map_err(|failure| match done.is_empty() {
-            true => failure,
-            false => failure.note("its configs were changed"),
+        let grown = admin.grow_topic(name, total as i32).await.map_err(Failure::from);
+        topic = grown.map_err(|failure| {
+            if done.is_empty() { failure } else { failure.note("its configs were changed") }
         })?;
     }
     done.extend(partitions.map(|_| format!("it has {}", count(total, "partition"))));
@@ -377,7 +350,5 @@ async fn delete(
         names: &to_delete,
         is_confirmed: confirmed,
     };
-    deletion
-        .run(out, async |name| admin.delete_topic(name).await)
-        .await
+    deletion.run(out, async |name| admin.delete_topic(name).await).await
 }

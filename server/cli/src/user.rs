@@ -62,23 +62,16 @@ impl Command {
         let admin = &target.admin().await?;
         match self {
             Self::List => list(admin, out).await,
-            Self::Set {
-                name,
-                new_password_file,
-                only,
-                iterations,
-            } => {
+            Self::Set { name, new_password_file, only, iterations } => {
                 let user = NewUser::new(&name, new_password(&name, new_password_file)?);
                 let user = only.into_iter().fold(user, NewUser::only);
                 admin.set_user(&user.iterations(iterations)).await?;
                 let sentence = format!("Set the password of user {name}.");
                 out.done(sentence, &json!({ "user": name }))
             }
-            Self::Delete {
-                names,
-                if_exists,
-                yes,
-            } => delete(admin, out, names, if_exists, yes).await,
+            Self::Delete { names, if_exists, yes } => {
+                delete(admin, out, names, if_exists, yes).await
+            }
         }
     }
 }
@@ -95,11 +88,10 @@ fn new_password(name: &str, file: Option<PathBuf>) -> Result<String> {
         return Err(failure.hint("give it with --new-password-file FILE"));
     }
     let password = password::ask(&format!("New password of {name}"))?;
-    match password::ask("The same again")? == password {
-        true => Ok(password),
-        false => Err(Failure::invalid(
-            "the two passwords differ, so nothing was changed",
-        )),
+    if password::ask("The same again")? == password {
+        Ok(password)
+    } else {
+        Err(Failure::invalid("the two passwords differ, so nothing was changed"))
     }
 }
 
@@ -139,19 +131,12 @@ async fn delete(
     let users = admin.users().await?;
     let known = Vec::from_iter(users.iter().map(|it| it.name.as_str()));
     // One misspelt name stops it before anything is gone.
-    let (to_delete, unknown): (Vec<_>, Vec<_>) = names
-        .into_iter()
-        .partition(|it| known.contains(&it.as_str()));
+    let (to_delete, unknown): (Vec<_>, Vec<_>) =
+        names.into_iter().partition(|it| known.contains(&it.as_str()));
     if let Some(name) = unknown.first().filter(|_| !is_lenient) {
         return Err(Failure::no_such("user", name, &known));
     }
-    let deletion = Deletion {
-        noun: "user",
-        also_deleted: None,
-        names: &to_delete,
-        is_confirmed: confirmed,
-    };
-    deletion
-        .run(out, async |name| admin.delete_user(name).await)
-        .await
+    let deletion =
+        Deletion { noun: "user", also_deleted: None, names: &to_delete, is_confirmed: confirmed };
+    deletion.run(out, async |name| admin.delete_user(name).await).await
 }

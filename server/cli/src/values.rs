@@ -5,9 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 type Parsed<T> = Result<T, &'static str>;
 
 pub(crate) fn pair(text: &str) -> Parsed<(String, String)> {
-    let pair = text
-        .split_once('=')
-        .filter(|(key, _)| !key.trim().is_empty());
+    let pair = text.split_once('=').filter(|(key, _)| !key.trim().is_empty());
     let (key, value) = pair.ok_or("expected NAME=VALUE")?;
     Ok((key.trim().into(), value.into()))
 }

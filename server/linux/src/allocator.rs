@@ -35,10 +35,8 @@ fn map_slab(size: usize) -> *mut u8 {
     if !set_huge_pages(1, PR_THP_DISABLE_EXCEPT_ADVISED) {
         set_huge_pages(0, 0);
     }
-    let (access, kind) = (
-        libc::PROT_READ | libc::PROT_WRITE,
-        libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
-    );
+    let (access, kind) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
     // SAFETY: the mapping is new, and only its unaligned ends are unmapped.
     unsafe {
         let mapping = libc::mmap(ptr::null_mut(), size + HUGE_PAGE, access, kind, -1, 0);

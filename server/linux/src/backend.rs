@@ -139,11 +139,8 @@ mod tests {
             ("6.15.0", 0, libc::EMFILE, "ulimit -n"),
         ];
         for (release, io_uring_disabled, errno, hint) in cases {
-            let kernel = Kernel {
-                release: release.into(),
-                io_uring_disabled,
-                locked_memory: 8 << 20,
-            };
+            let kernel =
+                Kernel { release: release.into(), io_uring_disabled, locked_memory: 8 << 20 };
             let error = kernel.explain(io::Error::from_raw_os_error(errno));
             assert!(error.to_string().contains(hint), "{release}: {error}");
         }

@@ -12,10 +12,7 @@ pub fn resolve(address: &str) -> io::Result<Vec<SocketAddr>> {
     let parts = address.rsplit_once(':');
     let parts = parts
         .and_then(|(host, port)| Some((host.trim_matches(['[', ']']), port.parse::<u16>().ok()?)));
-    Ok(parts
-        .ok_or(ErrorKind::InvalidInput)?
-        .to_socket_addrs()?
-        .collect())
+    Ok(parts.ok_or(ErrorKind::InvalidInput)?.to_socket_addrs()?.collect())
 }
 
 /// Listens on each of a name's `addresses` that belongs to this machine, since a client may connect
@@ -37,19 +34,11 @@ pub fn bind_all(addresses: &[SocketAddr]) -> io::Result<Vec<Socket>> {
             Err(error) => failure = error,
         }
     }
-    if bound.is_empty() {
-        Err(failure)
-    } else {
-        Ok(bound)
-    }
+    if bound.is_empty() { Err(failure) } else { Ok(bound) }
 }
 
 pub(crate) fn new_socket(address: SocketAddr) -> io::Result<Socket> {
-    Socket::new(
-        Domain::for_address(address),
-        Type::STREAM.nonblocking(),
-        None,
-    )
+    Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)
 }
 
 /// `[::]` listens on both IPv4 and IPv6, whatever the machine's default is. On a machine without

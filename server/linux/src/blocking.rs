@@ -79,7 +79,7 @@ impl BlockingPool {
     ) -> IoFuture<T> {
         submit(call, |job| {
             let (builder, shared) = (thread::Builder::new(), Arc::clone(&self.shared));
-            (builder.name(self.name.into())).spawn(move || shared.work([job]))?;
+            builder.name(self.name.into()).spawn(move || shared.work([job]))?;
             self.outstanding.set(self.outstanding.get() + 1);
             Ok(())
         })

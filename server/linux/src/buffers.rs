@@ -10,10 +10,7 @@ pub(crate) const MAX_IOVECS: usize = 256;
 /// Describes `buffer` for the kernel to read.
 pub(crate) fn iovec(buffer: &(impl AsRef<[u8]> + ?Sized)) -> libc::iovec {
     let buffer = buffer.as_ref();
-    libc::iovec {
-        iov_base: buffer.as_ptr().cast_mut().cast(),
-        iov_len: buffer.len(),
-    }
+    libc::iovec { iov_base: buffer.as_ptr().cast_mut().cast(), iov_len: buffer.len() }
 }
 
 /// Removes `count` bytes from the front of `queue`, and any empty buffers that follow them.

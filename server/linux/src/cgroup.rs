@@ -23,10 +23,9 @@ impl Cgroups {
         let quota_in = |dir: PathBuf| {
             let (quota, period) = match number(&dir, "cpu.max", 0) {
                 Some(quota) => (quota, number(&dir, "cpu.max", 1)?),
-                None => (
-                    number(&dir, "cpu.cfs_quota_us", 0)?,
-                    number(&dir, "cpu.cfs_period_us", 0)?,
-                ),
+                None => {
+                    (number(&dir, "cpu.cfs_quota_us", 0)?, number(&dir, "cpu.cfs_period_us", 0)?)
+                }
             };
             Some(quota.div_ceil(period.max(1)).max(1) as usize)
         };
@@ -37,10 +36,7 @@ impl Cgroups {
     pub(crate) fn memory_limit(&self) -> Option<u64> {
         let files = ["memory.max", "memory.high", "memory.limit_in_bytes"];
         let limits_in = |dir: PathBuf| files.map(|file| number(&dir, file, 0));
-        self.directories("memory")
-            .flat_map(limits_in)
-            .flatten()
-            .min()
+        self.directories("memory").flat_map(limits_in).flatten().min()
     }
 
     /// In a container the mount may be the group itself, which is then found as the last ancestor.
@@ -106,10 +102,7 @@ mod tests {
 
     #[test]
     fn no_limit_is_found_where_none_is_set() {
-        let files = [
-            ("cpu/cpu.cfs_quota_us", "-1\n"),
-            ("cpu/cpu.cfs_period_us", "100000\n"),
-        ];
+        let files = [("cpu/cpu.cfs_quota_us", "-1\n"), ("cpu/cpu.cfs_period_us", "100000\n")];
         assert_eq!(limits("4:cpu:/\n0::/\n", &files), (None, None));
         assert_eq!(limits("nonsense", &[]), (None, None));
     }

@@ -57,12 +57,11 @@ impl DataDir {
         let check = |path: &PathBuf| {
             let (own, (report, reported)) = (path.clone(), mpsc::channel());
             let check = move || drop(report.send(Self::durable(&own)));
-            (thread::Builder::new().spawn(check)).map_err(DataDirError::Thread)?;
+            thread::Builder::new().spawn(check).map_err(DataDirError::Thread)?;
             match reported.recv_timeout(CHECK_TIMEOUT) {
-                Ok(Err(DataDirError::Unwritable(..))) | Err(_) => Ok(Self {
-                    path: path.clone(),
-                    missing_feature: None,
-                }),
+                Ok(Err(DataDirError::Unwritable(..))) | Err(_) => {
+                    Ok(Self { path: path.clone(), missing_feature: None })
+                }
                 Ok(checked) => checked,
             }
         };
@@ -91,10 +90,7 @@ impl DataDir {
         let missing_feature = find_missing_feature(dir)
             .map_err(|error| DataDirError::Unwritable(dir.into(), error))?;
         let path = dir.into();
-        Ok(Self {
-            path,
-            missing_feature,
-        })
+        Ok(Self { path, missing_feature })
     }
 }
 
@@ -172,10 +168,9 @@ mod tests {
 
     #[test]
     fn a_file_system_that_refuses_either_call_gets_buffered_io() {
-        for (call, errno) in [
-            (libc::SYS_fallocate, libc::EOPNOTSUPP),
-            (libc::SYS_pwrite64, libc::EINVAL),
-        ] {
+        for (call, errno) in
+            [(libc::SYS_fallocate, libc::EOPNOTSUPP), (libc::SYS_pwrite64, libc::EINVAL)]
+        {
             let scratch = scratch_dir();
             let check = || {
                 forbid(call, errno);

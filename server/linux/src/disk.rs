@@ -114,7 +114,7 @@ impl Disk for LinuxDisk {
     fn lock(&self, path: &Path) -> IoFuture<FileLock> {
         self.call(path, |path| {
             let mut options = fs::File::options();
-            let file = (options.append(true).create(true).mode(PRIVATE_FILE)).open(path)?;
+            let file = options.append(true).create(true).mode(PRIVATE_FILE).open(path)?;
             file.try_lock()?;
             Ok(Box::new(Lock(file)) as FileLock)
         })

@@ -37,11 +37,8 @@ impl DiskCalls {
         let for_data = (QUEUE_DEPTH / placement.shards.len()).clamp(MIN_HELPERS, MAX_HELPERS);
         let calls = |dir: &DataDir| {
             let is_direct = dir.missing_feature.is_none();
-            let helpers = if is_direct && backend == Backend::Uring {
-                MIN_HELPERS
-            } else {
-                for_data
-            };
+            let helpers =
+                if is_direct && backend == Backend::Uring { MIN_HELPERS } else { for_data };
             Ok(DirCalls {
                 path: dir.path.clone(),
                 pool: Rc::new(BlockingPool::new("disk-call", &placement.cpus, helpers)?),

@@ -37,7 +37,7 @@ impl Epoll {
             Interest::READABLE
         };
         let token = Token(watches.vacant_key());
-        (poll.registry()).register(&mut SourceFd(&readiness.fd()), token, interest)?;
+        poll.registry().register(&mut SourceFd(&readiness.fd()), token, interest)?;
         Ok(watches.insert(readiness))
     }
 

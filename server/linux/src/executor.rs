@@ -65,29 +65,21 @@ impl Executor {
     }
 
     pub(crate) fn portable() -> io::Result<Self> {
-        Ok(Self {
-            glommio: None,
-            reactor: Reactor::new(Poller::Epoll(Epoll::new()?)),
-        })
+        Ok(Self { glommio: None, reactor: Reactor::new(Poller::Epoll(Epoll::new()?)) })
     }
 
     pub(crate) fn backend(&self) -> Backend {
-        (self.glommio.as_ref()).map_or(Backend::Portable, |_| Backend::Uring)
+        self.glommio.as_ref().map_or(Backend::Portable, |_| Backend::Uring)
     }
 
     /// Runs `main` to its end, drops the other tasks, and waits for the disk operations they left.
     pub(crate) fn run(self, parts: HostParts, main: ThreadMain) {
-        let HostParts {
-            disk_calls,
-            lookups,
-            load,
-            ..
-        } = &parts;
+        let HostParts { disk_calls, lookups, load, .. } = &parts;
         let reactor = &self.reactor;
         reactor.make_current();
         let (tasks, clock) = (Tasks::new(self.backend()), Rc::<LinuxClock>::default());
         let zero_copy =
-            (reactor.ring()).map(|ring| Rc::new(ZeroCopy::new(ring, parts.zero_copy_from, load)));
+            reactor.ring().map(|ring| Rc::new(ZeroCopy::new(ring, parts.zero_copy_from, load)));
         let host = Host {
             clock: Rc::clone(&clock) as _,
             disk: Rc::new(LinuxDisk::new(reactor, disk_calls)),
@@ -123,11 +115,7 @@ async fn drive(tasks: &Tasks, reactor: &Reactor, clock: &LinuxClock, load: &Thre
         if tasks.is_stopped() {
             return;
         }
-        reactor.turn(if busy {
-            Some(Duration::ZERO)
-        } else {
-            clock.time_to_next_deadline()
-        });
+        reactor.turn(if busy { Some(Duration::ZERO) } else { clock.time_to_next_deadline() });
         let now = clock.wake_due();
         if busy {
             load.add_round(now - round_began);

@@ -58,7 +58,5 @@ pub use usage::{ProcessUsage, ThreadLoad};
 
 /// The result of a system call that gives -1 and sets `errno` when it fails.
 fn checked(result: impl TryInto<usize>) -> std::io::Result<usize> {
-    result
-        .try_into()
-        .map_err(|_| std::io::Error::last_os_error())
+    result.try_into().map_err(|_| std::io::Error::last_os_error())
 }

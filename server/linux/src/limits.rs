@@ -22,10 +22,7 @@ pub(crate) fn raise_locked_memory_limit() -> u64 {
 }
 
 fn raise(resource: i32) -> u64 {
-    let mut limit = libc::rlimit {
-        rlim_cur: 0,
-        rlim_max: 0,
-    };
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: each call reads or writes one `rlimit`. The last tells whether the second worked.
     unsafe {
         if libc::getrlimit(resource as _, &mut limit) == 0 {

@@ -68,19 +68,13 @@ impl LinuxMachine {
         placement.cpus.confine_this_thread()?;
         let no_uring = match io {
             IoChoice::Auto => check_io_uring(&placement.cpus).err(),
-            IoChoice::Uring => check_io_uring(&placement.cpus)
-                .map(|()| None)
-                .map_err(StartError::NoUring)?,
+            IoChoice::Uring => {
+                check_io_uring(&placement.cpus).map(|()| None).map_err(StartError::NoUring)?
+            }
             IoChoice::Portable => None,
         };
         Ok(Self {
-            setup: ThreadSetup {
-                placement,
-                io,
-                data_dirs,
-                zero_copy_from: 0,
-                boot_id: boot_id(),
-            },
+            setup: ThreadSetup { placement, io, data_dirs, zero_copy_from: 0, boot_id: boot_id() },
             no_uring: no_uring.map(OnceCell::from).unwrap_or_default(),
             threads: RefCell::default(),
             loads: RefCell::default(),
@@ -96,7 +90,7 @@ impl LinuxMachine {
 
     /// How many of the threads that it has started are on `backend`.
     pub fn threads_on(&self, backend: Backend) -> usize {
-        (self.backends.borrow().iter().filter(|it| **it == backend)).count()
+        self.backends.borrow().iter().filter(|it| **it == backend).count()
     }
 
     /// Why `--io auto` chose the portable back end, if it did.

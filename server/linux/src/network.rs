@@ -72,7 +72,7 @@ impl LinuxNetwork {
             return Box::pin(ready(Ok(vec![numeric])));
         }
         let address = address.to_owned();
-        (self.lookups).run_alone(move || resolve(&address))
+        self.lookups.run_alone(move || resolve(&address))
     }
 }
 
@@ -150,7 +150,7 @@ impl Listener for Listeners {
         let count = self.all.len();
         let first = self.first.replace((self.first.get() + 1) % count);
         let mut polls =
-            (self.all.iter().cycle().skip(first).take(count)).map(|it| it.poll_accept(cx));
+            self.all.iter().cycle().skip(first).take(count).map(|it| it.poll_accept(cx));
         polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
     }
 }

@@ -43,10 +43,7 @@ impl Notifier for EventFdNotifier {
     fn listen(self: Arc<Self>) -> Box<dyn NotifierListener> {
         let watch = Watch::reads(&current_reactor(), &self.eventfd);
         let watch = watch.unwrap_or_else(|error| halt(&format!("epoll failed: {error}")));
-        Box::new(EventFdListener {
-            watch,
-            notifier: self,
-        })
+        Box::new(EventFdListener { watch, notifier: self })
     }
 }
 

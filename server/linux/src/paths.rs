@@ -44,10 +44,7 @@ pub(crate) fn file_system(path: &Path) -> io::Result<libc::statfs> {
 
 /// The parent of a bare relative name is the empty path, which the kernel doesn't know.
 fn or_current_dir(path: &Path) -> &Path {
-    match path.as_os_str().is_empty() {
-        true => Path::new("."),
-        false => path,
-    }
+    if path.as_os_str().is_empty() { Path::new(".") } else { path }
 }
 
 pub(crate) fn c_path(path: &Path) -> io::Result<CString> {

@@ -43,7 +43,7 @@ impl PoolFile {
     ) -> impl Future<Output = io::Result<Self>> + use<> {
         let mut options = fs::File::options();
         let flags = creation | if is_direct { libc::O_DIRECT } else { 0 };
-        (options.read(true).write(true).mode(PRIVATE_FILE)).custom_flags(flags);
+        options.read(true).write(true).mode(PRIVATE_FILE).custom_flags(flags);
         let (path, pool) = (path.to_owned(), Rc::clone(pool));
         let opening = pool.run(move || options.open(path));
         async move {
@@ -94,7 +94,7 @@ impl FileIo for PoolFile {
         self.run(move |open| match mode {
             WriteMode::Written => open.write(position, buffers, 0),
             WriteMode::Flushed if open.is_direct => open.write(position, buffers, libc::RWF_DSYNC),
-            WriteMode::Flushed => (open.write(position, buffers, 0)).and_then(|()| open.flush()),
+            WriteMode::Flushed => open.write(position, buffers, 0).and_then(|()| open.flush()),
         })
     }
 

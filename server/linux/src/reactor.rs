@@ -34,11 +34,7 @@ pub(crate) struct Reactor {
 
 impl Reactor {
     pub(crate) fn new(poller: Poller) -> Rc<Self> {
-        Rc::new(Self {
-            poller,
-            turns: Cell::new(0),
-            recent_input: RecentInput::default(),
-        })
+        Rc::new(Self { poller, turns: Cell::new(0), recent_input: RecentInput::default() })
     }
 
     /// Makes it the [`current_reactor`] of the calling thread.

@@ -72,10 +72,7 @@ impl Readiness {
     /// call returns the error.
     pub(crate) fn report(&self, result: i32) {
         let events = if result < 0 { BROKEN } else { result as i16 };
-        self.set(
-            events & (READABLE | BROKEN) != 0,
-            events & (libc::POLLOUT | BROKEN) != 0,
-        );
+        self.set(events & (READABLE | BROKEN) != 0, events & (libc::POLLOUT | BROKEN) != 0);
     }
 
     pub(crate) fn set(&self, is_readable: bool, is_writable: bool) {

@@ -214,7 +214,7 @@ impl Ring {
         let mut submissions = uring.submission();
         // SAFETY: an operation's slot owns what its entry names until it completes. Other entries
         // name no memory.
-        while (queued.front()).is_some_and(|entry| unsafe { submissions.push(entry) }.is_ok()) {
+        while queued.front().is_some_and(|entry| unsafe { submissions.push(entry) }.is_ok()) {
             queued.pop_front();
         }
         !submissions.is_empty() || submissions.taskrun() || submissions.cq_overflow()
@@ -309,7 +309,7 @@ mod tests {
         let reactor = Reactor::new(Poller::Ring(Rc::clone(&ring)));
         let (mut writer, reader) = UnixStream::pair().unwrap();
         let watch = Watch::reads(&reactor, &reader).unwrap();
-        let is_ready = || (watch.read().poll(&Context::from_waker(Waker::noop()))).is_ready();
+        let is_ready = || watch.read().poll(&Context::from_waker(Waker::noop())).is_ready();
         ring.turn(Some(Duration::ZERO));
         for _ in 0..COMPLETION_ENTRIES {
             ring.queue(opcode::Nop::new().build(), IGNORED);

@@ -78,12 +78,7 @@ impl FileIo for RingFile {
     }
 
     fn read_more(&self, position: u64, len: usize, into: Chunk) -> IoFuture<Chunk> {
-        self.ring.start(Read {
-            descriptor: self.clone(),
-            position,
-            len,
-            into,
-        })
+        self.ring.start(Read { descriptor: self.clone(), position, len, into })
     }
 
     fn flush(&self) -> IoFuture<()> {
@@ -128,10 +123,7 @@ unsafe impl Operation for Write {
             Ok(count) => {
                 self.position += count as u64;
                 consume(&mut self.buffers, count);
-                match self.buffers.is_empty() {
-                    true => Break(Ok(())),
-                    false => Continue(self),
-                }
+                if self.buffers.is_empty() { Break(Ok(())) } else { Continue(self) }
             }
             Err(error) if was_not_attempted(&error) => Continue(self),
             Err(error) => Break(Err(as_write_error(error))),
@@ -166,11 +158,7 @@ unsafe impl Operation for Read {
         // SAFETY: the kernel wrote that many bytes at the start of the spare room.
         unsafe { self.into.assume_filled(count) };
         (self.position, self.len) = (self.position + count as u64, self.len - count);
-        if may_read_on(count, self.len) {
-            Continue(self)
-        } else {
-            Break(Ok(self.into))
-        }
+        if may_read_on(count, self.len) { Continue(self) } else { Break(Ok(self.into)) }
     }
 }
 

@@ -16,10 +16,7 @@ const F_SETSIG: libc::c_int = 10;
 
 /// Creates `dir` and any missing parents, for this user alone.
 pub(crate) fn create_private_dir(dir: &Path) -> io::Result<()> {
-    DirBuilder::new()
-        .recursive(true)
-        .mode(PRIVATE_DIR)
-        .create(dir)
+    DirBuilder::new().recursive(true).mode(PRIVATE_DIR).create(dir)
 }
 
 /// Takes every permission from the group and from others, unless `path` is another user's, or is a

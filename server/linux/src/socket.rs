@@ -38,11 +38,7 @@ impl Stream {
         // SAFETY: the option is an `int`, which outlives the call.
         unsafe { libc::setsockopt(fd, libc::SOL_TCP, libc::TCP_INQ, value, len) };
         let local = ip_address(&socket.local_addr()?);
-        Ok(Self {
-            socket: Arc::new(socket),
-            local,
-            peer,
-        })
+        Ok(Self { socket: Arc::new(socket), local, peer })
     }
 
     /// Receives into `room`. Returns the count, and whether more bytes or the end of the stream are
@@ -53,10 +49,7 @@ impl Stream {
             header: libc::cmsghdr,
             waiting: libc::c_int,
         }
-        let mut buffer = libc::iovec {
-            iov_base: room.as_mut_ptr().cast(),
-            iov_len: room.len(),
-        };
+        let mut buffer = libc::iovec { iov_base: room.as_mut_ptr().cast(), iov_len: room.len() };
         // SAFETY: both are plain C structures, for which all zeros mean empty.
         let (mut message, mut control): (libc::msghdr, Control) = unsafe { mem::zeroed() };
         (message.msg_iov, message.msg_iovlen) = (&raw mut buffer, 1);
@@ -144,10 +137,7 @@ impl TcpSocket {
         };
         let sent = ready!(pending.poll(cx));
         *pending_send = None;
-        if !sent
-            .as_ref()
-            .is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
-        {
+        if !sent.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
             self.watch.write().set();
             consume(queue, sent?);
         }
@@ -184,7 +174,7 @@ impl Socket for TcpSocket {
             self.watch.read().clear();
         }
         let reactor = self.watch.reactor();
-        (self.budget).count_received(reactor.turns(), count, &reactor.recent_input);
+        self.budget.count_received(reactor.turns(), count, &reactor.recent_input);
         Poll::Ready(Ok(count))
     }
 
@@ -207,9 +197,7 @@ impl Socket for TcpSocket {
             }
             ready!(self.watch.write().poll(cx));
             let reactor = self.watch.reactor();
-            let limit = self
-                .budget
-                .left_to_send(reactor.turns(), &reactor.recent_input);
+            let limit = self.budget.left_to_send(reactor.turns(), &reactor.recent_input);
             if limit == 0 {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;

@@ -18,11 +18,7 @@ pub(crate) struct LinuxSystem {
 
 impl LinuxSystem {
     pub(crate) fn new(tasks: &Rc<Tasks>, boot_id: u128) -> Self {
-        Self {
-            tasks: Rc::clone(tasks),
-            boot_id,
-            random: RefCell::default(),
-        }
+        Self { tasks: Rc::clone(tasks), boot_id, random: RefCell::default() }
     }
 }
 

@@ -108,7 +108,7 @@ pub(crate) struct PendingSend(oneshot::Receiver<io::Result<usize>>);
 
 impl PendingSend {
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        (self.0.poll_unpin(cx)).map(|sent| sent.map_err(io::Error::other)?)
+        self.0.poll_unpin(cx).map(|sent| sent.map_err(io::Error::other)?)
     }
 }
 
@@ -149,8 +149,6 @@ impl ZeroCopySend {
 
 impl Drop for ZeroCopySend {
     fn drop(&mut self) {
-        self.sender
-            .in_flight
-            .update(|in_flight| in_flight - self.size);
+        self.sender.in_flight.update(|in_flight| in_flight - self.size);
     }
 }

@@ -97,10 +97,7 @@ impl ServeArguments {
             ("peer-listen", &self.peer_listen),
             ("peer-advertise", &self.peer_advertise),
             ("peer-secret-file", &self.peer_secret_file),
-            (
-                "peer-allow-unauthenticated",
-                &self.peer_allow_unauthenticated,
-            ),
+            ("peer-allow-unauthenticated", &self.peer_allow_unauthenticated),
         ];
         let given = flags.map(|(flag, value)| Some((flag, value.clone()?)));
         given.into_iter().flatten()

@@ -54,8 +54,7 @@ impl Variables {
             let Some(key) = name.strip_prefix("KAFKA_").map(key_of) else {
                 continue;
             };
-            let value =
-                (value.into_string()).map_err(|_| ConfigError::NotText(variable.clone()))?;
+            let value = value.into_string().map_err(|_| ConfigError::NotText(variable.clone()))?;
             found.names_jaas_file |=
                 key == "opts" && value.contains("java.security.auth.login.config");
             let is_unset = key.ends_with("listeners") && value.trim().is_empty();
@@ -84,10 +83,7 @@ fn key_of(name: &str) -> String {
 
 fn is_for_java(key: &str) -> bool {
     let words = Vec::from_iter(key.split('.'));
-    matches!(
-        words[..],
-        [.., "opts"] | ["version"] | ["jmx" | "log4j" | "tools", ..]
-    )
+    matches!(words[..], [.., "opts"] | ["version"] | ["jmx" | "log4j" | "tools", ..])
 }
 
 /// The key and the value that a variable sets. Kafka's image copies a value into a properties file,
@@ -106,12 +102,10 @@ fn resolve(secrets: &Path, key: String, value: String) -> Result<(String, String
         };
         return read().map_err(|error| ConfigError::Credentials(path, error));
     }
-    Ok(
-        match properties::parse(format!("key={value}").as_bytes()).as_deref() {
-            Ok([only]) => (key, only.value.clone()),
-            _ => (key, value),
-        },
-    )
+    Ok(match properties::parse(format!("key={value}").as_bytes()).as_deref() {
+        Ok([only]) => (key, only.value.clone()),
+        _ => (key, value),
+    })
 }
 
 /// The default settings of a container.
@@ -121,13 +115,8 @@ pub(super) fn defaults(config: &Config) -> Vec<(&'static str, String)> {
         Some(advertised) => defaults.push(("listeners", on_every_address(advertised))),
         None => defaults.push(("listeners", "PLAINTEXT://:9092".into())),
     }
-    let addressing = [
-        "advertise",
-        "advertised.listeners",
-        "controller.quorum.voters",
-        "listen",
-        "listeners",
-    ];
+    let addressing =
+        ["advertise", "advertised.listeners", "controller.quorum.voters", "listen", "listeners"];
     // For a client on the host, through `-p 9092:9092`.
     if addressing.iter().all(|key| config.value_of(key).is_none()) {
         defaults.push(("advertise", "localhost:9092".into()));
@@ -140,9 +129,7 @@ fn on_every_address(listeners: &str) -> String {
         let ((name, _), (_, port)) = (listener.split_once("://")?, listener.rsplit_once(':')?);
         Some(format!("{name}://:{port}"))
     };
-    let all = listeners
-        .split(',')
-        .map(|it| without_host(it).unwrap_or(it.into()));
+    let all = listeners.split(',').map(|it| without_host(it).unwrap_or(it.into()));
     Vec::from_iter(all).join(",")
 }
 
@@ -162,10 +149,7 @@ mod tests {
     fn read(secrets: &Path, variables: &[(&str, &str)]) -> (Vec<String>, Vec<String>) {
         let variables = Vec::from_iter(variables.iter().map(|&(k, v)| (k.into(), v.into())));
         let found = Variables::with_secrets_in(secrets, &variables).unwrap();
-        let pairs = found
-            .entries
-            .iter()
-            .map(|it| format!("{}={}", it.key, it.value));
+        let pairs = found.entries.iter().map(|it| format!("{}={}", it.key, it.value));
         (pairs.collect(), found.unknown)
     }
 
@@ -202,10 +186,7 @@ mod tests {
             ("KAFKA_SSL_KEYSTORE_FILENAME", "node.jks"),
             ("KAFKA_SSL_KEYSTORE_CREDENTIALS", "creds"),
         ];
-        let location = format!(
-            "ssl.keystore.location={}/node.jks",
-            secrets.path().display()
-        );
+        let location = format!("ssl.keystore.location={}/node.jks", secrets.path().display());
         let (pairs, _) = read(secrets.path(), &variables);
         assert_eq!(pairs, ["ssl.keystore.password=a\\b\n", &location]);
 
@@ -213,9 +194,6 @@ mod tests {
         let variables = variables.map(|(name, value)| (name.into(), value.into()));
         let error = Variables::with_secrets_in(secrets.path(), &variables).err();
         let error = error.unwrap().to_string();
-        assert!(
-            error.contains("line 1 is not") && !error.contains("hunter"),
-            "{error}"
-        );
+        assert!(error.contains("line 1 is not") && !error.contains("hunter"), "{error}");
     }
 }

@@ -13,7 +13,7 @@ pub(super) fn overlapping(ours: &Path) -> Option<PathBuf> {
     let metadata =
         Some(ours.join("metadata")).filter(|it| it.join("__cluster_metadata-0").exists());
     let within = metadata.into_iter().chain([ours.join("logs")]);
-    (around.chain(within)).find(|dir| dir.join("meta.properties").exists())
+    around.chain(within).find(|dir| dir.join("meta.properties").exists())
 }
 
 #[cfg(test)]
@@ -32,11 +32,7 @@ mod tests {
         fs::write(theirs.join("meta.properties"), "version=1").unwrap();
         symlink(theirs.join("orders-0"), root.join("link")).unwrap();
         for ours in ["kafka/logs", "kafka/logs/new/data", "kafka", "link/new"] {
-            assert_eq!(
-                overlapping(&root.join(ours)),
-                Some(theirs.clone()),
-                "{ours}"
-            );
+            assert_eq!(overlapping(&root.join(ours)), Some(theirs.clone()), "{ours}");
         }
         let ours = root.join("kafka/skidway");
         fs::create_dir_all(ours.join("metadata")).unwrap();

@@ -6,27 +6,20 @@ use std::path::{self, Path, PathBuf};
 /// settings.
 pub(super) fn find(paths: &[PathBuf]) -> Option<String> {
     let real = Vec::from_iter(paths.iter().filter_map(|it| Some((it, resolve(it)?))));
-    let mut pairs = (real.iter()).flat_map(|one| real.iter().map(move |other| (one, other)));
+    let mut pairs = real.iter().flat_map(|one| real.iter().map(move |other| (one, other)));
     let ((outer, one), (inner, other)) =
         pairs.find(|(one, other)| one.0 != other.0 && other.1.starts_with(&one.1))?;
-    Some(match one == other {
-        true => format!("{outer:?} and {inner:?} are the same data directory: give it once"),
-        false => {
-            format!("the data directory {inner:?} is inside {outer:?}: use separate directories")
-        }
+    Some(if one == other {
+        format!("{outer:?} and {inner:?} are the same data directory: give it once")
+    } else {
+        format!("the data directory {inner:?} is inside {outer:?}: use separate directories")
     })
 }
 
 /// The absolute path, with symbolic links resolved in the part of it that exists.
 pub(super) fn resolve(path: &Path) -> Option<PathBuf> {
     let whole = path::absolute(path).ok()?;
-    let real = |part: &Path| {
-        Some(
-            part.canonicalize()
-                .ok()?
-                .join(whole.strip_prefix(part).ok()?),
-        )
-    };
+    let real = |part: &Path| Some(part.canonicalize().ok()?.join(whole.strip_prefix(part).ok()?));
     whole.ancestors().find_map(real)
 }
 

@@ -9,7 +9,7 @@ pub(super) fn conflicts(settings: &Settings) -> Vec<String> {
     let clients = settings.listeners().into_iter();
     let mut all =
         Vec::from_iter(clients.map(|it| (format!("the listener {}", it.name), it.address)));
-    all.extend((settings.peer_listen.clone()).map(|address| ("the peer port".into(), address)));
+    all.extend(settings.peer_listen.clone().map(|address| ("the peer port".into(), address)));
     all.push(("the HTTP port".into(), settings.http.clone()));
 
     let mut found = Vec::new();
@@ -33,14 +33,12 @@ fn overlap(one: &Address, other: &Address) -> bool {
         return true;
     }
     let (ours, theirs) = (ips(one), ips(other));
-    (ours.iter()).any(|&ip| theirs.iter().any(|&it| covers(ip, it) || covers(it, ip)))
+    ours.iter().any(|&ip| theirs.iter().any(|&it| covers(ip, it) || covers(it, ip)))
 }
 
 /// A name that does not resolve gives none here. It fails later, when it is bound.
 fn ips(address: &Address) -> Vec<IpAddr> {
-    let found = skidway_linux::resolve(&address.to_string())
-        .into_iter()
-        .flatten();
+    let found = skidway_linux::resolve(&address.to_string()).into_iter().flatten();
     found.map(|it| it.ip().to_canonical()).collect()
 }
 
@@ -65,23 +63,12 @@ mod tests {
         for (line, first, second) in [
             (two, "listener A", "listener B"),
             ("listen=127.0.0.1:9644", "listener PLAINTEXT", "HTTP port"),
-            (
-                "peer.listen=127.0.0.1:9092",
-                "listener PLAINTEXT",
-                "peer port",
-            ),
-            (
-                "controller.quorum.voters=1@127.0.0.1:9644",
-                "peer port",
-                "HTTP port",
-            ),
+            ("peer.listen=127.0.0.1:9092", "listener PLAINTEXT", "peer port"),
+            ("controller.quorum.voters=1@127.0.0.1:9644", "peer port", "HTTP port"),
         ] {
             let found = conflicts_in(line);
             assert_eq!(found.len(), 1, "{line}");
-            assert!(
-                found[0].contains(first) && found[0].contains(second),
-                "{found:?}"
-            );
+            assert!(found[0].contains(first) && found[0].contains(second), "{found:?}");
         }
         let controller = "process.roles=controller controller.quorum.voters=1@127.0.0.1:9092";
         assert_eq!(conflicts_in(controller), [""; 0]);

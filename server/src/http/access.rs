@@ -84,12 +84,11 @@ impl HttpAccess {
             (_, _, None) => return Err(AccessError::NoMetadata),
             (None, Some(principal), Some(image)) => (principal.clone(), image),
             (Some((user, password)), _, Some(image)) => {
-                self.check_password(client, &user, &password, &image)
-                    .await?;
+                self.check_password(client, &user, &password, &image).await?;
                 (Principal::user(&user), image)
             }
         };
-        if (self.settings.super_users.iter()).any(|name| name == principal.as_str()) {
+        if self.settings.super_users.iter().any(|name| name == principal.as_str()) {
             return Ok(Viewer::AllNames);
         }
         let ip = client.ip;
@@ -131,7 +130,7 @@ impl HttpAccess {
         image: &Image,
     ) -> Result<(), AccessError> {
         let (ip, credentials) = (client.ip, image.credentials(user));
-        if (self.passwords.check((ip, user), password, credentials)).await {
+        if self.passwords.check((ip, user), password, credentials).await {
             return Ok(());
         }
         if self.failed_login_log.has_room() {
@@ -149,7 +148,7 @@ fn password_in(request: &Request) -> Option<(String, Secret)> {
     let (scheme, encoded) = header.split_once(' ')?;
     let decoded = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
     let (user, password) = decoded.split_once(':')?;
-    (scheme.eq_ignore_ascii_case("Basic")).then(|| (user.into(), Secret::new(password)))
+    scheme.eq_ignore_ascii_case("Basic").then(|| (user.into(), Secret::new(password)))
 }
 
 struct LogRateLimit {
@@ -165,7 +164,7 @@ impl LogRateLimit {
 
     /// Whether to log one more line, which is then counted.
     fn has_room(&self) -> bool {
-        let has_room = (self.last.get()).is_none_or(|it| it.elapsed() >= self.interval);
+        let has_room = self.last.get().is_none_or(|it| it.elapsed() >= self.interval);
         if has_room {
             self.last.set(Some(Instant::now()));
         }

@@ -10,13 +10,8 @@ use hyper::http::uri::Authority;
 use skidway_settings::Settings;
 
 /// Nobody can register a name under these.
-const PRIVATE_DOMAINS: [&str; 5] = [
-    ".localhost",
-    ".internal",
-    ".home.arpa",
-    ".svc",
-    ".cluster.local",
-];
+const PRIVATE_DOMAINS: [&str; 5] =
+    [".localhost", ".internal", ".home.arpa", ".svc", ".cluster.local"];
 
 /// The node's own names and those of `http.allowed.hosts`, as [`canonical`] gives them.
 pub(super) struct AllowedHosts(Vec<String>);
@@ -32,7 +27,7 @@ impl AllowedHosts {
         ];
         let own = for_clients.chain(others).flatten().map(|it| it.host);
         let machine = fs::read_to_string("/proc/sys/kernel/hostname").ok();
-        let all = (own.chain(machine)).chain(settings.http_allowed_hosts.iter().cloned());
+        let all = own.chain(machine).chain(settings.http_allowed_hosts.iter().cloned());
         Self(all.map(|name| canonical(name.trim())).collect())
     }
 

@@ -113,7 +113,7 @@ mod tests {
     async fn a_right_password_is_remembered_until_it_changes_or_someone_guesses() {
         let (right, wrong) = (Secret::new("right"), Secret::new("wrong"));
         let (passwords, credentials) = (Passwords::new(), credential(&right));
-        let at_once = |password| (passwords.check(ALICE, password, &credentials)).now_or_never();
+        let at_once = |password| passwords.check(ALICE, password, &credentials).now_or_never();
         assert_eq!(at_once(&right), None);
         assert!(passwords.check(ALICE, &right, &credentials).await);
         assert_eq!(at_once(&right), Some(true));

@@ -22,19 +22,12 @@ pub(super) struct Routes {
 
 impl Routes {
     pub(super) fn new(monitor: Monitor, access: HttpAccess) -> Self {
-        Self {
-            node: monitor.node.clone(),
-            monitor: Mutex::new(monitor),
-            access,
-        }
+        Self { node: monitor.node.clone(), monitor: Mutex::new(monitor), access }
     }
 
     pub(super) async fn answer(&self, request: &Request, client: &HttpClient) -> Response {
         if !matches!(*request.method(), Method::GET | Method::HEAD) {
-            return text(
-                StatusCode::METHOD_NOT_ALLOWED,
-                "only GET and HEAD are served",
-            );
+            return text(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD are served");
         }
         let health = self.node.health();
         match request.uri().path() {
@@ -60,10 +53,7 @@ impl Routes {
                 Ok(()) => text(OK, "ready"),
                 Err(reason) => text(UNAVAILABLE, reason),
             },
-            _ => text(
-                StatusCode::NOT_FOUND,
-                "try /, /metrics, /health/live or /health/ready",
-            ),
+            _ => text(StatusCode::NOT_FOUND, "try /, /metrics, /health/live or /health/ready"),
         }
     }
 

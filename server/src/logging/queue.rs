@@ -79,7 +79,7 @@ impl LineQueue {
 
     /// Waits until every line is written, but no longer than `limit`.
     pub(super) fn flush(&self, limit: Duration) {
-        drop((self.emptied).wait_timeout_while(self.lock(), limit, |state| state.is_busy));
+        drop(self.emptied.wait_timeout_while(self.lock(), limit, |state| state.is_busy));
     }
 
     /// Waits for the next line. Returns how many lines were dropped before it, and the line.
@@ -92,7 +92,7 @@ impl LineQueue {
             }
             state.is_busy = false;
             self.emptied.notify_all();
-            state = (self.pushed.wait(state)).unwrap_or_else(PoisonError::into_inner);
+            state = self.pushed.wait(state).unwrap_or_else(PoisonError::into_inner);
         }
     }
 

@@ -65,18 +65,12 @@ impl MetricsPage {
 
     /// Names get our prefix, except the standard `process_` ones.
     fn family(&mut self, name: &str, help: &'static str, kind: MetricType) -> &mut MetricFamily {
-        let prefix = if name.starts_with("process_") {
-            ""
-        } else {
-            "skidway_"
-        };
-        self.0
-            .entry(format!("{prefix}{name}"))
-            .or_insert(MetricFamily {
-                help,
-                kind,
-                samples: Vec::new(),
-            })
+        let prefix = if name.starts_with("process_") { "" } else { "skidway_" };
+        self.0.entry(format!("{prefix}{name}")).or_insert(MetricFamily {
+            help,
+            kind,
+            samples: Vec::new(),
+        })
     }
 
     pub(super) fn into_text(self) -> String {
@@ -95,11 +89,7 @@ impl MetricFamily {
 
     pub(super) fn add(&mut self, labels: &[(&'static str, &str)], value: impl Into<Value>) {
         // The encoder writes a label's value as it is.
-        let escaped = |text| {
-            display_name(text)
-                .replace('\\', r"\\")
-                .replace('"', r#"\""#)
-        };
+        let escaped = |text| display_name(text).replace('\\', r"\\").replace('"', r#"\""#);
         let labels = labels.iter().map(|&(name, text)| (name, escaped(text)));
         self.samples.push((labels.collect(), value.into()));
     }
@@ -110,9 +100,10 @@ impl Collector for MetricsPage {
         for (name, family) in &self.0 {
             let mut samples = page.encode_descriptor(name, family.help, None, family.kind)?;
             for (labels, value) in &family.samples {
-                match labels.is_empty() {
-                    true => value.encode(family.kind, &mut samples)?,
-                    false => value.encode(family.kind, &mut samples.encode_family(labels)?)?,
+                if labels.is_empty() {
+                    value.encode(family.kind, &mut samples)?
+                } else {
+                    value.encode(family.kind, &mut samples.encode_family(labels)?)?
                 }
             }
         }
@@ -138,10 +129,8 @@ impl Value {
             (Self::Times(times), _) => {
                 let seconds =
                     |bound: Option<Duration>| bound.map_or(f64::MAX, |it| it.as_secs_f64());
-                let buckets: Vec<_> = times
-                    .buckets()
-                    .map(|(bound, n)| (seconds(bound), n))
-                    .collect();
+                let buckets: Vec<_> =
+                    times.buckets().map(|(bound, n)| (seconds(bound), n)).collect();
                 out.encode_histogram::<NoLabelSet>(
                     times.sum().as_secs_f64(),
                     times.count(),

@@ -26,17 +26,12 @@ impl Ephemeral {
         let create = || {
             fs::create_dir_all(parent)?;
             // log.dirs is text that is split at commas, so it could not hold such a path.
-            if path::absolute(parent)?
-                .to_str()
-                .is_none_or(|it| it.contains(','))
-            {
+            if path::absolute(parent)?.to_str().is_none_or(|it| it.contains(',')) {
                 return Err(io::Error::other("its path has a comma, or is not UTF-8"));
             }
             let private = fs::Permissions::from_mode(0o700);
-            let dir = tempfile::Builder::new()
-                .prefix(PREFIX)
-                .permissions(private)
-                .tempdir_in(parent)?;
+            let dir =
+                tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir_in(parent)?;
             let lock = File::open(dir.path())?;
             lock.lock()?;
             fs::create_dir(dir.path().join(DATA))?;
@@ -60,11 +55,7 @@ impl Ephemeral {
 }
 
 fn remove_if_abandoned(entry: &fs::DirEntry, user: u32) -> io::Result<()> {
-    if !entry
-        .file_name()
-        .as_encoded_bytes()
-        .starts_with(PREFIX.as_bytes())
-    {
+    if !entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes()) {
         return Ok(());
     }
     let (path, metadata) = (entry.path(), entry.metadata()?);

@@ -14,10 +14,8 @@ use crate::config::{Config, ServeArguments};
 /// An ephemeral node shares its machine, and its files may be in memory.
 const EPHEMERAL_SHARDS: usize = 2;
 const EPHEMERAL_MEMORY_MIB: u64 = 512;
-const EPHEMERAL_DEFAULTS: [(&str, &str); 2] = [
-    ("group.initial.rebalance.delay.ms", "0"),
-    ("journal.bytes", "8388608"),
-];
+const EPHEMERAL_DEFAULTS: [(&str, &str); 2] =
+    [("group.initial.rebalance.delay.ms", "0"), ("journal.bytes", "8388608")];
 
 pub(super) struct StartupPlan {
     pub(super) settings: Settings,
@@ -53,9 +51,8 @@ impl StartupPlan {
         // The paths are made absolute, since DescribeLogDirs shows them to clients that do not know
         // our working directory.
         let text = |dir: &PathBuf| {
-            let whole = path::absolute(dir)
-                .ok()
-                .and_then(|it| it.into_os_string().into_string().ok());
+            let whole =
+                path::absolute(dir).ok().and_then(|it| it.into_os_string().into_string().ok());
             let whole = whole.filter(|text| !text.contains(','));
             whole.unwrap_or(dir.to_string_lossy().into())
         };
@@ -83,16 +80,9 @@ fn place(given: &Settings, is_ephemeral: bool) -> Result<Placement, ServeError> 
 
 /// The default memory budget, or `None` if one is set.
 fn memory(given: &Settings, is_ephemeral: bool) -> Result<Option<String>, ServeError> {
-    let (usable, asked) = (
-        skidway_linux::usable_memory() >> 20,
-        given.memory as u64 >> 20,
-    );
+    let (usable, asked) = (skidway_linux::usable_memory() >> 20, given.memory as u64 >> 20);
     if !given.is_set("memory") {
-        let most = if is_ephemeral {
-            EPHEMERAL_MEMORY_MIB
-        } else {
-            u64::MAX
-        };
+        let most = if is_ephemeral { EPHEMERAL_MEMORY_MIB } else { u64::MAX };
         return Ok(Some(format!("{}MiB", most.min(usable / 4))));
     }
     if asked > usable {

@@ -36,10 +36,7 @@ impl SecurityFiles {
         } else {
             certificates.check_can_serve(settings.listeners().len())?;
         }
-        Ok(Self {
-            secrets,
-            certificates,
-        })
+        Ok(Self { secrets, certificates })
     }
 }
 
@@ -58,11 +55,7 @@ pub(super) fn log_startup(settings: &Settings) {
         let wants_certificate = tls.is_some_and(|it| it.client_auth == ClientAuth::Required);
         let mechanisms = sasl.iter().flat_map(|it| &it.mechanisms);
         let mechanisms = Vec::from_iter(mechanisms.map(|it| it.name()));
-        let kind = if wants_certificate {
-            "mutual TLS"
-        } else {
-            "TLS"
-        };
+        let kind = if wants_certificate { "mutual TLS" } else { "TLS" };
         let protections = [tls.map(|_| kind).as_slice(), &mechanisms].concat();
         if !protections.is_empty() {
             info!("the listener {name} has {}", protections.join(", "));
@@ -71,9 +64,10 @@ pub(super) fn log_startup(settings: &Settings) {
             continue;
         }
         if sasl.is_none() && !wants_certificate {
-            let may = match settings.authorizes {
-                true => "do what User:ANONYMOUS may",
-                false => "read, write and delete everything",
+            let may = if settings.authorizes {
+                "do what User:ANONYMOUS may"
+            } else {
+                "read, write and delete everything"
             };
             warn!("the listener {name} is open: anyone who reaches {address} can {may}");
         } else if tls.is_none() && mechanisms.contains(&"PLAIN") {

@@ -29,10 +29,7 @@ pub(crate) struct TlsError {
 }
 
 fn unusable<E: ToString>(store: &StoreSource) -> impl Fn(E) -> TlsError {
-    move |reason| TlsError {
-        store: store.to_string(),
-        reason: reason.to_string(),
-    }
+    move |reason| TlsError { store: store.to_string(), reason: reason.to_string() }
 }
 
 /// What every port with TLS presents and trusts.
@@ -74,10 +71,7 @@ impl Certificates {
     pub(crate) fn load(settings: &Settings) -> Result<Arc<Self>, TlsError> {
         let listeners = settings.listeners().into_iter();
         let for_clients = listeners.map(|it| (PortName::Listener(it.name), it.tls));
-        let others = [
-            (PortName::Peer, settings.peer_tls()),
-            (PortName::Http, settings.http_tls()),
-        ];
+        let others = [(PortName::Peer, settings.peer_tls()), (PortName::Http, settings.http_tls())];
         let mut ports = Vec::new();
         for (name, tls) in for_clients.chain(others) {
             if let Some(tls) = tls {
@@ -104,7 +98,8 @@ impl Certificates {
         let expired = Vec::from_iter(self.ports.iter().filter(has_expired));
         let is_listener = |port: &TlsPort| matches!(port.name, PortName::Listener(_));
         let has_no_clients = expired.iter().filter(|it| is_listener(it)).count() == listeners;
-        (expired.into_iter())
+        expired
+            .into_iter()
             .filter(|it| it.name == PortName::Peer || is_listener(it) && has_no_clients)
             .try_for_each(TlsPort::check_dates)
     }
@@ -232,16 +227,10 @@ impl StoreFiles {
 
 impl RustlsConfigs {
     fn new(tls: &Tls, files: StoreFiles) -> Result<Self, TlsError> {
-        let passwords = Passwords {
-            store: text(&tls.keystore_password),
-            key: text(&tls.key_password),
-        };
+        let passwords =
+            Passwords { store: text(&tls.keystore_password), key: text(&tls.key_password) };
         let identity = read_identity(&files.chain, &files.key, passwords).map_err(|error| {
-            let store = if error.is_about_key() {
-                &tls.key
-            } else {
-                &tls.keystore
-            };
+            let store = if error.is_about_key() { &tls.key } else { &tls.keystore };
             unusable(store)(with_hint(error, "ssl.keystore.password"))
         })?;
         let dates = ChainDates::of(&identity.cert).map_err(unusable(&tls.keystore))?;

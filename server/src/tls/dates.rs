@@ -37,11 +37,7 @@ impl ChainDates {
         let read = |(number, it): (_, &CertificateDer)| {
             validity_of(it).ok_or(DateError::Unreadable(number))
         };
-        (1..)
-            .zip(chain)
-            .map(read)
-            .collect::<Result<_, _>>()
-            .map(Self)
+        (1..).zip(chain).map(read).collect::<Result<_, _>>().map(Self)
     }
 
     pub(super) fn check(&self, now: u64) -> Result<(), DateError> {
@@ -56,11 +52,7 @@ impl ChainDates {
     /// chain. So if `current` is already invalid, it is enough that the node's own certificate is
     /// valid.
     pub(super) fn check_replaces(&self, current: &Self, now: u64) -> Result<(), DateError> {
-        if current.check(now).is_ok() {
-            self.check(now)
-        } else {
-            check(&self.0[..1], now)
-        }
+        if current.check(now).is_ok() { self.check(now) } else { check(&self.0[..1], now) }
     }
 
     pub(super) fn expiry(&self) -> impl Display + use<> {
@@ -94,10 +86,7 @@ mod tests {
     use super::*;
 
     fn chain(dates: &[(u64, u64)]) -> ChainDates {
-        let validity = |&(not_before, not_after)| Validity {
-            not_before,
-            not_after,
-        };
+        let validity = |&(not_before, not_after)| Validity { not_before, not_after };
         ChainDates(dates.iter().map(validity).collect())
     }
 

@@ -49,12 +49,13 @@ impl TlsSocket {
         let (plain, session) = socket.parts();
         let handshake = poll_fn(|cx| session.borrow_mut().poll_handshake(cx, plain));
         handshake.await.map_err(explain_bad_certificate)?;
-        let certificate = (session.borrow().pump.connection().peer_certificates())
+        let certificate = session
+            .borrow()
+            .pump
+            .connection()
+            .peer_certificates()
             .and_then(|chain| Some(chain.first()?.to_vec()));
-        Ok(Secured {
-            socket: Box::new(socket),
-            certificate,
-        })
+        Ok(Secured { socket: Box::new(socket), certificate })
     }
 
     /// Attaches a detached socket, with or without TLS, to this thread.
@@ -171,20 +172,15 @@ fn explain_bad_certificate(error: io::Error) -> io::Error {
     let Some(rustls::Error::InvalidCertificate(fault)) = cause else {
         return error;
     };
-    let reason = format!(
-        "its certificate is refused: {}",
-        skidway_tls::describe_certificate_error(fault)
-    );
+    let reason =
+        format!("its certificate is refused: {}", skidway_tls::describe_certificate_error(fault));
     io::Error::new(ErrorKind::InvalidData, reason)
 }
 
 impl Socket for TlsSocket {
     fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()> {
         let (plain, session) = self.parts();
-        match session.borrow().may_have_input {
-            true => Poll::Ready(()),
-            false => plain.poll_readable(cx),
-        }
+        if session.borrow().may_have_input { Poll::Ready(()) } else { plain.poll_readable(cx) }
     }
 
     fn poll_recv(

@@ -7,16 +7,10 @@ use skidway_test_kit::client::batch_of;
 #[test]
 fn a_lone_voter_with_a_name_that_only_its_container_knows_serves_and_can_grow_later() {
     let mut node = Node::isolated().with("--voters", "1@kafka.invalid:9093");
-    node.change(
-        "--advertise",
-        format!("localhost:{}", node.address().port()),
-    );
+    node.change("--advertise", format!("localhost:{}", node.address().port()));
     node.start();
     node.await_line("opens no peer port");
-    assert_eq!(
-        &*node.client().metadata().unwrap().brokers[0].host,
-        "localhost"
-    );
+    assert_eq!(&*node.client().metadata().unwrap().brokers[0].host, "localhost");
     node.stop();
 
     let mut node = node.without("--advertise").started();

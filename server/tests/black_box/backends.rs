@@ -58,10 +58,7 @@ fn a_file_system_without_fallocate_gets_buffered_io() {
     node.spawn_with(refuse_fallocate);
     node.await_ready();
     node.await_line("using buffered I/O and flushes");
-    let series = format!(
-        "skidway_disk_direct_io{{directory={:?}}} 0\n",
-        node.data_dir()
-    );
+    let series = format!("skidway_disk_direct_io{{directory={:?}}} 0\n", node.data_dir());
     assert!(metrics(&node).contains(&series));
 }
 
@@ -80,10 +77,7 @@ fn records_survive_kills_with_another_back_end_at_each_start() {
     for write_caching in ["false", "true"] {
         let mut node = Node::isolated().with("--io", "auto").started();
         let mut client = node.client();
-        let configs = [
-            ("write.caching", write_caching),
-            ("internal.segment.bytes", "300000"),
-        ];
+        let configs = [("write.caching", write_caching), ("internal.segment.bytes", "300000")];
         client.create(PARTITIONS, 1, &configs);
         let load = Load::start(&client, PARTITIONS);
         for way in [0, 2, 1, 3, 2, 0, 3, 0] {

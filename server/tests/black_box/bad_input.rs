@@ -114,12 +114,7 @@ fn frames_that_stop_half_way_hold_up_nobody() {
             let _ = stream.write_all(&start);
             stream
         };
-        let kinds = [
-            (100, 0),
-            (100 << 20, 0),
-            (1 << 20, 900 << 10),
-            (20 << 20, 12 << 20),
-        ];
+        let kinds = [(100, 0), (100 << 20, 0), (1 << 20, 900 << 10), (20 << 20, 12 << 20)];
         let stalled = Vec::from_iter(kinds.into_iter().cycle().take(120).map(stall));
         load.advance(50);
         drop(stalled);
@@ -129,11 +124,8 @@ fn frames_that_stop_half_way_hold_up_nobody() {
 #[test]
 fn a_client_that_never_reads_takes_bounded_memory() {
     beside_good_clients(|node, load| {
-        node.client()
-            .produce(BAD_PARTITION, &batch_of(&[7; 900 << 10]).finish());
-        let requests = encode_request(12, 1, &fetch_request(BAD_PARTITION, 0))
-            .unwrap()
-            .repeat(300);
+        node.client().produce(BAD_PARTITION, &batch_of(&[7; 900 << 10]).finish());
+        let requests = encode_request(12, 1, &fetch_request(BAD_PARTITION, 0)).unwrap().repeat(300);
         let deaf = [(); 20].map(|()| {
             let mut stream = TcpStream::connect(node.address()).unwrap();
             stream.write_all(&requests).unwrap();
@@ -158,10 +150,7 @@ fn a_batch_that_inflates_past_the_limit_is_refused() {
             let error = ResponseError::try_from_code(code);
             assert!(error.is_some_and(|it| !it.is_retriable()), "{error:?}");
         }
-        assert_eq!(
-            client.produce(BAD_PARTITION, &batch_of(b"first").finish()),
-            0
-        );
+        assert_eq!(client.produce(BAD_PARTITION, &batch_of(b"first").finish()), 0);
     });
 }
 
@@ -194,10 +183,7 @@ fn a_request_with_bytes_changed_or_missing_leaves_nothing_hanging() {
             // It may have become a long poll, which must end with its client.
             let _ = stream.shutdown(Shutdown::Write);
             let end = stream.read_to_end(&mut Vec::new());
-            assert!(
-                !end.is_err_and(|it| it.kind() == ErrorKind::WouldBlock),
-                "{body:?}"
-            );
+            assert!(!end.is_err_and(|it| it.kind() == ErrorKind::WouldBlock), "{body:?}");
         }
     });
 }

@@ -102,15 +102,9 @@ fn records_survive_killing_the_active_controller_then_each_node_then_all() {
 #[test]
 fn records_survive_a_node_that_returns_from_an_old_copy_after_all_have_died() {
     let (mut cluster, load) = three_loaded_voters();
-    let (dir, copy) = (
-        cluster.node(1).data_dir(),
-        cluster.node(1).directory().join("copy"),
-    );
+    let (dir, copy) = (cluster.node(1).data_dir(), cluster.node(1).directory().join("copy"));
     cluster.node(1).stop();
-    let copied = std::process::Command::new("cp")
-        .arg("-a")
-        .args([&dir, &copy])
-        .status();
+    let copied = std::process::Command::new("cp").arg("-a").args([&dir, &copy]).status();
     assert!(copied.unwrap().success());
     cluster.node(1).start();
     await_in_sync(&cluster, 3, None);
@@ -134,9 +128,7 @@ fn a_rolling_restart_keeps_every_record_and_returns_the_leaders() {
     let mut client = client(&cluster);
     eventually(|| {
         let partitions = client.partitions()?;
-        let preferred = partitions
-            .iter()
-            .all(|it| it.leader_id == it.replica_nodes[0]);
+        let preferred = partitions.iter().all(|it| it.leader_id == it.replica_nodes[0]);
         ensure!(preferred, "{partitions:?}");
         Ok(())
     });
@@ -165,11 +157,8 @@ fn a_voter_with_a_wiped_disk_is_rebuilt() {
 
 #[test]
 fn one_of_two_brokers_takes_over_and_the_other_catches_up() {
-    let (mut cluster, load) = loaded(
-        Cluster::isolated(&["broker", "broker", "controller"]),
-        PARTITIONS,
-        2,
-    );
+    let (mut cluster, load) =
+        loaded(Cluster::isolated(&["broker", "broker", "controller"]), PARTITIONS, 2);
     for id in [1, 2] {
         load.advance(10);
         await_in_sync(&cluster, 2, None);
@@ -203,10 +192,7 @@ fn without_a_majority_of_voters_leaders_serve_and_changes_fail() {
     lost.iter().for_each(|&id| cluster.node(id).kill());
 
     let another = Topic::new("another", 1, 1);
-    let error = cluster
-        .admin()
-        .request_creation(&another, 5_000)
-        .unwrap_err();
+    let error = cluster.admin().request_creation(&another, 5_000).unwrap_err();
     assert!(error.is::<ResponseError>(), "{error:#}");
     assert!(error.to_string().contains("controller"), "{error:#}");
     load.advance(40);

@@ -9,10 +9,7 @@ const PARTITIONS: i32 = 7;
 fn kill_repeatedly(write_caching: &str) {
     let mut node = Node::isolated().started();
     let mut client = node.client();
-    let configs = [
-        ("write.caching", write_caching),
-        ("internal.segment.bytes", "300000"),
-    ];
+    let configs = [("write.caching", write_caching), ("internal.segment.bytes", "300000")];
     client.create(PARTITIONS, 1, &configs);
     let load = Load::start(&client, PARTITIONS);
     for (shards, records) in [(1, 40), (3, 1), (2, 100), (4, 10), (1, 60), (3, 25)] {

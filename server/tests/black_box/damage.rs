@@ -50,10 +50,7 @@ fn assert_never_served_or_cut(segment: usize, batch: usize, place: usize) {
         let data = client.fetch(0, offset).unwrap();
         let records = records_in(data.records.unwrap_or_default());
         for (served, bytes) in &records {
-            assert!(
-                *served != damaged && *bytes == value(*served),
-                "offset {served}"
-            );
+            assert!(*served != damaged && *bytes == value(*served), "offset {served}");
         }
         let first = records.first().map(|&(first, _)| first);
         if data.error_code == 0 {
@@ -61,11 +58,7 @@ fn assert_never_served_or_cut(segment: usize, batch: usize, place: usize) {
         } else {
             let segment = damaged / 10 * 10;
             let near = (damaged..segment + 10).contains(&offset);
-            assert!(
-                near,
-                "offset {offset} is unharmed, but got {}",
-                data.error_code
-            );
+            assert!(near, "offset {offset} is unharmed, but got {}", data.error_code);
         }
     }
     node.await_line(segment.file_name().unwrap().to_str().unwrap());
@@ -73,14 +66,7 @@ fn assert_never_served_or_cut(segment: usize, batch: usize, place: usize) {
 
 #[test]
 fn damage_in_a_sealed_segment_is_an_error_that_names_the_file() {
-    for place in [
-        BASE_OFFSET,
-        LENGTH,
-        LEADER_EPOCH,
-        MAGIC,
-        LAST_OFFSET_DELTA,
-        VALUE,
-    ] {
+    for place in [BASE_OFFSET, LENGTH, LEADER_EPOCH, MAGIC, LAST_OFFSET_DELTA, VALUE] {
         eprintln!("flipping byte {place}");
         assert_never_served_or_cut(1, 4, place);
     }

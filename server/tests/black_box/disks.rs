@@ -34,11 +34,9 @@ fn await_offline(node: &Node, client: &mut TopicClient, partition: i32) {
         let leaderless = partitions.iter().filter(|it| it.leader_id.0 < 0);
         ensure!(leaderless.map(|it| it.partition_index).eq([partition]));
         let (_, metrics) = get(node.http_address(), "/metrics")?;
-        for line in [
-            "skidway_offline_directories 1\n",
-            "skidway_offline_replicas 1\n",
-            "second\"} 0\n",
-        ] {
+        for line in
+            ["skidway_offline_directories 1\n", "skidway_offline_replicas 1\n", "second\"} 0\n"]
+        {
             ensure!(metrics.contains(line), "no {line}");
         }
         Ok(())

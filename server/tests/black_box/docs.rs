@@ -39,15 +39,11 @@ fn row(entry: &Definition) -> String {
 #[test]
 fn the_tables_of_settings_are_the_catalogues() {
     let page = page("reference/configuration.md");
-    for (heading, catalogue) in [
-        ("## Node settings", node_definitions()),
-        ("## Topic configs", topic_definitions()),
-    ] {
+    for (heading, catalogue) in
+        [("## Node settings", node_definitions()), ("## Topic configs", topic_definitions())]
+    {
         let rows = Vec::from_iter(catalogue.iter().map(row)).join("\n");
-        assert!(
-            table(&page, heading) == rows,
-            "the rows under {heading} should be:\n{rows}\n"
-        );
+        assert!(table(&page, heading) == rows, "the rows under {heading} should be:\n{rows}\n");
     }
 }
 
@@ -66,26 +62,15 @@ fn the_table_of_metrics_is_what_a_node_serves() {
     let row = |family: &str| {
         let mut lines = family.lines();
         let (name, help) = lines.next()?.split_once(' ')?;
-        let suffix = if lines.next()?.ends_with(" counter") {
-            "_total"
-        } else {
-            ""
-        };
+        let suffix = if lines.next()?.ends_with(" counter") { "_total" } else { "" };
         let name = format!("{name}{suffix}");
         let labels = lines.next()?.split(['{', ',']).skip(1);
         let labels = Vec::from_iter(labels.filter_map(|it| Some(it.split_once('=')?.0)));
-        let scope = if labels.is_empty() {
-            "node".into()
-        } else {
-            labels.join(", ")
-        };
+        let scope = if labels.is_empty() { "node".into() } else { labels.join(", ") };
         Some(format!("| `{name}` | {scope} | {help} |"))
     };
     let families = served.split("# HELP ").skip(1);
     let rows = Vec::from_iter(families.map(|family| row(family).unwrap())).join("\n");
     let listed = table(&page("reference/metrics.md"), "## Every metric");
-    assert!(
-        listed == rows,
-        "the rows under ## Every metric should be:\n{rows}\n"
-    );
+    assert!(listed == rows, "the rows under ## Every metric should be:\n{rows}\n");
 }

@@ -34,19 +34,15 @@ fn with_segments() -> (Node, Vec<PathBuf>, Vec<Vec<u8>>) {
 
 fn delete_all_but_the_last_segment(client: &mut TopicClient) {
     let partition = DeleteRecordsPartition::default().with_offset(SEGMENTS as i64 - 1);
-    let topic = DeleteRecordsTopic::default()
-        .with_name(topic_name())
-        .with_partitions(vec![partition]);
-    let request = DeleteRecordsRequest::default()
-        .with_topics(vec![topic])
-        .with_timeout_ms(60_000);
+    let topic =
+        DeleteRecordsTopic::default().with_name(topic_name()).with_partitions(vec![partition]);
+    let request = DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(60_000);
     eventually(|| check(client.ask_any(2, &request)?.topics[0].partitions[0].error_code));
 }
 
 fn delete_topic(client: &mut TopicClient) {
-    let request = DeleteTopicsRequest::default()
-        .with_topic_names(vec![topic_name()])
-        .with_timeout_ms(60_000);
+    let request =
+        DeleteTopicsRequest::default().with_topic_names(vec![topic_name()]).with_timeout_ms(60_000);
     check(client.ask_any(5, &request).unwrap().responses[0].error_code).unwrap();
 }
 
@@ -82,9 +78,7 @@ fn assert_backups_outlast(remove: impl FnOnce(&mut TopicClient, &[PathBuf])) {
 fn removing_segments_harms_no_backup() {
     assert_backups_outlast(|client, segments| {
         delete_all_but_the_last_segment(client);
-        segments[..SEGMENTS - 1]
-            .iter()
-            .for_each(|it| await_removal(it));
+        segments[..SEGMENTS - 1].iter().for_each(|it| await_removal(it));
     });
 }
 
@@ -96,10 +90,7 @@ fn deleting_a_topic_harms_no_backup() {
 #[test]
 fn a_linked_directory_keeps_its_retention_and_outlasts_its_topic() {
     let (mut node, segments, contents) = with_segments();
-    let (directory, moved) = (
-        segments[0].parent().unwrap(),
-        node.directory().join("moved"),
-    );
+    let (directory, moved) = (segments[0].parent().unwrap(), node.directory().join("moved"));
     fs::rename(directory, &moved).unwrap();
     symlink(&moved, directory).unwrap();
     node.start();
@@ -116,9 +107,7 @@ fn a_linked_directory_keeps_its_retention_and_outlasts_its_topic() {
 fn with_directories(root: &Path) -> BTreeSet<PathBuf> {
     let files = files_under(root);
     let all = files.iter().flat_map(|file| file.ancestors());
-    all.filter(|it| it.starts_with(root))
-        .map(Into::into)
-        .collect()
+    all.filter(|it| it.starts_with(root)).map(Into::into).collect()
 }
 
 fn is_private(path: &Path) -> bool {
@@ -157,11 +146,7 @@ fn files_are_private_whatever_the_umask_and_an_older_directory_is_made_so() {
     for entry in fs::read_dir(&root).unwrap().map(Result::unwrap) {
         assert!(is_private(&entry.path()), "{entry:?}");
     }
-    assert!(
-        files_under(&root.join("metadata"))
-            .iter()
-            .all(|it| is_private(it))
-    );
+    assert!(files_under(&root.join("metadata")).iter().all(|it| is_private(it)));
 
     fs::set_permissions(&root, Permissions::from_mode(0o755)).unwrap();
     node.start();

@@ -15,10 +15,7 @@ const PARTITIONS: i32 = 10_000;
 /// Sets a limit, such as `RLIMIT_NOFILE`, that the process can't raise again.
 #[allow(unsafe_code)]
 pub(crate) fn limit(command: &mut Command, resource: libc::__rlimit_resource_t, most: u64) {
-    let limit = libc::rlimit {
-        rlim_cur: most,
-        rlim_max: most,
-    };
+    let limit = libc::rlimit { rlim_cur: most, rlim_max: most };
     // SAFETY: the pointer is to a live value.
     let set = move || match unsafe { libc::setrlimit(resource, &limit) } {
         0 => Ok(()),

@@ -33,10 +33,7 @@ fn await_samples(node: &Node, samples: &[&str]) -> String {
     eventually(|| {
         let (_, page) = get(node.http_address(), "/metrics")?;
         for sample in samples {
-            ensure!(
-                page.lines().any(|it| it == *sample),
-                "no {sample} in {page}"
-            );
+            ensure!(page.lines().any(|it| it == *sample), "no {sample} in {page}");
         }
         Ok(page)
     })
@@ -61,10 +58,7 @@ fn metrics_give_latencies_traffic_and_lag() {
             r#"skidway_group_lag{group="readers",topic="orders"} 3"#,
             r#"skidway_group_committed_offsets{group="readers",topic="orders"} 2"#,
             r#"skidway_topic_produced_records_total{topic="orders"} 5"#,
-            &format!(
-                r#"skidway_topic_fetched_bytes_total{{topic="orders"}} {}"#,
-                2 * size
-            ),
+            &format!(r#"skidway_topic_fetched_bytes_total{{topic="orders"}} {}"#, 2 * size),
             r#"skidway_request_duration_seconds_count{api="Fetch"} 1"#,
             r#"skidway_request_duration_seconds_bucket{le="+Inf",api="Fetch"} 1"#,
         ],
@@ -74,10 +68,7 @@ fn metrics_give_latencies_traffic_and_lag() {
         r#"skidway_disk_duration_seconds_sum{operation="write"} "#,
         r#"skidway_busy_seconds_total{shard="1"} "#,
         "process_resident_memory_bytes ",
-        &format!(
-            "skidway_disk_available_bytes{{directory={:?}}} ",
-            node.data_dir()
-        ),
+        &format!("skidway_disk_available_bytes{{directory={:?}}} ", node.data_dir()),
     ] {
         // A scrape leaves out a disk that is slow to report its size.
         let value: f64 = eventually(|| {
@@ -160,10 +151,7 @@ fn a_node_that_waits_for_its_quorum_is_live_but_not_ready() {
     node.spawn();
     node.await_line("listening for peers on ");
     let status = |path| get(node.http_address(), path).unwrap().0;
-    assert_eq!(
-        (status("/health/live"), status("/health/ready")),
-        (200, 503)
-    );
+    assert_eq!((status("/health/live"), status("/health/ready")), (200, 503));
     assert_eq!((status("/metrics"), status("/status.json")), (200, 200));
     node.stop();
 }

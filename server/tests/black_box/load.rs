@@ -39,11 +39,7 @@ impl Load {
             let (client, progress) = (client.another(), Arc::clone(&progress));
             thread::spawn(move || write(client, partitions, index, &progress))
         };
-        Self {
-            partitions,
-            writers: (0..WRITERS).map(writer).collect(),
-            progress,
-        }
+        Self { partitions, writers: (0..WRITERS).map(writer).collect(), progress }
     }
 
     /// Waits until every writer has had `count` more records acknowledged.
@@ -65,11 +61,7 @@ impl Load {
         let mut partitions = Vec::from_iter((0..self.partitions).map(|_| BTreeMap::new()));
         for record in self.writers.drain(..).flat_map(|it| it.join().unwrap()) {
             let other = partitions[record.partition as usize].insert(record.offset, record.seed);
-            assert_eq!(
-                other, None,
-                "two records were given offset {}",
-                record.offset
-            );
+            assert_eq!(other, None, "two records were given offset {}", record.offset);
         }
         Written(partitions)
     }
@@ -115,11 +107,7 @@ fn write(
         let offset = client.produce(partition, &batch.finish());
         assert!(offset > previous, "partition {partition} went back");
         latest[partition as usize] = (sequence + 1, offset);
-        records.push(Acknowledged {
-            partition,
-            offset,
-            seed,
-        });
+        records.push(Acknowledged { partition, offset, seed });
         progress.acknowledged[index as usize].fetch_add(1, Relaxed);
     }
     records

@@ -68,12 +68,7 @@ fn every_key_that_needs_attention_is_listed_and_kafkas_data_is_left_alone() {
     fs::create_dir(node.data_dir()).unwrap();
     fs::write(node.data_dir().join("meta.properties"), "version=1").unwrap();
     let dir = node.data_dir();
-    let state = || {
-        (
-            files_under(&dir),
-            dir.metadata().unwrap().modified().unwrap(),
-        )
-    };
+    let state = || (files_under(&dir), dir.metadata().unwrap().modified().unwrap());
     let before = state();
 
     let more = "ssl.keystore.location=/etc/kafka/node.jks\nzookeeper.connect=zk\nnum.partitions=0";
@@ -107,10 +102,7 @@ fn two_listeners_on_one_port_fail_the_check_and_the_start() {
     let output = check(&node, &(kraft_node(&node) + &http));
     assert_eq!(output.status.code(), Some(2));
     let said = String::from_utf8(output.stderr).unwrap();
-    assert!(
-        said.contains("peer port") && said.contains("HTTP port"),
-        "{said}"
-    );
+    assert!(said.contains("peer port") && said.contains("HTTP port"), "{said}");
 
     node.change("--http", node.address());
     node.spawn();

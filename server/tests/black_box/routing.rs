@@ -89,10 +89,7 @@ fn node_with_a_partition_a_shard() -> (Node, Vec<(i32, u16)>) {
     let node = Node::isolated().started();
     node.client().create(2, 1, &[]);
     let owners = Pipeline::to(&node).owners(true);
-    assert!(
-        owners.len() == 2 && owners[0].1 != owners[1].1,
-        "{owners:?}"
-    );
+    assert!(owners.len() == 2 && owners[0].1 != owners[1].1, "{owners:?}");
     (node, owners)
 }
 
@@ -101,10 +98,7 @@ fn traffic_on_the_owning_shard_crosses_none_and_other_traffic_is_told_so() {
     let (node, owners) = node_with_a_partition_a_shard();
     let mut pipeline = Pipeline::to(&node);
     for &(partition, shard) in &owners {
-        assert_eq!(
-            pipeline.move_to_shard(Some(shard)),
-            ConnectionShard { shard, shards: 2 }
-        );
+        assert_eq!(pipeline.move_to_shard(Some(shard)), ConnectionShard { shard, shards: 2 });
         pipeline.queue_produce(partition, &[1; 5000]);
         assert_eq!(pipeline.next_produced(), (0, false));
         assert_eq!(pipeline.fetch(partition), (1, false));
@@ -164,9 +158,7 @@ fn every_shard_shows_a_change_once_its_reply_has_come() {
         let request = MetadataRequest::default()
             .with_topics(Some(vec![asked]))
             .with_allow_auto_topic_creation(false);
-        pipelines
-            .iter_mut()
-            .for_each(|pipeline| pipeline.queue(12, &request));
+        pipelines.iter_mut().for_each(|pipeline| pipeline.queue(12, &request));
         admin.request_creation(&topic, 5_000).unwrap();
         pipelines.iter_mut().for_each(Pipeline::send);
         for pipeline in &mut pipelines {

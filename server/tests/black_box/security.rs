@@ -27,7 +27,7 @@ pub(crate) fn write(node: &Node, name: &str, contents: &str) -> String {
 }
 
 pub(crate) fn set(node: Node, settings: &[&str]) -> Node {
-    (settings.iter()).fold(node, |node, setting| node.with("--set", setting))
+    settings.iter().fold(node, |node, setting| node.with("--set", setting))
 }
 
 /// Where [`with_listener`] listens.
@@ -57,11 +57,7 @@ pub(crate) fn with_acls(node: Node) -> Node {
 
 /// Gives the node a certificate of `authority`, and has it trust those.
 pub(crate) fn install_certificate(node: &mut Node, authority: &CertificateAuthority) {
-    let keys = write(
-        node,
-        "node.pem",
-        &authority.issue("node", node.address().ip()),
-    );
+    let keys = write(node, "node.pem", &authority.issue("node", node.address().ip()));
     let trusted = write(node, "ca.pem", &authority.certificate());
     node.change("--set", format!("ssl.keystore.location={keys}"));
     node.change("--set", format!("ssl.truststore.location={trusted}"));

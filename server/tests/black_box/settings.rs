@@ -46,28 +46,19 @@ fn batches_requests_and_fetches_keep_to_their_limits() {
     let too_large = ResponseError::MessageTooLarge.code();
     assert_eq!(produce(3000).unwrap().error_code, too_large);
     assert!(produce(5000).is_err(), "the connection stayed open");
-    assert_eq!(
-        records_in(client.fetch(0, 0).unwrap().records.unwrap()).len(),
-        3
-    );
+    assert_eq!(records_in(client.fetch(0, 0).unwrap().records.unwrap()).len(), 3);
 }
 
 #[test]
 fn retention_deletes_segments_and_keeps_the_end_offset() {
-    for (limit, starts) in [
-        ("log.retention.bytes=8000", 8..=12),
-        ("log.retention.ms=1", 20..=20),
-    ] {
+    for (limit, starts) in [("log.retention.bytes=8000", 8..=12), ("log.retention.ms=1", 20..=20)] {
         let often = "log.retention.check.interval.ms=100";
         let mut node = node_with(&[limit, often, "internal.log.segment.bytes=4500"]);
         fill(&node);
         let mut client = node.client();
         eventually(|| {
             let start = client.fetch(0, 20)?.log_start_offset;
-            ensure!(
-                starts.contains(&start),
-                "{limit}: the log starts at {start}"
-            );
+            ensure!(starts.contains(&start), "{limit}: the log starts at {start}");
             Ok(())
         });
         node.kill();
@@ -87,20 +78,15 @@ fn a_shorter_expiry_of_producers_takes_effect_while_running() {
     let batch = batch_of(b"once").producer(producer, Sequence(0)).finish();
     assert_eq!([(); 2].map(|()| client.produce(0, &batch)), [0, 0]);
 
-    let expiry = (AlterableConfig::default().with_name("producer.id.expiration.ms".into()))
+    let expiry = AlterableConfig::default()
+        .with_name("producer.id.expiration.ms".into())
         .with_value(Some("1".into()));
-    let resource = (AlterConfigsResource::default().with_resource_type(ALL_BROKERS))
-        .with_configs(vec![expiry]);
+    let resource =
+        AlterConfigsResource::default().with_resource_type(ALL_BROKERS).with_configs(vec![expiry]);
     let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
-    assert_eq!(
-        client.ask_any(1, &request).unwrap().responses[0].error_code,
-        0
-    );
+    assert_eq!(client.ask_any(1, &request).unwrap().responses[0].error_code, 0);
     eventually(|| {
-        ensure!(
-            client.produce(0, &batch) > 0,
-            "it is still taken for a retry"
-        );
+        ensure!(client.produce(0, &batch) > 0, "it is still taken for a retry");
         Ok(())
     });
 }

@@ -19,7 +19,7 @@ fn assert_refuses(mut node: Node, words: &[&str]) {
 
 #[test]
 fn the_first_lines_say_where_the_node_really_is() {
-    let mut node = (Node::isolated().with("--listen", "127.0.0.1:0")).with("--http", "127.0.0.1:0");
+    let mut node = Node::isolated().with("--listen", "127.0.0.1:0").with("--http", "127.0.0.1:0");
     node.spawn();
     node.await_line("serving");
     let bound = |whom| -> SocketAddr {
@@ -27,15 +27,9 @@ fn the_first_lines_say_where_the_node_really_is() {
         address.parse().unwrap()
     };
     assert_eq!(get(bound("HTTP"), "/health/live").unwrap().0, 200);
-    let broker = &TopicClient::new(vec![bound("clients")])
-        .metadata()
-        .unwrap()
-        .brokers[0];
+    let broker = &TopicClient::new(vec![bound("clients")]).metadata().unwrap().brokers[0];
     assert_eq!(broker.port, i32::from(bound("clients").port()));
-    assert_eq!(
-        node.await_line("data in "),
-        format!("{:?}", node.data_dir())
-    );
+    assert_eq!(node.await_line("data in "), format!("{:?}", node.data_dir()));
     node.await_line("2 shards on CPU");
     node.stop();
 }
@@ -79,10 +73,7 @@ fn a_busy_port_is_named_with_its_flag() {
     for flag in ["--listen", "--http", "--peer-listen"] {
         let holder = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = holder.local_addr().unwrap().to_string();
-        assert_refuses(
-            Node::isolated().with(flag, &address),
-            &[&address, "in use", flag],
-        );
+        assert_refuses(Node::isolated().with(flag, &address), &[&address, "in use", flag]);
     }
 }
 
@@ -90,19 +81,10 @@ fn a_busy_port_is_named_with_its_flag() {
 fn a_second_node_can_share_neither_the_port_nor_the_data() {
     let first = Node::isolated().started();
     first.client().create(1, 1, &[]);
-    assert_refuses(
-        Node::isolated().with("--listen", first.address()),
-        &["in use"],
-    );
+    assert_refuses(Node::isolated().with("--listen", first.address()), &["in use"]);
     let data = first.data_dir().display().to_string();
-    assert_refuses(
-        Node::isolated().with("--data-dir", &data),
-        &[&data, "another"],
-    );
-    assert_eq!(
-        first.client().produce(0, &batch_of(b"unharmed").finish()),
-        0
-    );
+    assert_refuses(Node::isolated().with("--data-dir", &data), &[&data, "another"]);
+    assert_eq!(first.client().produce(0, &batch_of(b"unharmed").finish()), 0);
 }
 
 #[test]
@@ -144,10 +126,7 @@ fn data_in_a_newer_format_is_refused_and_left_alone() {
     let mut changed = Vec::new();
     for path in files_under(&node.data_dir()) {
         let ours = fs::read(&path).unwrap();
-        let newer = ours.first_chunk().map(|&magic| Format {
-            magic,
-            version: 999,
-        });
+        let newer = ours.first_chunk().map(|&magic| Format { magic, version: 999 });
         if let Some(newer) =
             newer.and_then(|it| Some(it.encode(&it.decode(ours.clone().into())?.body)))
         {

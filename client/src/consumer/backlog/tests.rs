@@ -25,16 +25,10 @@ impl Log {
         let mut open: [Option<Outcome>; 3] = [None; 3];
         for _ in 0..rng.usize(1..20) {
             let id = rng.usize(..open.len());
-            let producer = Producer {
-                id: ProducerId(id as i64),
-                epoch: ProducerEpoch(0),
-            };
+            let producer = Producer { id: ProducerId(id as i64), epoch: ProducerEpoch(0) };
             if let Some(outcome) = open[id].take_if(|_| rng.bool()) {
                 let coordinator_epoch = 0;
-                let marker = Marker {
-                    outcome,
-                    coordinator_epoch,
-                };
+                let marker = Marker { outcome, coordinator_epoch };
                 log.append(&marker.to_batch(producer, Timestamp(0)));
                 continue;
             }
@@ -43,10 +37,7 @@ impl Log {
                 builder = builder.producer(producer, Sequence(0)).transactional();
                 open[id].get_or_insert_with(|| log.begin(producer, rng.bool()));
             }
-            let header = Header {
-                key: b"h",
-                value: None,
-            };
+            let header = Header { key: b"h", value: None };
             for offset in log.end..log.end + rng.i64(1..12) {
                 builder.push(Timestamp(0), None, Some(&offset.to_be_bytes()), &[header]);
             }
@@ -70,10 +61,7 @@ impl Log {
         if commits {
             return Outcome::Commit;
         }
-        self.aborted.push(Aborted {
-            first_offset: self.end,
-            producer_id: producer.id.0,
-        });
+        self.aborted.push(Aborted { first_offset: self.end, producer_id: producer.id.0 });
         Outcome::Abort
     }
 
@@ -93,12 +81,7 @@ impl Log {
         let (partition, guard) = (TopicPartition::new("t", 0), ReplyGuard::new(Waker::noop()));
         let mut backlog = Backlog::default();
         let aborted = self.aborted.clone();
-        backlog.push(CompletedFetch::new(
-            bytes.into(),
-            from,
-            aborted,
-            &guard.into(),
-        )?);
+        backlog.push(CompletedFetch::new(bytes.into(), from, aborted, &guard.into())?);
         let (mut position, mut builder) = (Position::at(from), PollBuilder::default());
         let mut read = Vec::new();
         while !backlog.is_empty() {

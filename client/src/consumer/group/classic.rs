@@ -40,8 +40,7 @@ impl Protocol for Classic {
         let mut retry = shared.client.retry(Duration::MAX);
         loop {
             let topics = self.member.subscription().unwrap_or_default();
-            self.release(|it| !is_cooperative || !topics.contains(it.topic()))
-                .await?;
+            self.release(|it| !is_cooperative || !topics.contains(it.topic())).await?;
             if topics.is_empty() {
                 return Ok(());
             }
@@ -96,12 +95,7 @@ impl Protocol for Classic {
 
 impl Classic {
     pub(in crate::consumer) fn new(member: GroupMember) -> Self {
-        Self {
-            member,
-            member_id: String::new(),
-            generation: -1,
-            counts: None,
-        }
+        Self { member, member_id: String::new(), generation: -1, counts: None }
     }
 
     fn instance_id(&self) -> Option<StrBytes> {
@@ -139,10 +133,7 @@ impl Classic {
             loop {
                 let timeout = options.session_timeout / 2;
                 let answer = self.member.ask(timeout, 0..=4, request, |it| it.error_code);
-                match answer
-                    .await
-                    .and_then(|it| Error::check(it.error_code, None))
-                {
+                match answer.await.and_then(|it| Error::check(it.error_code, None)) {
                     Ok(()) => break,
                     Err(error) if error.is(ResponseError::RebalanceInProgress) => return Ok(()),
                     Err(error) => retry.after(error).await?,
@@ -168,15 +159,11 @@ impl Classic {
         (self.member_id, self.generation) = (joined.member_id.to_string(), joined.generation_id);
         self.member.identify(&self.member_id, self.generation);
         self.counts = None;
-        let assignments = match joined.leader == joined.member_id {
-            true => self.lead(&joined).await?,
-            false => Vec::new(),
-        };
+        let assignments =
+            if joined.leader == joined.member_id { self.lead(&joined).await? } else { Vec::new() };
         let synced = self.unless_moved(self.sync(&joined, assignments)).await?;
         Error::check(synced.error_code, None)?;
-        Ok(BTreeSet::from_iter(embedded::decode_assignment(
-            &synced.assignment,
-        )?))
+        Ok(BTreeSet::from_iter(embedded::decode_assignment(&synced.assignment)?))
     }
 
     async fn join(&self, topics: &Topics) -> Result<JoinGroupResponse> {
@@ -203,15 +190,9 @@ impl Classic {
         let oldest = if options.instance_id.is_some() { 5 } else { 1 };
         let (key, wait) = (&self.member.coordinator, options.max_poll_interval);
         let code = |response: &JoinGroupResponse| response.error_code;
-        (client.call_coordinator(
-            key,
-            TrafficClass::Waiting,
-            wait,
-            oldest..=9,
-            |_| request,
-            code,
-        ))
-        .await
+        client
+            .call_coordinator(key, TrafficClass::Waiting, wait, oldest..=9, |_| request, code)
+            .await
     }
 
     async fn sync(
@@ -232,7 +213,7 @@ impl Classic {
         };
         let (key, wait) = (&self.member.coordinator, options.max_poll_interval);
         let code = |response: &SyncGroupResponse| response.error_code;
-        (client.call_coordinator(key, TrafficClass::Waiting, wait, 0..=5, request, code)).await
+        client.call_coordinator(key, TrafficClass::Waiting, wait, 0..=5, request, code).await
     }
 
     /// Fails if the coordinator moves. A timeout cannot tell, since a rebalance may take minutes.
@@ -241,9 +222,7 @@ impl Classic {
         let asked = client.coordinator(key).await?;
         let moved = async {
             loop {
-                client
-                    .sleep(self.member.shared.options.session_timeout / 2)
-                    .await;
+                client.sleep(self.member.shared.options.session_timeout / 2).await;
                 client.forget_coordinator(key);
                 if client.coordinator(key).await.is_ok_and(|it| it != asked) {
                     return Err(Error::broker(ResponseError::NotCoordinator.code(), None));
@@ -324,7 +303,7 @@ impl Classic {
         let client = &self.member.shared.client;
         loop {
             let metadata = client.metadata();
-            if (counts.iter()).any(|(topic, &count)| partition_count(&metadata, topic) != count) {
+            if counts.iter().any(|(topic, &count)| partition_count(&metadata, topic) != count) {
                 return;
             }
             // Refresh often while a topic is missing, so that its creation is noticed soon.

@@ -93,7 +93,7 @@ impl Protocol for ConsumerProtocol {
                 (releasing, owes_report) = (None, true);
             };
             let changed = race(
-                (member.shared).until(|state| state.subscription() != subscription.as_ref()),
+                member.shared.until(|state| state.subscription() != subscription.as_ref()),
                 member.newer_metadata(&metadata),
             );
             race(race(released, changed), client.sleep_until(next_heartbeat)).await;
@@ -114,10 +114,7 @@ impl Protocol for ConsumerProtocol {
     /// The member id is kept, so that a new join replaces the old member if it still exists.
     fn forget(&mut self) {
         let member_id = std::mem::take(&mut self.member_id);
-        *self = Self {
-            member_id,
-            ..Self::new(self.member.clone())
-        };
+        *self = Self { member_id, ..Self::new(self.member.clone()) };
     }
 }
 
@@ -169,7 +166,8 @@ impl ConsumerProtocol {
             held.last_mut().expect("it has one").partitions.push(index);
         }
         let names = topics.iter().map(|topic| TopicName(text(topic)));
-        let request = (self.request(self.epoch))
+        let request = self
+            .request(self.epoch)
             .with_rebalance_timeout_ms(millis(options.max_poll_interval))
             .with_subscribed_topic_names(Some(names.collect()))
             .with_server_assignor(options.remote_assignor.as_deref().map(text))
@@ -194,7 +192,7 @@ impl ConsumerProtocol {
         };
         let mut target = BTreeSet::new();
         for topic in &assignment.topic_partitions {
-            target.extend((topic.partitions.iter()).map(|&index| (topic.topic_id, index)));
+            target.extend(topic.partitions.iter().map(|&index| (topic.topic_id, index)));
         }
         let changed = self.target != target;
         self.target = target;
@@ -216,7 +214,7 @@ impl ConsumerProtocol {
     ) -> Result<ConsumerGroupHeartbeatResponse> {
         // Only the coordinator knows the session timeout, but it is several intervals.
         let timeout = (self.interval * 3).max(self.member.shared.client.settings().connect_timeout);
-        let response = (self.member).ask(timeout, 0..=1, |_| request, |it| it.error_code);
+        let response = self.member.ask(timeout, 0..=1, |_| request, |it| it.error_code);
         let response = response.await?;
         Error::check(response.error_code, response.error_message.as_deref())?;
         Ok(response)

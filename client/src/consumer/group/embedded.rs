@@ -18,7 +18,7 @@ pub(super) fn encode_subscription(member: &Subscription, assignor: Assignor) -> 
     let mut out = Vec::new();
     out.put_i16(VERSION);
     out.put_i32(member.topics.len() as i32);
-    (member.topics.iter()).for_each(|topic| put_string(&mut out, topic));
+    member.topics.iter().for_each(|topic| put_string(&mut out, topic));
     // Java's assignor looks for the generation here too, where it was before version 2.
     if assignor == Assignor::CooperativeSticky {
         out.put_i32(4);

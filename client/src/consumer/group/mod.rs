@@ -62,7 +62,7 @@ impl GroupMember {
     pub(super) async fn keep(&self, protocol: &mut impl Protocol) -> Infallible {
         let Shared { client, .. } = &*self.shared;
         loop {
-            (self.shared)
+            self.shared
                 .until(|state| state.subscription().is_some() && state.is_acknowledged())
                 .await;
             let Err(error) = race(protocol.participate(), self.overdue()).await else {
@@ -90,10 +90,8 @@ impl GroupMember {
             }
             self.leave(protocol).await;
             let settings = client.settings();
-            let pause = match is_routine {
-                true => settings.retry_backoff,
-                false => settings.retry_backoff_max,
-            };
+            let pause =
+                if is_routine { settings.retry_backoff } else { settings.retry_backoff_max };
             client.sleep(pause).await;
         }
     }
@@ -134,9 +132,7 @@ impl GroupMember {
 
     /// Waits until the subscription differs from `known`.
     async fn resubscribed(&self, known: &Arc<Topics>) {
-        (self.shared)
-            .until(|state| state.subscription() != Some(known))
-            .await;
+        self.shared.until(|state| state.subscription() != Some(known)).await;
     }
 
     async fn newer_metadata(&self, seen: &Metadata) {
@@ -210,8 +206,5 @@ impl GroupMember {
 /// Whether the coordinator has removed the member from the group.
 fn is_expulsion(error: &Error) -> bool {
     use ResponseError::*;
-    matches!(
-        error.response(),
-        Some(UnknownMemberId | IllegalGeneration | FencedMemberEpoch)
-    )
+    matches!(error.response(), Some(UnknownMemberId | IllegalGeneration | FencedMemberEpoch))
 }

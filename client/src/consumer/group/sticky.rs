@@ -36,10 +36,8 @@ pub(super) fn assign(
     let mut topics: Vec<_> = counts.iter().collect();
     topics.sort_by_cached_key(|(topic, _)| subscribers(members, topic).len());
     let mut free = Vec::new();
-    for partition in (topics.into_iter()).flat_map(|(topic, &count)| partitions_of(topic, count)) {
-        let owner = ownerships
-            .get(&partition)
-            .and_then(|ownership| ownership.owner);
+    for partition in topics.into_iter().flat_map(|(topic, &count)| partitions_of(topic, count)) {
+        let owner = ownerships.get(&partition).and_then(|ownership| ownership.owner);
         match owner.filter(|&owner| plan.may_have(owner, &partition)) {
             Some(owner) => plan.give(owner, partition),
             None => free.push(partition),
@@ -66,8 +64,7 @@ fn ownerships(members: &[Subscription]) -> BTreeMap<&TopicPartition, Ownership> 
     for (index, member) in members.iter().enumerate() {
         let (generation, owner) = (member.generation, Some(index));
         for partition in &member.owned {
-            let ownership =
-                (ownerships.entry(partition)).or_insert(Ownership { generation, owner });
+            let ownership = ownerships.entry(partition).or_insert(Ownership { generation, owner });
             if generation > ownership.generation {
                 *ownership = Ownership { generation, owner };
             } else if generation == ownership.generation && ownership.owner != owner {

@@ -70,11 +70,7 @@ impl FetchPlan {
         offset: i64,
     ) {
         let (plan, end) = (self.routes.entry(leader.route).or_default(), None);
-        let entry = Entry {
-            leader,
-            offset,
-            end,
-        };
+        let entry = Entry { leader, offset, end };
         plan.entries.push((partition.clone(), entry));
         plan.has_unfetched |= cursor.end.is_none();
     }
@@ -97,7 +93,7 @@ impl Fetcher {
             let unread = self.unread.iter().filter(|reply| reply.route == route);
             let has_room = unread.count() < UNREAD_REPLIES && unread_bytes < options.prefetch_bytes;
             is_held_up |= !has_room;
-            let slot = (self.sessions.entry(route)).or_insert_with(|| Some(Session::default()));
+            let slot = self.sessions.entry(route).or_insert_with(|| Some(Session::default()));
             let Some(session) = slot.take_if(|_| has_room) else {
                 continue;
             };
@@ -170,7 +166,8 @@ async fn fetch(
         .and_then(|connection| Ok((connection.version::<FetchRequest>(4..=newest)?, connection)));
     let response = match connection {
         Ok((version, connection)) => {
-            let request = (session.request(entries, version, options.max_partition_fetch_bytes))
+            let request = session
+                .request(entries, version, options.max_partition_fetch_bytes)
                 .with_max_wait_ms(millis(wait))
                 .with_min_bytes(options.fetch_min_bytes)
                 .with_max_bytes(options.fetch_max_bytes)
@@ -183,11 +180,7 @@ async fn fetch(
         }
     };
     let check = |it: FetchResponse| Error::check(it.error_code, None).map(|()| it);
-    Fetched {
-        route,
-        session,
-        response: response.and_then(check),
-    }
+    Fetched { route, session, response: response.and_then(check) }
 }
 
 /// Returns the size of the reply's records.
@@ -201,7 +194,7 @@ fn deliver(
     session.answered(response.session_id);
     let mut names = BTreeMap::new();
     for (partition, entry) in session.entries.iter().filter(|_| session.uses_ids()) {
-        (names.entry(entry.leader.topic_id)).or_insert_with(|| Arc::clone(&partition.topic));
+        names.entry(entry.leader.topic_id).or_insert_with(|| Arc::clone(&partition.topic));
     }
     let (mut state, mut size) = (shared.lock(), 0);
     for topic in response.responses {
@@ -263,10 +256,10 @@ fn take(
     };
     let hides_aborted = shared.options.isolation == Isolation::ReadCommitted;
     let aborted = answer.aborted_transactions.filter(|_| hides_aborted);
-    let aborted = aborted.into_iter().flatten().map(|it| Aborted {
-        first_offset: it.first_offset,
-        producer_id: it.producer_id.0,
-    });
+    let aborted = aborted
+        .into_iter()
+        .flatten()
+        .map(|it| Aborted { first_offset: it.first_offset, producer_id: it.producer_id.0 });
     let chunk = CompletedFetch::new(records, offset, aborted.collect(), guard)?;
     cursor.backlog.push(chunk);
     Ok(())

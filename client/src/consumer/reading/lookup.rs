@@ -24,10 +24,7 @@ pub(super) struct Lookups {
 
 impl Lookups {
     pub(super) fn new(round: u64) -> Self {
-        Self {
-            round,
-            ..Self::default()
-        }
+        Self { round, ..Self::default() }
     }
 
     pub(super) fn add(&mut self, partition: &TopicPartition, cursor: &mut Cursor, need: Need) {
@@ -48,10 +45,7 @@ impl Lookups {
     }
 
     pub(super) fn send(self, shared: &Arc<Shared>) -> Vec<BoxFuture<'static, ()>> {
-        let lookup_round = || LookupRound {
-            shared: Arc::clone(shared),
-            round: self.round,
-        };
+        let lookup_round = || LookupRound { shared: Arc::clone(shared), round: self.round };
         let mut lookups: Vec<BoxFuture<'static, ()>> = Vec::new();
         if !self.committed.is_empty() {
             lookups.push(Box::pin(lookup_round().committed(self.committed)));
@@ -79,10 +73,9 @@ impl LookupRound {
             None => Ok(PartitionResults::all(&partitions, None)),
         };
         self.apply(&partitions, answers, |_, cursor, commit| {
-            cursor.on_committed(commit.map(|commit| Position {
-                offset: commit.offset,
-                epoch: commit.leader_epoch,
-            }));
+            cursor.on_committed(
+                commit.map(|commit| Position { offset: commit.offset, epoch: commit.leader_epoch }),
+            );
             None
         });
     }
@@ -103,11 +96,7 @@ impl LookupRound {
         self.apply(partitions, answers, |partition, cursor, end| {
             let (previous, offset) = cursor.on_epoch_end(end, self.shared.options.offset_reset)?;
             tracing::warn!("{partition} was truncated to {offset}; the position was {previous}");
-            Some(Event::Truncated {
-                partition: partition.clone(),
-                offset,
-                previous,
-            })
+            Some(Event::Truncated { partition: partition.clone(), offset, previous })
         });
     }
 

@@ -66,7 +66,8 @@ impl Reader {
                 state.report(error);
             }
             self.metadata = metadata;
-            (state.assignment)
+            state
+                .assignment
                 .edit_all(|partition, cursor| cursor.follow(leader(&self.metadata, partition)));
         }
         while let Poll::Ready(Some(())) = self.lookups.poll_next_unpin(cx) {}
@@ -101,7 +102,7 @@ impl Reader {
             wanted.expects_more |= cursor.asking.is_some();
             wake_at = wake_at.min(cursor.backoff_until.unwrap_or(Instant::NEVER));
         });
-        (self.fetches).extend(self.fetcher.send(shared, &mut state, wanted));
+        self.fetches.extend(self.fetcher.send(shared, &mut state, wanted));
         self.lookups.extend(lookups.send(shared));
         state.announce(now);
         wake_at
@@ -121,9 +122,11 @@ fn leader(metadata: &Metadata, partition: &TopicPartition) -> Option<Leader> {
 fn lasting_error(metadata: &Metadata, state: &ConsumerState) -> Option<Error> {
     let is_read = |name: &str| match &state.mode {
         Mode::Subscribed(topics) => topics.contains(name),
-        _ => (state.assignment.partitions()).any(|partition| partition.topic() == name),
+        _ => state.assignment.partitions().any(|partition| partition.topic() == name),
     };
-    let of_topics = (metadata.topics.iter())
+    let of_topics = metadata
+        .topics
+        .iter()
         .filter_map(|(name, topic)| topic.error.as_ref().filter(|_| is_read(name)));
     let mut errors = metadata.failure.iter().chain(of_topics);
     errors.find(|error| !error.is_retriable()).cloned()

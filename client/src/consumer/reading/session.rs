@@ -83,13 +83,13 @@ impl Session {
                     .with_partition_max_bytes(limit)
             });
             let topic = FetchTopic::default().with_topic(name).with_topic_id(id);
-            (request.topics).push(topic.with_partitions(partitions.collect()));
+            request.topics.push(topic.with_partitions(partitions.collect()));
         }
         for entries in Vec::from_iter(&earlier).chunk_by(|a, b| a.0.topic == b.0.topic) {
             let (name, id) = self.name(entries[0]);
             let indexes = entries.iter().map(|(partition, _)| partition.partition());
             let topic = ForgottenTopic::default().with_topic(name).with_topic_id(id);
-            (request.forgotten_topics_data).push(topic.with_partitions(indexes.collect()));
+            request.forgotten_topics_data.push(topic.with_partitions(indexes.collect()));
         }
         if version >= SESSIONS_SINCE {
             (request.session_id, request.session_epoch) = (self.id, self.epoch);
@@ -104,9 +104,10 @@ impl Session {
     }
 
     fn name(&self, (partition, entry): (&TopicPartition, &Entry)) -> (TopicName, Uuid) {
-        match self.uses_ids() {
-            true => (TopicName::default(), entry.leader.topic_id),
-            false => (TopicName(text(partition.topic())), Uuid::nil()),
+        if self.uses_ids() {
+            (TopicName::default(), entry.leader.topic_id)
+        } else {
+            (TopicName(text(partition.topic())), Uuid::nil())
         }
     }
 
@@ -135,18 +136,10 @@ mod tests {
     use crate::network::Route;
 
     fn wanted(offsets: &[(i32, i64)]) -> Entries {
-        let leader = Leader {
-            route: Route::general(1),
-            epoch: 0,
-            topic_id: Uuid::from_u128(1),
-        };
+        let leader = Leader { route: Route::general(1), epoch: 0, topic_id: Uuid::from_u128(1) };
         let entries = offsets.iter().map(|&(index, offset)| {
             let end = None;
-            let entry = Entry {
-                leader,
-                offset,
-                end,
-            };
+            let entry = Entry { leader, offset, end };
             (TopicPartition::new("t", index), entry)
         });
         entries.collect()

@@ -5,10 +5,7 @@ use skidway_records::{CheckedBatch, Codecs, Compression, ProducerId};
 
 use super::*;
 
-const PRODUCER: Producer = Producer {
-    id: ProducerId(7),
-    epoch: ProducerEpoch(0),
-};
+const PRODUCER: Producer = Producer { id: ProducerId(7), epoch: ProducerEpoch(0) };
 
 /// A batch as it travels: its stamp, and the numbers that its records hold.
 type Sent = (Stamp, Vec<u32>);
@@ -44,8 +41,7 @@ impl Broker {
                 return refuse(ResponseError::OutOfOrderSequenceNumber);
             }
         }
-        self.recent
-            .push_back((*stamp, values.len(), self.log.len()));
+        self.recent.push_back((*stamp, values.len(), self.log.len()));
         if self.recent.len() > 5 {
             self.recent.pop_front();
         }
@@ -59,16 +55,10 @@ fn put_on_the_wire(taken: InFlightBatch) -> (InFlightBatch, Sent) {
     let mut batch = taken.body.close(Compression::None, codecs, &mut Vec::new());
     batch.stamp(taken.stamp, false);
     let whole = CheckedBatch::parse(batch.bytes().to_vec().into()).unwrap();
-    let values = whole
-        .records(codecs)
-        .unwrap()
-        .map(|it| it.unwrap().value.unwrap().try_into());
+    let values = whole.records(codecs).unwrap().map(|it| it.unwrap().value.unwrap().try_into());
     let values = values.map(|it| u32::from_be_bytes(it.unwrap())).collect();
     let body = Body::Closed(batch);
-    (
-        InFlightBatch { body, ..taken },
-        (taken.stamp.unwrap(), values),
-    )
+    (InFlightBatch { body, ..taken }, (taken.stamp.unwrap(), values))
 }
 
 /// With `gives_up`, batches also expire. Without, every record must be stored.
@@ -80,11 +70,7 @@ fn run(seed: u64, gives_up: bool) {
         queue.next_stamp = Some((PRODUCER, Sequence(i32::MAX - 20)));
     }
     let mut broker = Broker {
-        max_records: if random.bool() {
-            random.usize(1..8)
-        } else {
-            usize::MAX
-        },
+        max_records: if random.bool() { random.usize(1..8) } else { usize::MAX },
         ..Broker::default()
     };
     let mut requests = VecDeque::<(InFlightBatch, Sent, Option<Result<Stored>>)>::new();
@@ -112,7 +98,7 @@ fn run(seed: u64, gives_up: bool) {
                 if let Some((_, sent, reply)) = requests.iter_mut().find(|it| it.2.is_none()) {
                     *reply = Some(match random.u8(..20) {
                         0 => Err(Error::broker(ResponseError::NotEnoughReplicas.code(), None)),
-                        1 => (broker.append(sent)).and(Err(Error::broker(7, None))),
+                        1 => broker.append(sent).and(Err(Error::broker(7, None))),
                         _ => broker.append(sent),
                     });
                 }
@@ -133,19 +119,13 @@ fn run(seed: u64, gives_up: bool) {
             _ => {}
         }
     }
-    assert!(
-        broker.log.is_sorted_by(|a, b| a < b),
-        "seed {seed}: {:?}",
-        broker.log
-    );
+    assert!(broker.log.is_sorted_by(|a, b| a < b), "seed {seed}: {:?}", broker.log);
     assert_eq!(tracker.used, 0, "seed {seed}");
     for (value, delivery) in (0..).zip(deliveries) {
         match delivery.now_or_never().expect("every record is settled") {
-            Ok(receipt) => assert_eq!(
-                broker.log[receipt.offset.unwrap() as usize],
-                value,
-                "seed {seed}"
-            ),
+            Ok(receipt) => {
+                assert_eq!(broker.log[receipt.offset.unwrap() as usize], value, "seed {seed}")
+            }
             Err(error) => assert!(gives_up, "seed {seed}: {error}"),
         }
     }

@@ -39,12 +39,7 @@ async fn ten_in_a_batch() -> (String, String) {
     let producer = producer.build().unwrap();
     for number in 0..10 {
         let value = number.to_string();
-        drop(
-            producer
-                .send(Record::to(&topic).value(&value))
-                .await
-                .unwrap(),
-        );
+        drop(producer.send(Record::to(&topic).value(&value)).await.unwrap());
     }
     unless_hung(producer.close()).await.unwrap();
     (bootstrap, topic)
@@ -76,22 +71,14 @@ async fn at_least_once_repeats_records_but_loses_none() {
 async fn exactly_once_gives_each_result_once() {
     let ((bootstrap, input), cluster) = (ten_in_a_batch().await, cluster::shared());
     let output = cluster.topic(1);
-    let committed = || {
-        read_to_end(
-            builder(cluster).isolation(Isolation::ReadCommitted),
-            &output,
-        )
-    };
+    let committed = || read_to_end(builder(cluster).isolation(Isolation::ReadCommitted), &output);
     let copy = |fatal: &'static str| {
         exactly_once::run(&bootstrap, &input, &output, "only", move |value| {
             let transformed = (value != fatal.as_bytes()).then(|| [value, b"!"].concat());
             transformed.ok_or("crash".into())
         })
     };
-    assert_eq!(
-        unless_hung(copy("4")).await.unwrap_err().to_string(),
-        "crash"
-    );
+    assert_eq!(unless_hung(copy("4")).await.unwrap_err().to_string(), "crash");
     assert_eq!(committed().await, [""; 0]);
 
     // The second run commits the ten before it meets another that it cannot take.

@@ -89,7 +89,7 @@ impl PolledGroup {
     /// Polls until each member has this many partitions.
     async fn settle(&mut self, each: usize) {
         let has_share = |member: &Consumer| member.assignment().len() == each;
-        (self.poll_until(|readers| readers.members.iter().all(has_share))).await;
+        self.poll_until(|readers| readers.members.iter().all(has_share)).await;
     }
 }
 
@@ -97,9 +97,7 @@ async fn members_come_and_go_and_each_record_is_read_once(rebalancing: Rebalance
     let (topic, builder) = filled(6, 0..100).await;
     let (builder, mut readers) = (builder.max_poll_records(3), PolledGroup::default());
     for (count, numbers) in [(1, 100..110), (2, 110..120), (3, 120..130)] {
-        readers
-            .members
-            .push(rebalancing.member(builder.clone(), &topic));
+        readers.members.push(rebalancing.member(builder.clone(), &topic));
         readers.settle(6 / count).await;
         let owned = readers.members.iter().flat_map(Consumer::assignment);
         assert_eq!(BTreeSet::from_iter(owned).len(), 6);
@@ -109,13 +107,9 @@ async fn members_come_and_go_and_each_record_is_read_once(rebalancing: Rebalance
         RebalanceProtocol::Eager => assert!(readers.revoked.len() >= 12),
         _ => assert_eq!(readers.revoked.len(), 3 + 2, "only what moves is revoked"),
     }
-    unless_hung(readers.members.remove(0).close())
-        .await
-        .unwrap();
+    unless_hung(readers.members.remove(0).close()).await.unwrap();
     readers.settle(3).await;
-    readers
-        .poll_until(|readers| readers.reads.len() >= 6 * 130)
-        .await;
+    readers.poll_until(|readers| readers.reads.len() >= 6 * 130).await;
     readers.reads.sort_by_key(|read| read.0);
     assert_eq!(readers.reads, expected(0..6, 0..130));
 }
@@ -151,16 +145,9 @@ async fn a_program_that_stops_polling_loses_its_partitions_and_cannot_commit(
     let short_timeout = builder.clone().max_poll_interval(Duration::from_secs(1));
     let sleeper = rebalancing.member(short_timeout, &topic);
     read(&sleeper, 1).await;
-    let admin = Admin::builder(&cluster::shared().bootstrap())
-        .build()
-        .unwrap();
+    let admin = Admin::builder(&cluster::shared().bootstrap()).build().unwrap();
     let group = format!("readers-of-{topic}");
-    while !unless_hung(admin.group(&group))
-        .await
-        .unwrap()
-        .members
-        .is_empty()
-    {
+    while !unless_hung(admin.group(&group)).await.unwrap().members.is_empty() {
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
 

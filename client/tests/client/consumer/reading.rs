@@ -33,14 +33,9 @@ async fn every_part_of_a_record_comes_back_in_every_codec() {
     for codec in [None, Gzip, Snappy, Lz4, Zstd] {
         let producer = Producer::builder(&cluster.bootstrap()).compression(codec);
         let producer = producer.build().unwrap();
-        let record = Record::to(&topic)
-            .key(b"")
-            .value(&large)
-            .timestamp(time_of(3));
+        let record = Record::to(&topic).key(b"").value(&large).timestamp(time_of(3));
         let record = record.header("a", b"1").header("a", b"2");
-        unless_hung(producer.send(record).await.unwrap())
-            .await
-            .unwrap();
+        unless_hung(producer.send(record).await.unwrap()).await.unwrap();
 
         let Event::Records(records) = poll(&consumer).await else {
             panic!("only records are due");
@@ -60,11 +55,7 @@ async fn the_smallest_limits_slow_reading_but_starve_no_partition() {
     let (topic, builder) = filled(4, 0..50).await;
     fill(cluster::shared(), &topic, 0..4, 50..100).await;
     let builder = builder.fetch_max_bytes(1).max_partition_fetch_bytes(1);
-    let consumer = builder
-        .prefetch_bytes(1)
-        .max_poll_records(7)
-        .build()
-        .unwrap();
+    let consumer = builder.prefetch_bytes(1).max_poll_records(7).build().unwrap();
     assign(&consumer, &topic, 0..4, Seek::Beginning);
     let mut all = Vec::new();
     while all.len() < 400 {
@@ -79,19 +70,13 @@ async fn the_smallest_limits_slow_reading_but_starve_no_partition() {
 #[tokio::test]
 async fn a_seek_goes_to_an_offset_a_time_or_either_end() {
     let (topic, builder) = filled(1, 0..20).await;
-    let consumer = builder
-        .max_poll_records(1)
-        .report_ends(true)
-        .build()
-        .unwrap();
+    let consumer = builder.max_poll_records(1).report_ends(true).build().unwrap();
     let only = partition(&topic, 0);
     assign(&consumer, &topic, 0..1, Seek::Offset(7));
     assert_eq!(read(&consumer, 2).await, expected(0..1, 7..9));
-    for (to, first) in [
-        (Seek::Offset(3), 3),
-        (Seek::Time(time_of(12) - 1), 12),
-        (Seek::Beginning, 0),
-    ] {
+    for (to, first) in
+        [(Seek::Offset(3), 3), (Seek::Time(time_of(12) - 1), 12), (Seek::Beginning, 0)]
+    {
         consumer.seek(&only, to).unwrap();
         assert_eq!(read(&consumer, 1).await, expected(0..1, first..first + 1));
         assert_eq!(consumer.position(&only), Some(first + 1));

@@ -22,9 +22,7 @@ use crate::{HANG_TIMEOUT, unless_hung};
 async fn assert_refused(builder: AdminBuilder, kind: ErrorKind, words: &str) {
     let builder = builder.connect_timeout(HANG_TIMEOUT);
     let at_start = unless_hung(builder.clone().connect()).await.unwrap_err();
-    let at_first_call = unless_hung(builder.build().unwrap().topics())
-        .await
-        .unwrap_err();
+    let at_first_call = unless_hung(builder.build().unwrap().topics()).await.unwrap_err();
     for error in [at_start, at_first_call] {
         assert_says(&error, kind, &[words]);
         assert!(!error.is_retriable() && !error.to_string().contains("hunter"));
@@ -38,12 +36,7 @@ async fn a_wrong_password_is_final_even_while_another_broker_is_down() {
     for mechanism in MECHANISMS {
         let wrong = Login::new(mechanism, "alice", "hunter3");
         let admin = Admin::builder(&bootstrap).tls(secured().tls()).login(wrong);
-        assert_refused(
-            admin,
-            ErrorKind::Unauthorized,
-            "as \"alice\": Authentication failed",
-        )
-        .await;
+        assert_refused(admin, ErrorKind::Unauthorized, "as \"alice\": Authentication failed").await;
     }
 }
 
@@ -51,15 +44,9 @@ async fn a_wrong_password_is_final_even_while_another_broker_is_down() {
 async fn producers_and_consumers_that_connect_in_the_background_report_a_wrong_password() {
     let (address, topic) = (secured().at(Port::Sasl), fresh_name());
     let wrong = Login::new(Mechanism::ScramSha256, "alice", "hunter3");
-    let producer = Producer::builder(&address)
-        .login(wrong.clone())
-        .build()
-        .unwrap();
+    let producer = Producer::builder(&address).login(wrong.clone()).build().unwrap();
     let sent = async { producer.send(Record::to(&topic)).await?.await };
-    assert_eq!(
-        unless_hung(sent).await.unwrap_err().kind(),
-        ErrorKind::Unauthorized
-    );
+    assert_eq!(unless_hung(sent).await.unwrap_err().kind(), ErrorKind::Unauthorized);
 
     let consumer = Consumer::builder(&address).login(wrong).group(fresh_name());
     let consumer = consumer.build().unwrap();
@@ -78,19 +65,11 @@ async fn a_port_of_another_kind_is_recognised() {
         (at(Port::MutualTls), Protocol, "expects TLS"),
         (at(Port::SaslTls).login(login()), Protocol, "expects TLS"),
         (at(Port::Open).tls(tls()), Protocol, "has no TLS"),
-        (
-            at(Port::Sasl).tls(tls()).login(login()),
-            Protocol,
-            "has no TLS",
-        ),
+        (at(Port::Sasl).tls(tls()).login(login()), Protocol, "has no TLS"),
         (at(Port::Sasl), Unauthorized, wanted),
         (at(Port::SaslTls).tls(tls()), Unauthorized, wanted),
         (at(Port::Open).login(login()), Protocol, "takes no login"),
-        (
-            at(Port::Renewing).tls(tls()).login(login()),
-            Unauthorized,
-            "only SCRAM-SHA-256",
-        ),
+        (at(Port::Renewing).tls(tls()).login(login()), Unauthorized, "only SCRAM-SHA-256"),
     ] {
         assert_refused(builder, kind, words).await;
     }
@@ -103,10 +82,7 @@ async fn a_server_that_hangs_up_on_everyone_gives_a_retriable_error() {
     thread::spawn(move || listener.incoming().for_each(drop));
     let tls = Tls::trusting(CertificateAuthority::new().certificate()).unwrap();
     let error = unless_hung(builder.tls(tls).connect()).await.unwrap_err();
-    assert!(
-        error.kind() == ErrorKind::Unreachable && error.is_retriable(),
-        "{error:?}"
-    );
+    assert!(error.kind() == ErrorKind::Unreachable && error.is_retriable(), "{error:?}");
 }
 
 #[tokio::test]
@@ -117,12 +93,7 @@ async fn a_certificate_must_be_of_a_trusted_authority_and_name_the_host() {
     assert_refused(admin, ErrorKind::Untrusted, "no authority").await;
     let by_name = secured.at(Port::SaslTls).replace("127.0.0.1", "localhost");
     let admin = Admin::builder(&by_name).tls(secured.tls());
-    assert_refused(
-        admin,
-        ErrorKind::Untrusted,
-        "not valid for name \"localhost\"",
-    )
-    .await;
+    assert_refused(admin, ErrorKind::Untrusted, "not valid for name \"localhost\"").await;
     for tls in [secured.tls(), secured.mutual_tls(&stranger)] {
         let admin = secured.admin(Port::MutualTls).tls(tls);
         assert_refused(admin, ErrorKind::Unauthorized, "wants a certificate").await;
@@ -131,11 +102,7 @@ async fn a_certificate_must_be_of_a_trusted_authority_and_name_the_host() {
 
 #[tokio::test]
 async fn a_server_that_does_not_know_the_password_is_not_trusted() {
-    for (iterations, fault) in [
-        (4096, "signature"),
-        (1, "iteration"),
-        (u32::MAX, "iteration"),
-    ] {
+    for (iterations, fault) in [(4096, "signature"), (1, "iteration"), (u32::MAX, "iteration")] {
         let impostor = serve(move |request, address| {
             let (mut frame, header) = (BytesMut::new(), request.header());
             match header.api {
@@ -143,10 +110,7 @@ async fn a_server_that_does_not_know_the_password_is_not_trusted() {
                     encode_response(&mut frame, header, &SaslHandshakeResponse::default())
                 }
                 ApiKey::SaslAuthenticate => {
-                    let token = request
-                        .decode::<SaslAuthenticateRequest>()
-                        .unwrap()
-                        .auth_bytes;
+                    let token = request.decode::<SaslAuthenticateRequest>().unwrap().auth_bytes;
                     let reply = match str::from_utf8(&token).unwrap().strip_prefix("n,,n=alice,") {
                         Some(nonce) => format!("{nonce}more,s=c2FsdA==,i={iterations}"),
                         None => format!("v={}=", "A".repeat(43)),
@@ -169,21 +133,14 @@ async fn a_server_that_does_not_know_the_password_is_not_trusted() {
 async fn bad_keys_and_logins_are_refused_before_any_connection_and_nothing_shows_a_secret() {
     let authority = CertificateAuthority::new();
     let [one, other] = ["a", "b"].map(|name| authority.issue(name, Ipv4Addr::LOCALHOST.into()));
-    let tls = Tls::trusting(format!(
-        "\u{feff}{}",
-        authority.certificate().replace('\n', "\r\n")
-    ));
+    let tls = Tls::trusting(format!("\u{feff}{}", authority.certificate().replace('\n', "\r\n")));
     let tls = tls.unwrap();
     let key_line = one.lines().nth(1).unwrap();
     for (chain, key, fault) in [
         ("", &*one, "no certificate"),
         (&one, &authority.certificate(), "no private key"),
         (&one, &other, "not the private key's"),
-        (
-            &one,
-            &one.replace("PRIVATE", "ENCRYPTED PRIVATE"),
-            "needs a password",
-        ),
+        (&one, &one.replace("PRIVATE", "ENCRYPTED PRIVATE"), "needs a password"),
         (&other, &one.replace("-----\n", "----"), "not valid PEM"),
     ] {
         let error = tls.clone().identity(chain, key).unwrap_err();
@@ -193,19 +150,11 @@ async fn bad_keys_and_logins_are_refused_before_any_connection_and_nothing_shows
     let (_held, absent) = refusing_address();
     let builder = Producer::builder(&absent.to_string()).tls(tls.identity(&one, &one).unwrap());
     for (user, password) in [("", "a"), ("a", ""), ("a\0b", "a")] {
-        let built = builder
-            .clone()
-            .login(Login::new(Mechanism::Plain, user, password))
-            .build();
+        let built = builder.clone().login(Login::new(Mechanism::Plain, user, password)).build();
         assert_eq!(built.unwrap_err().kind(), ErrorKind::InvalidInput);
     }
-    let shown = format!(
-        "{:?}",
-        (
-            builder.login(alice(Mechanism::Plain)),
-            NewUser::new("a", PASSWORD)
-        )
-    );
+    let shown =
+        format!("{:?}", (builder.login(alice(Mechanism::Plain)), NewUser::new("a", PASSWORD)));
     assert!(shown.contains("Tls { has_identity: true, .. }"), "{shown}");
     assert!(shown.contains("user: \"alice\", .. }") && shown.contains("password: [hidden]"));
 }

@@ -22,11 +22,8 @@ const PASSWORD: &str = "hunter2, = é";
 /// How long a login lasts on [`Port::Renewing`].
 const SESSION: Duration = Duration::from_millis(1500);
 
-const MECHANISMS: [Mechanism; 3] = [
-    Mechanism::Plain,
-    Mechanism::ScramSha256,
-    Mechanism::ScramSha512,
-];
+const MECHANISMS: [Mechanism; 3] =
+    [Mechanism::Plain, Mechanism::ScramSha256, Mechanism::ScramSha512];
 
 /// A listener, numbered from the node's first port.
 #[derive(Clone, Copy)]
@@ -69,10 +66,7 @@ impl Secured {
             let admin = this.admin(Port::Sasl).login(alice(mechanism));
             while let Err(error) = admin.clone().build_blocking().unwrap().topics() {
                 let is_unknown_yet = error.kind() == ErrorKind::Unauthorized;
-                assert!(
-                    is_unknown_yet && start.elapsed() < HANG_TIMEOUT,
-                    "{error:?}"
-                );
+                assert!(is_unknown_yet && start.elapsed() < HANG_TIMEOUT, "{error:?}");
                 thread::sleep(Duration::from_millis(20));
             }
         }
@@ -80,17 +74,12 @@ impl Secured {
     }
 
     fn at(&self, port: Port) -> String {
-        format!(
-            "127.0.0.1:{}",
-            self.cluster.addresses[0].port() + port as u16
-        )
+        format!("127.0.0.1:{}", self.cluster.addresses[0].port() + port as u16)
     }
 
     fn admin(&self, port: Port) -> AdminBuilder {
         let builder = Admin::builder(&self.at(port)).timeout(HANG_TIMEOUT);
-        builder
-            .connect_timeout(HANG_TIMEOUT)
-            .request_timeout(HANG_TIMEOUT)
+        builder.connect_timeout(HANG_TIMEOUT).request_timeout(HANG_TIMEOUT)
     }
 
     fn tls(&self) -> Tls {
@@ -111,10 +100,7 @@ fn configure(mut layout: Layout, authority: &CertificateAuthority) -> Layout {
         fs::write(&path, contents).unwrap();
         path.to_str().unwrap().to_owned()
     };
-    let keys = write(
-        "node.pem",
-        authority.issue("node", Ipv4Addr::LOCALHOST.into()),
-    );
+    let keys = write("node.pem", authority.issue("node", Ipv4Addr::LOCALHOST.into()));
     let trusted = write("ca.pem", authority.certificate());
     let listeners = [
         ("PLAINTEXT", Port::Open),
@@ -125,9 +111,7 @@ fn configure(mut layout: Layout, authority: &CertificateAuthority) -> Layout {
         ("SLOW", Port::RenewingSlowly),
     ];
     let at = |offset: u16| format!("127.0.0.1:{}", layout.first_port + offset);
-    let listeners = listeners
-        .map(|(name, port)| format!("{name}://{}", at(port as u16)))
-        .join(",");
+    let listeners = listeners.map(|(name, port)| format!("{name}://{}", at(port as u16))).join(",");
     let controller = at(1);
     let mut settings = format!(
         "listeners={listeners},CONTROLLER://{controller}
@@ -152,9 +136,7 @@ fn configure(mut layout: Layout, authority: &CertificateAuthority) -> Layout {
             session.as_millis()
         );
     }
-    for name in ["sasl_plaintext", "sasl_ssl", "renewing", "slow"]
-        .iter()
-        .filter(|_| !is_skidway())
+    for name in ["sasl_plaintext", "sasl_ssl", "renewing", "slow"].iter().filter(|_| !is_skidway())
     {
         let config = "sasl.jaas.config=org.apache.kafka.common.security";
         settings += &format!(

@@ -25,11 +25,7 @@ async fn round_trip(port: Port, tls: Option<Tls>, login: Option<Login>, executor
     }
     let value = |size: usize| Vec::from_iter((0..size).map(|at| (at % 251) as u8));
     let values = [1, 16_384, 900_000, 70_000].map(value);
-    let producer = producer
-        .connect_timeout(HANG_TIMEOUT)
-        .connect()
-        .await
-        .unwrap();
+    let producer = producer.connect_timeout(HANG_TIMEOUT).connect().await.unwrap();
     for partition in 0..2 {
         for value in &values {
             let record = Record::to(&topic).partition(partition).value(value);
@@ -38,14 +34,8 @@ async fn round_trip(port: Port, tls: Option<Tls>, login: Option<Login>, executor
     }
     producer.close().await.unwrap();
 
-    let consumer = consumer
-        .group(fresh_name())
-        .offset_reset(OffsetReset::Earliest);
-    let consumer = consumer
-        .connect_timeout(HANG_TIMEOUT)
-        .connect()
-        .await
-        .unwrap();
+    let consumer = consumer.group(fresh_name()).offset_reset(OffsetReset::Earliest);
+    let consumer = consumer.connect_timeout(HANG_TIMEOUT).connect().await.unwrap();
     consumer.subscribe([&topic]).unwrap();
     let mut count = 0;
     while count < 2 * values.len() {
@@ -62,26 +52,14 @@ async fn round_trip(port: Port, tls: Option<Tls>, login: Option<Login>, executor
 #[tokio::test]
 async fn with_mutual_tls() {
     let tls = secured().mutual_tls(&secured().authority);
-    unless_hung(round_trip(
-        Port::MutualTls,
-        Some(tls),
-        None,
-        Executor::tokio(),
-    ))
-    .await;
+    unless_hung(round_trip(Port::MutualTls, Some(tls), None, Executor::tokio())).await;
 }
 
 #[tokio::test]
 async fn with_each_mechanism_with_and_without_tls() {
     for mechanism in MECHANISMS {
         for (port, tls) in [(Port::Sasl, None), (Port::SaslTls, Some(secured().tls()))] {
-            unless_hung(round_trip(
-                port,
-                tls,
-                Some(alice(mechanism)),
-                Executor::tokio(),
-            ))
-            .await;
+            unless_hung(round_trip(port, tls, Some(alice(mechanism)), Executor::tokio())).await;
         }
     }
 }
@@ -104,9 +82,7 @@ async fn on_glommio() {
 
 fn renewing_producer(port: Port) -> skidway_client::ProducerBuilder {
     let builder = Producer::builder(&secured().at(port)).tls(secured().tls());
-    builder
-        .login(alice(Mechanism::ScramSha256))
-        .connect_timeout(HANG_TIMEOUT)
+    builder.login(alice(Mechanism::ScramSha256)).connect_timeout(HANG_TIMEOUT)
 }
 
 #[tokio::test]
@@ -134,18 +110,12 @@ async fn a_stream_stays_in_order_through_several_sessions() {
     let producer = renewing_producer(Port::Renewing).connect().await.unwrap();
     let (start, mut count) = (Instant::now(), 0);
     while start.elapsed() < 2 * SESSION {
-        producer
-            .send(Record::to(&topic).value(&count.to_string()))
-            .await
-            .unwrap();
+        producer.send(Record::to(&topic).value(&count.to_string())).await.unwrap();
         count += 1;
         sleep(Duration::from_millis(5)).await;
     }
     unless_hung(producer.close()).await.unwrap();
-    assert_eq!(
-        read_texts(&secured().cluster, &topic, count).await,
-        numbers(count)
-    );
+    assert_eq!(read_texts(&secured().cluster, &topic, count).await, numbers(count));
 }
 
 #[tokio::test]
@@ -153,17 +123,10 @@ async fn closing_flushes_the_tls_buffer_at_acks_none() {
     let topic = secured().cluster.topic(1);
     let producer = Producer::builder(&secured().at(Port::MutualTls)).acks(Acks::None);
     let producer = producer.tls(secured().mutual_tls(&secured().authority));
-    let producer = producer
-        .connect_timeout(HANG_TIMEOUT)
-        .connect()
-        .await
-        .unwrap();
+    let producer = producer.connect_timeout(HANG_TIMEOUT).connect().await.unwrap();
     let values = Vec::from_iter(numbers(10).iter().map(|it| it.repeat(800_000)));
     for value in &values {
-        producer
-            .send(Record::to(&topic).value(value))
-            .await
-            .unwrap();
+        producer.send(Record::to(&topic).value(value)).await.unwrap();
     }
     unless_hung(producer.close()).await.unwrap();
     assert!(read_texts(&secured().cluster, &topic, values.len()).await == values);

@@ -15,19 +15,15 @@ async fn a_users_password_is_set_replaced_and_deleted() {
     let listed = async |expected: &[(Mechanism, u32)]| {
         eventually(async || {
             let users = admin.users().await.unwrap();
-            let credentials = users
-                .iter()
-                .filter(|it| it.name == name)
-                .flat_map(|it| &it.credentials);
+            let credentials =
+                users.iter().filter(|it| it.name == name).flat_map(|it| &it.credentials);
             let found = Vec::from_iter(credentials.map(|it| (it.mechanism, it.iterations)));
             (found == expected).then_some(())
         })
         .await;
     };
     let becomes = async |mechanism, password, refusal: Option<ErrorKind>| {
-        let builder = secured()
-            .admin(Port::Sasl)
-            .login(Login::new(mechanism, name, password));
+        let builder = secured().admin(Port::Sasl).login(Login::new(mechanism, name, password));
         let outcome = async || builder.clone().connect().await.err().map(|it| it.kind());
         eventually(async || (outcome().await == refusal).then_some(())).await;
     };
@@ -43,19 +39,9 @@ async fn a_users_password_is_set_replaced_and_deleted() {
 
     admin.delete_user(name).await.unwrap();
     listed(&[]).await;
-    assert_eq!(
-        admin.delete_user(name).await.unwrap_err().kind(),
-        ErrorKind::NotFound
-    );
-    for bad in [
-        new.clone().iterations(1),
-        new.only(Mechanism::Plain),
-        NewUser::new(name, ""),
-    ] {
-        assert_eq!(
-            admin.set_user(&bad).await.unwrap_err().kind(),
-            ErrorKind::InvalidInput
-        );
+    assert_eq!(admin.delete_user(name).await.unwrap_err().kind(), ErrorKind::NotFound);
+    for bad in [new.clone().iterations(1), new.only(Mechanism::Plain), NewUser::new(name, "")] {
+        assert_eq!(admin.set_user(&bad).await.unwrap_err().kind(), ErrorKind::InvalidInput);
     }
 }
 
@@ -64,17 +50,11 @@ async fn a_deleted_user_is_refused_when_the_session_ends() {
     let (admin, name) = (secured().admin(Port::Open).build().unwrap(), fresh_name());
     admin.set_user(&NewUser::new(&name, "a")).await.unwrap();
     let login = Login::new(Mechanism::ScramSha256, &name, "a");
-    let builder = secured()
-        .admin(Port::Renewing)
-        .tls(secured().tls())
-        .login(login);
+    let builder = secured().admin(Port::Renewing).tls(secured().tls()).login(login);
     let user = eventually(async || builder.clone().connect().await.ok()).await;
     admin.delete_user(&name).await.unwrap();
     let error = eventually(async || user.topics().await.err()).await;
-    assert_eq!(
-        (error.kind(), error.code()),
-        (ErrorKind::Unauthorized, Some(58))
-    );
+    assert_eq!((error.kind(), error.code()), (ErrorKind::Unauthorized, Some(58)));
 }
 
 #[tokio::test]
@@ -86,12 +66,7 @@ async fn acls_are_listed_enforced_and_deleted_one_by_one() {
     let denial = Acl::deny("User:alice", Operation::Describe, Topic, &topic);
     let everyone = Acl::allow("User:*", Operation::All, Topic, &topic);
     let for_group = |number| {
-        let acl = Acl::allow(
-            "User:x",
-            Operation::Read,
-            Group,
-            format!("managed-{number}"),
-        );
+        let acl = Acl::allow("User:x", Operation::Read, Group, format!("managed-{number}"));
         acl.prefixed().host("127.0.0.2")
     };
     let mut acls = vec![denial.clone(), everyone.clone()];
@@ -104,22 +79,14 @@ async fn acls_are_listed_enforced_and_deleted_one_by_one() {
     assert_eq!(error.kind(), ErrorKind::Unauthorized);
 
     let wider = Acl::allow("User:*", Operation::All, Topic, "*");
-    let deleted = admin
-        .delete_acls([wider, denial.clone(), everyone.prefixed()])
-        .await;
+    let deleted = admin.delete_acls([wider, denial.clone(), everyone.prefixed()]).await;
     assert_eq!(deleted.unwrap(), [denial]);
     eventually(async || user.topic(&topic).await.ok()).await;
     assert_eq!(admin.delete_acls(acls).await.unwrap().len(), 121);
 
     let nameless = Acl::allow("User:x", Operation::Read, Topic, "");
     let error = admin.create_acls([nameless]).await.unwrap_err();
-    assert!(
-        error.to_string().contains("User:x") && !error.is_retriable(),
-        "{error:?}"
-    );
+    assert!(error.to_string().contains("User:x") && !error.is_retriable(), "{error:?}");
     let unguarded = Admin::builder(&shared().bootstrap()).build().unwrap();
-    assert_eq!(
-        unguarded.acls().await.unwrap_err().kind(),
-        ErrorKind::Unsupported
-    );
+    assert_eq!(unguarded.acls().await.unwrap_err().kind(), ErrorKind::Unsupported);
 }

@@ -27,10 +27,7 @@ fn answer(call: &Call) -> Result<Response, BadRequest> {
     let mut response = ApiVersionsResponse::default();
     if !VERSIONS.contains(&call.version) {
         // Every client can read version 0, and will then ask again in a version that we have.
-        header = RequestHeader {
-            version: 0,
-            ..header
-        };
+        header = RequestHeader { version: 0, ..header };
         response.error_code = ResponseError::UnsupportedVersion.code();
         response.api_keys = vec![entry(ROUTE.key, &VERSIONS)];
     } else if let request = call.request.decode()?
@@ -45,10 +42,7 @@ fn answer(call: &Call) -> Result<Response, BadRequest> {
             list_features(&mut response, call.shard.env.view().image.format());
         }
         if let Some(wanted_shard) = shards::asked_for(&request) {
-            let shard = call
-                .client
-                .routing
-                .assign_shard(&call.shard.env, wanted_shard);
+            let shard = call.client.routing.assign_shard(&call.shard.env, wanted_shard);
             shard.write(&mut response);
         }
     } else {
@@ -64,10 +58,10 @@ fn list_features(response: &mut ApiVersionsResponse, version: FormatVersion) {
     let own = [FormatVersion::OLDEST, version, FormatVersion::NEWEST].map(|it| it.0 as i16);
     for (name, [min, level, max]) in fixed.into_iter().chain([(release::FEATURE, own)]) {
         let supported = SupportedFeatureKey::default().with_name(name.into());
-        (response.supported_features).push(supported.with_min_version(min).with_max_version(max));
+        response.supported_features.push(supported.with_min_version(min).with_max_version(max));
         let finalized = FinalizedFeatureKey::default().with_name(name.into());
         let finalized = finalized.with_min_version_level(level);
-        (response.finalized_features).push(finalized.with_max_version_level(level));
+        response.finalized_features.push(finalized.with_max_version_level(level));
     }
 }
 

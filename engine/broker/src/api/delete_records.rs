@@ -34,9 +34,10 @@ impl Api for DeleteRecords {
         let mut requests = Vec::new();
         for asked in &request.topics {
             let topic = shard.replicas.topics.named(&asked.name).and_then(|topic| {
-                match topic.metadata.is_internal() {
-                    true => Err(ResponseError::InvalidTopicException),
-                    false => Ok(topic),
+                if topic.metadata.is_internal() {
+                    Err(ResponseError::InvalidTopicException)
+                } else {
+                    Ok(topic)
                 }
             });
             requests.extend(asked.partitions.iter().map(|asked| {
@@ -48,11 +49,7 @@ impl Api for DeleteRecords {
         let begun = shard.replicas.on_partitions(requests.clone(), begin).await;
         let waits = requests.into_iter().zip(begun);
         let waits = waits.map(|(request, start)| Ok((request?.0, (start?, deadline))));
-        let mut answers = shard
-            .replicas
-            .on_partitions(waits.collect(), finish)
-            .await
-            .into_iter();
+        let mut answers = shard.replicas.on_partitions(waits.collect(), finish).await.into_iter();
 
         let topics = request.topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut answers);
@@ -75,11 +72,13 @@ impl Authorize for DeleteRecordsRequest {
         let denied = access.remove_denied(&mut self.topics, Delete, |it| Topic(&it.name));
         let refusals = denied.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|it| {
-                (DeleteRecordsPartitionResult::default().with_error_code(TOPIC_DENIED))
+                DeleteRecordsPartitionResult::default()
+                    .with_error_code(TOPIC_DENIED)
                     .with_partition_index(it.partition_index)
                     .with_low_watermark(-1)
             });
-            (DeleteRecordsTopicResult::default().with_partitions(partitions.collect()))
+            DeleteRecordsTopicResult::default()
+                .with_partitions(partitions.collect())
                 .with_name(topic.name)
         });
         Authorization::<Self>::amend(|response| response.topics.extend(refusals))
@@ -120,9 +119,7 @@ async fn finish(
     let signal = Rc::<Signal>::default();
     let _watch = partition.watch(&signal);
     // The timeout is for followers; as in Kafka, our own disk is waited for whatever it says.
-    signal
-        .until(|| partition.stored().start >= start || low_watermark().is_err())
-        .await;
+    signal.until(|| partition.stored().start >= start || low_watermark().is_err()).await;
     let settled = signal.until(|| !low_watermark().is_ok_and(|low| low < start));
     let settled = shard.env.host.before(deadline, settled).await;
     settled.map_or(Err(ResponseError::RequestTimedOut), |()| low_watermark())

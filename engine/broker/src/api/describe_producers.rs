@@ -36,16 +36,11 @@ impl Api for DescribeProducers {
                 Ok(()) => unknown,
                 Err(_) => ResponseError::InvalidTopicException,
             });
-            (asked.partition_indexes).retain(|&index| seen.insert((asked.name.clone(), index)));
+            asked.partition_indexes.retain(|&index| seen.insert((asked.name.clone(), index)));
             let request = |&index| Ok((topic.clone()?.partition_id(index), ()));
             requests.extend(asked.partition_indexes.iter().map(request));
         }
-        let mut answers = call
-            .shard
-            .replicas
-            .on_partitions(requests, describe)
-            .await
-            .into_iter();
+        let mut answers = call.shard.replicas.on_partitions(requests, describe).await.into_iter();
 
         let topics = request.topics.into_iter().map(|topic| {
             let partitions = topic.partition_indexes.iter().zip(&mut answers);
@@ -56,9 +51,7 @@ impl Api for DescribeProducers {
                     .with_error_message(answer.as_ref().err().map(|it| cause(*it).into()))
                     .with_active_producers(answer.unwrap_or_default())
             });
-            TopicResponse::default()
-                .with_partitions(partitions.collect())
-                .with_name(topic.name)
+            TopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
         });
         DescribeProducersResponse::default().with_topics(topics.collect())
     }
@@ -69,11 +62,12 @@ impl Authorize for DescribeProducersRequest {
         let denied = access.remove_denied(&mut self.topics, Read, |it| Topic(&it.name));
         let refusals = denied.into_iter().map(|topic| {
             let partitions = topic.partition_indexes.iter().map(|&index| {
-                (PartitionResponse::default().with_error_code(TOPIC_DENIED))
+                PartitionResponse::default()
+                    .with_error_code(TOPIC_DENIED)
                     .with_error_message(Some("Topic authorization failed.".into()))
                     .with_partition_index(index)
             });
-            (TopicResponse::default().with_partitions(partitions.collect())).with_name(topic.name)
+            TopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
         });
         Authorization::<Self>::amend(|response| response.topics.extend(refusals))
     }

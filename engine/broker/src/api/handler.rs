@@ -43,7 +43,7 @@ impl Call {
     /// For a reply that says who leads: what this node must not claim, if it is in doubt.
     pub(crate) async fn doubted(&self) -> Option<DoubtedLeaderships> {
         let doubted = self.shard.replicas.doubted().await?;
-        (self.client.redirect).on_doubtful_answer(self.shard.env.host.now());
+        self.client.redirect.on_doubtful_answer(self.shard.env.host.now());
         Some(doubted)
     }
 
@@ -122,10 +122,8 @@ pub(super) fn redirection(
     partition: PartitionId,
     error_code: i16,
 ) -> Option<CurrentLeader> {
-    let misdirected = [
-        ResponseError::NotLeaderOrFollower.code(),
-        ResponseError::FencedLeaderEpoch.code(),
-    ];
+    let misdirected =
+        [ResponseError::NotLeaderOrFollower.code(), ResponseError::FencedLeaderEpoch.code()];
     if !misdirected.contains(&error_code) {
         return None;
     }
@@ -134,10 +132,7 @@ pub(super) fn redirection(
     let view = shard.env.view();
     let state = view.image.partition(partition)?;
     Some(CurrentLeader {
-        id: (state
-            .leader
-            .filter(|&it| it != shard.env.node_id() || is_stale_client))?
-        .0,
+        id: (state.leader.filter(|&it| it != shard.env.node_id() || is_stale_client))?.0,
         epoch: state.leader_epoch.0,
     })
 }
@@ -154,12 +149,7 @@ pub(super) fn endpoints(
         let broker = view.image.broker(skidway_records::NodeId(id))?;
         let Endpoint { host, port } = address_of(client, broker)?;
         let rack = broker.profile.rack.clone();
-        Some(skidway_protocol::Endpoint {
-            id,
-            host,
-            port,
-            rack,
-        })
+        Some(skidway_protocol::Endpoint { id, host, port, rack })
     };
     ids.into_iter().filter_map(endpoint).collect()
 }

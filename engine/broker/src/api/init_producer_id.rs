@@ -44,7 +44,7 @@ impl Authorize for InitProducerIdRequest {
             None => access.check(IdempotentWrite, Cluster),
         };
         Authorization::whole(allowed, |code| {
-            (InitProducerIdResponse::default().with_error_code(code)).with_producer_epoch(-1)
+            InitProducerIdResponse::default().with_error_code(code).with_producer_epoch(-1)
         })
     }
 }

@@ -49,13 +49,10 @@ async fn create<R: StateMachine>(shard: &Shard, layout: Layout, configs: &[(&str
     let segment_bytes = layout.segment_bytes.to_string();
     let min_isr = layout.min_isr.map(|count| count.to_string());
     let mut configs = configs.to_vec();
-    configs.extend([
-        ("cleanup.policy", "compact"),
-        ("segment.bytes", &segment_bytes),
-    ]);
+    configs.extend([("cleanup.policy", "compact"), ("segment.bytes", &segment_bytes)]);
     configs.extend(min_isr.as_deref().map(|it| ("min.insync.replicas", it)));
     let config = |(name, value)| {
-        (CreatableTopicConfig::default().with_name(text(name))).with_value(Some(text(value)))
+        CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
     };
     let topic = CreatableTopic::default()
         .with_name(topic_name(R::TOPIC))

@@ -70,9 +70,7 @@ impl Api for ListOffsets {
         };
         let mut mentions = BTreeMap::new();
         for (name, partition) in asked() {
-            *mentions
-                .entry((name, partition.partition_index))
-                .or_insert(0) += 1;
+            *mentions.entry((name, partition.partition_index)).or_insert(0) += 1;
         }
         let requests = asked().map(|(name, partition)| {
             let index = partition.partition_index;
@@ -85,16 +83,9 @@ impl Api for ListOffsets {
                 any_replica: request.replica_id.0 == DEBUGGING_REPLICA,
                 read_committed: request.isolation_level == 1,
             };
-            Ok((
-                call.shard.replicas.topics.named(name)?.partition_id(index),
-                request,
-            ))
+            Ok((call.shard.replicas.topics.named(name)?.partition_id(index), request))
         });
-        let answers = call
-            .shard
-            .replicas
-            .on_partitions(requests.collect(), find)
-            .await;
+        let answers = call.shard.replicas.on_partitions(requests.collect(), find).await;
 
         let mut answers = answers.into_iter();
         let topics = request.topics.iter().map(|topic| {
@@ -114,10 +105,12 @@ impl Authorize for ListOffsetsRequest {
         let denied = access.remove_denied(&mut self.topics, Describe, |it| Topic(&it.name));
         let refusals = denied.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|it| {
-                (ListOffsetsPartitionResponse::default().with_error_code(TOPIC_DENIED))
+                ListOffsetsPartitionResponse::default()
+                    .with_error_code(TOPIC_DENIED)
                     .with_partition_index(it.partition_index)
             });
-            (ListOffsetsTopicResponse::default().with_partitions(partitions.collect()))
+            ListOffsetsTopicResponse::default()
+                .with_partitions(partitions.collect())
                 .with_name(topic.name)
         });
         Authorization::<Self>::amend(|response| response.topics.extend(refusals))
@@ -137,11 +130,7 @@ async fn find(
         Err(error) => return Err(error),
     };
     let (log, end) = (&partition.log, partition.readable(request.read_committed));
-    let at = |offset, timestamp| Found {
-        offset,
-        timestamp,
-        epoch: log.epoch_at(offset),
-    };
+    let at = |offset, timestamp| Found { offset, timestamp, epoch: log.epoch_at(offset) };
     let record = |found: RecordTime| at(found.offset, Some(found.timestamp));
     let found = match request.target {
         Target::Earliest => return Ok(Some(at(log.start(), None))),
@@ -157,15 +146,9 @@ async fn find(
             let found = log.latest_record(end).await;
             found.map_err(read_error)?.map(record)
         }
-        Target::Latest => Some(Found {
-            epoch: Some(partition.leader_epoch()),
-            ..at(end, None)
-        }),
+        Target::Latest => Some(Found { epoch: Some(partition.leader_epoch()), ..at(end, None) }),
     };
-    match end_is_known {
-        true => Ok(found),
-        false => Err(ResponseError::OffsetNotAvailable),
-    }
+    if end_is_known { Ok(found) } else { Err(ResponseError::OffsetNotAvailable) }
 }
 
 fn reply(

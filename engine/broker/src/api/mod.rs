@@ -46,11 +46,7 @@ const ROUTES: &[Route] = &[
 
 /// Every API but Produce, which connections drive themselves so that requests can overlap.
 fn routes() -> impl Iterator<Item = &'static Route> {
-    ROUTES
-        .iter()
-        .chain(admin::ROUTES)
-        .chain(groups::ROUTES)
-        .chain(transactions::ROUTES)
+    ROUTES.iter().chain(admin::ROUTES).chain(groups::ROUTES).chain(transactions::ROUTES)
 }
 
 /// Starts on any request but a produce.

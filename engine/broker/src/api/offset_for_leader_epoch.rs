@@ -32,11 +32,7 @@ impl Api for OffsetForLeaderEpoch {
                 Ok((id, asked.clone()))
             }));
         }
-        let answers = call
-            .shard
-            .replicas
-            .on_partitions(requests, end_of_epoch)
-            .await;
+        let answers = call.shard.replicas.on_partitions(requests, end_of_epoch).await;
         let mut answers = answers.into_iter();
         let topics = request.topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut answers);
@@ -64,10 +60,10 @@ impl Authorize for OffsetForLeaderEpochRequest {
         let denied = access.remove_denied(&mut self.topics, Describe, |it| Topic(&it.topic));
         let refusals = denied.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|it| {
-                (EpochEndOffset::default().with_error_code(TOPIC_DENIED))
-                    .with_partition(it.partition)
+                EpochEndOffset::default().with_error_code(TOPIC_DENIED).with_partition(it.partition)
             });
-            (OffsetForLeaderTopicResult::default().with_partitions(partitions.collect()))
+            OffsetForLeaderTopicResult::default()
+                .with_partitions(partitions.collect())
                 .with_topic(topic.topic)
         });
         Authorization::<Self>::amend(|response| response.topics.extend(refusals))

@@ -39,11 +39,7 @@ impl Api for SaslHandshake {
             login.stage = LoginStage::Failed("its SASL mechanism is not enabled".into());
             return response.with_error_code(ResponseError::UnsupportedSaslMechanism.code());
         };
-        let exchange = Exchange {
-            mechanism,
-            is_bare: call.version == 0,
-            challenge: None,
-        };
+        let exchange = Exchange { mechanism, is_bare: call.version == 0, challenge: None };
         login.begin(exchange, call.shard.env.host.now());
         response
     }
@@ -63,11 +59,10 @@ impl Api for SaslAuthenticate {
                 let has_begun =
                     call.version >= 1 && matches!(login.stage, LoginStage::Authenticated);
                 let session = login.session().filter(|_| has_begun).unwrap_or_default();
-                (response.with_auth_bytes(token))
-                    .with_session_lifetime_ms(session.as_millis() as i64)
+                response.with_auth_bytes(token).with_session_lifetime_ms(session.as_millis() as i64)
             }
             Err((error, why)) => {
-                (response.with_error_code(error.code())).with_error_message(Some(why.into()))
+                response.with_error_code(error.code()).with_error_message(Some(why.into()))
             }
         }
     }
@@ -94,10 +89,7 @@ pub(crate) async fn answer_bare_token(
 ) -> Result<Response, BadRequest> {
     let reply = take_token(&shard, &client, &token).await;
     let frame = |token: Bytes| [&(token.len() as u32).to_be_bytes()[..], &token].concat();
-    Ok(Response {
-        pieces: Vec::from_iter(reply.map(frame).map(Bytes::from)),
-        charges: Vec::new(),
-    })
+    Ok(Response { pieces: Vec::from_iter(reply.map(frame).map(Bytes::from)), charges: Vec::new() })
 }
 
 /// Takes the client's login one step on, and gives the token to send back.
@@ -118,11 +110,7 @@ async fn take_token(
             return Ok(reply.into());
         }
         Ok((Step::Proved(user), reply)) => {
-            if client
-                .login
-                .borrow_mut()
-                .conclude(&shard.env, mechanism, user)
-            {
+            if client.login.borrow_mut().conclude(&shard.env, mechanism, user) {
                 shard.env.metrics().logins.add(1);
                 return Ok(reply.into());
             }
@@ -158,9 +146,8 @@ async fn step(
             *known_user = image.credentials(&user).first().map(|_| user.clone());
             // Each of a user's credentials may have a password of its own.
             for credential in image.credentials(&user) {
-                let salted = shard
-                    .password_hasher
-                    .salt(&shard.env.host, credential.derive(&password));
+                let salted =
+                    shard.password_hasher.salt(&shard.env.host, credential.derive(&password));
                 if credential.matches(&salted.await) {
                     return Ok((proved(shard, &user, credential)?, Vec::new()));
                 }

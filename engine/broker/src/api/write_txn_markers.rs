@@ -48,13 +48,16 @@ impl Authorize for WriteTxnMarkersRequest {
             let markers = self.markers.iter().map(|marker| {
                 let topics = marker.topics.iter().map(|topic| {
                     let partitions = topic.partition_indexes.iter().map(|&index| {
-                        (WritableTxnMarkerPartitionResult::default().with_error_code(code))
+                        WritableTxnMarkerPartitionResult::default()
+                            .with_error_code(code)
                             .with_partition_index(index)
                     });
-                    (WritableTxnMarkerTopicResult::default().with_name(topic.name.clone()))
+                    WritableTxnMarkerTopicResult::default()
+                        .with_name(topic.name.clone())
                         .with_partitions(partitions.collect())
                 });
-                (WritableTxnMarkerResult::default().with_producer_id(marker.producer_id))
+                WritableTxnMarkerResult::default()
+                    .with_producer_id(marker.producer_id)
                     .with_topics(topics.collect())
             });
             WriteTxnMarkersResponse::default().with_markers(markers.collect())
@@ -69,10 +72,7 @@ fn txn_marker(asked: &WritableTxnMarker) -> Option<TxnMarker> {
             epoch: ProducerEpoch::from_wire(asked.producer_epoch)?,
         },
         marker: Marker {
-            outcome: match asked.transaction_result {
-                true => Outcome::Commit,
-                false => Outcome::Abort,
-            },
+            outcome: if asked.transaction_result { Outcome::Commit } else { Outcome::Abort },
             coordinator_epoch: asked.coordinator_epoch,
         },
         bumped: false,
@@ -86,10 +86,7 @@ async fn write(
     deadline: Instant,
 ) -> WritableTxnMarkerResult {
     let (shard, txn_marker) = (&call.shard, txn_marker(&asked));
-    let topics = asked
-        .topics
-        .iter()
-        .map(|it| (shard.replicas.topics.named(&it.name), it));
+    let topics = asked.topics.iter().map(|it| (shard.replicas.topics.named(&it.name), it));
     let topics: Vec<_> = topics.collect();
     let partitions = topics.iter().flat_map(|(topic, asked)| {
         let indexes = asked.partition_indexes.iter();
@@ -100,13 +97,7 @@ async fn write(
     let answers = match txn_marker {
         Some(txn_marker) => {
             let in_any_epoch = partitions.iter().map(|&id| (id, None));
-            write_markers(
-                &shard.coordinators,
-                txn_marker,
-                in_any_epoch.collect(),
-                deadline,
-            )
-            .await
+            write_markers(&shard.coordinators, txn_marker, in_any_epoch.collect(), deadline).await
         }
         None => vec![Err(ResponseError::InvalidRequest); partitions.len()],
     };

@@ -27,7 +27,7 @@ impl Account {
     pub(super) fn spend(&self, bytes: usize, now: Instant) -> Instant {
         let cost = Duration::from_secs(bytes as u64).div_f64(self.bytes_per_second as f64);
         let after = |paid_at| now.max(Instant::from_nanos(paid_at)) + cost;
-        after((self.paid_at).update(Relaxed, Relaxed, |paid_at| after(paid_at).as_nanos()))
+        after(self.paid_at.update(Relaxed, Relaxed, |paid_at| after(paid_at).as_nanos()))
     }
 }
 
@@ -50,10 +50,7 @@ impl Accounts {
         if table.accounts.len() >= table.held + 2 * SPARE {
             table.sweep();
         }
-        let new = || Account {
-            bytes_per_second,
-            paid_at: AtomicU64::new(0),
-        };
+        let new = || Account { bytes_per_second, paid_at: AtomicU64::new(0) };
         Arc::clone(table.accounts.entry(key).or_insert_with(|| new().into()))
     }
 }
@@ -61,7 +58,7 @@ impl Accounts {
 impl AccountTable {
     /// Of the accounts that no connection holds, keeps those that owe the most.
     fn sweep(&mut self) {
-        let spare = (self.accounts.iter()).filter(|(_, account)| Arc::strong_count(account) == 1);
+        let spare = self.accounts.iter().filter(|(_, account)| Arc::strong_count(account) == 1);
         let mut spare = Vec::from_iter(spare.map(|(&key, account)| (account.paid_at(), key)));
         self.held = self.accounts.len() - spare.len();
         spare.sort_unstable();

@@ -83,7 +83,7 @@ impl Login {
     ) -> std::io::Result<Box<dyn Socket>> {
         use std::io::{Error, ErrorKind};
         let listener = Arc::clone(&self.listener);
-        let secured = (env.host.network).secure(socket, TlsEnd::Listener(&listener.name));
+        let secured = env.host.network.secure(socket, TlsEnd::Listener(&listener.name));
         let secured = env.host.before(self.deadline, secured).await;
         let secured = secured.ok_or(ErrorKind::TimedOut)??;
         let mut principal = Principal::anonymous();
@@ -106,7 +106,7 @@ impl Login {
     }
 
     fn enter(&mut self, settings: &Settings, principal: Principal, until: Instant) {
-        let is_super = (settings.super_users.iter()).any(|name| name == principal.as_str());
+        let is_super = settings.super_users.iter().any(|name| name == principal.as_str());
         self.is_restricted = settings.authorizes && !is_super;
         (self.caller.principal, self.stage, self.deadline) =
             (principal, LoginStage::Authenticated, until);
@@ -127,10 +127,7 @@ impl Login {
 
     /// When to close the connection if it is still not in.
     pub(crate) fn login_deadline(&self) -> Instant {
-        match self.is_authenticated() {
-            true => Instant::NEVER,
-            false => self.deadline,
-        }
+        if self.is_authenticated() { Instant::NEVER } else { self.deadline }
     }
 
     /// The mechanisms that it may start a login with now. As in Kafka, only a session that ends
@@ -158,7 +155,7 @@ impl Login {
         if self.mechanism.is_some() && principal != self.caller.principal {
             return false;
         }
-        let until = (self.session()).map_or(Instant::NEVER, |session| env.host.now() + session);
+        let until = self.session().map_or(Instant::NEVER, |session| env.host.now() + session);
         (self.mechanism, self.user) = (Some(mechanism), Some(user));
         self.enter(&env.settings, principal, until);
         true
@@ -169,7 +166,7 @@ impl Login {
         let Some(earlier) = self.user.take() else {
             return false;
         };
-        self.user = (image.user(earlier.name())).filter(|it| it.is_same_as(&earlier));
+        self.user = image.user(earlier.name()).filter(|it| it.is_same_as(&earlier));
         if self.user.is_none() {
             (self.stage, self.deadline) = (LoginStage::UserDeleted, Instant::default());
         }
@@ -199,7 +196,7 @@ impl Login {
         if !self.expects_bare_token() {
             return request_size(buffered, limit);
         }
-        match (buffered.first_chunk()).map(|&length| u32::from_be_bytes(length) as usize) {
+        match buffered.first_chunk().map(|&length| u32::from_be_bytes(length) as usize) {
             Some(size) if size > limit => Err(FrameError::TooLong { size, limit }),
             size => Ok(size.map(|size| LENGTH_SIZE + size)),
         }

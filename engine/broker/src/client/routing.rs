@@ -16,10 +16,7 @@ pub(crate) struct Routing {
 
 impl Routing {
     pub(crate) fn new(aware: bool) -> Self {
-        Self {
-            aware: Cell::new(aware),
-            destination: Cell::new(None),
-        }
+        Self { aware: Cell::new(aware), destination: Cell::new(None) }
     }
 
     pub(crate) fn is_aware(&self) -> bool {
@@ -38,15 +35,10 @@ impl Routing {
         wanted_shard: Option<u16>,
     ) -> ConnectionShard {
         let shards = here.node.resources.shards;
-        let granted = wanted_shard
-            .map(usize::from)
-            .filter(|&wanted_shard| wanted_shard < shards);
+        let granted = wanted_shard.map(usize::from).filter(|&wanted_shard| wanted_shard < shards);
         self.aware.set(true);
         self.destination.set(granted.filter(|&it| it != here.index));
-        ConnectionShard {
-            shard: granted.unwrap_or(here.index) as u16,
-            shards: shards as u16,
-        }
+        ConnectionShard { shard: granted.unwrap_or(here.index) as u16, shards: shards as u16 }
     }
 
     /// Has the reply at `start` tell a client that cares that its request crossed shards.

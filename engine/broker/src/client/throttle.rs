@@ -28,12 +28,7 @@ pub(crate) struct ShardQuotas {
 
 impl ShardQuotas {
     pub(crate) fn new(env: Rc<ShardEnv>, accounts: Arc<Accounts>) -> Self {
-        Self {
-            env,
-            accounts,
-            version: Cell::new(0),
-            has_any: Cell::new(false),
-        }
+        Self { env, accounts, version: Cell::new(0), has_any: Cell::new(false) }
     }
 
     pub(crate) fn follow(&self, earlier: &Quotas, quotas: &Quotas) {
@@ -88,10 +83,7 @@ impl Client {
         request: &Request,
         flow: Flow,
     ) -> Option<Meter<'a>> {
-        match shard.has_any.get() {
-            true => self.find_meter(shard, &request.client_id(), flow),
-            false => None,
-        }
+        if shard.has_any.get() { self.find_meter(shard, &request.client_id(), flow) } else { None }
     }
 
     fn find_meter<'a>(
@@ -104,20 +96,14 @@ impl Client {
         let slot = &mut throttle.bindings.borrow_mut()[flow as usize];
         let (hash, version) = (digest(name), shard.version.get());
         let mut is_first = false;
-        if (slot.as_ref()).is_none_or(|it| (it.client_id.hash, it.version) != (hash, version)) {
+        if slot.as_ref().is_none_or(|it| (it.client_id.hash, it.version) != (hash, version)) {
             let name = Some(name).filter(|name| name.len() <= Quotas::MAX_NAME_BYTES);
             let name = name.unwrap_or_default().into();
             let binding = self.bind(shard, flow, ClientId { hash, name });
             is_first = !(slot.as_ref()).is_some_and(|old| old.shares_account_with(&binding));
             *slot = Some(binding);
         }
-        Some(Meter {
-            account: slot.as_ref()?.account.clone()?,
-            shard,
-            throttle,
-            flow,
-            is_first,
-        })
+        Some(Meter { account: slot.as_ref()?.account.clone()?, shard, throttle, flow, is_first })
     }
 
     fn bind(&self, shard: &ShardQuotas, flow: Flow, client_id: ClientId) -> Binding {
@@ -126,18 +112,11 @@ impl Client {
         let user = principal.strip_prefix("User:").unwrap_or(principal);
         let quota = view.image.quotas().binding(flow, user, &client_id.name);
         let account = quota.map(|(entity, rate)| {
-            let sharers = (
-                entity.user.map(|_| user),
-                entity.client.map(|_| client_id.hash),
-            );
+            let sharers = (entity.user.map(|_| user), entity.client.map(|_| client_id.hash));
             // With the rate in the key, a debt does not outlive the quota that it was run up under.
             shard.accounts.open(digest((flow, sharers, rate)), rate)
         });
-        Binding {
-            version: shard.version.get(),
-            client_id,
-            account,
-        }
+        Binding { version: shard.version.get(), client_id, account }
     }
 
     /// Until when nothing is to be read from it, if that is after `now`.

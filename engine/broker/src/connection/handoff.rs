@@ -21,12 +21,7 @@ pub(super) struct ConnectionHandoff {
 impl ConnectionHandoff {
     /// A new connection's.
     pub(super) fn new(permit: quota::ConnectionPermit, login: Login) -> Self {
-        Self {
-            permit,
-            login,
-            shard_aware: false,
-            unread: Vec::new(),
-        }
+        Self { permit, login, shard_aware: false, unread: Vec::new() }
     }
 }
 

@@ -189,10 +189,7 @@ impl Connection {
                 break blocked;
             }
             let memory = &self.shard.request_memory;
-            match self
-                .request_buffer
-                .poll_fill(cx, &*self.socket, memory, frame)?
-            {
+            match self.request_buffer.poll_fill(cx, &*self.socket, memory, frame)? {
                 Poll::Ready(received) => self.hung_up = received == Received::End,
                 Poll::Pending => break blocked,
             }
@@ -210,7 +207,7 @@ impl Connection {
     /// The shard that it is leaving for. It takes along no more than any connection may hold
     /// unasked, or clients could pile requests on one shard past its budget.
     fn destination(&self) -> Option<usize> {
-        (self.client.routing.destination()).filter(|_| self.request_buffer.bytes().len() <= SMALL)
+        self.client.routing.destination().filter(|_| self.request_buffer.bytes().len() <= SMALL)
     }
 
     fn is_at_rest(&self) -> bool {
@@ -289,7 +286,7 @@ impl Connection {
     #[inline]
     fn admit(&self, frame: Bytes, now: Instant) -> Result<Request, BadRequest> {
         let request = Request::parse(frame)?;
-        (self.client.login.borrow()).admit(request.header().api, now)?;
+        self.client.login.borrow().admit(request.header().api, now)?;
         Ok(request)
     }
 
@@ -309,10 +306,7 @@ impl Connection {
         // Stop reading rather than refuse: TCP slows the producer, while an error would make it retry.
         let shard = &self.shard;
         let over_budget = shard.request_memory.is_short()
-            && self
-                .produces
-                .back()
-                .is_some_and(PendingProduce::holds_memory);
+            && self.produces.back().is_some_and(PendingProduce::holds_memory);
         if over_budget || self.has_enough_pending() {
             return false;
         }
@@ -336,8 +330,7 @@ impl Connection {
             && produce.poll(cx, now).is_ready()
         {
             produce.reply(&self.shard, &self.client, self.response_queue.buffer())?;
-            self.response_queue
-                .charge_buffer(&self.shard.env.reply_memory);
+            self.response_queue.charge_buffer(&self.shard.env.reply_memory);
             self.produces.pop_front();
             self.time_request(now);
             self.active_at = now;
@@ -367,7 +360,7 @@ impl Connection {
         now: Instant,
         blocked: &Blocked,
     ) -> Result<(), Closed> {
-        let mut next = (self.produces.front()).map_or(Instant::NEVER, PendingProduce::deadline);
+        let mut next = self.produces.front().map_or(Instant::NEVER, PendingProduce::deadline);
         let login = self.client.login.borrow();
         match (login.login_deadline(), &login.stage) {
             (deadline, _) if now < deadline => next = next.min(deadline),
@@ -400,14 +393,14 @@ impl Connection {
         let waits_for_disk = self.admission.is_some() || !self.produces.is_empty();
         let (request, may_await_memory) = match blocked {
             Blocked::OnBytes(_) => (self.request_buffer.awaits_client(now), false),
-            Blocked::OnWork => (
-                self.request_buffer.pause(memory, waits_for_disk, now),
-                !waits_for_disk,
-            ),
+            Blocked::OnWork => {
+                (self.request_buffer.pause(memory, waits_for_disk, now), !waits_for_disk)
+            }
         };
-        let moved_at = match self.response_queue.is_empty() {
-            true => self.answering_charge.is_some().then_some(now),
-            false => Some(self.response_queue.moved_at(now)),
+        let moved_at = if self.response_queue.is_empty() {
+            self.answering_charge.is_some().then_some(now)
+        } else {
+            Some(self.response_queue.moved_at(now))
         };
         let since = self.active_at;
         let reply = moved_at.map(|moved_at| ClientWait { since, moved_at });
@@ -429,12 +422,7 @@ impl Connection {
             Closed::LoginFailed(_) => metrics.failed_logins.add(1),
             _ => return tracing::debug!(%address, %closed, "a client's connection ended"),
         }
-        if self
-            .shard
-            .env
-            .log_rate_limit
-            .has_room(self.shard.env.host.now())
-        {
+        if self.shard.env.log_rate_limit.has_room(self.shard.env.host.now()) {
             let (principal, cause) = (login.principal(), closed.to_string());
             tracing::warn!(%address, %principal, ?cause, "closed a client's connection");
         }

@@ -92,9 +92,7 @@ impl RequestBuffer {
             return None;
         }
         let (held, since, moved_at) = (self.buffer.len(), now, now);
-        let (hold, before) = self
-            .hold
-            .get_or_insert((ClientWait { since, moved_at }, held));
+        let (hold, before) = self.hold.get_or_insert((ClientWait { since, moved_at }, held));
         if *before != held {
             (hold.moved_at, *before) = (now, held);
         }
@@ -121,11 +119,8 @@ impl RequestBuffer {
     ) -> Poll<io::Result<Received>> {
         ready!(socket.poll_readable(cx));
         if let Err(class) = self.make_room(memory, frame) {
-            let turn = (
-                class,
-                *self.number.get_or_insert_with(|| memory.take_number()),
-            );
-            (self.place).get_or_insert_with(|| memory.enqueue(turn, cx.waker()));
+            let turn = (class, *self.number.get_or_insert_with(|| memory.take_number()));
+            self.place.get_or_insert_with(|| memory.enqueue(turn, cx.waker()));
             return Poll::Pending;
         }
         self.place = None;

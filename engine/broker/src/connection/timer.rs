@@ -21,10 +21,7 @@ impl DeadlineTimer {
             return;
         }
         let mut timer = host.clock.sleep_until(deadline);
-        self.timer = timer
-            .poll_unpin(cx)
-            .is_pending()
-            .then_some((deadline, timer));
+        self.timer = timer.poll_unpin(cx).is_pending().then_some((deadline, timer));
         if self.timer.is_none() {
             cx.waker().wake_by_ref();
         }

@@ -36,10 +36,7 @@ pub fn start(
     mut resources: Resources,
     on_event: impl Fn(Event) + Send + Sync + 'static,
 ) -> io::Result<Node> {
-    resources.shards = match settings.roles.broker {
-        true => resources.shards.max(1),
-        false => 0,
-    };
+    resources.shards = if settings.roles.broker { resources.shards.max(1) } else { 0 };
     let node = Node {
         shared: Arc::new(NodeState::new(resources)),
         health: Arc::default(),
@@ -60,12 +57,7 @@ pub fn start(
         };
         machine.spawn(ThreadRole::Shard(index), Box::new(main))?;
     }
-    let Node {
-        shared,
-        health,
-        stats,
-        stop,
-    } = node.clone();
+    let Node { shared, health, stats, stop } = node.clone();
     let main = move |host: Host| {
         let mail = ShardMail::open(host.clone(), last);
         let lifecycle = BrokerLifecycle::new(host, mail, settings, shared, health, stats);

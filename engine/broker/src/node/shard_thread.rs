@@ -21,8 +21,7 @@ pub(super) async fn run(env: Rc<ShardEnv>, accounts: Arc<Accounts>) {
     let mut recipients = shard.replicas.recipients();
     recipients.push(Box::new(Rc::clone(&shard.coordinators)));
     recipients.push(Box::new(Rc::clone(&shard)));
-    env.host
-        .spawn(Rc::clone(&env.mail).deliver(recipients, messages));
+    env.host.spawn(Rc::clone(&env.mail).deliver(recipients, messages));
     env.host.spawn(keep_inspecting(Rc::clone(&shard)));
     shard.stopped().await;
 }
@@ -37,9 +36,7 @@ async fn keep_inspecting(shard: Rc<Shard>) {
             env.mail.tell(env.node.controller_thread(), report);
         }
         shard.coordinators.inspect();
-        env.metrics()
-            .request_memory_bytes
-            .set(shard.request_memory.used() as u64);
+        env.metrics().request_memory_bytes.set(shard.request_memory.used() as u64);
         env.host.sleep(interval).await;
     }
 }

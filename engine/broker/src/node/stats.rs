@@ -100,11 +100,7 @@ impl StatsRequests {
     }
 
     pub(crate) fn new(notifier: Arc<dyn Notifier>) -> Self {
-        Self {
-            notifier,
-            recipient: Mutex::default(),
-            image: Mutex::default(),
-        }
+        Self { notifier, recipient: Mutex::default(), image: Mutex::default() }
     }
 
     pub(crate) fn image(&self) -> Option<Image> {
@@ -147,11 +143,7 @@ async fn collect_stats(
         };
         let began = host.now();
         let replicas = join_all(shards().map(|shard| mail.call(shard, replica_stats)));
-        let disks = join_all(
-            paths
-                .iter()
-                .map(|path| disk_stats(host, path.clone(), dirs)),
-        );
+        let disks = join_all(paths.iter().map(|path| disk_stats(host, path.clone(), dirs)));
         let (replicas, disks) = join(replicas, disks).await;
         let replicas = NodeReplicaStats::new(replicas);
         let snapshots = shards().map(|shard| {
@@ -174,15 +166,9 @@ async fn collect_stats(
 async fn disk_stats(host: &Host, path: PathBuf, dirs: &DataDirs) -> DiskStats {
     let works = |dir: &DataDir| dir.path() == path && !dir.has_failed();
     let is_online = dirs.opened().iter().any(works);
-    let space = match is_online {
-        true => host.within(DISK_TIMEOUT, host.disk.space(&path)).await,
-        false => None,
-    };
-    DiskStats {
-        space: space.and_then(Result::ok).flatten(),
-        path,
-        is_online,
-    }
+    let space =
+        if is_online { host.within(DISK_TIMEOUT, host.disk.space(&path)).await } else { None };
+    DiskStats { space: space.and_then(Result::ok).flatten(), path, is_online }
 }
 
 async fn shard_stats(shard: Rc<Shard>, replicas: NodeReplicaStats) -> ShardStats {

@@ -83,7 +83,7 @@ pub(super) struct HealthCell {
 impl HealthCell {
     pub(super) fn set_readiness(&self, readiness: Result<(), NotReady>) {
         let index = READINESS.iter().position(|&known| known == readiness);
-        (self.readiness).store(index.expect("all are listed") as u8, Relaxed);
+        self.readiness.store(index.expect("all are listed") as u8, Relaxed);
     }
 
     pub(super) fn get(&self) -> Health {

@@ -65,10 +65,7 @@ impl Shard {
 
     /// Takes in new metadata. The future ends when the replicas that moved away are off the disk.
     pub(crate) fn apply(&self, update: &MetadataUpdate) -> impl Future<Output = ()> + use<> {
-        let (earlier, image) = (
-            self.env.replace_view(update.view.clone()),
-            &update.view.image,
-        );
+        let (earlier, image) = (self.env.replace_view(update.view.clone()), &update.view.image);
         self.quotas.follow(earlier.image.quotas(), image.quotas());
         self.sessions.follow(&earlier.image, image);
         let leaving = self.replicas.apply(update);

@@ -114,7 +114,7 @@ pub(crate) struct Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        (self.memory.overdrawn).update(|classes| classes & !self.overdraft);
+        self.memory.overdrawn.update(|classes| classes & !self.overdraft);
         if self.memory.has_queue() {
             self.memory.wake_next();
         }

@@ -44,10 +44,7 @@ impl SaslSession {
         // Its user may have been deleted while it was moving here from another shard.
         login.end_if_deleted(&shard.env.view().image);
         let entry = (Rc::clone(client), waker.clone());
-        Some(Self {
-            key: shard.sessions.0.borrow_mut().insert(entry),
-            shard: Rc::clone(shard),
-        })
+        Some(Self { key: shard.sessions.0.borrow_mut().insert(entry), shard: Rc::clone(shard) })
     }
 }
 

@@ -84,9 +84,6 @@ pub enum AdminErrorKind {
 impl AdminErrorKind {
     /// A refusal of this kind.
     pub fn because(self, message: impl Into<String>) -> AdminError {
-        AdminError {
-            kind: self,
-            message: message.into(),
-        }
+        AdminError { kind: self, message: message.into() }
     }
 }

@@ -101,10 +101,7 @@ mod tests {
         for (rate, entity) in (1..).zip(&order) {
             alter_quota(&mut draft, entity.clone(), &[(PRODUCE, Some(rate.into()))]).unwrap();
         }
-        assert_eq!(
-            Image::decode(&draft.image().encode()).unwrap(),
-            *draft.image()
-        );
+        assert_eq!(Image::decode(&draft.image().encode()).unwrap(), *draft.image());
         let binding =
             |draft: &MetadataDraft, flow| draft.image().quotas().binding(flow, "alice", "app");
         for (rate, next) in (1..).zip(order) {

@@ -52,10 +52,7 @@ pub fn recover(latest: &Image, survivor: NodeId, unix_millis: i64) -> Recovered 
     });
     mark_other_brokers_lost(&mut draft, survivor);
     // Only an active broker can be elected.
-    draft.push(MetadataRecord::BrokerChanged {
-        id: survivor,
-        state: BrokerState::Active,
-    });
+    draft.push(MetadataRecord::BrokerChanged { id: survivor, state: BrokerState::Active });
 
     // The node applies its own settings when it becomes the active controller.
     let policy = Policy::from(&Settings::default());
@@ -78,16 +75,9 @@ pub fn recover(latest: &Image, survivor: NodeId, unix_millis: i64) -> Recovered 
             absent.push(id);
         }
     }
-    draft.push(MetadataRecord::BrokerChanged {
-        id: survivor,
-        state: BrokerState::Fenced,
-    });
+    draft.push(MetadataRecord::BrokerChanged { id: survivor, state: BrokerState::Fenced });
     reconcile_all(&mut draft, &policy);
-    Recovered {
-        image: draft.finish().0,
-        out_of_sync,
-        absent,
-    }
+    Recovered { image: draft.finish().0, out_of_sync, absent }
 }
 
 /// They stay registered, so that topics can still be created with their usual replication factor.
@@ -104,7 +94,7 @@ fn mark_other_brokers_lost(draft: &mut MetadataDraft, survivor: NodeId) {
 
 /// Whether the cluster was recovered without the broker, which has not registered since.
 pub(super) fn is_lost_in_recovery(image: &Image, node: NodeId) -> bool {
-    (image.broker(node)).is_some_and(|it| it.profile.incarnation == LOST)
+    image.broker(node).is_some_and(|it| it.profile.incarnation == LOST)
 }
 
 /// The ISR may have changed since `old`, so only a comparison of logs shows which one is complete.
@@ -116,11 +106,7 @@ fn leaderless(old: &Partition, leader_epoch: LeaderEpoch) -> Partition {
         isr: Nodes::new(),
         eligible: Nodes::new(),
         unconfirmed: Nodes::new(),
-        last_known: believed
-            .chain(&old.last_known)
-            .chain(others)
-            .copied()
-            .collect(),
+        last_known: believed.chain(&old.last_known).chain(others).copied().collect(),
         leader: None,
         leader_epoch,
         epoch: PartitionEpoch(old.epoch.0 + 1),

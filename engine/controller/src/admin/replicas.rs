@@ -38,11 +38,11 @@ pub fn elect_leader(
         Election::Preferred if partition.leader == preferred => return Err(not_needed()),
         Election::Unclean if partition.leader.is_some() => return Err(not_needed()),
         Election::Preferred => {
-            (preferred.filter(|node| partition.isr.contains(node))).ok_or_else(|| {
+            preferred.filter(|node| partition.isr.contains(node)).ok_or_else(|| {
                 PreferredLeaderNotAvailable.because("The preferred leader was not available.")
             })
         }
-        Election::Unclean => (controller.reports.best_active(image, id)).ok_or_else(|| {
+        Election::Unclean => controller.reports.best_active(image, id).ok_or_else(|| {
             EligibleLeadersNotAvailable
                 .because("Eligible topic partition leaders are not available.")
         }),
@@ -92,10 +92,7 @@ pub fn cancel_reassignment(
         return Err(NoReassignmentInProgress.because("No partition reassignment is in progress."));
     }
     let is_original = |node: &NodeId| !partition.adding.contains(node);
-    let needs_new = partition
-        .adding
-        .iter()
-        .any(|&node| partition.counts_on(node));
+    let needs_new = partition.adding.iter().any(|&node| partition.counts_on(node));
     if needs_new && !partition.isr.iter().any(is_original) {
         return Err(InvalidReplicaAssignment.because(
             "Unable to revert partition assignment: none of the original replicas is in sync.",

@@ -28,7 +28,7 @@ pub fn set_credential(
     salted_password: &Secret,
 ) -> Result<(), AdminError> {
     check_user_name(user)?;
-    let Some(iterations) = (iterations.try_into().ok()).filter(|it| ITERATIONS.contains(it)) else {
+    let Some(iterations) = iterations.try_into().ok().filter(|it| ITERATIONS.contains(it)) else {
         let (least, most) = ITERATIONS.into_inner();
         let message = format!("The iterations must be from {least} to {most}.");
         return Err(UnacceptableCredential.because(message));
@@ -38,10 +38,7 @@ pub fn set_credential(
         return Err(UnacceptableCredential.because(message));
     }
     if salted_password.expose().len() != hash.size() {
-        let message = format!(
-            "This mechanism's salted password has {} bytes.",
-            hash.size()
-        );
+        let message = format!("This mechanism's salted password has {} bytes.", hash.size());
         return Err(UnacceptableCredential.because(message));
     }
     if draft.image().user_count() >= MAX_USERS && draft.image().credentials(user).is_empty() {
@@ -82,7 +79,7 @@ fn check_user_name(user: &str) -> Result<(), AdminError> {
 pub fn create_acl(draft: &mut MetadataDraft, acl: Acl) -> Result<(), AdminError> {
     let Acl { pattern, rule } = &acl;
     let fields = [&pattern.name, &rule.principal, &rule.host];
-    if (fields.iter()).any(|field| !(1..=MAX_FIELD_BYTES).contains(&field.len())) {
+    if fields.iter().any(|field| !(1..=MAX_FIELD_BYTES).contains(&field.len())) {
         return Err(InvalidRequest.because(format!(
             "An ACL's resource name, principal and host each have from 1 to {MAX_FIELD_BYTES} bytes."
         )));

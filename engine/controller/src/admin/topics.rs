@@ -60,12 +60,8 @@ pub enum Layout {
 /// Checks that a topic may have this name.
 pub fn check_topic_name(name: &str) -> Result<(), AdminError> {
     let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
-    let shown = || {
-        name.chars()
-            .take(2 * MAX_NAME_LENGTH)
-            .flat_map(char::escape_debug)
-            .collect::<String>()
-    };
+    let shown =
+        || name.chars().take(2 * MAX_NAME_LENGTH).flat_map(char::escape_debug).collect::<String>();
     let fault = match name {
         "" => "the empty string is not allowed".into(),
         "." | ".." => format!("'{name}' is not allowed"),
@@ -98,10 +94,7 @@ pub fn create_topic(
             check_assignments(image, &assignments, None)?;
             (assignments, false)
         }
-        Layout::Counted {
-            partitions,
-            replicas,
-        } => {
+        Layout::Counted { partitions, replicas } => {
             let settings = controller.policy.settings();
             let replicas = positive(replicas.map(i32::from)).ok_or_else(|| {
                 InvalidReplicationFactor.because(
@@ -117,14 +110,7 @@ pub fn create_topic(
             let default = settings.default_replication_factor;
             let stated = replicas.or(default.filter(|_| !Topic::is_internal_name(topic.name)));
             let replicas = stated.unwrap_or_else(|| automatic_replicas(image));
-            let placed = place(
-                controller,
-                image,
-                None,
-                &topic.configs,
-                partitions,
-                replicas,
-            )?;
+            let placed = place(controller, image, None, &topic.configs, partitions, replicas)?;
             (placed, stated.is_none())
         }
     };
@@ -146,10 +132,7 @@ pub fn add_partitions(
     let image = draft.image();
     let topic = find(image, id)?;
     let (name, present) = (&topic.name, topic.partitions.len());
-    let more = match usize::try_from(total)
-        .ok()
-        .and_then(|it| it.checked_sub(present))
-    {
+    let more = match usize::try_from(total).ok().and_then(|it| it.checked_sub(present)) {
         Some(0) => Err(format!("Topic already has {present} partition(s).")),
         // Groups go by a hash modulo this number, and would be looked for where they are not.
         Some(_) if topic.is_internal() => Err(format!("The partitions of {name} are fixed.")),
@@ -170,14 +153,7 @@ pub fn add_partitions(
             )));
         }
         Some(given) => check_assignments(image, &given, Some(replicas)).map(|()| given)?,
-        None => place(
-            controller,
-            image,
-            Some(topic),
-            &topic.configs,
-            more,
-            replicas,
-        )?,
+        None => place(controller, image, Some(topic), &topic.configs, more, replicas)?,
     };
     let grows = topic.grows;
     push_partitions(controller, draft, id, grows, assignments, is_assigned);
@@ -222,9 +198,10 @@ fn check_name_is_free(image: &Image, name: &str) -> Result<(), AdminError> {
         Some(other) if other == name => {
             Err(TopicAlreadyExists.because(format!("Topic '{name}' already exists.")))
         }
-        Some(other) => Err(InvalidTopic.because(format!(
-            "Topic '{name}' collides with existing topic: {other}"
-        ))),
+        Some(other) => {
+            Err(InvalidTopic
+                .because(format!("Topic '{name}' collides with existing topic: {other}")))
+        }
     }
 }
 
@@ -299,9 +276,7 @@ fn place(
         let rules = Defaults::new(&controller.policy, image).for_configs(configs);
         let min_isr = rules.min_isr(replicas).into();
         let mut placement = ReplicaPlacer::new(image, topic, &mut controller.rng);
-        return Ok((0..partitions)
-            .map(|_| placement.partition(replicas, min_isr))
-            .collect());
+        return Ok((0..partitions).map(|_| placement.partition(replicas, min_isr)).collect());
     };
     let message = format!("Unable to replicate the partition {replicas} time(s): {obstacle}");
     Err(InvalidReplicationFactor.because(message))

@@ -71,7 +71,7 @@ fn created(
 ) -> CreateAclsResponse {
     let outcomes = request.creations.iter().map(create).map(Failure::fields);
     let results = outcomes.map(|(code, message)| {
-        (AclCreationResult::default().with_error_code(code)).with_error_message(message)
+        AclCreationResult::default().with_error_code(code).with_error_message(message)
     });
     CreateAclsResponse::default().with_results(results.collect())
 }
@@ -92,13 +92,10 @@ impl AdminRequest for DeleteAclsRequest {
             }
             let (filter, acls) = (acl_filter(asked)?, draft.image().acls());
             let name = filter.name;
-            scanned += match filter.is_narrow() {
-                true => (acls.matching(Filter {
-                    name,
-                    ..Filter::default()
-                }))
-                .count(),
-                false => acls.count(),
+            scanned += if filter.is_narrow() {
+                acls.matching(Filter { name, ..Filter::default() }).count()
+            } else {
+                acls.count()
             };
             let gone = admin::delete_acls(draft, filter, room)?;
             room -= gone.len();
@@ -149,9 +146,10 @@ pub fn acl_filter(asked: &DeleteAclsFilter) -> Result<Filter<'_>, Failure> {
     Ok(Filter {
         resource: field(asked.resource_type_filter, ResourceType::from_wire)?,
         name: asked.resource_name_filter.as_deref(),
-        kind: match covering {
-            true => None,
-            false => field(asked.pattern_type_filter, PatternType::from_wire)?,
+        kind: if covering {
+            None
+        } else {
+            field(asked.pattern_type_filter, PatternType::from_wire)?
         },
         covering,
         principal: asked.principal_filter.as_deref(),

@@ -30,10 +30,7 @@ impl AdminRequest for Request {
         respond(self, |name, asked| {
             let found = draft.image().topic_named(name);
             let topic = found.ok_or_else(|| Failure::unknown_topic(name))?;
-            let id = PartitionId {
-                topic: topic.id,
-                index: asked.partition_index,
-            };
+            let id = PartitionId { topic: topic.id, index: asked.partition_index };
             let Some(target) = asked.replicas.as_deref().map(nodes) else {
                 return cancel(controller, draft, id);
             };
@@ -45,10 +42,7 @@ impl AdminRequest for Request {
                     "The replication factor would change from {present} to {}.",
                     target.len()
                 );
-                return Err(Failure::new(
-                    ResponseError::InvalidReplicationFactor,
-                    message,
-                ));
+                return Err(Failure::new(ResponseError::InvalidReplicationFactor, message));
             }
             Ok(admin::reassign(controller, draft, id, &target)?)
         })

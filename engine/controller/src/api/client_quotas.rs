@@ -85,7 +85,8 @@ fn respond(
 ) -> AlterResponse {
     let entries = distinct(&request.entries, identity).map(|entry| {
         let entity = identity(entry).into_iter().map(|(kind, name)| {
-            (altered::EntityData::default().with_entity_type(kind.clone()))
+            altered::EntityData::default()
+                .with_entity_type(kind.clone())
                 .with_entity_name(name.clone())
         });
         let (code, message) = Failure::fields(alter(entry));

@@ -22,9 +22,7 @@ pub fn resolve(image: &Image, (kind, name): Named) -> Result<ConfigResource, Fai
     match (kind, name) {
         (TOPIC, "") => Err(Failure::invalid("Default topic resources are not allowed.")),
         (TOPIC, _) => {
-            let topic = image
-                .topic_named(name)
-                .ok_or_else(|| Failure::unknown_topic(name))?;
+            let topic = image.topic_named(name).ok_or_else(|| Failure::unknown_topic(name))?;
             Ok(ConfigResource::Topic(topic.id))
         }
         (BROKER, "") => Ok(ConfigResource::AllBrokers),
@@ -33,8 +31,7 @@ pub fn resolve(image: &Image, (kind, name): Named) -> Result<ConfigResource, Fai
             let id = name.parse().ok().and_then(NodeId::from_wire);
             let id = id.filter(|id| id.to_string() == name);
             let message = || format!("A broker's name is its node id, not {name:?}.");
-            id.map(ConfigResource::Broker)
-                .ok_or_else(|| Failure::invalid(message()))
+            id.map(ConfigResource::Broker).ok_or_else(|| Failure::invalid(message()))
         }
         _ => Err(Failure::invalid(format!(
             "Resource type {kind} is not supported: only topics and brokers have configs."
@@ -56,11 +53,7 @@ impl<'a> Alteration<'a> {
         resources: impl Iterator<Item = Named<'a>>,
     ) -> Self {
         let repeated = repeated(resources);
-        Self {
-            controller,
-            draft,
-            repeated,
-        }
+        Self { controller, draft, repeated }
     }
 
     /// Lets `edit`, which touches the configs called `names`, change those of one resource.
@@ -79,12 +72,7 @@ impl<'a> Alteration<'a> {
         let resource = resolve(self.draft.image(), named)?;
         let mut configs = self.draft.image().configs(resource).clone();
         edit(&mut configs)?;
-        Ok(admin::set_configs(
-            self.controller,
-            self.draft,
-            resource,
-            &configs,
-        )?)
+        Ok(admin::set_configs(self.controller, self.draft, resource, &configs)?)
     }
 }
 

@@ -40,18 +40,12 @@ impl AdminRequest for CreatePartitionsRequest {
                 return Err(too_large());
             }
             let found = draft.image().topic_named(&topic.name);
-            let id = found
-                .ok_or(Failure::bare(ResponseError::UnknownTopicOrPartition))?
-                .id;
-            let assigned = (topic.assignments.as_ref())
+            let id = found.ok_or(Failure::bare(ResponseError::UnknownTopicOrPartition))?.id;
+            let assigned = topic
+                .assignments
+                .as_ref()
                 .map(|all| all.iter().map(|it| nodes(&it.broker_ids)).collect());
-            Ok(admin::add_partitions(
-                controller,
-                draft,
-                id,
-                topic.count,
-                assigned,
-            )?)
+            Ok(admin::add_partitions(controller, draft, id, topic.count, assigned)?)
         })
     }
 

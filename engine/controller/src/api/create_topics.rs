@@ -44,7 +44,7 @@ impl AdminRequest for CreateTopicsRequest {
         draft: &mut MetadataDraft,
     ) -> CreateTopicsResponse {
         let mut allowed = self.clone();
-        (allowed.topics).retain(|topic| controller.may_auto_create(draft, &topic.name));
+        allowed.topics.retain(|topic| controller.may_auto_create(draft, &topic.name));
         create_all(controller, draft, &allowed)
     }
 
@@ -83,11 +83,8 @@ fn create(
     draft: &mut MetadataDraft,
     topic: &CreatableTopic,
 ) -> Result<CreatableTopicResult, Failure> {
-    let new = NewTopic {
-        name: &topic.name,
-        configs: topic_configs(topic)?,
-        layout: layout(topic)?,
-    };
+    let new =
+        NewTopic { name: &topic.name, configs: topic_configs(topic)?, layout: layout(topic)? };
     let id = admin::create_topic(controller, draft, new)?;
     let partitions = draft.image().topic(id).map_or(&[][..], |it| &it.partitions);
     let replicas = partitions.first().map_or(0, |it| it.replicas.len());
@@ -123,10 +120,7 @@ fn layout(topic: &CreatableTopic) -> Result<Layout, Failure> {
     let partitions = Some(topic.num_partitions).filter(|&count| count != -1);
     let replicas = Some(topic.replication_factor).filter(|&count| count != -1);
     if topic.assignments.is_empty() {
-        return Ok(Layout::Counted {
-            partitions,
-            replicas,
-        });
+        return Ok(Layout::Counted { partitions, replicas });
     }
     if partitions.is_some() || replicas.is_some() {
         return Err(Failure::invalid(
@@ -136,10 +130,7 @@ fn layout(topic: &CreatableTopic) -> Result<Layout, Failure> {
     }
     let mut assignments: Vec<_> = topic.assignments.iter().collect();
     assignments.sort_by_key(|assignment| assignment.partition_index);
-    if (0..)
-        .zip(&assignments)
-        .any(|(index, it)| it.partition_index != index)
-    {
+    if (0..).zip(&assignments).any(|(index, it)| it.partition_index != index) {
         return Err(Failure::new(
             ResponseError::InvalidReplicaAssignment,
             "The assigned partitions should be a consecutive 0-based integer sequence.",

@@ -30,24 +30,26 @@ impl AdminRequest for DeleteTopicsRequest {
     ) -> DeleteTopicsResponse {
         let targets = targets(self);
         let twice = repeated(&targets);
-        let look_up = |target: &Target| match twice.contains(target) {
-            true => (target.clone(), Err(Failure::invalid("Duplicate topic."))),
-            false => match resolve(draft.image(), target) {
-                Ok(found) => (found, Ok(())),
-                Err(failure) => (target.clone(), Err(failure)),
-            },
+        let look_up = |target: &Target| {
+            if twice.contains(target) {
+                (target.clone(), Err(Failure::invalid("Duplicate topic.")))
+            } else {
+                match resolve(draft.image(), target) {
+                    Ok(found) => (found, Ok(())),
+                    Err(failure) => (target.clone(), Err(failure)),
+                }
+            }
         };
         let found: Vec<_> = distinct(&targets, |it| it).map(look_up).collect();
         let both_ways = repeated(found.iter().map(|(target, _)| target));
         let results = distinct(&found, |(target, _)| target).map(|(target, found)| {
-            let deleted = found
-                .clone()
-                .and_then(|()| match both_ways.contains(target) {
-                    true => Err(Failure::invalid(
-                        "The topic is given by its name and by its id.",
-                    )),
-                    false => Ok(admin::delete_topic(controller, draft, TopicId(target.1))?),
-                });
+            let deleted = found.clone().and_then(|()| {
+                if both_ways.contains(target) {
+                    Err(Failure::invalid("The topic is given by its name and by its id."))
+                } else {
+                    Ok(admin::delete_topic(controller, draft, TopicId(target.1))?)
+                }
+            });
             result(target, deleted)
         });
         DeleteTopicsResponse::default().with_responses(results.collect())
@@ -61,17 +63,15 @@ impl AdminRequest for DeleteTopicsRequest {
 }
 
 fn targets(request: &DeleteTopicsRequest) -> Vec<Target> {
-    let named = (request.topic_names.iter()).map(|name| (Some(name.clone()), Uuid::nil()));
-    let either = (request.topics.iter()).map(|topic| (topic.name.clone(), topic.topic_id));
+    let named = request.topic_names.iter().map(|name| (Some(name.clone()), Uuid::nil()));
+    let either = request.topics.iter().map(|topic| (topic.name.clone(), topic.topic_id));
     named.chain(either).collect()
 }
 
 /// Both the name and the id of the topic.
 fn resolve(image: &Image, (name, id): &Target) -> Result<Target, Failure> {
     let topic = match (name, id.is_nil()) {
-        (Some(name), true) => image
-            .topic_named(name)
-            .ok_or_else(|| Failure::unknown_topic(name)),
+        (Some(name), true) => image.topic_named(name).ok_or_else(|| Failure::unknown_topic(name)),
         (None, false) => image
             .topic(TopicId(*id))
             .ok_or_else(|| Failure::new(ResponseError::UnknownTopicId, "No topic has this id.")),

@@ -40,12 +40,7 @@ impl AdminRequest for ElectLeadersRequest {
         respond(self, |name, index| {
             let found = draft.image().topic_named(name);
             let topic = found.ok_or_else(|| Failure::unknown_topic(name))?.id;
-            Ok(admin::elect_leader(
-                controller,
-                draft,
-                PartitionId { topic, index },
-                election,
-            )?)
+            Ok(admin::elect_leader(controller, draft, PartitionId { topic, index }, election)?)
         })
     }
 
@@ -88,14 +83,14 @@ fn respond(
 ) -> ElectLeadersResponse {
     let topics = request.topic_partitions.iter().flatten().map(|asked| {
         let results =
-            (asked.partitions.iter()).map(|&index| result(index, elect(&asked.topic, index)));
+            asked.partitions.iter().map(|&index| result(index, elect(&asked.topic, index)));
         topic_results(asked.topic.clone(), results.collect())
     });
     ElectLeadersResponse::default().with_replica_election_results(topics.collect())
 }
 
 fn topic_results(name: TopicName, results: Vec<PartitionResult>) -> ReplicaElectionResult {
-    (ReplicaElectionResult::default().with_topic(name)).with_partition_result(results)
+    ReplicaElectionResult::default().with_topic(name).with_partition_result(results)
 }
 
 fn result(index: i32, outcome: Result<(), Failure>) -> PartitionResult {

@@ -40,7 +40,7 @@ impl AdminRequest for Request {
         respond(self, |resource| {
             let names = resource.configs.iter().map(|config| &config.name);
             alteration.apply(named(resource), names, |configs| {
-                (resource.configs.iter()).try_for_each(|operation| perform(operation, configs))
+                resource.configs.iter().try_for_each(|operation| perform(operation, configs))
             })
         })
     }
@@ -70,9 +70,7 @@ fn perform(operation: &AlterableConfig, configs: &mut Configs) -> Result<(), Fai
             Vec::from_iter(present.filter(|item| !given.contains(item))).join(",")
         }
         other => {
-            return Err(Failure::invalid(format!(
-                "Unknown config operation {other}."
-            )));
+            return Err(Failure::invalid(format!("Unknown config operation {other}.")));
         }
     };
     configs.insert(name.into(), value);
@@ -88,15 +86,11 @@ fn list<'a>(configs: &'a Configs, name: &str) -> Result<&'a str, Failure> {
     let mut definitions = topic_definitions().iter();
     let definition = definitions.find(|it| it.name == name || it.synonyms().any(|it| it == name));
     let own = configs.get(name).map(String::as_str);
-    Ok(own
-        .or(definition.and_then(|it| it.default))
-        .unwrap_or_default())
+    Ok(own.or(definition.and_then(|it| it.default)).unwrap_or_default())
 }
 
 fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',')
-        .map(str::trim)
-        .filter(|item| !item.is_empty())
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
 fn named(resource: &AlterConfigsResource) -> Named<'_> {

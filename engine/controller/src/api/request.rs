@@ -58,7 +58,7 @@ pub(super) fn decide_as<C: AdminRequest>(
 ) -> Option<Bytes> {
     let header = forwarded.header();
     let request: C =
-        (C::SERVED_VERSIONS.contains(&header.version)).then(|| forwarded.decode().ok())??;
+        C::SERVED_VERSIONS.contains(&header.version).then(|| forwarded.decode().ok())??;
     let mut changed = draft.clone();
     let response = if forwarded.client_id() == IMPLICIT {
         request.decide_implicit(controller, &mut changed)

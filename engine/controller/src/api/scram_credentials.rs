@@ -19,10 +19,7 @@ use super::request::AdminRequest;
 use crate::{Controller, admin};
 
 /// One change to a user: a mechanism, and what to do with it.
-type Edit<'a> = (
-    i8,
-    Box<dyn Fn(&mut MetadataDraft, Hash) -> Result<(), admin::AdminError> + 'a>,
-);
+type Edit<'a> = (i8, Box<dyn Fn(&mut MetadataDraft, Hash) -> Result<(), admin::AdminError> + 'a>);
 
 impl AdminRequest for AlterRequest {
     const SERVED_VERSIONS: RangeInclusive<i16> = 0..=0;
@@ -41,10 +38,7 @@ impl AdminRequest for AlterRequest {
                 edits.iter().try_for_each(|(mechanism, edit)| {
                     let unknown = ResponseError::UnsupportedSaslMechanism;
                     let unknown = || Failure::new(unknown, "Unknown SCRAM mechanism");
-                    Ok(edit(
-                        draft,
-                        Hash::from_wire(*mechanism).ok_or_else(unknown)?,
-                    )?)
+                    Ok(edit(draft, Hash::from_wire(*mechanism).ok_or_else(unknown)?)?)
                 })
             };
             apply(&mut MetadataDraft::new(draft.image())).and_then(|()| apply(draft))
@@ -72,13 +66,13 @@ fn respond(
             let salted = Secret::new(&it.salted_password);
             admin::set_credential(draft, &it.name, hash, (&it.salt, it.iterations), &salted)
         };
-        (users.entry(&it.name).or_default()).push((it.mechanism, Box::new(set)));
+        users.entry(&it.name).or_default().push((it.mechanism, Box::new(set)));
     }
     // Last, so that a user who changes from one mechanism to the other is never deleted.
     for it in &request.deletions {
         let delete =
             |draft: &mut MetadataDraft, hash| admin::delete_credential(draft, &it.name, hash);
-        (users.entry(&it.name).or_default()).push((it.mechanism, Box::new(delete)));
+        users.entry(&it.name).or_default().push((it.mechanism, Box::new(delete)));
     }
     let results = users.iter().map(|(&user, edits)| {
         let (code, message) = Failure::fields(alter(edits));

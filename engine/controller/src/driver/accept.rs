@@ -113,11 +113,7 @@ async fn answer(driver: Rc<Driver>, pending: Rc<PendingHandshakes>, socket: Box<
             version,
         }),
         Purpose::Control => {
-            let dialed = Dialed {
-                socket,
-                unread,
-                version,
-            };
+            let dialed = Dialed { socket, unread, version };
             let framed = Rc::new(PeerConnection::new(&driver.host, dialed, LIMITS));
             let connection = ControlConnection::new(hello.from, false, &framed);
             connection.send_hello(&Hello::new(Purpose::Control, driver.me(), node));
@@ -140,19 +136,14 @@ async fn admit(
     if verdict.is_err() || hello.purpose != Purpose::Control {
         let mut answer = Hello::new(hello.purpose, driver.me(), hello.from.node);
         answer.refusal = verdict.clone().err();
-        let sent = driver
-            .within(HELLO_TICKS, send_hello(socket, &answer))
-            .await;
+        let sent = driver.within(HELLO_TICKS, send_hello(socket, &answer)).await;
         sent.ok_or_else(timed_out)??;
     }
     if let Err(refusal) = &verdict
         && refusal.kind != HandshakeErrorKind::NotReady
         && pending.last_refusal.replace(Some(refusal.clone())).as_ref() != Some(refusal)
     {
-        tracing::warn!(
-            "refused a node at {}: {refusal}",
-            socket.peer_address().ip()
-        );
+        tracing::warn!("refused a node at {}: {refusal}", socket.peer_address().ip());
     }
     Ok((hello, unread, verdict.map_err(io::Error::other)?))
 }
@@ -164,10 +155,7 @@ async fn check_hello(driver: &Driver, hello: &Hello) -> Result<FormatVersion, Ha
     }
     wait_out_duplicates(driver, &hello.from).await?;
     if driver.connections.nodes() >= MAX_NODES && driver.connections.to(hello.from.node).is_none() {
-        let (kind, reason) = (
-            HandshakeErrorKind::NotReady,
-            "too many nodes are connected".into(),
-        );
+        let (kind, reason) = (HandshakeErrorKind::NotReady, "too many nodes are connected".into());
         return Err(HandshakeError { kind, reason });
     }
     let refusal = driver.quorum.borrow().refusal(&hello.from);
@@ -208,10 +196,8 @@ mod tests {
 
     #[test]
     fn silent_callers_from_one_address_leave_room_for_others() {
-        let (pending, [noisy, node]) = (
-            PendingHandshakes::default(),
-            [[127, 0, 0, 1], [127, 0, 0, 2]],
-        );
+        let (pending, [noisy, node]) =
+            (PendingHandshakes::default(), [[127, 0, 0, 1], [127, 0, 0, 2]]);
         let entered = (0..1000).filter(|_| pending.enter(noisy.into())).count();
         assert_eq!(entered, MAX_CALLERS_AN_ADDRESS);
         assert!(pending.enter(node.into()));

@@ -16,10 +16,7 @@ use super::requests::ControlResponse;
 use crate::raft::{ControlMessage, ControlRequest, TICKS_TO_ELECTION};
 
 /// A snapshot travels as one frame, so this bounds the metadata.
-pub(crate) const LIMITS: Limits = Limits {
-    header: 1 << 10,
-    payload: 256 << 20,
-};
+pub(crate) const LIMITS: Limits = Limits { header: 1 << 10, payload: 256 << 20 };
 
 /// A peer that leaves this much unread loses its connection. Nothing is ever dropped from an open one.
 const MAX_QUEUED_BYTES: usize = LIMITS.payload + (64 << 20);
@@ -120,9 +117,7 @@ impl ControlConnection {
     pub(crate) fn tick(&self) {
         self.ticks_unheard.update(|ticks| ticks + 1);
         self.ticks_unsent.update(|ticks| ticks + 1);
-        self.requests
-            .borrow_mut()
-            .retain(|_, requester| !requester.is_canceled());
+        self.requests.borrow_mut().retain(|_, requester| !requester.is_canceled());
         if self.ticks_unheard.get() > DEAD_TICKS {
             self.close("it fell silent");
         } else if self.ticks_unsent.get() > DEAD_TICKS {

@@ -29,10 +29,7 @@ pub(crate) struct ControlConnections {
 
 impl Default for ControlConnections {
     fn default() -> Self {
-        Self {
-            by_node: RefCell::default(),
-            memory: Budget::new(2 * LIMITS.payload + (64 << 20)),
-        }
+        Self { by_node: RefCell::default(), memory: Budget::new(2 * LIMITS.payload + (64 << 20)) }
     }
 }
 
@@ -41,9 +38,7 @@ impl ControlConnections {
     pub(crate) fn to(&self, node: NodeId) -> Option<Rc<ControlConnection>> {
         let by_node = self.by_node.borrow();
         let connections = by_node.get(&node)?.iter();
-        connections
-            .max_by_key(|connection| !connection.has_missed_a_ping())
-            .cloned()
+        connections.max_by_key(|connection| !connection.has_missed_a_ping()).cloned()
     }
 
     pub(crate) fn all(&self) -> Vec<Rc<ControlConnection>> {
@@ -56,12 +51,7 @@ impl ControlConnections {
 
     /// The connections to another process with the node id of `peer`.
     pub(crate) fn duplicates(&self, peer: &Peer) -> Vec<Rc<ControlConnection>> {
-        let mut connections = self
-            .by_node
-            .borrow()
-            .get(&peer.node)
-            .cloned()
-            .unwrap_or_default();
+        let mut connections = self.by_node.borrow().get(&peer.node).cloned().unwrap_or_default();
         connections.retain(|connection| connection.peer.incarnation != peer.incarnation);
         connections
     }
@@ -72,7 +62,7 @@ impl ControlConnections {
         let outdated = |old: &mut Rc<ControlConnection>| {
             old.dialed == connection.dialed || old.peer.incarnation != connection.peer.incarnation
         };
-        (connections.extract_if(.., outdated)).for_each(|old| old.close("a newer one replaced it"));
+        connections.extract_if(.., outdated).for_each(|old| old.close("a newer one replaced it"));
         connections.push(Rc::clone(connection));
     }
 
@@ -108,7 +98,7 @@ pub(crate) async fn serve(
         None => quorum.disconnected(node),
     });
     if remaining.is_none() {
-        (driver.contact).on_disconnected(node, connection.has_missed_a_ping());
+        driver.contact.on_disconnected(node, connection.has_missed_a_ping());
         tracing::info!("lost the connection to node {node}: {error}");
         driver.spawn(|driver| super::dial::probe(driver, node));
     }
@@ -140,9 +130,7 @@ async fn receive(
             let frame = frame.await?;
             let message =
                 ControlMessage::decode(&frame.header, frame.payload).map_err(io::Error::other)?;
-            driver
-                .receive(connection, message)
-                .map_err(io::Error::other)?;
+            driver.receive(connection, message).map_err(io::Error::other)?;
         }
         driver.host.system.yield_now().await;
     }

@@ -98,10 +98,7 @@ impl ControllerHandle {
         let settings = config.settings;
         let (listener, address) = listen(&host, &settings, &log).await?.unzip();
         let address = address.unwrap_or_default();
-        let listed = settings
-            .voters
-            .iter()
-            .map(|voter| (voter.id, voter.address.to_string()));
+        let listed = settings.voters.iter().map(|voter| (voter.id, voter.address.to_string()));
         let mut voters: Voters = listed.collect();
         if voters.is_empty() {
             voters.insert(settings.node_id, address.clone());
@@ -204,17 +201,13 @@ impl ControllerHandle {
 
     /// Figures for metrics.
     pub fn counters(&self) -> Counters {
-        Counters {
-            heals: self.driver.role.borrow().heals(),
-            ..self.driver.counters.get()
-        }
+        Counters { heals: self.driver.role.borrow().heals(), ..self.driver.counters.get() }
     }
 
     /// Registers this node's broker, however long that takes, and then keeps up its heartbeats.
     /// Call it once. A refusal is [`ControllerHandle::fatal`].
     pub fn register(&self, registration: Registration) {
-        self.driver
-            .spawn(|driver| session::run(driver, registration));
+        self.driver.spawn(|driver| session::run(driver, registration));
     }
 
     /// The broker's epoch, once [`ControllerHandle::image`] holds its registration.
@@ -278,8 +271,7 @@ impl ControllerHandle {
         directory: Uuid,
         deadline: Instant,
     ) -> Result<(), ChangeVoterError> {
-        self.change_voter(ControlRequest::AddVoter(node, directory), deadline)
-            .await
+        self.change_voter(ControlRequest::AddVoter(node, directory), deadline).await
     }
 
     /// Makes a voter, running or not, an observer.
@@ -289,8 +281,7 @@ impl ControllerHandle {
         directory: Uuid,
         deadline: Instant,
     ) -> Result<(), ChangeVoterError> {
-        self.change_voter(ControlRequest::RemoveVoter(node, directory), deadline)
-            .await
+        self.change_voter(ControlRequest::RemoveVoter(node, directory), deadline).await
     }
 
     async fn change_voter(
@@ -306,10 +297,7 @@ impl ControllerHandle {
     /// Completes if the node must exit, with the reason.
     pub async fn fatal(&self) -> FatalError {
         let driver = &self.driver;
-        driver
-            .changed
-            .until(|| driver.fatal.borrow().is_some())
-            .await;
+        driver.changed.until(|| driver.fatal.borrow().is_some()).await;
         driver.fatal.borrow().clone().expect("it was waited for")
     }
 
@@ -366,20 +354,12 @@ async fn listen(
         .get(settings.node_id)
         .filter(|_| membership.voters().any(|it| it.node != settings.node_id));
     let stored = own.map(|member| member.address.clone());
-    let Some(address) = settings
-        .peer_listen
-        .as_ref()
-        .map(ToString::to_string)
-        .or(stored)
-    else {
+    let Some(address) = settings.peer_listen.as_ref().map(ToString::to_string).or(stored) else {
         return Ok(None);
     };
     let listener = host.network.listen(&address).await;
     let listener = listener.map_err(|error| StartError::Listen(address.clone(), error))?;
     settings.check_peer_port(&listener.local_address().into())?;
     let advertised = settings.advertised_to_peers(listener.local_address().port());
-    Ok(Some((
-        listener,
-        advertised.map_or(address, |it| it.to_string()),
-    )))
+    Ok(Some((listener, advertised.map_or(address, |it| it.to_string()))))
 }

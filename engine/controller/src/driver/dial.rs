@@ -97,10 +97,7 @@ async fn keep_calling(driver: Rc<Driver>, node: NodeId) {
             Ok((dialed, peer)) => {
                 directory.note(node, false);
                 if directory.listed.contains_key(&node) {
-                    directory
-                        .hints
-                        .borrow_mut()
-                        .insert(node, peer.voters.clone());
+                    directory.hints.borrow_mut().insert(node, peer.voters.clone());
                 }
                 last_errors.clear();
                 let framed = Rc::new(PeerConnection::new(&driver.host, dialed, LIMITS));
@@ -151,10 +148,8 @@ async fn call(driver: &Driver, node: NodeId, address: &str) -> Result<(Dialed, P
 
 /// Ends this node if the refusal is the cluster's, not just one stray node's.
 fn on_rejection(driver: &Driver, node: NodeId, refusal: HandshakeError) {
-    let foreign = matches!(
-        refusal.kind,
-        HandshakeErrorKind::OtherCluster | HandshakeErrorKind::OtherVersion
-    );
+    let foreign =
+        matches!(refusal.kind, HandshakeErrorKind::OtherCluster | HandshakeErrorKind::OtherVersion);
     let outvoted = driver.directory.note(node, foreign);
     let leader = driver.quorum.borrow().leader();
     let displaced =

@@ -26,11 +26,7 @@ impl Generations {
             MetadataRecord::GenerationSet(node, generation) => Some((node, generation)),
             _ => None,
         });
-        Self {
-            found,
-            reached: Cell::new(None),
-            unapplied: unapplied.collect(),
-        }
+        Self { found, reached: Cell::new(None), unapplied: unapplied.collect() }
     }
 
     pub(crate) fn reached(&self, generation: Generation) {
@@ -45,9 +41,7 @@ pub(crate) fn tell(driver: &Driver, connection: &ControlConnection) {
         let node = connection.peer.node;
         let unapplied = driver.generations.unapplied.get(&node).copied();
         let known = driver.image.borrow().generation(node);
-        connection.send(&ControlMessage::Generation(
-            known.max(unapplied.unwrap_or_default()),
-        ));
+        connection.send(&ControlMessage::Generation(known.max(unapplied.unwrap_or_default())));
     }
 }
 

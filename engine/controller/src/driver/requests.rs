@@ -60,10 +60,7 @@ pub(crate) async fn ask(
         let elected = driver.changed.until(|| leader().is_some());
         host.before(deadline.min(patience), elected).await;
         let node = leader().ok_or(ControllerError::NoMajority)?;
-        match host
-            .before(deadline, ask_once(driver, node, &request))
-            .await
-        {
+        match host.before(deadline, ask_once(driver, node, &request)).await {
             Some(Some(answer)) => return Ok(answer),
             Some(None) if host.now() < deadline => host.sleep(driver.election_tick() / 8).await,
             _ if leader().is_none() => return Err(ControllerError::NoMajority),
@@ -84,13 +81,7 @@ async fn ask_once(
     } else {
         driver.connections.to(node)?.ask(request.clone())
     };
-    let replaced = || {
-        driver
-            .quorum
-            .borrow()
-            .leader()
-            .is_some_and(|leader| leader != node)
-    };
+    let replaced = || driver.quorum.borrow().leader().is_some_and(|leader| leader != node);
     match select(answer, pin!(driver.changed.until(replaced))).await {
         Either::Left((answer, _)) => answer.ok(),
         Either::Right(_) => None,

@@ -57,18 +57,12 @@ impl ControllerRole {
             |active: &mut ActiveController| !quorum.is_active() || active.term != quorum.term();
         if let Some(active) = self.active.take_if(ended) {
             tracing::info!("no longer the active controller");
-            (active.waiting.into_iter()).for_each(|waiting| waiting.requester.reject());
+            active.waiting.into_iter().for_each(|waiting| waiting.requester.reject());
         }
-        if let Some(ActiveController {
-            waiting, confirmed, ..
-        }) = &mut self.active
-        {
+        if let Some(ActiveController { waiting, confirmed, .. }) = &mut self.active {
             let holds =
                 |it: &mut Waiting| it.answer.index <= index && it.confirmation <= *confirmed;
-            while let Some(Waiting {
-                requester, answer, ..
-            }) = waiting.pop_front_if(holds)
-            {
+            while let Some(Waiting { requester, answer, .. }) = waiting.pop_front_if(holds) {
                 requester.answer(answer);
             }
         } else if let Some(cluster) = quorum.me().cluster.filter(|_| quorum.can_propose()) {
@@ -87,7 +81,7 @@ impl ControllerRole {
 
     /// Raises the cluster's version if that has become possible.
     fn upgrade(&mut self, quorum: &mut Quorum) {
-        if (self.active.as_ref()).is_some_and(|it| it.latest.format() < FormatVersion::NEWEST) {
+        if self.active.as_ref().is_some_and(|it| it.latest.format() < FormatVersion::NEWEST) {
             self.controller.observe_versions(quorum.versions());
             self.decide(quorum, |controller, draft| {
                 admin::raise_format_automatically(controller, draft)
@@ -103,7 +97,7 @@ impl ControllerRole {
 
     pub(crate) fn tick(&mut self, quorum: &mut Quorum, now: Instant) {
         self.upgrade(quorum);
-        if (self.decide(quorum, |controller, draft| controller.tick(draft, now))).is_none() {
+        if self.decide(quorum, |controller, draft| controller.tick(draft, now)).is_none() {
             self.controller.idle(now);
         }
     }
@@ -129,7 +123,10 @@ impl ControllerRole {
         self.upgrade(quorum);
         let before = quorum.last_index();
         let has_room = |active: &ActiveController| active.waiting.len() < MAX_WAITING;
-        let body = (self.active.as_ref().is_some_and(has_room))
+        let body = self
+            .active
+            .as_ref()
+            .is_some_and(has_room)
             .then(|| self.consider(quorum, hooks, request, now));
         let (Some(body), Some(active)) = (body.flatten(), &mut self.active) else {
             return requester.reject();
@@ -155,16 +152,13 @@ impl ControllerRole {
         match request {
             ControlRequest::Broker(body) => {
                 let request = Request::decode(&body).ok()?;
-                let reply = self.decide(quorum, |controller, draft| {
-                    controller.handle(draft, now, &request)
-                });
+                let reply = self
+                    .decide(quorum, |controller, draft| controller.handle(draft, now, &request));
                 reply.map(|reply| reply.encode().into())
             }
             ControlRequest::Admin(body) => {
                 self.controller.observe_versions(quorum.versions());
-                self.decide(quorum, |controller, draft| {
-                    hooks.decide(controller, draft, body)
-                })
+                self.decide(quorum, |controller, draft| hooks.decide(controller, draft, body))
             }
             ControlRequest::Describe => Some(quorum.status(now).encode()),
             _ if !quorum.can_change_members() => None,

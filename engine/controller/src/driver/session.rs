@@ -66,10 +66,7 @@ impl Session {
 pub(crate) async fn run(driver: Rc<Driver>, registration: Registration) {
     let refusal = match register(&driver, registration).await {
         Ok(registered) => {
-            driver
-                .changed
-                .until(|| driver.index.get() >= registered.index)
-                .await;
+            driver.changed.until(|| driver.index.get() >= registered.index).await;
             driver.session.registered.set(Some(registered));
             driver.changed.raise();
             send_heartbeat(&driver, registered.epoch).await
@@ -103,16 +100,12 @@ async fn register(
 async fn send_heartbeat(driver: &Driver, epoch: BrokerEpoch) -> RegistrationError {
     let (node, session) = (driver.node, &driver.session);
     // Alone, nobody could take over, and an idle node should sleep.
-    let interval = match driver.has_peer_port {
-        true => driver.settings.heartbeat_interval,
-        false => driver.election_tick() * TICKS_TO_ELECTION as u32,
+    let interval = if driver.has_peer_port {
+        driver.settings.heartbeat_interval
+    } else {
+        driver.election_tick() * TICKS_TO_ELECTION as u32
     };
-    while driver
-        .image
-        .borrow()
-        .broker(node)
-        .is_some_and(|broker| broker.epoch == epoch)
-    {
+    while driver.image.borrow().broker(node).is_some_and(|broker| broker.epoch == epoch) {
         let heartbeat = Heartbeat {
             wanted: session.wanted(),
             progressing: driver.hooks.makes_progress()
@@ -123,10 +116,10 @@ async fn send_heartbeat(driver: &Driver, epoch: BrokerEpoch) -> RegistrationErro
         let request = Request::Heartbeat(Sender { node, epoch }, heartbeat);
         let message = ControlMessage::Notice(request.encode().into());
         let voters: Vec<_> = driver.quorum.borrow().me().voters.keys().copied().collect();
-        (voters
+        voters
             .iter()
-            .filter_map(|&voter| driver.connections.to(voter)))
-        .for_each(|connection| connection.send(&message));
+            .filter_map(|&voter| driver.connections.to(voter))
+            .for_each(|connection| connection.send(&message));
         driver.notice(&request);
         driver.host.within(interval, session.news.next()).await;
     }

@@ -81,11 +81,7 @@ impl Driver {
             has_peer_port,
             // With no peer to hear from, only the controller's slow duties are left.
             tick: settings.election_timeout
-                / if has_peer_port {
-                    TICKS_TO_ELECTION as u32
-                } else {
-                    1
-                },
+                / if has_peer_port { TICKS_TO_ELECTION as u32 } else { 1 },
             ticks: Cell::new(0),
             directory: VoterDirectory::new(quorum.listed().clone()),
             quorum: RefCell::new(quorum),
@@ -169,9 +165,7 @@ impl Driver {
             ControlMessage::Fenced(index) => contact::on_fenced(self, index),
             ControlMessage::Raft(message) => {
                 message.state().map(decode_state).transpose()?;
-                message
-                    .proposals()
-                    .try_for_each(|data| decode_entry(data).map(drop))?;
+                message.proposals().try_for_each(|data| decode_entry(data).map(drop))?;
                 self.update(|quorum| quorum.step(connection.peer.node, *message, self.host.now()));
             }
             ControlMessage::Notice(body) => self.notice(&Request::decode(&body)?),
@@ -190,19 +184,13 @@ impl Driver {
     }
 
     pub(crate) fn notice(&self, request: &Request) {
-        self.update(|quorum| {
-            self.role
-                .borrow_mut()
-                .notice(quorum, request, self.host.now())
-        });
+        self.update(|quorum| self.role.borrow_mut().notice(quorum, request, self.host.now()));
     }
 
     pub(crate) fn answer(&self, requester: Requester, request: ControlRequest) {
         let (hooks, now) = (&*self.hooks, self.host.now());
         self.update(|quorum| {
-            self.role
-                .borrow_mut()
-                .answer(quorum, hooks, (requester, request), now)
+            self.role.borrow_mut().answer(quorum, hooks, (requester, request), now)
         });
     }
 
@@ -257,14 +245,7 @@ impl Driver {
             Effect::Write(write) => {
                 let Peer { cluster, blank, .. } = *quorum.me();
                 let sole_voter = quorum.is_sole_voter();
-                self.writer.push(
-                    write,
-                    QuorumState {
-                        cluster,
-                        blank,
-                        sole_voter,
-                    },
-                );
+                self.writer.push(write, QuorumState { cluster, blank, sole_voter });
             }
             Effect::Restore(index, state) => {
                 let installed = u64::from(quorum.leader().is_some());
@@ -275,9 +256,7 @@ impl Driver {
             Effect::Apply(index, data) => {
                 if !data.is_empty() {
                     let mut image = self.image.borrow_mut();
-                    decode_entry(&data)?
-                        .iter()
-                        .for_each(|record| image.apply(record));
+                    decode_entry(&data)?.iter().for_each(|record| image.apply(record));
                 }
                 self.index.set(index);
             }
@@ -291,7 +270,7 @@ impl Driver {
         let image = self.image.borrow();
         generations::halt_if_rolled_back(self, &image);
         self.follow_version(quorum, image.format());
-        (self.role.borrow_mut()).follow(quorum, &image, self.index.get(), self.host.now());
+        self.role.borrow_mut().follow(quorum, &image, self.index.get(), self.host.now());
         quorum.update_members();
         if quorum.can_snapshot() && (quorum.wants_snapshot() || self.writer.is_snapshot_due()) {
             quorum.snapshot(&image.encode());
@@ -317,12 +296,7 @@ impl Driver {
         }
         tracing::info!("the cluster is at version {version}");
         quorum.set_cluster_version(version);
-        for connection in self
-            .connections
-            .all()
-            .iter()
-            .filter(|it| it.version < version)
-        {
+        for connection in self.connections.all().iter().filter(|it| it.version < version) {
             connection.close("the cluster's version has risen");
         }
     }

@@ -36,7 +36,7 @@ impl Writer {
     }
 
     pub(crate) fn is_stalled(&self, now: Instant) -> bool {
-        (self.writing_since.get()).is_some_and(|since| now - since >= STALL)
+        self.writing_since.get().is_some_and(|since| now - since >= STALL)
     }
 
     pub(crate) async fn idle(&self) {
@@ -51,13 +51,10 @@ fn replaces((write, _): &(Write, QuorumState)) -> bool {
 pub(crate) async fn run(driver: Rc<Driver>, mut store: Store) {
     let writer = &driver.writer;
     loop {
-        (writer.changed.until(|| !writer.queue.borrow().is_empty())).await;
+        writer.changed.until(|| !writer.queue.borrow().is_empty()).await;
         let batch = writer.queue.borrow().clone();
         if let Err(error) = flush(&driver, &mut store, &batch).await {
-            let reason = format!(
-                "cannot write the metadata log in {:?}: {error}",
-                store.dir()
-            );
+            let reason = format!("cannot write the metadata log in {:?}: {error}", store.dir());
             return driver.host.system.halt(&reason);
         }
         writer.queue.borrow_mut().drain(..batch.len());
@@ -74,10 +71,7 @@ async fn flush(
 ) -> io::Result<()> {
     let replacement = batch.iter().rposition(replaces);
     let bytes = |(Write::Append(bytes) | Write::Replace(bytes), _): &(Write, _)| bytes.clone();
-    let writes: Vec<_> = batch[replacement.unwrap_or(0)..]
-        .iter()
-        .map(bytes)
-        .collect();
+    let writes: Vec<_> = batch[replacement.unwrap_or(0)..].iter().map(bytes).collect();
     let quorum_state = batch[batch.len() - 1].1;
     let (host, mut warned) = (&driver.host, false);
     loop {

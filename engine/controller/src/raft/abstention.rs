@@ -30,10 +30,7 @@ impl Abstention {
     pub(super) fn begin(&mut self) -> bool {
         let is_news = *self == Self::None;
         if is_news {
-            *self = Self::Abstaining {
-                target: None,
-                deadlocked_ticks: 0,
-            };
+            *self = Self::Abstaining { target: None, deadlocked_ticks: 0 };
         }
         is_news
     }
@@ -41,10 +38,7 @@ impl Abstention {
     /// Whether Raft may see this message. Without replies to its own requests it can't be elected.
     pub(super) fn admits(&self, message: &Message) -> bool {
         use MessageType::*;
-        let &Self::Abstaining {
-            deadlocked_ticks, ..
-        } = self
-        else {
+        let &Self::Abstaining { deadlocked_ticks, .. } = self else {
             return true;
         };
         match message.msg_type {
@@ -57,11 +51,7 @@ impl Abstention {
     }
 
     pub(super) fn tick(&mut self, is_deadlocked: bool) {
-        if let Self::Abstaining {
-            deadlocked_ticks: ticks,
-            ..
-        } = self
-        {
+        if let Self::Abstaining { deadlocked_ticks: ticks, .. } = self {
             *ticks = if is_deadlocked { *ticks + 1 } else { 0 };
         }
     }

@@ -57,11 +57,7 @@ pub(super) fn read_entries(
 ) -> Result<Vec<Entry>, Malformed> {
     let read = |(table, index): (fb::Entry<'_>, u64)| {
         let data = Bytes::copy_from_slice(table.data().bytes());
-        let mut entry = Entry {
-            index,
-            term: number(table.term())?,
-            ..Entry::default()
-        };
+        let mut entry = Entry { index, term: number(table.term())?, ..Entry::default() };
         if table.changes_membership() {
             Membership::decode(&data)?;
             (entry.entry_type, entry.context) = (EntryType::EntryConfChange, data);
@@ -70,9 +66,5 @@ pub(super) fn read_entries(
         }
         Ok(entry)
     };
-    tables
-        .iter()
-        .zip(number(first_index)?..)
-        .map(read)
-        .collect()
+    tables.iter().zip(number(first_index)?..).map(read).collect()
 }

@@ -194,7 +194,7 @@ impl Consensus {
             self.patience = self.random.usize(PATIENCE);
         }
         // Raft draws its own from the thread's generator, which no seed replays.
-        (self.raft.raft).set_randomized_election_timeout(self.patience);
+        self.raft.raft.set_randomized_election_timeout(self.patience);
         self.raft.tick();
     }
 
@@ -220,14 +220,14 @@ impl Consensus {
     pub(super) fn propose_members(&mut self, next: &Membership) {
         assert!(self.can_change_members());
         // Raft only needs to know that it is a change. What changes is worked out when it applies.
-        let proposed = (self.raft).propose_conf_change(next.encode().into(), ConfChange::default());
+        let proposed = self.raft.propose_conf_change(next.encode().into(), ConfChange::default());
         proposed.expect("it could propose");
     }
 
     pub(super) fn confirm(&mut self) -> u64 {
         assert!(self.is_active());
         self.confirmations += 1;
-        (self.raft).read_index(self.confirmations.to_le_bytes().into());
+        self.raft.read_index(self.confirmations.to_le_bytes().into());
         self.confirmations
     }
 
@@ -242,11 +242,7 @@ impl Consensus {
 
     pub(super) fn snapshot(&mut self, state: &[u8]) {
         let cluster = self.cluster().expect("it has applied something");
-        let term = self
-            .raft
-            .store()
-            .term(self.applied)
-            .expect("it is in the log");
+        let term = self.raft.store().term(self.applied).expect("it is in the log");
         let snapshot = Snapshot::new(cluster, (self.applied, term), &self.membership, state);
         self.raft.mut_store().compact(snapshot);
         self.write(Write::Replace(self.raft.store().encode()));
@@ -314,7 +310,7 @@ impl Consensus {
     }
 
     fn write(&mut self, write: Write) {
-        (self.unwritten).push(&write, self.raft.store().hard_state.term);
+        self.unwritten.push(&write, self.raft.store().hard_state.term);
         self.effects.push(Effect::Write(write));
     }
 
@@ -322,7 +318,7 @@ impl Consensus {
         for message in messages {
             if message.msg_type == MessageType::MsgSnapshot {
                 // Raft would wait for ever on one that is lost. This way it probes, and finds out.
-                (self.raft).report_snapshot(message.to, SnapshotStatus::Finish);
+                self.raft.report_snapshot(message.to, SnapshotStatus::Finish);
             }
             self.outbox.push(message);
         }
@@ -331,7 +327,7 @@ impl Consensus {
     fn restore(&mut self, snapshot: Snapshot) {
         self.applied = snapshot.index;
         (self.membership, self.members_changed) = (snapshot.membership, true);
-        (self.effects).push(Effect::Restore(snapshot.index, snapshot.state));
+        self.effects.push(Effect::Restore(snapshot.index, snapshot.state));
     }
 
     fn apply(&mut self, entry: Entry) {
@@ -362,11 +358,7 @@ impl Consensus {
         let flushed = self.raft.raft.raft_log.persisted;
         self.raft.advance_apply_to(self.applied.min(flushed));
         let term = self.raft.raft.raft_log.term(self.applied).unwrap_or(0);
-        if self.leads()
-            || self
-                .abstention
-                .is_caught_up_at(term, self.applied.min(flushed))
-        {
+        if self.leads() || self.abstention.is_caught_up_at(term, self.applied.min(flushed)) {
             self.abstention = Abstention::CaughtUp;
         }
     }

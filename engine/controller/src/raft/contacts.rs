@@ -34,8 +34,7 @@ impl LastContacts {
     }
 
     pub(super) fn keep(&mut self, membership: &Membership) {
-        self.members
-            .retain(|&node, _| membership.get(node).is_some());
+        self.members.retain(|&node, _| membership.get(node).is_some());
     }
 
     pub(super) fn silence(&self, node: NodeId, now: Instant) -> Duration {

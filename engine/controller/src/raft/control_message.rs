@@ -74,16 +74,12 @@ impl ControlMessage {
                     }
                     ControlRequest::Admin(body) => (ControlMessageKind::AdminQuestion, body, None),
                     ControlRequest::Describe => (ControlMessageKind::Describe, payload, None),
-                    ControlRequest::AddVoter(node, directory) => (
-                        ControlMessageKind::AddVoter,
-                        payload,
-                        Some((node, directory)),
-                    ),
-                    ControlRequest::RemoveVoter(node, directory) => (
-                        ControlMessageKind::RemoveVoter,
-                        payload,
-                        Some((node, directory)),
-                    ),
+                    ControlRequest::AddVoter(node, directory) => {
+                        (ControlMessageKind::AddVoter, payload, Some((node, directory)))
+                    }
+                    ControlRequest::RemoveVoter(node, directory) => {
+                        (ControlMessageKind::RemoveVoter, payload, Some((node, directory)))
+                    }
                 };
             }
             Self::Answer { id, index, body } => {
@@ -126,11 +122,7 @@ impl ControlMessage {
             ControlMessageKind::RemoveVoter => {
                 Self::Request(id, ControlRequest::RemoveVoter(node, directory?))
             }
-            ControlMessageKind::Answer => Self::Answer {
-                id,
-                index: table.index(),
-                body: payload,
-            },
+            ControlMessageKind::Answer => Self::Answer { id, index: table.index(), body: payload },
             ControlMessageKind::NotActive => Self::NotActive(id),
             ControlMessageKind::Generation => Self::Generation(Generation(table.index())),
             _ => return Err(malformed),

@@ -41,12 +41,7 @@ pub(super) fn raft_id_of(peer: &Peer) -> u64 {
 
 impl Member {
     pub(super) fn of(peer: &Peer, votes: bool) -> Self {
-        Self {
-            node: peer.node,
-            directory: peer.directory,
-            address: peer.address.clone(),
-            votes,
-        }
+        Self { node: peer.node, directory: peer.directory, address: peer.address.clone(), votes }
     }
 
     pub(super) fn raft_id(&self) -> u64 {
@@ -89,11 +84,7 @@ pub struct Membership {
 impl Membership {
     pub(super) fn of_voters(voters: impl Iterator<Item = Member>) -> Self {
         let members: BTreeMap<_, _> = voters.map(|voter| (voter.node, voter)).collect();
-        Self {
-            seats: members.keys().copied().collect(),
-            members,
-            retired: BTreeSet::new(),
-        }
+        Self { seats: members.keys().copied().collect(), members, retired: BTreeSet::new() }
     }
 
     /// The member with this node id.
@@ -135,16 +126,11 @@ impl Membership {
     pub(super) fn changes_to(&self, next: &Self) -> Vec<ConfChange> {
         let roles = |membership: &Self| -> BTreeMap<u64, bool> {
             let members = membership.members.values();
-            members
-                .map(|member| (member.raft_id(), member.votes))
-                .collect()
+            members.map(|member| (member.raft_id(), member.votes)).collect()
         };
         let (before, after) = (roles(self), roles(next));
-        let change = |change_type, node_id| ConfChange {
-            change_type,
-            node_id,
-            ..ConfChange::default()
-        };
+        let change =
+            |change_type, node_id| ConfChange { change_type, node_id, ..ConfChange::default() };
         let taking = |votes: bool, change_type| {
             let differs = |id: &u64| before.get(id) != after.get(id);
             let ids = after.keys().copied().filter(differs);
@@ -178,11 +164,7 @@ impl Membership {
         let keyed = |table| Member::read(table).map(|member| (member.node, member));
         let nodes = |ids: flatbuffers::Vector<'_, i32>| ids.iter().map(NodeId).collect();
         let membership = Self {
-            members: table
-                .members()
-                .iter()
-                .map(keyed)
-                .collect::<Result<_, _>>()?,
+            members: table.members().iter().map(keyed).collect::<Result<_, _>>()?,
             seats: nodes(table.seats()),
             retired: nodes(table.retired()),
         };

@@ -33,13 +33,8 @@ pub enum VoterError {
 
 impl VoterError {
     /// In the order of their codes in an answer.
-    const ALL: [Self; 5] = [
-        Self::Duplicate,
-        Self::NotFound,
-        Self::NotCaughtUp,
-        Self::NotController,
-        Self::NoMajority,
-    ];
+    const ALL: [Self; 5] =
+        [Self::Duplicate, Self::NotFound, Self::NotCaughtUp, Self::NotController, Self::NoMajority];
 
     /// As the body of an answer. Success is an empty body.
     pub fn encode(self) -> Bytes {

@@ -17,10 +17,7 @@ const KINDS: [(RaftKind, MessageType); 10] = [
     (RaftKind::Heartbeat, MessageType::MsgHeartbeat),
     (RaftKind::HeartbeatReply, MessageType::MsgHeartbeatResponse),
     (RaftKind::PreVote, MessageType::MsgRequestPreVote),
-    (
-        RaftKind::PreVoteReply,
-        MessageType::MsgRequestPreVoteResponse,
-    ),
+    (RaftKind::PreVoteReply, MessageType::MsgRequestPreVoteResponse),
     (RaftKind::Vote, MessageType::MsgRequestVote),
     (RaftKind::VoteReply, MessageType::MsgRequestVoteResponse),
     (RaftKind::Snapshot, MessageType::MsgSnapshot),

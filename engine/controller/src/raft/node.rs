@@ -138,12 +138,8 @@ impl Quorum {
     /// Starts the log of a new cluster. The other voters get its first snapshot as any member would.
     pub fn found(&mut self, cluster: Uuid, state: &[u8]) {
         assert!(self.may_found());
-        let voters = self
-            .listed
-            .keys()
-            .map(|node| Member::of(&self.present[node], true));
-        self.consensus
-            .found(cluster, &Membership::of_voters(voters), state);
+        let voters = self.listed.keys().map(|node| Member::of(&self.present[node], true));
+        self.consensus.found(cluster, &Membership::of_voters(voters), state);
         self.follow_members();
     }
 
@@ -158,9 +154,8 @@ impl Quorum {
         let Membership { members, seats, .. } = self.membership();
         let nodes = members.keys().chain(seats).chain(self.present.keys());
         // Another disk with a member's id says nothing of the member, until it has replaced it.
-        let is_it = |peer: &&Peer| {
-            (members.get(&peer.node)).is_none_or(|it| it.directory == peer.directory)
-        };
+        let is_it =
+            |peer: &&Peer| members.get(&peer.node).is_none_or(|it| it.directory == peer.directory);
         let versions = |node| Some(self.present.get(node).filter(is_it)?.versions.clone());
         nodes.map(|node| (*node, versions(node))).collect()
     }
@@ -173,10 +168,7 @@ impl Quorum {
 
     /// Why a leader turns `peer` away, if it does.
     pub fn refusal(&self, peer: &Peer) -> Option<HandshakeError> {
-        let member = self
-            .membership()
-            .get(peer.node)
-            .filter(|_| self.is_active())?;
+        let member = self.membership().get(peer.node).filter(|_| self.is_active())?;
         membership_rules::refusal(member, peer, &self.listed)
     }
 
@@ -246,9 +238,7 @@ impl Quorum {
 
     /// If this voter knows no leader, how many reachable voters come before it by node id.
     pub fn turn_to_stand(&self) -> Option<usize> {
-        let before = self
-            .reachable_voters()
-            .filter(|voter| voter.node < self.node);
+        let before = self.reachable_voters().filter(|voter| voter.node < self.node);
         (self.consensus.votes() && self.consensus.leader().is_none()).then(|| before.count())
     }
 
@@ -259,9 +249,7 @@ impl Quorum {
 
     /// If this node leads, asks the reachable voter with the longest log to take over.
     pub fn hand_over(&mut self) {
-        let others = self
-            .reachable_voters()
-            .filter(|voter| voter.node != self.node);
+        let others = self.reachable_voters().filter(|voter| voter.node != self.node);
         let has_all = |&id: &u64| self.consensus.flushed_by(id) >= Some(self.consensus.committed());
         let heirs = others.map(Member::raft_id).filter(has_all);
         if let Some(heir) = heirs.max_by_key(|&id| self.consensus.flushed_by(id)) {
@@ -310,7 +298,7 @@ impl Quorum {
             let peer = self.present.get(&member.node);
             MemberStatus {
                 release: peer.map(|peer| peer.versions.release.clone()),
-                ..(self.contacts).status(member, flushed.map_or(0, |index| index + 1), now)
+                ..self.contacts.status(member, flushed.map_or(0, |index| index + 1), now)
             }
         };
         Status {
@@ -366,9 +354,7 @@ impl Quorum {
         self.contacts.keep(membership);
         let me = self.present.get_mut(&self.node).expect("it is present");
         (me.cluster, me.blank) = (self.consensus.cluster(), false);
-        let voters = membership
-            .voters()
-            .map(|voter| (voter.node, voter.address.clone()));
+        let voters = membership.voters().map(|voter| (voter.node, voter.address.clone()));
         let before = std::mem::replace(&mut me.voters, voters.collect());
         if !before.keys().eq(me.voters.keys()) {
             let ids: Vec<_> = me.voters.keys().map(|node| node.0).collect();
@@ -382,12 +368,7 @@ impl Quorum {
             membership: self.membership(),
             listed: &self.listed,
             present: &self.present,
-            caught_up: self
-                .present
-                .values()
-                .filter(caught_up)
-                .map(|peer| peer.node)
-                .collect(),
+            caught_up: self.present.values().filter(caught_up).map(|peer| peer.node).collect(),
         }
     }
 
@@ -397,9 +378,7 @@ impl Quorum {
     }
 
     fn reachable_voters(&self) -> impl Iterator<Item = &Member> {
-        self.membership()
-            .voters()
-            .filter(|voter| self.find(voter.raft_id()).is_some())
+        self.membership().voters().filter(|voter| self.find(voter.raft_id()).is_some())
     }
 
     fn find(&self, id: u64) -> Option<NodeId> {

@@ -51,10 +51,7 @@ impl Log {
         let survivor = Member {
             node,
             directory,
-            address: before
-                .get(node)
-                .map(|it| it.address.clone())
-                .unwrap_or_default(),
+            address: before.get(node).map(|it| it.address.clone()).unwrap_or_default(),
             votes: true,
         };
         let mut membership = Membership::of_voters([survivor].into_iter());

@@ -53,10 +53,8 @@ impl Snapshot {
     }
 
     pub(super) fn to_raft(&self) -> eraftpb::Snapshot {
-        let mut snapshot = eraftpb::Snapshot {
-            data: self.encoded.clone(),
-            ..eraftpb::Snapshot::default()
-        };
+        let mut snapshot =
+            eraftpb::Snapshot { data: self.encoded.clone(), ..eraftpb::Snapshot::default() };
         let metadata = snapshot.mut_metadata();
         (metadata.index, metadata.term) = (self.index, self.term);
         metadata.set_conf_state(self.membership.conf_state());

@@ -48,7 +48,7 @@ impl Status {
                 end: status.end,
                 heard_millis_ago: millis(status.heard),
                 caught_up_millis_ago: millis(status.caught_up),
-                release: (status.release.as_ref()).map(|it| builder.create_string(it)),
+                release: status.release.as_ref().map(|it| builder.create_string(it)),
             };
             fb::MemberStatus::create(&mut builder, &args)
         };

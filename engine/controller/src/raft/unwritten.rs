@@ -38,10 +38,7 @@ pub(super) struct Unwritten {
 
 impl Unwritten {
     pub(super) fn new(durable_term: u64) -> Self {
-        Self {
-            durable_term,
-            ..Self::default()
-        }
+        Self { durable_term, ..Self::default() }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -55,12 +52,7 @@ impl Unwritten {
     pub(super) fn push(&mut self, write: &Write, term: u64) {
         let (Write::Append(bytes) | Write::Replace(bytes)) = write;
         self.bytes += bytes.len();
-        self.pending.push_back(Pending {
-            bytes: bytes.len(),
-            term,
-            ready: 0,
-            held: Vec::new(),
-        });
+        self.pending.push_back(Pending { bytes: bytes.len(), term, ready: 0, held: Vec::new() });
     }
 
     /// Keeps Raft's `ready` number and `messages` until the latest write is done. With no write

@@ -34,15 +34,7 @@ impl Reports {
                 let repeated = |it: &&Report| (it.from, it.leader_epoch) == (from, leader_epoch);
                 let earlier = reports.get(&from.node).filter(repeated);
                 let since = earlier.map_or(now, |it| it.since);
-                reports.insert(
-                    from.node,
-                    Report {
-                        from,
-                        leader_epoch,
-                        log,
-                        since,
-                    },
-                );
+                reports.insert(from.node, Report { from, leader_epoch, log, since });
             }
         }
     }
@@ -53,7 +45,7 @@ impl Reports {
             return;
         }
         let image = draft.image().clone();
-        (self.0).retain(|&id, _| image.partition(id).is_some_and(|it| it.awaits_log_ends()));
+        self.0.retain(|&id, _| image.partition(id).is_some_and(|it| it.awaits_log_ends()));
         let defaults = Defaults::new(policy, &image);
         for &id in self.0.keys() {
             let (Some(topic), Some(partition)) = (image.topic(id.topic), image.partition(id))
@@ -69,11 +61,7 @@ impl Reports {
                 self.confirmed(&image, id, |since| now - since >= patience)
             };
             if let Some(best) = best.filter(|&node| image.is_active(node)) {
-                tracing::info!(
-                    "broker {best} has the best log of {}-{}",
-                    topic.name,
-                    id.index
-                );
+                tracing::info!("broker {best} has the best log of {}-{}", topic.name, id.index);
                 revise(draft, &defaults, id, |revision| {
                     if topic.has_cached_writes && partition.eligible.is_empty() {
                         revision.allow_loss();
@@ -98,9 +86,7 @@ impl Reports {
         let rivals = Nodes::from_iter(rivals.copied());
         let mut logs = self.logs(image, id, &rivals);
         logs.retain(|&(node, _)| image.is_active(node));
-        let (first, _) = logs
-            .first()
-            .filter(|it| partition.eligible.contains(&it.0))?;
+        let (first, _) = logs.first().filter(|it| partition.eligible.contains(&it.0))?;
         best(&logs).filter(|_| logs.len() == rivals.len() || is_overdue(self.0[&id][first].since))
     }
 
@@ -111,12 +97,13 @@ impl Reports {
         candidates.retain(|node| image.is_active(*node));
         let has_usable_replica = |node: &&NodeId| image.has_usable_replica(partition, **node);
         // One that is offline would start empty.
-        let last_resort = (partition.offline.iter()).find(|&&node| image.is_active(node));
+        let last_resort = partition.offline.iter().find(|&&node| image.is_active(node));
         let unheard = candidates.iter().find(has_usable_replica).or(last_resort);
         let logs = self.logs(image, id, &candidates);
-        match logs.iter().any(|(node, _)| has_usable_replica(&node)) {
-            true => best(&logs),
-            false => unheard.copied(),
+        if logs.iter().any(|(node, _)| has_usable_replica(&node)) {
+            best(&logs)
+        } else {
+            unheard.copied()
         }
     }
 

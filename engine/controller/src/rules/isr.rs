@@ -44,7 +44,7 @@ pub(super) fn change(
 fn may_be_in_isr(image: &Image, partition: &Partition, member: &IsrMember) -> bool {
     let node = member.node;
     // A replica that restarted after it caught up may have lost what it caught up with.
-    let same_run = (member.epoch).is_some_and(|epoch| is_current(image, Sender { node, epoch }));
+    let same_run = member.epoch.is_some_and(|epoch| is_current(image, Sender { node, epoch }));
     partition.isr.contains(&node)
         || (partition.replicas.contains(&node) && image.is_active(node) && same_run)
 }
@@ -89,9 +89,7 @@ pub(super) fn reject_leaders(
     let defaults = Defaults::new(policy, draft.image());
     for &(id, leader_epoch) in leaders {
         let image = draft.image();
-        if let Some(old) = image
-            .partition(id)
-            .filter(|it| it.leader_epoch == leader_epoch)
+        if let Some(old) = image.partition(id).filter(|it| it.leader_epoch == leader_epoch)
             && let Some(leader) = old.leader.filter(|&leader| leader != node)
             && (old.isr.contains(&node) || old.eligible.contains(&node))
             && image.is_active(node)

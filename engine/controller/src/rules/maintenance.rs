@@ -155,15 +155,10 @@ impl<'a> Builder<'a> {
         rng: &mut fastrand::Rng,
     ) -> u64 {
         let (image, mut heals) = (self.image.clone(), 0);
-        let can_work = |this: &Self| {
-            image
-                .brokers()
-                .any(|broker| this.can_take(broker.id, BUILDS_A_BROKER))
-        };
+        let can_work =
+            |this: &Self| image.brokers().any(|broker| this.can_take(broker.id, BUILDS_A_BROKER));
         for topic in image.topics() {
-            let wanting = topic
-                .iter()
-                .filter(|(_, it)| self.wants_replicas(topic, it));
+            let wanting = topic.iter().filter(|(_, it)| self.wants_replicas(topic, it));
             let wanting: Vec<_> = wanting.collect();
             if wanting.is_empty() || !can_work(self) {
                 continue;
@@ -199,11 +194,7 @@ impl<'a> Builder<'a> {
         if image.format() < FormatVersion::V2 {
             return;
         }
-        let racks = Racks::new(
-            image
-                .brokers()
-                .map(|it| (it.id, it.profile.rack.as_deref())),
-        );
+        let racks = Racks::new(image.brokers().map(|it| (it.id, it.profile.rack.as_deref())));
         let mut leaving = BTreeMap::new();
         for topic in image.topics() {
             let is_due = |(_, it): &(_, &Arc<Partition>)| {
@@ -245,7 +236,7 @@ impl<'a> Builder<'a> {
     }
 
     fn has_lost(&self, partition: &Partition) -> bool {
-        (partition.target().iter()).any(|&node| self.is_lost(partition, node))
+        partition.target().iter().any(|&node| self.is_lost(partition, node))
     }
 
     fn grows(&self, topic: &Topic, partition: &Partition) -> bool {
@@ -254,13 +245,13 @@ impl<'a> Builder<'a> {
 
     /// A broker rebuilds an offline replica by itself, so long as one of its disks has room.
     fn is_lost(&self, partition: &Partition, node: NodeId) -> bool {
-        self.heal_after
-            .is_some_and(|patience| match self.image.is_active(node) {
-                true => partition.offline.contains(&node) && self.sessions.is_full(node),
-                false => {
-                    self.image.broker(node).is_none() || self.sessions.silence(node) >= patience
-                }
-            })
+        self.heal_after.is_some_and(|patience| {
+            if self.image.is_active(node) {
+                partition.offline.contains(&node) && self.sessions.is_full(node)
+            } else {
+                self.image.broker(node).is_none() || self.sessions.silence(node) >= patience
+            }
+        })
     }
 
     fn can_take_for_racks(&self, node: NodeId) -> bool {
@@ -283,14 +274,10 @@ impl<'a> Builder<'a> {
         let mut target = partition.target();
         for position in 0..target.len() {
             if self.is_lost(partition, target[position]) {
-                let staying: Nodes = target
-                    .iter()
-                    .copied()
-                    .filter(|&it| !self.is_lost(partition, it))
-                    .collect();
-                target[position] = self
-                    .pick(placement, partition, &staying)
-                    .unwrap_or(target[position]);
+                let staying: Nodes =
+                    target.iter().copied().filter(|&it| !self.is_lost(partition, it)).collect();
+                target[position] =
+                    self.pick(placement, partition, &staying).unwrap_or(target[position]);
             }
         }
         while self.grows(topic, partition)
@@ -320,9 +307,8 @@ impl<'a> Builder<'a> {
                 can_wait && !self.is_lost(partition, node)
             }
         };
-        let node = placement
-            .replica(beside, fit)
-            .filter(|&it| self.can_take(it, BUILDS_A_BROKER))?;
+        let node =
+            placement.replica(beside, fit).filter(|&it| self.can_take(it, BUILDS_A_BROKER))?;
         *self.building.entry(node).or_default() += 1;
         Some(node)
     }

@@ -153,15 +153,12 @@ impl Controller {
         self.sessions.advance(now);
         let silent = self.sessions.expired(draft.image());
         if !silent.is_empty() {
-            tracing::warn!(
-                "fencing brokers {:?}: their heartbeats have stopped",
-                numbers(&silent)
-            );
+            tracing::warn!("fencing brokers {:?}: their heartbeats have stopped", numbers(&silent));
             brokers::set_state(draft, &self.policy, &silent, BrokerState::Fenced);
         }
         self.reports.elect(draft, &self.policy, now);
-        (self.reachability).tick(draft, &self.policy, &self.sessions);
-        self.heals += (self.maintenance).tick(draft, &self.policy, &self.sessions, &mut self.rng);
+        self.reachability.tick(draft, &self.policy, &self.sessions);
+        self.heals += self.maintenance.tick(draft, &self.policy, &self.sessions, &mut self.rng);
     }
 
     /// How often it has begun to rebuild a partition's lost replicas on other brokers.

@@ -46,17 +46,8 @@ impl<'a> ReplicaPlacer<'a> {
     pub(crate) fn partition(&mut self, count: usize, min_isr: usize) -> Nodes {
         self.rng.shuffle(&mut self.brokers);
         let leader = self.brokers.iter().min_by_key(|broker| {
-            let Candidate {
-                of_topic,
-                of_others,
-                ..
-            } = broker;
-            (
-                !broker.active,
-                of_topic.preferred,
-                of_others.preferred,
-                of_topic.replicas,
-            )
+            let Candidate { of_topic, of_others, .. } = broker;
+            (!broker.active, of_topic.preferred, of_others.preferred, of_topic.replicas)
         });
         let mut replicas: Nodes = leader.map(|broker| broker.id).into_iter().collect();
         while replicas.len() < count {
@@ -93,7 +84,7 @@ impl<'a> ReplicaPlacer<'a> {
         allowed: impl Fn(&Candidate) -> bool,
     ) -> Option<NodeId> {
         let (taken, free): (Vec<_>, Vec<_>) =
-            (self.brokers.iter()).partition(|broker| replicas.contains(&broker.id));
+            self.brokers.iter().partition(|broker| replicas.contains(&broker.id));
         let free = free.into_iter().filter(|broker| allowed(broker));
         let best = free.min_by_key(|broker| {
             let neighbours = taken.iter().filter(|other| other.rack == broker.rack);

@@ -6,12 +6,7 @@ use skidway_metadata::{ConfigResource, Configs, Image, MIN_ISR, Topic};
 use skidway_settings::{Settings, TopicConfig};
 
 const WRITE_CACHING: &str = "write.caching";
-const RELEVANT: [&str; 4] = [
-    MIN_ISR,
-    WRITE_CACHING,
-    "unclean.leader.election.enable",
-    "flush.ms",
-];
+const RELEVANT: [&str; 4] = [MIN_ISR, WRITE_CACHING, "unclean.leader.election.enable", "flush.ms"];
 
 /// The settings that a controller started with.
 #[derive(Clone, Debug)]

@@ -48,7 +48,7 @@ impl Racks {
 
     /// Whether `node` is in a rack that has as many of `replicas` as any.
     pub(super) fn is_in_fullest_rack(&self, replicas: &[NodeId], node: NodeId) -> bool {
-        let count = (self.rack_of.get(&node)).map(|&rack| self.count(replicas, rack));
+        let count = self.rack_of.get(&node).map(|&rack| self.count(replicas, rack));
         count == Some(self.most_in_a_rack(replicas))
     }
 
@@ -62,6 +62,6 @@ impl Racks {
     }
 
     fn of(&self, replicas: &[NodeId]) -> impl Iterator<Item = usize> {
-        (replicas.iter()).filter_map(|node| self.rack_of.get(node).copied())
+        replicas.iter().filter_map(|node| self.rack_of.get(node).copied())
     }
 }

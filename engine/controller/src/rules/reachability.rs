@@ -59,13 +59,7 @@ impl BrokenLinks {
 
     fn fitness(&self, partition: &Partition, node: NodeId) -> Fitness {
         let count = |is_broken: &dyn Fn(NodeId) -> bool| {
-            Reverse(
-                partition
-                    .replicas
-                    .iter()
-                    .filter(|&&it| is_broken(it))
-                    .count(),
-            )
+            Reverse(partition.replicas.iter().filter(|&&it| is_broken(it)).count())
         };
         Fitness {
             with_replicas: count(&|other| self.has(node, other) || self.has(other, node)),
@@ -91,7 +85,7 @@ impl BrokenLinks {
     ) {
         let old = revision.partition().clone();
         let is_complete = |node: &NodeId| old.isr.contains(node) || old.eligible.contains(node);
-        let others = (old.replicas.iter().copied()).filter(|it| is_complete(it) && may_lead(*it));
+        let others = old.replicas.iter().copied().filter(|it| is_complete(it) && may_lead(*it));
         // The first of the best, so the leader if none is better.
         let candidates = [leader].into_iter().chain(others);
         let best = candidates.min_by_key(|&node| Reverse(self.fitness(&old, node)));
@@ -105,11 +99,8 @@ impl BrokenLinks {
         for &node in old.isr.iter().filter(|&&node| node != best) {
             // The new leader would take seconds to find that it cannot reach this one either. If it
             // can, the replica is back at once.
-            let is_suspect = if self.has(leader, best) {
-                node == leader
-            } else {
-                self.has(leader, node)
-            };
+            let is_suspect =
+                if self.has(leader, best) { node == leader } else { self.has(leader, node) };
             let can_spare = revision.partition().isr.len() > old.min_isr.into();
             if self.has(best, node) || is_suspect && can_spare {
                 revision.withdraw(node);

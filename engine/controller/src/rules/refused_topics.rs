@@ -41,11 +41,7 @@ impl RefusedTopics {
     pub(super) fn load(image: &Image, now: Duration) -> Self {
         let mut all = Self::default();
         for (name, cause) in image.refused_topics() {
-            let entry = Entry {
-                cause: Arc::clone(cause),
-                last_use: now,
-                is_logged: false,
-            };
+            let entry = Entry { cause: Arc::clone(cause), last_use: now, is_logged: false };
             all.insert(Arc::clone(name), entry);
         }
         all

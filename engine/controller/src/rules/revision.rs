@@ -208,9 +208,7 @@ impl Revision<'_> {
 
     /// Makes the new replicas that are in sync permanent, while the move waits for the others.
     pub(crate) fn keep_added_replicas_in_sync(&mut self) {
-        self.next
-            .adding
-            .retain(|node| !self.next.isr.contains(node));
+        self.next.adding.retain(|node| !self.next.isr.contains(node));
     }
 
     /// Goes back to the replicas from before the move.
@@ -232,20 +230,15 @@ impl Revision<'_> {
         }
         next.unconfirmed.retain(|node| next.eligible.contains(node));
         // A removed replica deletes its log, so what the leader knew of it must not outlive it.
-        let lost_replica = old
-            .replicas
-            .iter()
-            .any(|node| !next.replicas.contains(node));
+        let lost_replica = old.replicas.iter().any(|node| !next.replicas.contains(node));
         if self.new_leader_epoch || next.leader != old.leader || lost_replica {
             next.leader_epoch = LeaderEpoch(old.leader_epoch.0 + 1);
         }
         if self.allows_loss {
             next.unclean_epoch = next.leader_epoch;
         }
-        (self.new_partition_epoch || next != *old).then(|| Partition {
-            epoch: PartitionEpoch(old.epoch.0 + 1),
-            ..next
-        })
+        (self.new_partition_epoch || next != *old)
+            .then(|| Partition { epoch: PartitionEpoch(old.epoch.0 + 1), ..next })
     }
 
     fn withdraw_inactive(&mut self) {
@@ -299,7 +292,7 @@ impl Revision<'_> {
         }
         let (next, target) = (&self.next, self.next.target());
         let in_sync = |node: &&NodeId| next.isr.contains(node);
-        let built = (target.iter()).all(|node| in_sync(&node) || !next.adding.contains(node));
+        let built = target.iter().all(|node| in_sync(&node) || !next.adding.contains(node));
         let needed = self.rules.min_isr(target.len());
         if built && target.iter().filter(in_sync).count() >= needed.into() {
             self.next.adding.clear();
@@ -311,12 +304,7 @@ impl Revision<'_> {
     fn drop_removed(&mut self) {
         let next = &mut self.next;
         let removed = std::mem::take(&mut next.removing);
-        for nodes in [
-            &mut next.replicas,
-            &mut next.isr,
-            &mut next.eligible,
-            &mut next.last_known,
-        ] {
+        for nodes in [&mut next.replicas, &mut next.isr, &mut next.eligible, &mut next.last_known] {
             nodes.retain(|node| !removed.contains(node));
         }
     }

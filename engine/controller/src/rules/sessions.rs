@@ -130,27 +130,22 @@ impl Sessions {
     }
 
     pub(super) fn has_room(&self, node: NodeId) -> bool {
-        self.brokers
-            .get(&node)
-            .is_some_and(|it| it.has_room == Some(true))
+        self.brokers.get(&node).is_some_and(|it| it.has_room == Some(true))
     }
 
     /// Not so for one that has yet to be heard from.
     pub(super) fn is_full(&self, node: NodeId) -> bool {
-        self.brokers
-            .get(&node)
-            .is_some_and(|it| it.has_room == Some(false))
+        self.brokers.get(&node).is_some_and(|it| it.has_room == Some(false))
     }
 
     /// Each broker, with each other that it says it cannot reach.
     pub(super) fn unreachable(&self) -> impl Iterator<Item = (NodeId, NodeId)> {
-        (self.brokers.iter())
-            .flat_map(|(&from, it)| it.unreachable.iter().map(move |&to| (from, to)))
+        self.brokers.iter().flat_map(|(&from, it)| it.unreachable.iter().map(move |&to| (from, to)))
     }
 
     /// Whether the broker has missed no more than a heartbeat.
     pub(super) fn is_heard(&self, node: NodeId) -> bool {
-        (self.brokers.get(&node)).is_some_and(|it| self.awake - it.heard < self.benefit_of_doubt)
+        self.brokers.get(&node).is_some_and(|it| self.awake - it.heard < self.benefit_of_doubt)
     }
 
     /// Whether the broker has kept its session for long enough to be given leadership back.

@@ -23,10 +23,7 @@ fn a_lone_node_serves_at_once_and_then_leaves_its_disk_alone() {
     assert!(cluster.sim.elapsed() < SECOND / 4);
     assert_eq!(cluster.node(1).control.bound_address(), None);
 
-    let (index, stats) = (
-        cluster.node(1).control.index(),
-        cluster.machine(1).disk().stats(),
-    );
+    let (index, stats) = (cluster.node(1).control.index(), cluster.machine(1).disk().stats());
     cluster.sim.run_for(600 * SECOND);
     assert_eq!(cluster.node(1).control.index(), index);
     assert_eq!(cluster.machine(1).disk().stats(), stats);
@@ -37,10 +34,7 @@ fn every_answer_survives_losing_power_at_any_step() {
     for seed in 0..100 {
         let mut cluster = with_words(seed, seed as u32 % 20);
         let id = cluster.node(1).control.image().cluster_id();
-        let (node, answered) = (
-            cluster.node(1).clone(),
-            std::rc::Rc::new(std::cell::Cell::new(0)),
-        );
+        let (node, answered) = (cluster.node(1).clone(), std::rc::Rc::new(std::cell::Cell::new(0)));
         let count = answered.clone();
         node.host.clone().spawn(async move {
             while let Ok(position) = node.note(&format!("more-{}", count.get())).await {
@@ -91,9 +85,7 @@ fn a_failed_write_halts_the_node() {
     let cluster = with_words(5, 1);
     let (machine, node) = (cluster.machine(1), cluster.node(1).clone());
     machine.disk().fail_next(DiskOperation::Write);
-    node.host
-        .clone()
-        .spawn(async move { panic!("answered: {:?}", node.note("lost").await) });
+    node.host.clone().spawn(async move { panic!("answered: {:?}", node.note("lost").await) });
     cluster.wait(SECOND, || machine.halted().is_some());
     assert!(machine.halted().unwrap().contains(DIR));
 }
@@ -141,10 +133,7 @@ fn missing_metadata_beside_partitions_is_no_new_cluster() {
         config,
         std::rc::Rc::<Broker>::default(),
     );
-    assert!(matches!(
-        cluster.sim.block_on(start),
-        Err(StartError::Damaged(_))
-    ));
+    assert!(matches!(cluster.sim.block_on(start), Err(StartError::Damaged(_))));
 }
 
 #[test]
@@ -152,19 +141,10 @@ fn a_newer_format_and_another_node_id_are_refused() {
     let mut cluster = with_words(7, 1);
     cluster.crash(1);
     let error = cluster.try_start(1, &[("node.id", "2")]).unwrap_err();
-    assert!(
-        error.to_string().contains("belongs to node 1, not node 2"),
-        "{error}"
-    );
+    assert!(error.to_string().contains("belongs to node 1, not node 2"), "{error}");
 
-    let newer = Format {
-        magic: *b"SKIDMHED",
-        version: 2,
-    };
-    cluster
-        .machine(1)
-        .disk()
-        .write(format!("{DIR}/head"), &newer.encode(&[]));
+    let newer = Format { magic: *b"SKIDMHED", version: 2 };
+    cluster.machine(1).disk().write(format!("{DIR}/head"), &newer.encode(&[]));
     let error = cluster.try_start(1, &[]).unwrap_err();
     assert!(error.to_string().contains("format version 2"), "{error}");
 }

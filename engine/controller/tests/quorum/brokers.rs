@@ -15,15 +15,10 @@ fn a_broker_stays_fenced_until_its_shards_have_its_registration() {
     node.broker.slow.set(true);
     cluster.sim.run_for(5 * SECOND);
     let image = node.control.image();
-    assert_eq!(
-        image.broker(BROKER).map(|broker| broker.epoch),
-        node.control.broker_epoch()
-    );
+    assert_eq!(image.broker(BROKER).map(|broker| broker.epoch), node.control.broker_epoch());
     assert_eq!(image.broker(BROKER).unwrap().state, BrokerState::Fenced);
 
-    cluster.on(4, async |node| {
-        node.control.shards_applied(node.control.index())
-    });
+    cluster.on(4, async |node| node.control.shards_applied(node.control.index()));
     cluster.wait(SECOND / 10, || node.control.image().is_active(BROKER));
 }
 
@@ -40,10 +35,7 @@ fn a_broker_whose_shards_stall_is_fenced_until_they_move_again() {
 #[test]
 fn a_restarted_broker_gets_a_new_epoch_without_waiting_for_its_old_session() {
     let mut cluster = Cluster::formed(3, 4);
-    let (old, start) = (
-        cluster.node(4).control.broker_epoch(),
-        cluster.sim.elapsed(),
-    );
+    let (old, start) = (cluster.node(4).control.broker_epoch(), cluster.sim.elapsed());
     cluster.crash(4);
     cluster.start(4);
     cluster.settle();
@@ -56,10 +48,7 @@ fn requests_made_at_once_each_see_the_ones_before() {
     let cluster = Cluster::formed(4, 4);
     let replies = cluster.on(4, async |node| {
         let epoch = node.control.broker_epoch().unwrap();
-        let request = Request::AllocateProducerIds(Sender {
-            node: BROKER,
-            epoch,
-        });
+        let request = Request::AllocateProducerIds(Sender { node: BROKER, epoch });
         futures::future::join_all((0..20).map(|_| node.control.ask(&request, node.deadline())))
             .await
     });
@@ -68,21 +57,17 @@ fn requests_made_at_once_each_see_the_ones_before() {
         other => panic!("{other:?}"),
     };
     let blocks: Vec<_> = replies.into_iter().map(block).collect();
-    assert!(
-        blocks.is_sorted_by(|earlier, later| earlier.end <= later.start),
-        "{blocks:?}"
-    );
+    assert!(blocks.is_sorted_by(|earlier, later| earlier.end <= later.start), "{blocks:?}");
 }
 
 #[test]
 fn a_running_node_halts_when_the_metadata_has_a_generation_that_it_never_reached() {
     let cluster = Cluster::formed(5, 4);
-    (cluster.node(4).control).reached_generation(Generation(10));
+    cluster.node(4).control.reached_generation(Generation(10));
     for (generation, halts) in [(10, false), (11, true)] {
         let request = Request::RecordGeneration(BROKER, Generation(generation));
-        let recorded = cluster.on(1, async move |node| {
-            node.control.ask(&request, node.deadline()).await
-        });
+        let recorded =
+            cluster.on(1, async move |node| node.control.ask(&request, node.deadline()).await);
         recorded.unwrap();
         cluster.sim.run_for(SECOND);
         assert_eq!(cluster.machine(4).halted().is_some(), halts);

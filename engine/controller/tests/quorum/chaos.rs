@@ -25,18 +25,8 @@ struct History {
 async fn watch(node: Node, history: Rc<RefCell<History>>) {
     loop {
         let (index, image) = (node.control.index(), node.control.image());
-        assert_eq!(
-            *history
-                .borrow_mut()
-                .images
-                .entry(index)
-                .or_insert(image.clone()),
-            image
-        );
-        node.control
-            .changed()
-            .until(|| node.control.index() != index)
-            .await;
+        assert_eq!(*history.borrow_mut().images.entry(index).or_insert(image.clone()), image);
+        node.control.changed().until(|| node.control.index() != index).await;
         assert!(node.control.index() > index);
     }
 }
@@ -46,22 +36,14 @@ async fn ask(node: Node, history: Rc<RefCell<History>>) {
     loop {
         history.borrow_mut().asked += 1;
         let History { asked, floor, .. } = *history.borrow();
-        let word = if asked % 3 == 0 {
-            String::new()
-        } else {
-            format!("word-{asked}")
-        };
+        let word = if asked % 3 == 0 { String::new() } else { format!("word-{asked}") };
         if let Ok(position) = node.note(&word).await {
             assert!(position >= floor, "{word:?} got {position} after {floor}");
             let mut history = history.borrow_mut();
             history.floor = history.floor.max(position + u32::from(!word.is_empty()));
-            history
-                .answered
-                .extend((!word.is_empty()).then_some((word, position)));
+            history.answered.extend((!word.is_empty()).then_some((word, position)));
         }
-        node.host
-            .sleep(Duration::from_millis(node.host.system.random() % 800))
-            .await;
+        node.host.sleep(Duration::from_millis(node.host.system.random() % 800)).await;
     }
 }
 
@@ -77,18 +59,13 @@ impl Run {
         if !self.cluster.nodes.contains_key(&id) {
             self.cluster.start(id);
             let node = self.cluster.node(id);
-            node.host
-                .spawn(watch(node.clone(), Rc::clone(&self.history)));
+            node.host.spawn(watch(node.clone(), Rc::clone(&self.history)));
             node.host.spawn(ask(node.clone(), Rc::clone(&self.history)));
         }
     }
 
     fn pick(&mut self) -> i32 {
-        let leader = self
-            .cluster
-            .nodes
-            .iter()
-            .find(|(_, node)| node.control.is_active());
+        let leader = self.cluster.nodes.iter().find(|(_, node)| node.control.is_active());
         let leader = leader.map(|(&id, _)| id).filter(|_| self.random.bool());
         leader.unwrap_or_else(|| self.random.i32(1..=self.size))
     }
@@ -96,10 +73,8 @@ impl Run {
     fn fault(&mut self) {
         let (id, other) = (self.pick(), self.random.i32(1..=self.size));
         let (machine, peer) = (self.cluster.machine(id), self.cluster.machine(other));
-        let (network, while_) = (
-            self.cluster.sim.network(),
-            Duration::from_millis(self.random.u64(..3000)),
-        );
+        let (network, while_) =
+            (self.cluster.sim.network(), Duration::from_millis(self.random.u64(..3000)));
         match self.random.usize(..16) {
             0 => self.cluster.crash(id),
             1 => self.cluster.lose_power(id),
@@ -110,9 +85,7 @@ impl Run {
             6 if id != other => network.delay(&machine, &peer, while_ / 4),
             7 => network.reset_connections(&machine, &peer),
             8 => machine.disk().stall(while_),
-            9 => machine
-                .disk()
-                .set_latency(Duration::ZERO..while_ / 40 + SECOND / 1000),
+            9 => machine.disk().set_latency(Duration::ZERO..while_ / 40 + SECOND / 1000),
             10 | 11 => network.heal_all(),
             12 => (1..=self.size).for_each(|id| self.cluster.machine(id).resume()),
             _ => (1..=self.size).for_each(|id| self.start(id)),
@@ -147,15 +120,9 @@ impl Run {
 }
 
 fn run(seed: u64) -> (u64, usize) {
-    let voters = if seed.is_multiple_of(4) {
-        &[1, 2, 3, 4, 5][..]
-    } else {
-        &[1, 2, 3]
-    };
+    let voters = if seed.is_multiple_of(4) { &[1, 2, 3, 4, 5][..] } else { &[1, 2, 3] };
     let mut cluster = Cluster::new(seed, voters);
-    cluster
-        .settings
-        .extend((!seed.is_multiple_of(3)).then_some(OFTEN));
+    cluster.settings.extend((!seed.is_multiple_of(3)).then_some(OFTEN));
     let mut run = Run {
         size: voters.len() as i32 + 1,
         random: cluster.sim.rng(),
@@ -171,9 +138,7 @@ fn run(seed: u64) -> (u64, usize) {
             }
             run.fault();
             let longest = [5, 100, 2500][run.random.usize(..3)];
-            run.cluster
-                .sim
-                .run_for(Duration::from_millis(run.random.u64(..longest)));
+            run.cluster.sim.run_for(Duration::from_millis(run.random.u64(..longest)));
         }
         run.mend();
     }
@@ -182,11 +147,7 @@ fn run(seed: u64) -> (u64, usize) {
     run.cluster.settle();
     for node in run.cluster.nodes.values() {
         let words = node.words();
-        assert!(
-            answered
-                .iter()
-                .all(|(word, position)| words.get(word) == Some(position))
-        );
+        assert!(answered.iter().all(|(word, position)| words.get(word) == Some(position)));
     }
     (run.cluster.sim.digest(), answered.len())
 }

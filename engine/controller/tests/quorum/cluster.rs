@@ -28,9 +28,7 @@ pub(crate) const OFTEN: (&str, &str) = ("metadata.log.max.record.bytes.between.s
 
 pub(crate) fn words(image: &Image) -> BTreeMap<String, u32> {
     let configs = image.configs(ConfigResource::AllBrokers).iter();
-    configs
-        .map(|(word, position)| (word.to_string(), position.parse().unwrap()))
-        .collect()
+    configs.map(|(word, position)| (word.to_string(), position.parse().unwrap())).collect()
 }
 
 #[derive(Default)]
@@ -46,9 +44,7 @@ impl Hooks for Broker {
     fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft, request: Bytes) -> Bytes {
         let name = String::from_utf8_lossy(&request).into_owned();
         let configs = draft.image().configs(ConfigResource::AllBrokers);
-        let known = configs
-            .get(&*name)
-            .map(|position| position.parse().unwrap());
+        let known = configs.get(&*name).map(|position| position.parse().unwrap());
         let position: u32 = known.unwrap_or(configs.len() as u32);
         if known.is_none() && !name.is_empty() {
             draft.push(MetadataRecord::ConfigSet {
@@ -87,10 +83,7 @@ impl Node {
     }
 
     pub(crate) async fn note(&self, word: &str) -> Result<u32, ControllerError> {
-        let answer = self
-            .control
-            .forward(word.to_owned().into(), self.deadline())
-            .await;
+        let answer = self.control.forward(word.to_owned().into(), self.deadline()).await;
         answer.map(|(mut reply, _)| reply.get_u32())
     }
 
@@ -120,9 +113,7 @@ impl Node {
             damaged: Vec::new(),
             offline: Vec::new(),
         });
-        let Self {
-            control, broker, ..
-        } = self.clone();
+        let Self { control, broker, .. } = self.clone();
         self.host.spawn(async move {
             loop {
                 if !broker.slow.get() {
@@ -171,11 +162,7 @@ impl Cluster {
     }
 
     pub(crate) fn try_start(&mut self, id: i32, extra: &[(&str, &str)]) -> Result<(), StartError> {
-        let voters: Vec<_> = self
-            .voters
-            .iter()
-            .map(|id| format!("{id}@n{id}:9093"))
-            .collect();
+        let voters: Vec<_> = self.voters.iter().map(|id| format!("{id}@n{id}:9093")).collect();
         let mut pairs = vec![
             ("node.id", id.to_string()),
             ("listen", format!("n{id}:9092")),
@@ -185,19 +172,11 @@ impl Cluster {
             pairs.push(("controller.quorum.voters", voters.join(",")));
             pairs.push(("peer.listen", format!("n{id}:9093")));
         }
-        pairs.extend(
-            self.settings
-                .iter()
-                .chain(extra)
-                .map(|&(key, value)| (key, value.into())),
-        );
+        pairs.extend(self.settings.iter().chain(extra).map(|&(key, value)| (key, value.into())));
         let settings = Settings::from_pairs(pairs).unwrap();
         // A file's name stands for what it holds.
-        let peer = (settings.peer_secret_file.as_ref()).map(Secret::new);
-        let settings = settings.with_secrets(Secrets {
-            peer,
-            ..Secrets::default()
-        });
+        let peer = settings.peer_secret_file.as_ref().map(Secret::new);
+        let settings = settings.with_secrets(Secrets { peer, ..Secrets::default() });
         let config = Config {
             settings: settings.clone(),
             dir: DIR.into(),
@@ -251,7 +230,7 @@ impl Cluster {
     pub(crate) fn on<T: 'static>(&self, id: i32, task: impl AsyncFnOnce(Node) -> T + 'static) -> T {
         let (node, output) = (self.node(id).clone(), Rc::new(RefCell::new(None)));
         let slot = Rc::clone(&output);
-        (node.host.clone()).spawn(async move { drop(slot.replace(Some(task(node).await))) });
+        node.host.clone().spawn(async move { drop(slot.replace(Some(task(node).await))) });
         self.wait(60 * SECOND, || output.borrow().is_some());
         output.take().unwrap()
     }
@@ -283,24 +262,12 @@ impl Cluster {
             let serves = control.broker_epoch().is_some() && control.image().is_active(id);
             control.leader() == first.leader() && control.index() == first.index() && serves
         };
-        let active = || {
-            self.nodes
-                .values()
-                .filter(|node| node.control.is_active())
-                .count()
-        };
-        self.wait(20 * SECOND, || {
-            active() == 1 && self.nodes.iter().all(agrees)
-        });
+        let active = || self.nodes.values().filter(|node| node.control.is_active()).count();
+        self.wait(20 * SECOND, || active() == 1 && self.nodes.iter().all(agrees));
     }
 
     pub(crate) fn leader(&self) -> i32 {
-        *self
-            .nodes
-            .iter()
-            .find(|(_, node)| node.control.is_active())
-            .unwrap()
-            .0
+        *self.nodes.iter().find(|(_, node)| node.control.is_active()).unwrap().0
     }
 
     /// A voter of the first three that doesn't lead.
@@ -311,24 +278,16 @@ impl Cluster {
     /// The voters and their directory ids, as a node has them.
     pub(crate) fn seats(&self, id: i32) -> BTreeMap<i32, Uuid> {
         let membership = self.node(id).control.membership();
-        membership
-            .voters()
-            .map(|voter| (voter.node.0, voter.directory))
-            .collect()
+        membership.voters().map(|voter| (voter.node.0, voter.directory)).collect()
     }
 
     /// Waits until every running node has these voters, each with the disk that it has now.
     #[track_caller]
     pub(crate) fn wait_for_voters(&self, voters: &[i32]) {
         let current = |(id, directory)| {
-            let properties = self
-                .machine(id)
-                .disk()
-                .read(format!("{DIR}/meta.properties"));
+            let properties = self.machine(id).disk().read(format!("{DIR}/meta.properties"));
             let line = format!("\ndirectory.id={}\n", kafka_text(directory));
-            String::from_utf8(properties.unwrap())
-                .unwrap()
-                .contains(&line)
+            String::from_utf8(properties.unwrap()).unwrap().contains(&line)
         };
         let agrees =
             |&id: &i32| self.seats(id).keys().eq(voters) && self.seats(id).into_iter().all(current);

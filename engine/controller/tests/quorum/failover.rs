@@ -11,16 +11,12 @@ use crate::cluster::{Cluster, SECOND};
 fn slowest_fencing(victim: fn(&Cluster) -> i32, fault: fn(&mut Cluster, i32)) -> Duration {
     let time = |seed| {
         let mut cluster = Cluster::formed(seed, 4);
-        cluster
-            .sim
-            .run_for(2 * SECOND + Duration::from_millis(seed * 13));
+        cluster.sim.run_for(2 * SECOND + Duration::from_millis(seed * 13));
         let (victim, start) = (victim(&cluster), cluster.sim.elapsed());
         fault(&mut cluster, victim);
         cluster.nodes.remove(&victim);
         let images = || cluster.nodes.values().map(|node| node.control.image());
-        cluster.wait(10 * SECOND, || {
-            images().all(|image| !image.is_active(NodeId(victim)))
-        });
+        cluster.wait(10 * SECOND, || images().all(|image| !image.is_active(NodeId(victim))));
         assert!(images().all(|image| cluster.nodes.keys().all(|&id| image.is_active(NodeId(id)))));
         cluster.sim.elapsed() - start
     };
@@ -53,10 +49,7 @@ fn slow_disks_short_pauses_and_reset_connections_cause_no_failover() {
     for round in 0..40 {
         let machine = cluster.machine(random.i32(1..=4));
         (1..=4).for_each(|id| cluster.machine(id).disk().stall(SECOND));
-        cluster
-            .sim
-            .network()
-            .reset_connections(&machine, &cluster.machine(round % 4 + 1));
+        cluster.sim.network().reset_connections(&machine, &cluster.machine(round % 4 + 1));
         machine.pause();
         cluster.sim.run_for(SECOND / 2);
         machine.resume();
@@ -127,16 +120,7 @@ fn a_shutdown_hands_over_without_a_timeout_and_leaves_nothing_open() {
     cluster.nodes.remove(&leader);
     assert_eq!(cluster.note(other, "word"), Ok(0));
     assert!(cluster.sim.elapsed() - start < SECOND / 2);
-    assert!(
-        !cluster
-            .node(other)
-            .control
-            .image()
-            .is_active(NodeId(leader))
-    );
+    assert!(!cluster.node(other).control.image().is_active(NodeId(leader)));
     cluster.sim.run_for(SECOND);
-    assert_eq!(
-        cluster.sim.network().connections(&cluster.machine(leader)),
-        0
-    );
+    assert_eq!(cluster.sim.network().connections(&cluster.machine(leader)), 0);
 }

@@ -6,14 +6,7 @@ use crate::cluster::{Cluster, SECOND};
 
 #[test]
 fn three_voters_form_one_cluster_in_any_order_and_only_when_all_are_there() {
-    let orders = [
-        [1, 2, 3],
-        [1, 3, 2],
-        [2, 1, 3],
-        [2, 3, 1],
-        [3, 1, 2],
-        [3, 2, 1],
-    ];
+    let orders = [[1, 2, 3], [1, 3, 2], [2, 1, 3], [2, 3, 1], [3, 1, 2], [3, 2, 1]];
     for (seed, order) in (0..).zip(orders) {
         let mut cluster = Cluster::new(seed, &[1, 2, 3]);
         for id in order {
@@ -38,9 +31,10 @@ fn a_crash_or_a_wipe_at_any_moment_of_forming_still_gives_one_cluster() {
         let mut random = cluster.sim.rng();
         (0..random.usize(..500)).for_each(|_| _ = cluster.sim.step());
         let victim = random.i32(1..=3);
-        match random.bool() {
-            true => cluster.wipe(victim),
-            false => cluster.lose_power(victim),
+        if random.bool() {
+            cluster.wipe(victim)
+        } else {
+            cluster.lose_power(victim)
         }
         cluster.start(victim);
         cluster.settle();
@@ -54,9 +48,7 @@ fn a_late_broker_gets_a_snapshot_through_any_one_voter() {
     let mut cluster = Cluster::formed(1, 3);
     cluster.fill(1, 60);
     cluster.voters = vec![cluster.follower()];
-    cluster
-        .try_start(4, &[("process.roles", "broker")])
-        .unwrap();
+    cluster.try_start(4, &[("process.roles", "broker")]).unwrap();
     cluster.settle();
     assert_eq!(cluster.node(4).words().len(), 60);
     assert_eq!(cluster.node(4).control.counters().snapshots_installed, 1);
@@ -67,18 +59,10 @@ fn a_late_broker_gets_a_snapshot_through_any_one_voter() {
 #[test]
 fn a_separate_controller_serves_two_brokers_and_is_no_broker_itself() {
     let mut cluster = Cluster::new(2, &[3]);
-    cluster
-        .try_start(3, &[("process.roles", "controller")])
-        .unwrap();
-    (1..=2).for_each(|id| {
-        cluster
-            .try_start(id, &[("process.roles", "broker")])
-            .unwrap()
-    });
+    cluster.try_start(3, &[("process.roles", "controller")]).unwrap();
+    (1..=2).for_each(|id| cluster.try_start(id, &[("process.roles", "broker")]).unwrap());
     let image = || cluster.node(1).control.image();
-    cluster.wait(3 * SECOND, || {
-        image().is_active(NodeId(1)) && image().is_active(NodeId(2))
-    });
+    cluster.wait(3 * SECOND, || image().is_active(NodeId(1)) && image().is_active(NodeId(2)));
     assert_eq!(image().brokers().count(), 2);
 }
 
@@ -107,9 +91,7 @@ fn a_node_of_another_cluster_is_refused_and_harms_nobody() {
         cluster.crash(stranger);
 
         cluster.voters = voters;
-        cluster
-            .try_start(stranger, &[("process.roles", role)])
-            .unwrap();
+        cluster.try_start(stranger, &[("process.roles", role)]).unwrap();
         assert!(cluster.refused(stranger).contains("another cluster"));
         assert_eq!(cluster.note(1, "ours"), Ok(0));
         cluster.assert_none_refused();
@@ -122,17 +104,10 @@ fn a_second_node_with_the_same_id_is_refused_and_the_first_stays() {
         let mut cluster = Cluster::formed(5, 4);
         let (seats, index) = (cluster.seats(1), cluster.node(1).control.index());
         cluster.try_start(9, &[("node.id", twin)]).unwrap();
-        assert!(
-            cluster
-                .refused(9)
-                .contains(&format!("node id {twin} is already in use"))
-        );
+        assert!(cluster.refused(9).contains(&format!("node id {twin} is already in use")));
         cluster.sim.run_for(3 * SECOND);
         cluster.assert_none_refused();
-        assert_eq!(
-            (cluster.seats(1), cluster.node(1).control.index()),
-            (seats, index)
-        );
+        assert_eq!((cluster.seats(1), cluster.node(1).control.index()), (seats, index));
     }
 }
 

@@ -140,9 +140,7 @@ fn a_recovered_cluster_can_be_recovered_again_and_then_refuses_its_former_member
 fn a_broker_stands_in_when_every_voter_is_gone() {
     let mut cluster = dead_cluster(1, 4);
     recover(&cluster, 4).unwrap();
-    cluster
-        .try_start(4, &[("process.roles", "broker")])
-        .unwrap();
+    cluster.try_start(4, &[("process.roles", "broker")]).unwrap();
     assert_eq!(cluster.note(4, "alone"), Ok(10));
     for id in [2, 3, 1] {
         cluster.wipe(id);
@@ -157,19 +155,10 @@ fn a_node_without_sound_metadata_is_not_recovered() {
     let mut cluster = Cluster::new(1, &[1, 2, 3]);
     cluster.start(1);
     cluster.crash(1);
-    assert!(matches!(
-        recover(&cluster, 1),
-        Err(RecoveryError::NeverJoined(_))
-    ));
+    assert!(matches!(recover(&cluster, 1), Err(RecoveryError::NeverJoined(_))));
     let cluster = dead_cluster(1, 3);
     for name in ["log-0", "log-1"] {
-        cluster
-            .machine(1)
-            .disk()
-            .flip_bit(format!("{DIR}/{name}"), 400);
+        cluster.machine(1).disk().flip_bit(format!("{DIR}/{name}"), 400);
     }
-    assert!(matches!(
-        recover(&cluster, 1),
-        Err(RecoveryError::Damaged(_))
-    ));
+    assert!(matches!(recover(&cluster, 1), Err(RecoveryError::Damaged(_))));
 }

@@ -17,10 +17,7 @@ use uuid::Uuid;
 
 use crate::cluster::{Cluster, SECOND};
 
-const LIMITS: Limits = Limits {
-    header: 1 << 10,
-    payload: 16 << 20,
-};
+const LIMITS: Limits = Limits { header: 1 << 10, payload: 16 << 20 };
 
 async fn send(socket: &dyn Socket, mut queue: VecDeque<Bytes>) -> bool {
     poll_fn(|cx| socket.poll_send(cx, &mut queue)).await.is_ok()
@@ -57,26 +54,14 @@ fn a_replication_connection_carries_payloads_of_any_size_uncopied() {
     let mut queue = VecDeque::new();
     for payload in &payloads {
         let half = payload.len() / 2;
-        push_frame(
-            &mut queue,
-            b"header",
-            [payload.slice(..half), payload.slice(half..)],
-        );
+        push_frame(&mut queue, b"header", [payload.slice(..half), payload.slice(half..)]);
     }
-    let (shard, identity) = (
-        cluster.machine(1).host(),
-        cluster.node(1).control.identity(),
-    );
+    let (shard, identity) = (cluster.machine(1).host(), cluster.node(1).control.identity());
     shard.clone().spawn(async move {
-        let dialed = skidway_peer::dial(
-            &shard,
-            &identity,
-            Purpose::Replication,
-            NodeId(2),
-            "n2:9093",
-        )
-        .await
-        .unwrap();
+        let dialed =
+            skidway_peer::dial(&shard, &identity, Purpose::Replication, NodeId(2), "n2:9093")
+                .await
+                .unwrap();
         assert!(send(&*dialed.socket, queue).await);
     });
 
@@ -85,12 +70,7 @@ fn a_replication_connection_carries_payloads_of_any_size_uncopied() {
     let accepted = accepted.borrow_mut().remove(0);
     assert_eq!(accepted.node, NodeId(1));
     assert_eq!(accepted.version, FormatVersion::NEWEST);
-    let socket = cluster
-        .machine(2)
-        .host()
-        .network
-        .attach(accepted.socket)
-        .unwrap();
+    let socket = cluster.machine(2).host().network.attach(accepted.socket).unwrap();
     let mut reader = FrameReader::new(LIMITS, accepted.unread);
     for payload in &payloads {
         let frame = cluster.sim.block_on(reader.next(&*socket)).unwrap();
@@ -131,9 +111,7 @@ fn a_node_that_lacks_the_clusters_version_is_told_what_to_run() {
             let mut queue = VecDeque::new();
             push_frame(&mut queue, &hello.encode(), []);
             send(&*socket, queue).await;
-            let frame = FrameReader::new(LIMITS, BytesMut::new())
-                .next(&*socket)
-                .await;
+            let frame = FrameReader::new(LIMITS, BytesMut::new()).next(&*socket).await;
             Hello::decode(&frame.unwrap().header).unwrap().refusal
         })
     };
@@ -157,10 +135,7 @@ fn noise_and_silence_are_hung_up_on_and_disturb_nobody() {
             push_frame(&mut queue, &noise, []);
         }
         queue.extend(Some(noise).filter(|noise| !noise.is_empty()));
-        let socket = cluster
-            .sim
-            .block_on(host.network.connect("n1:9093"))
-            .unwrap();
+        let socket = cluster.sim.block_on(host.network.connect("n1:9093")).unwrap();
         cluster.sim.block_on(send(&*socket, queue));
         socket
     };

@@ -8,30 +8,20 @@ use uuid::Uuid;
 use crate::cluster::{Cluster, DIR, SECOND};
 
 fn directory(cluster: &Cluster, via: i32, id: i32) -> Uuid {
-    cluster
-        .node(via)
-        .control
-        .membership()
-        .get(NodeId(id))
-        .unwrap()
-        .directory
+    cluster.node(via).control.membership().get(NodeId(id)).unwrap().directory
 }
 
 fn add(cluster: &Cluster, via: i32, id: i32) -> Result<(), ChangeVoterError> {
     let directory = directory(cluster, via, id);
     cluster.on(via, async move |node| {
-        node.control
-            .add_voter(NodeId(id), directory, node.deadline())
-            .await
+        node.control.add_voter(NodeId(id), directory, node.deadline()).await
     })
 }
 
 fn remove(cluster: &Cluster, via: i32, id: i32) -> Result<(), ChangeVoterError> {
     let directory = directory(cluster, via, id);
     cluster.on(via, async move |node| {
-        node.control
-            .remove_voter(NodeId(id), directory, node.deadline())
-            .await
+        node.control.remove_voter(NodeId(id), directory, node.deadline()).await
     })
 }
 
@@ -47,11 +37,7 @@ fn a_single_node_grows_into_three_and_can_then_be_lost() {
     cluster.start(1);
     cluster.settle();
     cluster.sim.run_for(5 * SECOND);
-    assert_eq!(
-        cluster.seats(1).len(),
-        1,
-        "two voters would be weaker than one"
-    );
+    assert_eq!(cluster.seats(1).len(), 1, "two voters would be weaker than one");
     cluster.start(3);
     cluster.wait_for_voters(&[1, 2, 3]);
     cluster.wipe(1);
@@ -103,20 +89,13 @@ fn a_voter_with_a_damaged_log_recovers_from_its_peers_as_a_new_voter() {
         cluster.fill(1, 10);
         let (old, machine) = (cluster.seats(1)[&2], cluster.machine(2));
         cluster.crash(2);
-        names
-            .iter()
-            .for_each(|name| machine.disk().shorten(format!("{DIR}/{name}"), 30));
+        names.iter().for_each(|name| machine.disk().shorten(format!("{DIR}/{name}"), 30));
         cluster.start(2);
         cluster.settle();
         cluster.wait_for_voters(&[1, 2, 3]);
         assert_ne!(cluster.seats(1)[&2], old);
         assert_eq!(cluster.node(2).words().len(), 10);
-        assert!(
-            machine
-                .disk()
-                .read(format!("{DIR}/log-0.damaged"))
-                .is_some()
-        );
+        assert!(machine.disk().read(format!("{DIR}/log-0.damaged")).is_some());
     }
 }
 
@@ -148,9 +127,7 @@ fn a_leader_that_is_removed_hands_over_and_stays_out_though_it_is_listed() {
 #[test]
 fn changes_that_make_no_sense_are_declined() {
     let mut cluster = Cluster::formed(8, 4);
-    cluster
-        .try_start(5, &[("process.roles", "broker")])
-        .unwrap();
+    cluster.try_start(5, &[("process.roles", "broker")]).unwrap();
     cluster.settle();
     cluster.crash(4);
     cluster.sim.run_for(SECOND);
@@ -216,9 +193,7 @@ fn growing_and_shrinking_survive_losing_power_at_any_moment() {
         let (leader, node) = (cluster.leader(), cluster.node(cluster.follower()).clone());
         let directory = directory(&cluster, leader, leader);
         node.host.clone().spawn(async move {
-            let removal = node
-                .control
-                .remove_voter(NodeId(leader), directory, node.deadline());
+            let removal = node.control.remove_voter(NodeId(leader), directory, node.deadline());
             removal.await.ok();
         });
         strike(&mut cluster, 150);

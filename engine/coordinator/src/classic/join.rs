@@ -143,7 +143,7 @@ impl ClassicGroup {
         waiter: Waiter,
         env: &mut GroupEnv,
     ) {
-        (self.phase).refuse(&old, ResponseError::FencedInstanceId, env);
+        self.phase.refuse(&old, ResponseError::FencedInstanceId, env);
         self.pending_sync.remove(&old);
         let leads = self.leader == old;
         if leads {
@@ -238,9 +238,10 @@ impl ClassicGroup {
             protocol_type: self.protocol_type.clone(),
             protocol: self.protocol.clone(),
             leader: self.leader.clone(),
-            members: match member == self.leader {
-                true => self.members.iter().map(view).collect(),
-                false => Vec::new(),
+            members: if member == self.leader {
+                self.members.iter().map(view).collect()
+            } else {
+                Vec::new()
             },
             member,
             skip_assignment: false,

@@ -53,20 +53,14 @@ impl ClassicGroup {
                 client: stored.client,
                 session_timeout: stored.session_timeout,
                 rebalance_timeout: stored.rebalance_timeout,
-                protocols: vec![Protocol {
-                    name: protocol.clone(),
-                    metadata: stored.subscription,
-                }],
+                protocols: vec![Protocol { name: protocol.clone(), metadata: stored.subscription }],
                 assignment: stored.assignment,
                 expires: Instant::NEVER,
                 permissions: Permissions::default(),
             });
         }
         Self {
-            phase: match members.is_empty() {
-                true => Phase::Empty,
-                false => Phase::Stable,
-            },
+            phase: if members.is_empty() { Phase::Empty } else { Phase::Stable },
             generation: snapshot.generation,
             protocol_type: snapshot.protocol_type,
             protocol,
@@ -101,10 +95,7 @@ impl ClassicGroup {
     /// Writes a new group as empty from now. Offsets that it inherits then keep their full
     /// retention, even if no member finishes joining.
     pub(crate) fn record_empty(&mut self, protocol_type: &str, env: &mut GroupEnv) {
-        let mut empty = Self {
-            protocol_type: protocol_type.into(),
-            ..Self::default()
-        };
+        let mut empty = Self { protocol_type: protocol_type.into(), ..Self::default() };
         empty.record(env);
         (self.protocol_type, self.since) = (empty.protocol_type, empty.since);
     }
@@ -155,20 +146,17 @@ impl ClassicGroup {
 
     pub(crate) fn describe(&self) -> Description {
         let is_stable = matches!(self.phase, Phase::Stable);
-        let view = |member: &Member| match is_stable {
-            true => MemberView {
-                metadata: member.metadata(&self.protocol),
-                ..member.view()
-            },
-            false => member.view(),
+        let view = |member: &Member| {
+            if is_stable {
+                MemberView { metadata: member.metadata(&self.protocol), ..member.view() }
+            } else {
+                member.view()
+            }
         };
         Description {
             state: self.state(),
             protocol_type: self.protocol_type.clone(),
-            protocol: match is_stable {
-                true => self.protocol.clone(),
-                false => Text::default(),
-            },
+            protocol: if is_stable { self.protocol.clone() } else { Text::default() },
             members: self.members.iter().map(view).collect(),
         }
     }
@@ -176,9 +164,10 @@ impl ClassicGroup {
     /// Checks that the sender is a member of this generation, and returns its id.
     pub(crate) fn check(&self, sender: MemberRef) -> Result<Text, ResponseError> {
         let member = self.members.find(sender.member, sender.instance)?;
-        match sender.generation == self.generation {
-            true => Ok(member.id.clone()),
-            false => Err(ResponseError::IllegalGeneration),
+        if sender.generation == self.generation {
+            Ok(member.id.clone())
+        } else {
+            Err(ResponseError::IllegalGeneration)
         }
     }
 
@@ -292,7 +281,7 @@ impl ClassicGroup {
             }
             let member = match sender.instance {
                 Some(instance) if sender.member.is_empty() => {
-                    (self.members.of_instance(instance)).ok_or(ResponseError::UnknownMemberId)
+                    self.members.of_instance(instance).ok_or(ResponseError::UnknownMemberId)
                 }
                 instance => self.members.find(sender.member, instance),
             };

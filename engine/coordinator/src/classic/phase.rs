@@ -41,20 +41,16 @@ impl Phase {
     /// Whether the member waits for a reply. If so, it cannot send heartbeats.
     pub(super) fn holds_request_of(&self, member: &str) -> bool {
         match self {
-            Self::Joining(Joining {
-                joined: waiting, ..
-            })
-            | Self::Syncing(waiting) => waiting.0.contains_key(member),
+            Self::Joining(Joining { joined: waiting, .. }) | Self::Syncing(waiting) => {
+                waiting.0.contains_key(member)
+            }
             Self::Empty | Self::Stable => false,
         }
     }
 
     /// Answers the member's waiting request, if it has one, with `error`.
     pub(super) fn refuse(&mut self, member: &str, error: ResponseError, env: &mut GroupEnv) {
-        if let Self::Joining(Joining {
-            joined: waiting, ..
-        })
-        | Self::Syncing(waiting) = self
+        if let Self::Joining(Joining { joined: waiting, .. }) | Self::Syncing(waiting) = self
             && let Some(waiter) = waiting.0.remove(member)
         {
             env.answer(waiter, Answer::Refused(error));

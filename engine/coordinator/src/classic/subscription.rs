@@ -55,7 +55,7 @@ impl ClassicGroup {
     /// The topics that the leader is asked to assign.
     fn topics_to_assign(&self) -> BTreeSet<Text> {
         let subscriptions = self.members.iter().map(|it| self.metadata_for_leader(it));
-        (subscriptions.filter_map(|it| topics_in(&it)).flatten()).collect()
+        subscriptions.filter_map(|it| topics_in(&it)).flatten().collect()
     }
 
     /// Of the members that have `joined`, the one that may describe the most of the group's topics.
@@ -67,7 +67,7 @@ impl ClassicGroup {
         for member in candidates.filter_map(|id| self.members.get(id)) {
             let denied = if self.is_of_consumers() && member.permissions.are_limited() {
                 let topics = topics.get_or_insert_with(|| self.topics_to_assign()).iter();
-                (topics.filter(|it| !member.permissions.may_describe(it))).count()
+                topics.filter(|it| !member.permissions.may_describe(it)).count()
             } else {
                 0
             };
@@ -97,7 +97,7 @@ impl ClassicGroup {
         if member.id == self.leader {
             topics.extend(self.topics_to_assign());
         }
-        (topics.iter()).any(|it| member.permissions.may_describe(it) != new.may_describe(it))
+        topics.iter().any(|it| member.permissions.may_describe(it) != new.may_describe(it))
     }
 }
 

@@ -76,9 +76,7 @@ fn uniform(members: &[Subscriber], sizes: &BTreeMap<TopicId, i32>) -> Vec<Partit
     let keep = |member: &Subscriber| {
         let exists =
             |id: &PartitionId| member.topics.contains(&id.topic) && id.index < sizes[&id.topic];
-        (member.target.iter().copied())
-            .filter(|id| exists(id) && taken.insert(*id))
-            .collect()
+        member.target.iter().copied().filter(|id| exists(id) && taken.insert(*id)).collect()
     };
     let mut balancer = Balancer::new(members, members.iter().map(keep).collect());
 
@@ -89,9 +87,7 @@ fn uniform(members: &[Subscriber], sizes: &BTreeMap<TopicId, i32>) -> Vec<Partit
     for (classes, topic) in topics {
         let partitions = (0..sizes[&topic]).map(|index| PartitionId { topic, index });
         for id in partitions.filter(|id| !taken.contains(id)) {
-            let lightest = classes
-                .iter()
-                .map(|&class| balancer.classes[class].lightest());
+            let lightest = classes.iter().map(|&class| balancer.classes[class].lightest());
             if let Some((_, member)) = lightest.min() {
                 balancer.change(member, |share| share.insert(id));
             }
@@ -134,16 +130,10 @@ impl<'a> Balancer<'a> {
                 classes.push(Class { topics, members });
                 classes.len() - 1
             });
-            classes[class]
-                .members
-                .insert((shares[position].len(), position));
+            classes[class].members.insert((shares[position].len(), position));
             class_of.push(class);
         }
-        Self {
-            shares,
-            classes,
-            class_of,
-        }
+        Self { shares, classes, class_of }
     }
 
     fn classes_taking(&self, topic: TopicId) -> Vec<usize> {
@@ -152,10 +142,7 @@ impl<'a> Balancer<'a> {
     }
 
     fn change(&mut self, member: usize, change: impl FnOnce(&mut Partitions) -> bool) {
-        let (class, share) = (
-            &mut self.classes[self.class_of[member]],
-            &mut self.shares[member],
-        );
+        let (class, share) = (&mut self.classes[self.class_of[member]], &mut self.shares[member]);
         class.members.remove(&(share.len(), member));
         change(share);
         class.members.insert((share.len(), member));

@@ -40,32 +40,21 @@ impl ConsumerGroup {
         let old = known.map(|(_, member)| &member.profile);
         let profile = match request.epoch {
             // A join carries every field, so nothing is kept from the member's earlier profile.
-            JOINING => Some(
-                request
-                    .changes(&MemberProfile::default())
-                    .unwrap_or_default(),
-            ),
+            JOINING => Some(request.changes(&MemberProfile::default()).unwrap_or_default()),
             STATIC_LEAVING | LEAVING => None,
             _ => old.and_then(|old| request.changes(old)),
         };
         if let Some(new) = &profile {
             self.check_profile(old, new, env)?;
         }
-        Ok(Admitted {
-            id,
-            known_as: known.map(|(id, _)| id.clone()),
-            profile,
-        })
+        Ok(Admitted { id, known_as: known.map(|(id, _)| id.clone()), profile })
     }
 
     /// The member that sent `request`, or `None` if it is new.
     fn find_member(&self, request: &Heartbeat) -> Result<Option<(&Text, &Member)>, HeartbeatError> {
         if request.epoch == JOINING {
             let same_id = self.members.get(request.member).ok();
-            return match request
-                .instance
-                .and_then(|it| self.members.of_instance(it).ok())
-            {
+            return match request.instance.and_then(|it| self.members.of_instance(it).ok()) {
                 Some((id, member)) if **id != *request.member => match member.current.epoch {
                     STATIC_LEAVING if same_id.is_none() => Ok(Some((id, member))),
                     _ => Err(HeartbeatError::new(
@@ -76,10 +65,8 @@ impl ConsumerGroup {
                 _ => Ok(same_id),
             };
         }
-        let (id, member) = self
-            .members
-            .find(request.member, request.instance)
-            .map_err(|error| match error {
+        let (id, member) =
+            self.members.find(request.member, request.instance).map_err(|error| match error {
                 ResponseError::FencedInstanceId => {
                     HeartbeatError::new(error, "Another member has taken this instance id.")
                 }
@@ -88,10 +75,7 @@ impl ConsumerGroup {
                     "The member is not in the group. It must join again.",
                 ),
             })?;
-        if request.epoch > JOINING
-            && !member
-                .current
-                .accepts(request.epoch, request.owned.as_ref())
+        if request.epoch > JOINING && !member.current.accepts(request.epoch, request.owned.as_ref())
         {
             let (theirs, ours) = (request.epoch, member.current.epoch);
             let why = format!("The member's epoch is {ours}, not {theirs}. It must join again.");
@@ -121,10 +105,7 @@ impl ConsumerGroup {
         env: &GroupEnv,
     ) -> Result<(), HeartbeatError> {
         let is_new = !new.pattern.is_empty() && old.is_none_or(|old| old.pattern != new.pattern);
-        let matches = match is_new {
-            true => self.check_pattern(&new.pattern, env)?,
-            false => 0,
-        };
+        let matches = if is_new { self.check_pattern(&new.pattern, env)? } else { 0 };
         let full = |why: String| Err(HeartbeatError::new(ResponseError::GroupMaxSizeReached, why));
         let (before, after) = (old.map_or(0, MemberProfile::weight), new.weight());
         let has_memory = match old {
@@ -137,9 +118,7 @@ impl ConsumerGroup {
         } else if after > before
             && self.members.profiles_weight() - before + after > MAX_GROUP_BYTES
         {
-            full(format!(
-                "The group's subscriptions would pass {MAX_GROUP_BYTES} bytes."
-            ))
+            full(format!("The group's subscriptions would pass {MAX_GROUP_BYTES} bytes."))
         } else if !has_memory {
             full("The coordinator's memory for groups (group.memory) is used up.".into())
         } else {
@@ -196,10 +175,7 @@ impl ConsumerGroup {
             assigned: old.assigned.keys().map(|&id| (id, JOINING)).collect(),
             revoking: BTreeMap::new(),
         };
-        self.record(
-            ConsumerRecord::CurrentAssignment(id.clone(), Some(current)),
-            env,
-        );
+        self.record(ConsumerRecord::CurrentAssignment(id.clone(), Some(current)), env);
     }
 
     /// Writes the member's profile, if it has changed.
@@ -212,9 +188,7 @@ impl ConsumerGroup {
         let is_same_subscription = old_profile.is_some_and(|old| old.subscribes_like(&profile));
         let mut records = vec![ConsumerRecord::MemberProfile(id.clone(), Some(profile))];
         if let Some(old) = old.filter(|old| *old != id) {
-            let Member {
-                target, current, ..
-            } = self.member(&old);
+            let Member { target, current, .. } = self.member(&old);
             records.push(ConsumerRecord::Target(id.clone(), Some(target.clone())));
             records.push(ConsumerRecord::CurrentAssignment(id, Some(current.clone())));
             self.remove_member(old, env);
@@ -227,9 +201,7 @@ impl ConsumerGroup {
 
     /// Moves the member one step towards its target. Returns whether its assignment changed.
     fn reconcile(&mut self, id: &Text, request: &Heartbeat, env: &mut GroupEnv) -> bool {
-        let Member {
-            target, current, ..
-        } = self.member(id);
+        let Member { target, current, .. } = self.member(id);
         let is_held = |partition: &_| self.members.is_held(partition);
         let Some(next) = current.step(target, self.target_epoch, request.owned.as_ref(), is_held)
         else {
@@ -237,10 +209,7 @@ impl ConsumerGroup {
         };
         let has_changed = !next.assigned.keys().eq(current.assigned.keys());
         let revokes = next.state == MemberState::Revoking;
-        self.record(
-            ConsumerRecord::CurrentAssignment(id.clone(), Some(next)),
-            env,
-        );
+        self.record(ConsumerRecord::CurrentAssignment(id.clone(), Some(next)), env);
         if revokes {
             self.members.start_revoke_timer(id, env);
         }

@@ -89,7 +89,7 @@ impl CurrentAssignment {
 
     /// Whether the member has had `partition` without a break since `epoch`.
     pub(super) fn has_had(&self, partition: PartitionId, epoch: i32) -> bool {
-        let since = (self.assigned.get(&partition)).or_else(|| self.revoking.get(&partition));
+        let since = self.assigned.get(&partition).or_else(|| self.revoking.get(&partition));
         since.is_some_and(|&since| (since..=self.epoch).contains(&epoch))
     }
 
@@ -106,20 +106,16 @@ impl CurrentAssignment {
             return None;
         }
         let (assigned, revoking): (BTreeMap<_, _>, BTreeMap<_, _>) =
-            (self.assigned.clone().into_iter()).partition(|(id, _)| target.contains(id));
+            self.assigned.clone().into_iter().partition(|(id, _)| target.contains(id));
         if revoking.keys().any(may_own) {
-            return Some(Self {
-                state: MemberState::Revoking,
-                assigned,
-                revoking,
-                ..*self
-            });
+            return Some(Self { state: MemberState::Revoking, assigned, revoking, ..*self });
         }
         let mut next = Self {
             epoch: target_epoch,
-            previous_epoch: match target_epoch == self.epoch {
-                true => self.previous_epoch,
-                false => self.epoch,
+            previous_epoch: if target_epoch == self.epoch {
+                self.previous_epoch
+            } else {
+                self.epoch
             },
             state: MemberState::Stable,
             assigned,

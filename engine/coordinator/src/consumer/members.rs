@@ -40,11 +40,11 @@ impl ConsumerMembers {
     }
 
     pub(super) fn get(&self, id: &str) -> Result<(&Text, &Member), ResponseError> {
-        (self.by_id.get_key_value(id)).ok_or(ResponseError::UnknownMemberId)
+        self.by_id.get_key_value(id).ok_or(ResponseError::UnknownMemberId)
     }
 
     pub(super) fn of_instance(&self, instance: &str) -> Result<(&Text, &Member), ResponseError> {
-        self.get((self.by_instance.get(instance)).ok_or(ResponseError::UnknownMemberId)?)
+        self.get(self.by_instance.get(instance).ok_or(ResponseError::UnknownMemberId)?)
     }
 
     /// The member that a request names, unless a newer one has taken its instance.
@@ -91,13 +91,10 @@ impl ConsumerMembers {
             }
             std::mem::replace(&mut it.profile, profile)
         });
-        if let Some(old) = old
-            .instance
-            .filter(|old| self.by_instance.get(old) == Some(id))
-        {
+        if let Some(old) = old.instance.filter(|old| self.by_instance.get(old) == Some(id)) {
             self.by_instance.remove(&old);
         }
-        (self.by_instance).extend(instance.map(|instance| (instance, id.clone())));
+        self.by_instance.extend(instance.map(|instance| (instance, id.clone())));
     }
 
     pub(super) fn set_denied(&mut self, id: &Text, denied: DeniedTopics) {

@@ -48,10 +48,7 @@ impl Heartbeat<'_> {
     pub(crate) fn check(&self, config: &Config) -> Result<(), HeartbeatError> {
         let invalid = |why: &str| Err(HeartbeatError::new(ResponseError::InvalidRequest, why));
         let topics = self.topics.iter().flatten().map(|topic| &**topic);
-        let names = [self.member]
-            .into_iter()
-            .chain(self.instance)
-            .chain(self.rack);
+        let names = [self.member].into_iter().chain(self.instance).chain(self.rack);
         let is_blank = |name: Option<&str>| name.is_some_and(|name| name.trim().is_empty());
         if !names_fit(names.chain(topics)) {
             return invalid(&format!("A name is longer than {MAX_NAME_BYTES} bytes."));

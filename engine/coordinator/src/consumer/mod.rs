@@ -100,10 +100,7 @@ impl ConsumerGroup {
     }
 
     pub(crate) fn empty_since(&self) -> Timestamp {
-        match self.is_empty() {
-            true => self.since,
-            false => Timestamp::default(),
-        }
+        if self.is_empty() { self.since } else { Timestamp::default() }
     }
 
     pub(crate) fn weight(&self) -> usize {
@@ -178,9 +175,7 @@ impl ConsumerGroup {
             return Ok(());
         }
         let is_current = self.members.get(sender.member)?.1.current.epoch == sender.generation;
-        is_current
-            .then_some(())
-            .ok_or(ResponseError::StaleMemberEpoch)
+        is_current.then_some(()).ok_or(ResponseError::StaleMemberEpoch)
     }
 
     /// Removes members for an admin client. Each is named by its id, its instance or both.
@@ -205,10 +200,7 @@ impl ConsumerGroup {
     }
 
     pub(crate) fn on_deadline(&mut self, env: &mut GroupEnv) {
-        let late = self
-            .members
-            .iter()
-            .filter(|(_, it)| env.is_due(it.deadline()));
+        let late = self.members.iter().filter(|(_, it)| env.is_due(it.deadline()));
         let late = Vec::from_iter(late.map(|(id, _)| id.clone()));
         if !late.is_empty() {
             env.output.counters.members_expired += late.len();
@@ -226,7 +218,7 @@ impl ConsumerGroup {
     fn bump_epoch(&mut self, env: &mut GroupEnv) {
         self.subscriptions.refresh(&self.members, env.topics);
         let epoch = GroupEpoch {
-            epoch: (self.epoch.epoch.max(FIRST_EPOCH).checked_add(1)).unwrap_or(FIRST_EPOCH),
+            epoch: self.epoch.epoch.max(FIRST_EPOCH).checked_add(1).unwrap_or(FIRST_EPOCH),
             topics_hash: self.subscriptions.hash(),
         };
         self.record(ConsumerRecord::Epoch(Some(epoch)), env);
@@ -238,15 +230,11 @@ impl ConsumerGroup {
     /// The assignor that most members ask for.
     fn assignor(&self, config: &Config) -> Assignor {
         let mut votes = BTreeMap::<Assignor, usize>::new();
-        for assignor in self
-            .members
-            .iter()
-            .filter_map(|(_, it)| it.profile.assignor)
-        {
+        for assignor in self.members.iter().filter_map(|(_, it)| it.profile.assignor) {
             *votes.entry(assignor).or_default() += 1;
         }
         let offered = config.assignors.iter().copied();
-        (offered.min_by_key(|it| Reverse(votes.get(it)))).unwrap_or(Assignor::Uniform)
+        offered.min_by_key(|it| Reverse(votes.get(it))).unwrap_or(Assignor::Uniform)
     }
 
     /// Computes targets for the group's epoch. Bumps the epoch first if topics have changed.
@@ -269,7 +257,7 @@ impl ConsumerGroup {
         };
         let mut resolved = BTreeMap::new();
         for (_, member) in &members {
-            let is_seen = |id: &_| (member.denied.as_ref()).is_none_or(|it| !it.ids.contains(id));
+            let is_seen = |id: &_| member.denied.as_ref().is_none_or(|it| !it.ids.contains(id));
             let topics = self.subscriptions.subscribed_by(&member.profile);
             let resolve = || BTreeSet::from_iter(topics.map(|it| it.id).filter(is_seen));
             resolved.entry(class(member)).or_insert_with(resolve);
@@ -278,8 +266,10 @@ impl ConsumerGroup {
             topics: &resolved[&class(member)],
             target: &member.target,
         }));
-        let targets = (self.assignor(env.config)).assign(&subscribers, &self.subscriptions.sizes());
-        let changed = (members.into_iter().zip(targets))
+        let targets = self.assignor(env.config).assign(&subscribers, &self.subscriptions.sizes());
+        let changed = members
+            .into_iter()
+            .zip(targets)
             .filter(|((_, member), target)| member.target != *target)
             .map(|((id, _), target)| ConsumerRecord::Target(id.clone(), Some(target)));
         for record in Vec::from_iter(changed) {

@@ -101,7 +101,7 @@ impl Subscriptions {
     }
 
     pub(super) fn sizes(&self) -> BTreeMap<TopicId, i32> {
-        (self.topics.values().map(|it| (it.id, it.partitions))).collect()
+        self.topics.values().map(|it| (it.id, it.partitions)).collect()
     }
 
     /// May yield a topic twice.
@@ -110,7 +110,7 @@ impl Subscriptions {
         profile: &'a MemberProfile,
     ) -> impl Iterator<Item = &'a Topic> {
         let matched = self.matches.get(&profile.pattern).into_iter().flatten();
-        (profile.topics.iter().chain(matched)).filter_map(|name| self.topics.get(name))
+        profile.topics.iter().chain(matched).filter_map(|name| self.topics.get(name))
     }
 }
 

@@ -69,10 +69,7 @@ pub struct ActiveCoordinators<R> {
 
 impl<R: StateMachine> ActiveCoordinators<R> {
     pub(crate) fn new() -> Self {
-        Self {
-            active: RefCell::default(),
-            warned_of_refusal: Cell::new(false),
-        }
+        Self { active: RefCell::default(), warned_of_refusal: Cell::new(false) }
     }
 
     /// Starts and stops coordinators as the partitions of their topic gain and lose their leadership.
@@ -96,7 +93,7 @@ impl<R: StateMachine> ActiveCoordinators<R> {
         &self,
         partition: PartitionId,
     ) -> Result<Rc<ActiveCoordinator<R>>, ResponseError> {
-        (self.active.borrow().get(&partition).cloned()).ok_or(ResponseError::NotCoordinator)
+        self.active.borrow().get(&partition).cloned().ok_or(ResponseError::NotCoordinator)
     }
 
     pub(crate) fn all(&self) -> Vec<Rc<ActiveCoordinator<R>>> {
@@ -106,9 +103,7 @@ impl<R: StateMachine> ActiveCoordinators<R> {
     /// The sum of `count` over those that have loaded.
     pub(crate) fn sum(&self, count: impl Fn(&R) -> usize) -> u64 {
         let active = self.active.borrow();
-        let counts = active
-            .values()
-            .filter_map(|coordinator| coordinator.look(&count).ok());
+        let counts = active.values().filter_map(|coordinator| coordinator.look(&count).ok());
         counts.sum::<usize>() as u64
     }
 }
@@ -198,17 +193,16 @@ impl<R: StateMachine> ActiveCoordinator<R> {
     }
 
     fn absence(&self) -> ResponseError {
-        match self.writer.has_lost_leadership() {
-            true => ResponseError::NotCoordinator,
-            false => ResponseError::CoordinatorLoadInProgress,
+        if self.writer.has_lost_leadership() {
+            ResponseError::NotCoordinator
+        } else {
+            ResponseError::CoordinatorLoadInProgress
         }
     }
 
     pub(crate) fn look<T>(&self, look: impl FnOnce(&R) -> T) -> Result<T, ResponseError> {
         let rules = self.rules.borrow();
-        let rules = rules
-            .as_ref()
-            .filter(|_| !self.writer.has_lost_leadership());
+        let rules = rules.as_ref().filter(|_| !self.writer.has_lost_leadership());
         rules.map(look).ok_or_else(|| self.absence())
     }
 
@@ -220,7 +214,7 @@ impl<R: StateMachine> ActiveCoordinator<R> {
             RequestKind::RareWrite => backlog < MAX_BACKLOG,
             RequestKind::Write => backlog < MAX_BACKLOG && self.writer.can_commit(),
         };
-        (is_possible.then_some(())).ok_or(ResponseError::CoordinatorNotAvailable)
+        is_possible.then_some(()).ok_or(ResponseError::CoordinatorNotAvailable)
     }
 
     /// Runs `job` on the rules, and sets in motion whatever follows from it.
@@ -230,9 +224,7 @@ impl<R: StateMachine> ActiveCoordinator<R> {
         job: impl FnOnce(&mut R, Context) -> T,
     ) -> Result<T, ResponseError> {
         let mut rules = self.rules.borrow_mut();
-        let rules = rules
-            .as_mut()
-            .filter(|_| !self.writer.has_lost_leadership());
+        let rules = rules.as_mut().filter(|_| !self.writer.has_lost_leadership());
         let rules = rules.ok_or_else(|| self.absence())?;
         let result = in_context(&shard.env, |cx| job(rules, cx));
         rules.follow_up(shard, self);
@@ -250,7 +242,7 @@ impl<R: StateMachine> ActiveCoordinator<R> {
         // Boxed, so that the futures of requests that succeed stay small.
         let confirmed = Box::pin(self.writer.partition.confirm_leadership()).await;
         let is_current = confirmed.is_ok() && !self.writer.has_lost_leadership();
-        (is_current.then_some(())).ok_or(ResponseError::NotCoordinator)
+        is_current.then_some(()).ok_or(ResponseError::NotCoordinator)
     }
 
     /// Completes when all that has been written of `key` so far is committed.

@@ -16,10 +16,7 @@ use crate::partition_for;
 /// The partition that holds `key`, once its topic exists.
 pub fn partition_of<R: StateMachine>(image: &Image, key: &str) -> Option<PartitionId> {
     let topic = image.topic_named(R::TOPIC)?;
-    Some(PartitionId {
-        topic: topic.id,
-        index: partition_for(key, topic.partitions.len()),
-    })
+    Some(PartitionId { topic: topic.id, index: partition_for(key, topic.partitions.len()) })
 }
 
 /// The broker that coordinates `key`.
@@ -41,7 +38,7 @@ where
 {
     let partition = partition_of::<R>(&shard.env.view().image, &key);
     let partition = partition.ok_or(ResponseError::NotCoordinator)?;
-    let owner = (shard.replicas.topics.owner(partition)).or(Err(ResponseError::NotCoordinator))?;
+    let owner = shard.replicas.topics.owner(partition).or(Err(ResponseError::NotCoordinator))?;
     let on_coordinator = move |shard: Rc<ShardCoordinators>| async move {
         let coordinator = R::active(&shard).get(partition)?;
         let partition = &coordinator.writer.partition;

@@ -17,9 +17,7 @@ pub async fn serve_broker(shard: Rc<ShardCoordinators>, node: NodeId, connection
         let shard = Rc::clone(&shard);
         match (request.header().api, request.header().version) {
             (ApiKey::AddPartitionsToTxn, add_partitions::VERSION) => {
-                respond(request, async move |it| {
-                    add_partitions::serve(&shard, it).await
-                })
+                respond(request, async move |it| add_partitions::serve(&shard, it).await)
             }
             (ApiKey::WriteTxnMarkers, markers::VERSION) => {
                 respond(request, async move |it| markers::serve(&shard, it).await)

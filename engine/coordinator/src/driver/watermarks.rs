@@ -45,11 +45,7 @@ pub(crate) async fn ask_leaders(
         let request = ListOffsetsRequest::default().with_topics(topics.collect());
         async move {
             let answer = if leader == shard.env.node_id() {
-                shard
-                    .env
-                    .host
-                    .within(TIMEOUT, serve(shard, request))
-                    .await?
+                shard.env.host.within(TIMEOUT, serve(shard, request)).await?
             } else {
                 let call = shard.brokers.call(&shard.env, leader, VERSION, &request);
                 shard.env.host.within(TIMEOUT, call).await?.ok()?
@@ -60,9 +56,7 @@ pub(crate) async fn ask_leaders(
     };
     let answers = join_all(by_leader.into_iter().map(ask)).await;
     let answers = answers.into_iter().flatten().flatten();
-    answers
-        .filter_map(|(id, it)| Some((id, Offset::from_wire(it.offset)?)))
-        .collect()
+    answers.filter_map(|(id, it)| Some((id, Offset::from_wire(it.offset)?))).collect()
 }
 
 /// The version that brokers send each other. Changing it takes a new version of the peer protocol.
@@ -75,16 +69,15 @@ pub(in crate::driver) async fn serve(
 ) -> ListOffsetsResponse {
     let requests = request.topics.iter().flat_map(|asked| {
         let topic = shard.replicas.topics.named(&asked.name);
-        (asked.partitions.iter())
+        asked
+            .partitions
+            .iter()
             .map(move |it| Ok((topic.clone()?.partition_id(it.partition_index), ())))
     });
     let answer = |_, partition: Rc<Partition>, ()| async move {
-        (partition.leadership()).map(|_| partition.log.high_watermark())
+        partition.leadership().map(|_| partition.log.high_watermark())
     };
-    let answers = shard
-        .replicas
-        .on_partitions(requests.collect(), answer)
-        .await;
+    let answers = shard.replicas.on_partitions(requests.collect(), answer).await;
     let offsets = answers.into_iter().map(|answer| {
         ListOffsetsPartitionResponse::default().with_offset(answer.map_or(-1, |it| it.0))
     });

@@ -91,13 +91,13 @@ impl PartitionWriter {
         }
         self.committed.set(round);
         // Dropping a sender wakes its receiver.
-        (self.waiting.borrow_mut()).retain(|&(awaited, _)| awaited > round);
+        self.waiting.borrow_mut().retain(|&(awaited, _)| awaited > round);
     }
 
     async fn append(&self, shard: &ShardReplicas, batch: ValidBatch) -> Offset {
         loop {
             shard.append_queue.admit(|| ()).await;
-            match (self.partition).append_internal(&self.leadership, &batch) {
+            match self.partition.append_internal(&self.leadership, &batch) {
                 Ok(end) => return end,
                 Err(_) => shard.env.host.sleep(RETRY).await,
             }

@@ -15,11 +15,7 @@ const LONGEST_TRANSLATION: usize = 256 << 10;
 
 /// `pattern` for `regex_lite`, to be matched against names with no character after `last`.
 pub(super) fn translate(pattern: &str, last: char) -> Result<String, String> {
-    let mut translator = Translator {
-        rest: pattern,
-        last,
-        out: String::new(),
-    };
+    let mut translator = Translator { rest: pattern, last, out: String::new() };
     let mut follows_repetition = false;
     while !translator.rest.is_empty() {
         let is_repetition = translator.repetition()?;
@@ -117,10 +113,7 @@ impl<'a> Translator<'a> {
     }
 
     fn class_member(&mut self) -> Result<(), String> {
-        let named = self
-            .rest
-            .strip_prefix("[:")
-            .and_then(|it| it.split_once(":]"));
+        let named = self.rest.strip_prefix("[:").and_then(|it| it.split_once(":]"));
         if let Some((name, _)) = named {
             const NAMES: &str = "alnum alpha ascii blank cntrl digit graph lower print punct space upper word xdigit";
             let name_alone = name.strip_prefix('^').unwrap_or(name);
@@ -151,11 +144,7 @@ impl<'a> Translator<'a> {
         } else {
             self.next().ok_or(UNKNOWN)?.into()
         };
-        let letter = if is_negated == name.starts_with('^') {
-            'p'
-        } else {
-            'P'
-        };
+        let letter = if is_negated == name.starts_with('^') { 'p' } else { 'P' };
         let name = name.strip_prefix('^').unwrap_or(&name);
         let is_plain = name.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
         let parsed =
@@ -185,11 +174,7 @@ impl<'a> Translator<'a> {
         if c != '\\' {
             return Ok(c);
         }
-        let octal = self
-            .rest
-            .bytes()
-            .take(3)
-            .take_while(|it| matches!(it, b'0'..=b'7'));
+        let octal = self.rest.bytes().take(3).take_while(|it| matches!(it, b'0'..=b'7'));
         let digits = &self.rest[..octal.count()];
         // One digit other than 0 would be a back reference.
         let code = if digits.len() > 1 || digits == "0" {

@@ -79,10 +79,7 @@ impl ClassicRecord {
 fn decode_member(value: &mut Reader, version: i16) -> Result<StoredMember, RecordError> {
     let id = value.text()?;
     let instance = (version >= 3).then(|| value.optional_text()).transpose()?;
-    let client = Client {
-        id: value.text()?,
-        host: value.text()?,
-    };
+    let client = Client { id: value.text()?, host: value.text()? };
     let rebalance_timeout = (version >= 1).then(|| value.millis()).transpose()?;
     let session_timeout = value.millis()?;
     let member = StoredMember {

@@ -141,14 +141,11 @@ fn decode_profile(value: &mut Reader) -> Result<MemberProfile, RecordError> {
     Ok(MemberProfile {
         instance: value.optional_text()?,
         rack: value.optional_text()?,
-        client: Client {
-            id: value.text()?,
-            host: value.text()?,
-        },
+        client: Client { id: value.text()?, host: value.text()? },
         topics: value.array(Reader::text)?,
         pattern: value.optional_text()?.unwrap_or_default(),
         rebalance_timeout: value.millis()?,
-        assignor: (value.optional_text()?).and_then(|name| Assignor::named(&name)),
+        assignor: value.optional_text()?.and_then(|name| Assignor::named(&name)),
     })
 }
 
@@ -180,9 +177,7 @@ fn decode_partitions(
         let epochs: Option<Vec<i32>> =
             value.end()?.map(|mut f| f.array(Reader::i32)).transpose()?;
         let epochs = epochs.into_iter().flatten().chain(std::iter::repeat(epoch));
-        let ids = indexes
-            .into_iter()
-            .map(|index| PartitionId { topic, index });
+        let ids = indexes.into_iter().map(|index| PartitionId { topic, index });
         partitions.extend(ids.zip(epochs));
         Ok(())
     })?;

@@ -52,16 +52,14 @@ impl<'a> Writer<'a> {
     }
 
     fn length(&mut self, length: usize) {
-        match self.flexible {
-            true => self.varint(length + 1),
-            false => self.out.put_i32(length as i32),
-        }
+        if self.flexible { self.varint(length + 1) } else { self.out.put_i32(length as i32) }
     }
 
     pub(super) fn text(&mut self, text: &str) {
-        match self.flexible {
-            true => self.varint(text.len() + 1),
-            false => (self.out).put_i16(text.len().try_into().expect("texts have limits")),
+        if self.flexible {
+            self.varint(text.len() + 1)
+        } else {
+            self.out.put_i16(text.len().try_into().expect("texts have limits"))
         }
         self.out.put_slice(text.as_bytes());
     }
@@ -80,7 +78,7 @@ impl<'a> Writer<'a> {
     }
 
     pub(super) fn millis(&mut self, duration: Duration) {
-        (self.out).put_i32(duration.as_millis().try_into().unwrap_or(i32::MAX));
+        self.out.put_i32(duration.as_millis().try_into().unwrap_or(i32::MAX));
     }
 
     pub(super) fn array<I: ExactSizeIterator>(
@@ -139,9 +137,10 @@ impl<'a> Reader<'a> {
     pub(super) fn version(&mut self, newest: i16) -> Read<i16> {
         let version = self.i16()?;
         self.flexible = version == newest;
-        match (0..=newest).contains(&version) {
-            true => Ok(version),
-            false => Err(RecordError::Version(version)),
+        if (0..=newest).contains(&version) {
+            Ok(version)
+        } else {
+            Err(RecordError::Version(version))
         }
     }
 
@@ -187,16 +186,18 @@ impl<'a> Reader<'a> {
 
     /// A null array or byte string reads as an empty one.
     fn length(&mut self) -> Read<usize> {
-        match self.flexible {
-            true => Ok(self.varint()?.saturating_sub(1)),
-            false => Ok(self.i32()?.max(0) as usize),
+        if self.flexible {
+            Ok(self.varint()?.saturating_sub(1))
+        } else {
+            Ok(self.i32()?.max(0) as usize)
         }
     }
 
     pub(super) fn optional_text(&mut self) -> Read<Option<Text>> {
-        let length = match self.flexible {
-            true => self.varint()?.checked_sub(1),
-            false => usize::try_from(self.i16()?).ok(),
+        let length = if self.flexible {
+            self.varint()?.checked_sub(1)
+        } else {
+            usize::try_from(self.i16()?).ok()
         };
         let Some(length) = length else {
             return Ok(None);

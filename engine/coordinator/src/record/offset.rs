@@ -30,7 +30,7 @@ impl Encode for OffsetRecord {
         let mut value = Writer::begin(value, version, version == NEWEST);
         value.out.put_i64(committed.offset.0);
         if version == NEWEST {
-            (value.out).put_i32(LeaderEpoch::to_wire(committed.leader_epoch));
+            value.out.put_i32(LeaderEpoch::to_wire(committed.leader_epoch));
         }
         value.text(&committed.metadata);
         value.out.put_i64(committed.time.0);

@@ -27,7 +27,7 @@ impl Encode for TransactionRecord<'_> {
         value.out.put_i16(it.producer.epoch.0);
         value.millis(it.timeout);
         let status = State::ALL.iter().position(|&state| state == it.state);
-        (value.out).put_u8(status.expect("every state is listed") as u8);
+        value.out.put_u8(status.expect("every state is listed") as u8);
         value.array(it.partitions.topics(), |value, (topic, indexes)| {
             value.text(topic);
             value.array(indexes, |value, &index| value.out.put_i32(index));
@@ -72,16 +72,13 @@ impl TransactionRecord<'_> {
 
 fn decode_value(mut value: Reader) -> Result<TransactionMetadata, RecordError> {
     value.version(NEWEST)?;
-    let producer = Producer {
-        id: ProducerId(value.i64()?),
-        epoch: ProducerEpoch(value.i16()?),
-    };
+    let producer = Producer { id: ProducerId(value.i64()?), epoch: ProducerEpoch(value.i16()?) };
     let timeout = value.millis()?;
-    let state = *(State::ALL.get(usize::from(value.u8()?))).ok_or(RecordError::Malformed)?;
+    let state = *State::ALL.get(usize::from(value.u8()?)).ok_or(RecordError::Malformed)?;
     let topics: Vec<_> = value.array(|value| {
         let (topic, indexes): (_, Vec<_>) = (value.text()?, value.array(Reader::i32)?);
         value.end()?;
-        Ok((indexes.into_iter()).map(move |index| (topic.clone(), index)))
+        Ok(indexes.into_iter().map(move |index| (topic.clone(), index)))
     })?;
     let (updated, started) = (Timestamp(value.i64()?), Timestamp::from_wire(value.i64()?));
     let [previous_id, next_id, version, _, previous_epoch] = value.end_with_tags()?;
@@ -98,9 +95,6 @@ fn decode_value(mut value: Reader) -> Result<TransactionMetadata, RecordError> {
         updated,
         previous: previous.map(|(id, epoch)| Producer { id, epoch }),
         next_id: ProducerId::from_wire(id(next_id)?),
-        protocol: match short(version)? >= BUMPING {
-            true => Protocol::Bumping,
-            false => Protocol::Old,
-        },
+        protocol: if short(version)? >= BUMPING { Protocol::Bumping } else { Protocol::Old },
     })
 }

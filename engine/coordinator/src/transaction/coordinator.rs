@@ -189,7 +189,7 @@ impl Coordinator {
         protocol: Protocol,
         fresh: Option<ProducerId>,
     ) -> Result<Producer, TransactionError> {
-        let next = (self.known(id)?).end(producer, outcome, protocol, fresh, cx.wall)?;
+        let next = self.known(id)?.end(producer, outcome, protocol, fresh, cx.wall)?;
         Ok(self.advance(cx, id, next))
     }
 
@@ -315,7 +315,7 @@ impl Coordinator {
 
     /// The round that must be committed before any reply about `id` is sent.
     pub fn last_write(&self, id: &str) -> Round {
-        (self.entries.get(id)).map_or(self.last_removal, |entry| entry.last_write)
+        self.entries.get(id).map_or(self.last_removal, |entry| entry.last_write)
     }
 
     /// Takes the counts since the last call.
@@ -325,15 +325,12 @@ impl Coordinator {
 
     fn known(&self, id: &str) -> Result<&TransactionMetadata, ResponseError> {
         Self::check_id(id)?;
-        (self.describe(id)).ok_or(ResponseError::InvalidProducerIdMapping)
+        self.describe(id).ok_or(ResponseError::InvalidProducerIdMapping)
     }
 
     /// Writes and applies the id's next state, and returns the producer that now owns it.
     fn advance(&mut self, cx: Context, id: &str, next: TransactionMetadata) -> Producer {
-        let (owner, round) = (
-            next.next_owner(),
-            self.write(cx, id, Some(&next), WriteBy::Now),
-        );
+        let (owner, round) = (next.next_owner(), self.write(cx, id, Some(&next), WriteBy::Now));
         self.entry(cx, id, next, Some(round));
         owner
     }
@@ -366,7 +363,7 @@ impl Coordinator {
         let deadline = (metadata.state == State::Ongoing).then(|| {
             let age = metadata.started.map(|started| since(started, cx.wall));
             old_deadline
-                .unwrap_or(cx.now + (metadata.timeout).saturating_sub(age.unwrap_or_default()))
+                .unwrap_or(cx.now + metadata.timeout.saturating_sub(age.unwrap_or_default()))
         });
         match (old_deadline, deadline) {
             (Some(old), None) => drop(self.timeouts.remove(&(old, id.clone()))),

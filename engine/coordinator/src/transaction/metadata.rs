@@ -90,10 +90,7 @@ pub(super) enum Init {
 }
 
 fn first_epoch(fresh: Option<ProducerId>) -> Result<Producer, TransactionError> {
-    Ok(Producer {
-        id: fresh.ok_or(TransactionError::NeedsProducerId)?,
-        epoch: ProducerEpoch(0),
-    })
+    Ok(Producer { id: fresh.ok_or(TransactionError::NeedsProducerId)?, epoch: ProducerEpoch(0) })
 }
 
 fn bumped(producer: Producer) -> Producer {
@@ -141,10 +138,7 @@ impl TransactionMetadata {
             _ => return Err(ProducerFenced.into()),
         };
         Ok(Init::Granted(Self {
-            producer: match producer.epoch > LAST_EPOCH {
-                true => first_epoch(fresh)?,
-                false => producer,
-            },
+            producer: if producer.epoch > LAST_EPOCH { first_epoch(fresh)? } else { producer },
             timeout,
             state: State::Empty,
             started: None,
@@ -243,11 +237,7 @@ impl TransactionMetadata {
         if asked != decided {
             Err(InvalidTxnState.into())
         } else if self.producer.epoch > LAST_EPOCH {
-            Ok(Self {
-                producer: first_epoch(fresh)?,
-                updated: wall,
-                ..self.clone()
-            })
+            Ok(Self { producer: first_epoch(fresh)?, updated: wall, ..self.clone() })
         } else {
             Ok(self.clone())
         }

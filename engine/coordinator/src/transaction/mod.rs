@@ -36,7 +36,7 @@ impl Config {
     /// Refuses a timeout that a producer may not ask for.
     pub fn check_timeout(&self, timeout: Duration) -> Result<(), ResponseError> {
         let is_valid = !timeout.is_zero() && timeout <= self.max_timeout;
-        (is_valid.then_some(())).ok_or(ResponseError::InvalidTransactionTimeout)
+        is_valid.then_some(()).ok_or(ResponseError::InvalidTransactionTimeout)
     }
 }
 

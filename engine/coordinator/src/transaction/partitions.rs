@@ -16,7 +16,7 @@ impl Partitions {
 
     /// Every partition, in order.
     pub fn iter(&self) -> impl Iterator<Item = (&Text, i32)> {
-        (self.topics()).flat_map(|(topic, indexes)| indexes.iter().map(move |&it| (topic, it)))
+        self.topics().flat_map(|(topic, indexes)| indexes.iter().map(move |&it| (topic, it)))
     }
 
     /// Whether the partition is among them.

@@ -58,14 +58,10 @@ impl World {
     pub(crate) fn set(&mut self, name: &str, partitions: i32) {
         self.created += 1;
         let id =
-            (self.topics.remove(name)).map_or(TopicId(Uuid::from_u128(self.created)), |it| it.id);
+            self.topics.remove(name).map_or(TopicId(Uuid::from_u128(self.created)), |it| it.id);
         if partitions > 0 {
             let name = Text::from(name);
-            let topic = Topic {
-                id,
-                name,
-                partitions,
-            };
+            let topic = Topic { id, name, partitions };
             self.topics.insert(topic.name.clone(), topic);
         }
     }
@@ -117,11 +113,7 @@ impl Bench {
     /// Every record written so far.
     pub(crate) fn log(&mut self) -> &[Entry] {
         for batch in self.rules.take_batches().1 {
-            for record in batch
-                .records(&mut Codecs::default())
-                .unwrap()
-                .map(Result::unwrap)
-            {
+            for record in batch.records(&mut Codecs::default()).unwrap().map(Result::unwrap) {
                 let (key, value) = (record.key.unwrap().into(), record.value.map(Vec::from));
                 let kind = match batch.header().producer() {
                     None => Kind::Plain,
@@ -177,8 +169,7 @@ impl Bench {
 
     pub(crate) fn set_topic(&mut self, name: &str, partitions: i32) {
         self.world.set(name, partitions);
-        self.rules
-            .on_topics_changed(self.world.cx(), &[name.into()]);
+        self.rules.on_topics_changed(self.world.cx(), &[name.into()]);
     }
 
     pub(crate) fn partitions(
@@ -187,10 +178,7 @@ impl Bench {
         indexes: impl IntoIterator<Item = i32>,
     ) -> Partitions {
         let topic = self.world.topics[name].id;
-        indexes
-            .into_iter()
-            .map(|index| PartitionId { topic, index })
-            .collect()
+        indexes.into_iter().map(|index| PartitionId { topic, index }).collect()
     }
 
     pub(crate) fn state(&self) -> &'static str {
@@ -250,26 +238,19 @@ impl Bench {
 
     /// Makes a stable group of two, whose leader has "left" and whose follower has "right".
     pub(crate) fn pair(&mut self, instances: [Option<&str>; 2]) -> [Joined; 2] {
-        let [first, second] = instances.map(|instance| Join {
-            instance,
-            ..join("")
-        });
+        let [first, second] = instances.map(|instance| Join { instance, ..join("") });
         let leader = self.join_now(first.clone()).unwrap();
         let follower = self.join(second);
         let member = &leader.member;
         let leader = self.join_now(Join { member, ..first }).unwrap();
         let follower = self.joined(follower).unwrap();
-        self.sync(
-            &leader,
-            &[(&leader.member, b"left"), (&follower.member, b"right")],
-        );
+        self.sync(&leader, &[(&leader.member, b"left"), (&follower.member, b"right")]);
         self.sync(&follower, &[]);
         [leader, follower]
     }
 
     pub(crate) fn heartbeat(&mut self, sender: MemberRef) -> Outcome {
-        self.rules
-            .heartbeat(self.world.cx(), GROUP, sender, Permissions::default())
+        self.rules.heartbeat(self.world.cx(), GROUP, sender, Permissions::default())
     }
 
     pub(crate) fn leave(&mut self, sender: MemberRef) -> Outcome {
@@ -277,7 +258,7 @@ impl Bench {
     }
 
     pub(crate) fn beat(&mut self, beat: Heartbeat) -> Outcome<HeartbeatReply> {
-        (self.rules.consumer_heartbeat(self.world.cx(), GROUP, &beat)).map_err(|it| it.error)
+        self.rules.consumer_heartbeat(self.world.cx(), GROUP, &beat).map_err(|it| it.error)
     }
 
     pub(crate) fn commit(
@@ -288,8 +269,7 @@ impl Bench {
         offset: i64,
     ) -> Outcome {
         let offsets = [new_offset(topic, partition, offset)];
-        self.rules
-            .commit(self.world.cx(), GROUP, &commit(sender, &offsets))[0]
+        self.rules.commit(self.world.cx(), GROUP, &commit(sender, &offsets))[0]
     }
 
     pub(crate) fn offset(&self, topic: &str, partition: i32) -> Option<i64> {
@@ -299,23 +279,11 @@ impl Bench {
 }
 
 pub(crate) fn new_offset(topic: &str, partition: i32, offset: i64) -> NewOffset<'_> {
-    NewOffset {
-        topic,
-        partition,
-        offset: Offset(offset),
-        leader_epoch: None,
-        metadata: "",
-    }
+    NewOffset { topic, partition, offset: Offset(offset), leader_epoch: None, metadata: "" }
 }
 
 pub(crate) fn commit<'a>(sender: MemberRef<'a>, offsets: &'a [NewOffset]) -> Commit<'a> {
-    Commit {
-        sender,
-        supports_epochs: true,
-        retention: None,
-        producer: None,
-        offsets,
-    }
+    Commit { sender, supports_epochs: true, retention: None, producer: None, offsets }
 }
 
 /// A protocol whose metadata is a subscription to `topic`.
@@ -323,10 +291,7 @@ pub(crate) fn protocol(name: &str, topic: &str) -> Protocol {
     let mut subscription = vec![0, 0, 0, 0, 0, 1];
     subscription.put_i16(topic.len() as i16);
     subscription.put_slice(topic.as_bytes());
-    Protocol {
-        name: name.into(),
-        metadata: subscription.into(),
-    }
+    Protocol { name: name.into(), metadata: subscription.into() }
 }
 
 /// A classic consumer of "a" asks to join.
@@ -350,11 +315,7 @@ pub(crate) fn sender(joined: &Joined) -> MemberRef<'_> {
 }
 
 pub(crate) fn at(member: &str, generation: i32) -> MemberRef<'_> {
-    MemberRef {
-        member,
-        instance: None,
-        generation,
-    }
+    MemberRef { member, instance: None, generation }
 }
 
 /// A consumer of "a" asks to join in the consumer protocol.
@@ -367,16 +328,9 @@ pub(crate) fn enter(member: &str) -> Heartbeat<'_> {
 }
 
 pub(crate) fn beat(member: &str, epoch: i32) -> Heartbeat<'_> {
-    Heartbeat {
-        member,
-        epoch,
-        ..Heartbeat::default()
-    }
+    Heartbeat { member, epoch, ..Heartbeat::default() }
 }
 
 pub(crate) fn owning(member: &str, epoch: i32, owned: Partitions) -> Heartbeat<'_> {
-    Heartbeat {
-        owned: Some(owned),
-        ..beat(member, epoch)
-    }
+    Heartbeat { owned: Some(owned), ..beat(member, epoch) }
 }

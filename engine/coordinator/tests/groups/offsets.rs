@@ -14,22 +14,11 @@ fn commit_all(bench: &mut Bench, group: &str, offsets: &[NewOffset]) -> Vec<Outc
 #[test]
 fn each_offset_of_a_commit_is_judged_alone() {
     let (mut bench, long) = (Bench::new(), "m".repeat(4097));
-    let noted = NewOffset {
-        metadata: &long,
-        ..new_offset("a", 1, 5)
-    };
-    let offsets = [
-        new_offset("a", 0, 5),
-        noted,
-        new_offset("a", 4, 5),
-        new_offset("b", 0, 5),
-    ];
+    let noted = NewOffset { metadata: &long, ..new_offset("a", 1, 5) };
+    let offsets = [new_offset("a", 0, 5), noted, new_offset("a", 4, 5), new_offset("b", 0, 5)];
     let results = commit_all(&mut bench, GROUP, &offsets);
     let unknown = Err(UnknownTopicOrPartition);
-    assert_eq!(
-        results,
-        [Ok(()), Err(OffsetMetadataTooLarge), unknown, unknown]
-    );
+    assert_eq!(results, [Ok(()), Err(OffsetMetadataTooLarge), unknown, unknown]);
     assert_eq!(bench.log().len(), 1);
 }
 
@@ -51,9 +40,7 @@ fn offsets_last_while_subscribed_to_and_for_their_retention_after() {
         bench.commit(MemberRef::NON_MEMBER, "a", 0, 5).unwrap();
         bench.commit(MemberRef::NON_MEMBER, "b", 0, 5).unwrap();
         let classic = is_classic.then(|| bench.join_now(join("")).unwrap());
-        classic
-            .iter()
-            .for_each(|member| _ = bench.sync(member, &[]));
+        classic.iter().for_each(|member| _ = bench.sync(member, &[]));
         for _ in 0..2 * RETENTION.as_secs() / 5 {
             match &classic {
                 Some(member) => bench.heartbeat(sender(member)).unwrap(),
@@ -61,10 +48,7 @@ fn offsets_last_while_subscribed_to_and_for_their_retention_after() {
             }
             bench.pass(5 * SECOND);
         }
-        assert_eq!(
-            (bench.offset("a", 0), bench.offset("b", 0)),
-            (Some(5), None)
-        );
+        assert_eq!((bench.offset("a", 0), bench.offset("b", 0)), (Some(5), None));
 
         bench.pass(RETENTION / 2);
         bench.fail_over();
@@ -72,20 +56,15 @@ fn offsets_last_while_subscribed_to_and_for_their_retention_after() {
         assert_eq!((bench.state(), bench.offset("a", 0)), ("Empty", Some(5)));
         bench.pass(RETENTION / 2);
         bench.compact(usize::MAX, true);
-        assert_eq!(
-            (bench.state(), bench.log().len(), bench.memory.used()),
-            ("Dead", 0, 0)
-        );
+        assert_eq!((bench.state(), bench.log().len(), bench.memory.used()), ("Dead", 0, 0));
     }
 }
 
 #[test]
 fn an_old_client_chooses_its_own_retention() {
     let (mut bench, offsets) = (Bench::new(), [new_offset("a", 0, 5)]);
-    let request = Commit {
-        retention: Some(2 * RETENTION),
-        ..commit(MemberRef::NON_MEMBER, &offsets)
-    };
+    let request =
+        Commit { retention: Some(2 * RETENTION), ..commit(MemberRef::NON_MEMBER, &offsets) };
     bench.rules.commit(bench.world.cx(), GROUP, &request);
     bench.fail_over();
     bench.pass(RETENTION * 3 / 2);
@@ -101,9 +80,10 @@ fn offsets_never_carry_over_to_a_new_topic_of_the_same_name() {
         bench.commit(MemberRef::NON_MEMBER, "a", 0, 5).unwrap();
         bench.world.set("a", 0);
         bench.world.set("a", 4);
-        match is_watching {
-            true => bench.set_topic("a", 4),
-            false => bench.fail_over(),
+        if is_watching {
+            bench.set_topic("a", 4)
+        } else {
+            bench.fail_over()
         }
         assert_eq!(bench.offset("a", 0), None);
     }
@@ -115,15 +95,10 @@ fn what_members_use_cannot_be_deleted() {
     bench.set_topic("b", 1);
     let [leader, _] = bench.pair([None, None]);
     bench.commit(sender(&leader), "b", 0, 5).unwrap();
-    let deleted = bench
-        .rules
-        .delete_offsets(bench.world.cx(), GROUP, &[("a", 0), ("b", 0)]);
+    let deleted = bench.rules.delete_offsets(bench.world.cx(), GROUP, &[("a", 0), ("b", 0)]);
     assert_eq!(deleted, Ok(vec![Err(GroupSubscribedToTopic), Ok(())]));
     assert_eq!(bench.offset("b", 0), None);
-    assert_eq!(
-        bench.rules.delete(bench.world.cx(), GROUP),
-        Err(NonEmptyGroup)
-    );
+    assert_eq!(bench.rules.delete(bench.world.cx(), GROUP), Err(NonEmptyGroup));
 }
 
 #[test]
@@ -144,10 +119,7 @@ fn a_commit_that_would_write_too_much_writes_nothing() {
     let (mut bench, group) = (Bench::new(), "g".repeat(1000));
     let offsets = vec![new_offset("a", 0, 1); 10_000];
     let results = commit_all(&mut bench, &group, &offsets);
-    assert_eq!(
-        (results[0], bench.log().len()),
-        (Err(InvalidCommitOffsetSize), 0)
-    );
+    assert_eq!((results[0], bench.log().len()), (Err(InvalidCommitOffsetSize), 0));
 }
 
 #[test]
@@ -157,10 +129,7 @@ fn a_join_that_is_abandoned_does_not_shorten_the_retention_of_a_group_that_chang
     bench.pass(RETENTION * 3 / 4);
     bench.beat(enter("x")).unwrap();
     bench.beat(beat("x", -1)).unwrap();
-    bench.join(Join {
-        requires_known_id: true,
-        ..join("")
-    });
+    bench.join(Join { requires_known_id: true, ..join("") });
     bench.pass(RETENTION / 3);
     bench.fail_over();
     bench.pass(RETENTION / 3);

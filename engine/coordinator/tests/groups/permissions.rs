@@ -38,11 +38,7 @@ struct Consumer {
 
 impl Consumer {
     fn new(id: &'static str, denied: &'static str) -> Self {
-        Self {
-            id,
-            denied,
-            ..Self::default()
-        }
+        Self { id, denied, ..Self::default() }
     }
 
     fn beat(&mut self, bench: &mut Bench) {
@@ -54,12 +50,7 @@ impl Consumer {
             (beat.topics, beat.pattern) = (None, Some(".*"));
         }
         let permissions = denied(self.denied);
-        let reply = bench
-            .beat(Heartbeat {
-                permissions,
-                ..beat
-            })
-            .unwrap();
+        let reply = bench.beat(Heartbeat { permissions, ..beat }).unwrap();
         self.epoch = reply.epoch;
         self.owned = reply.assignment.unwrap_or(self.owned.clone());
         let denied_id = bench.world.topics.get(self.denied).map(|topic| topic.id);
@@ -95,10 +86,7 @@ fn a_topic_that_a_pattern_matches_goes_to_the_members_that_may_describe_it() {
 fn partitions_follow_acls_that_change_under_a_member() {
     for by_name in [true, false] {
         let mut bench = Bench::new();
-        let mut members = ["x", "y"].map(|id| Consumer {
-            by_name,
-            ..Consumer::new(id, "")
-        });
+        let mut members = ["x", "y"].map(|id| Consumer { by_name, ..Consumer::new(id, "") });
         assert_eq!(settle(&mut bench, &mut members), [2, 2]);
         members[1].denied = "a";
         assert_eq!(settle(&mut bench, &mut members), [4, 0]);
@@ -122,16 +110,13 @@ fn a_new_coordinator_gives_out_a_topic_that_was_allowed_while_there_was_none() {
 }
 
 fn classic_heartbeat(bench: &mut Bench, member: &Joined, topic: &'static str) -> Outcome {
-    (bench.rules).heartbeat(bench.world.cx(), GROUP, sender(member), denied(topic))
+    bench.rules.heartbeat(bench.world.cx(), GROUP, sender(member), denied(topic))
 }
 
 /// Both join again, each denied one topic.
 fn rejoin(bench: &mut Bench, members: &[Joined; 2], topics: [&'static str; 2]) -> [Joined; 2] {
     let waiters = [0, 1].map(|index| {
-        bench.join(Join {
-            permissions: denied(topics[index]),
-            ..join(&members[index].member)
-        })
+        bench.join(Join { permissions: denied(topics[index]), ..join(&members[index].member) })
     });
     waiters.map(|waiter| bench.joined(waiter).unwrap())
 }
@@ -167,10 +152,6 @@ fn a_classic_leader_may_describe_the_topics_and_is_told_who_else_may() {
 fn a_static_classic_member_that_returns_with_other_permissions_starts_a_rebalance() {
     let mut bench = Bench::new();
     let [leader, _] = bench.pair([None, Some("pod")]);
-    bench.join(Join {
-        instance: Some("pod"),
-        permissions: denied("a"),
-        ..join("")
-    });
+    bench.join(Join { instance: Some("pod"), permissions: denied("a"), ..join("") });
     assert_eq!(bench.heartbeat(sender(&leader)), Err(RebalanceInProgress));
 }

@@ -24,11 +24,7 @@ fn disturb(bench: &mut Bench, rng: &mut Rng, seed: u64) -> bool {
             let all = [&successor, &bench.rules].map(|it| it.offsets(GROUP, MemberRef::NON_MEMBER));
             assert_eq!(all[0], all[1], "seed {seed}");
             if !bench.state().ends_with("Rebalance") && bench.state() != "Empty" {
-                assert_eq!(
-                    successor.describe(GROUP),
-                    bench.rules.describe(GROUP),
-                    "seed {seed}"
-                );
+                assert_eq!(successor.describe(GROUP), bench.rules.describe(GROUP), "seed {seed}");
             }
             bench.rules = successor;
             return true;
@@ -90,38 +86,24 @@ fn in_the_consumer_protocol_no_partition_has_two_owners_and_all_get_one() {
             match rng.u32(..30) {
                 0 => bench.set_topic(TOPICS[rng.usize(1..3)], rng.i32(0..9)),
                 1..4 => {
-                    one.topics = TOPICS
-                        .into_iter()
-                        .filter(|_| rng.bool())
-                        .map(Text::from)
-                        .collect()
+                    one.topics = TOPICS.into_iter().filter(|_| rng.bool()).map(Text::from).collect()
                 }
                 4 => {
                     let leave = beat(&one.id, rng.i32(-3..0));
-                    let _ = bench.beat(Heartbeat {
-                        instance: one.instance,
-                        ..leave
-                    });
+                    let _ = bench.beat(Heartbeat { instance: one.instance, ..leave });
                     (one.id, one.epoch, one.owned) = (step.to_string(), 0, Partitions::new());
                 }
                 _ => one.beat(&mut bench, assignor, rng.u8(..8) > 0),
             }
             // One that was removed has lost its partitions, though it doesn't know yet.
             let members = described(&bench);
-            let present = clients
-                .iter()
-                .filter(|it| members.iter().any(|member| *member.id == it.id));
+            let present =
+                clients.iter().filter(|it| members.iter().any(|member| *member.id == it.id));
             let owned = Vec::from_iter(present.flat_map(|it| &it.owned));
-            assert_eq!(
-                owned.len(),
-                BTreeSet::from_iter(&owned).len(),
-                "seed {seed}"
-            );
+            assert_eq!(owned.len(), BTreeSet::from_iter(&owned).len(), "seed {seed}");
         }
         for _ in 0..20 {
-            clients
-                .iter_mut()
-                .for_each(|it| it.beat(&mut bench, assignor, true));
+            clients.iter_mut().for_each(|it| it.beat(&mut bench, assignor, true));
             bench.pass(SECOND);
         }
         let wanted = bench
@@ -141,43 +123,22 @@ fn in_the_consumer_protocol_no_partition_has_two_owners_and_all_get_one() {
 fn uniform_evens_out_as_far_as_subscriptions_allow_and_moves_only_what_it_must() {
     for seed in 0..200 {
         let (mut rng, mut bench) = (Rng::with_seed(seed), Bench::new());
-        TOPICS
-            .iter()
-            .for_each(|name| bench.set_topic(name, rng.i32(1..30)));
+        TOPICS.iter().for_each(|name| bench.set_topic(name, rng.i32(1..30)));
         let (are_alike, mut before) = (rng.bool(), Vec::<consumer::MemberView>::new());
         for number in 0..8 {
-            let topics = TOPICS
-                .into_iter()
-                .filter(|_| are_alike || rng.bool())
-                .map(Text::from);
+            let topics = TOPICS.into_iter().filter(|_| are_alike || rng.bool()).map(Text::from);
             bench
-                .beat(Heartbeat {
-                    topics: Some(topics.collect()),
-                    ..enter(&number.to_string())
-                })
+                .beat(Heartbeat { topics: Some(topics.collect()), ..enter(&number.to_string()) })
                 .unwrap();
             let members = described(&bench);
-            for (heavy, light) in members
-                .iter()
-                .flat_map(|a| members.iter().map(move |b| (a, b)))
-            {
-                let wanted = Vec::from_iter(
-                    light
-                        .profile
-                        .topics
-                        .iter()
-                        .map(|it| bench.world.topics[it].id),
-                );
+            for (heavy, light) in members.iter().flat_map(|a| members.iter().map(move |b| (a, b))) {
+                let wanted =
+                    Vec::from_iter(light.profile.topics.iter().map(|it| bench.world.topics[it].id));
                 let could_give = heavy.target.iter().any(|id| wanted.contains(&id.topic));
-                assert!(
-                    !could_give || heavy.target.len() <= light.target.len() + 1,
-                    "seed {seed}"
-                );
+                assert!(!could_give || heavy.target.len() <= light.target.len() + 1, "seed {seed}");
             }
-            let only_gave = before
-                .iter()
-                .zip(&members)
-                .all(|(old, new)| new.target.is_subset(&old.target));
+            let only_gave =
+                before.iter().zip(&members).all(|(old, new)| new.target.is_subset(&old.target));
             assert!(only_gave || !are_alike, "seed {seed}");
             before = members;
         }
@@ -229,18 +190,14 @@ impl Classic {
             }));
         };
         if self.is_synced {
-            self.joined
-                .take_if(|joined| bench.heartbeat(sender(joined)).is_err());
+            self.joined.take_if(|joined| bench.heartbeat(sender(joined)).is_err());
             return None;
         }
         let mut shares = vec![Vec::new(); joined.members.len().max(1)];
         (0..8)
             .for_each(|partition| shares[rng.usize(..joined.members.len().max(1))].push(partition));
-        let assignments = joined
-            .members
-            .iter()
-            .zip(&shares)
-            .map(|(it, share)| (&*it.id, &share[..]));
+        let assignments =
+            joined.members.iter().zip(&shares).map(|(it, share)| (&*it.id, &share[..]));
         Some(bench.sync(joined, &Vec::from_iter(assignments)))
     }
 }
@@ -254,10 +211,8 @@ fn in_the_classic_protocol_no_partition_has_two_owners_in_a_generation_and_all_g
             // A group that expires starts its generations again.
             config.retention_check_interval = 100 * RETENTION;
         });
-        let mut clients = NAMES.map(|name| Classic {
-            instance: rng.bool().then_some(name),
-            ..Classic::default()
-        });
+        let mut clients = NAMES
+            .map(|name| Classic { instance: rng.bool().then_some(name), ..Classic::default() });
         let mut owners = BTreeMap::new();
         for step in 0..1000 {
             let (is_calm, place) = (step >= 500, rng.usize(..NAMES.len()));
@@ -269,10 +224,7 @@ fn in_the_classic_protocol_no_partition_has_two_owners_in_a_generation_and_all_g
             let one = &mut clients[place];
             if !is_calm && rng.u8(..40) == 0 {
                 let _ = rng.bool().then(|| bench.leave(at(&one.id, -1)));
-                *one = Classic {
-                    instance: one.instance,
-                    ..Classic::default()
-                };
+                *one = Classic { instance: one.instance, ..Classic::default() };
             } else if let Some((generation, share)) = one.step(&mut bench, &mut rng) {
                 for partition in share {
                     assert_eq!(
@@ -283,16 +235,9 @@ fn in_the_classic_protocol_no_partition_has_two_owners_in_a_generation_and_all_g
                 }
             }
         }
-        let generations = BTreeSet::from_iter(
-            clients
-                .iter()
-                .map(|it| Some(it.joined.as_ref()?.generation)),
-        );
-        assert_eq!(
-            (bench.state(), generations.len()),
-            ("Stable", 1),
-            "seed {seed}"
-        );
+        let generations =
+            BTreeSet::from_iter(clients.iter().map(|it| Some(it.joined.as_ref()?.generation)));
+        assert_eq!((bench.state(), generations.len()), ("Stable", 1), "seed {seed}");
         let last = generations.first().unwrap().unwrap();
         assert_eq!(owners.range((last, 0)..).count(), 8, "seed {seed}");
     }

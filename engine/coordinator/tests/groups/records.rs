@@ -29,15 +29,7 @@ fn an_offset_is_written_in_version_4() {
         &[1, 0, 16],
         &1_u128.to_be_bytes(),
     ];
-    assert_eq!(
-        bench.log(),
-        [(
-            KEY.into(),
-            Some(value.concat()),
-            Timestamp(1000),
-            Kind::Plain
-        )]
-    );
+    assert_eq!(bench.log(), [(KEY.into(), Some(value.concat()), Timestamp(1000), Kind::Plain)]);
 }
 
 #[test]
@@ -69,12 +61,8 @@ fn damaged_records_are_refused_or_loaded_but_never_panic() {
             }
             refused += usize::from(loader.replay(&key, value.as_deref(), time).is_err());
         }
-        bench.rules = loader.finish(
-            bench.world.cx(),
-            bench.config.clone(),
-            bench.memory.clone(),
-            seed,
-        );
+        bench.rules =
+            loader.finish(bench.world.cx(), bench.config.clone(), bench.memory.clone(), seed);
         let _ = (bench.beat(enter("x")), bench.join(join("")));
         bench.pass(2 * REBALANCE);
     }

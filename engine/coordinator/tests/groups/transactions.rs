@@ -9,29 +9,20 @@ use skidway_records::{Marker, Producer, ProducerEpoch, ProducerId};
 use crate::bench::*;
 
 fn producer(id: i64) -> Producer {
-    Producer {
-        id: ProducerId(id),
-        epoch: ProducerEpoch(0),
-    }
+    Producer { id: ProducerId(id), epoch: ProducerEpoch(0) }
 }
 
 impl Bench {
     /// Commits an offset of partition 0 of "a" in the transaction of producer `id`.
     fn send(&mut self, id: i64, sender: MemberRef, offset: i64) -> Outcome {
         let offsets = [new_offset("a", 0, offset)];
-        let commit = Commit {
-            producer: Some(producer(id)),
-            ..commit(sender, &offsets)
-        };
+        let commit = Commit { producer: Some(producer(id)), ..commit(sender, &offsets) };
         self.rules.commit(self.world.cx(), GROUP, &commit)[0]
     }
 
     fn end(&mut self, id: i64, outcome: skidway_records::Outcome) {
-        let marker = Marker {
-            outcome,
-            coordinator_epoch: 0,
-        };
-        (self.rules).end_transaction(self.world.cx(), producer(id), marker);
+        let marker = Marker { outcome, coordinator_epoch: 0 };
+        self.rules.end_transaction(self.world.cx(), producer(id), marker);
     }
 
     fn reply(&self) -> (Option<i64>, bool) {
@@ -101,7 +92,7 @@ fn the_last_record_that_stands_wins_whatever_the_order_of_markers() {
                 }
                 6..8 => {
                     bench.end(id, Committed);
-                    (model.iter_mut()).for_each(|it| it.1 = it.1.filter(|&owner| owner != id));
+                    model.iter_mut().for_each(|it| it.1 = it.1.filter(|&owner| owner != id));
                 }
                 8 => {
                     bench.end(id, Abort);

@@ -94,10 +94,7 @@ impl World {
             address.confirm();
             socket
         });
-        (
-            outcome.map_err(|it| it.kind()),
-            (self.now - start).as_millis() / 100,
-        )
+        (outcome.map_err(|it| it.kind()), (self.now - start).as_millis() / 100)
     }
 }
 
@@ -105,10 +102,7 @@ impl World {
 fn an_ip_address_is_not_looked_up() {
     let mut world = World::default();
     assert_eq!(world.try_dial(OPEN).unwrap().0, OPEN);
-    assert_eq!(
-        world.try_dial("no-port").unwrap_err().kind(),
-        ErrorKind::InvalidInput
-    );
+    assert_eq!(world.try_dial("no-port").unwrap_err().kind(), ErrorKind::InvalidInput);
     assert!(world.cache.prefetch(OPEN, world.now).is_none());
     assert_eq!((world.lookups_started, world.now), (0, Duration::ZERO));
 }
@@ -143,11 +137,7 @@ fn the_last_addresses_outlast_a_resolver_that_fails() {
 
 #[test]
 fn a_name_that_has_moved_is_followed_within_one_dial() {
-    for (old, lookup_time) in [
-        (OPEN, SECOND / 50),
-        (REFUSING, SECOND / 2),
-        (SILENT, SECOND / 2),
-    ] {
+    for (old, lookup_time) in [(OPEN, SECOND / 50), (REFUSING, SECOND / 2), (SILENT, SECOND / 2)] {
         let mut world = World::with(&[old], Duration::ZERO);
         drop(world.dial());
         world.change(&[ALSO_OPEN], lookup_time);
@@ -184,19 +174,12 @@ fn an_address_that_accepts_and_then_disappoints_goes_last() {
 fn the_one_address_that_works_is_found_behind_any_others_and_then_tried_first() {
     for mix in 0..3_u32.pow(6) {
         let kinds = Vec::from_iter((0..6).map(|place| 2 + mix / 3_u32.pow(place) % 3));
-        let bad = kinds
-            .iter()
-            .zip(1..)
-            .map(|(kind, net)| format!("10.{net}.0.{kind}:9"));
+        let bad = kinds.iter().zip(1..).map(|(kind, net)| format!("10.{net}.0.{kind}:9"));
         let mut world = World::with(&[], SECOND * (mix % 4));
         world.records = bad.chain([OPEN.into()]).collect();
         let silent = kinds.iter().filter(|&&kind| kind == 4).count() as u32;
         let wait = world.lookup_time + ATTEMPT_DELAY * silent;
-        assert_eq!(
-            world.dial(),
-            (Ok(OPEN.into()), wait.as_millis() / 100),
-            "{kinds:?}"
-        );
+        assert_eq!(world.dial(), (Ok(OPEN.into()), wait.as_millis() / 100), "{kinds:?}");
         world.advance_to(world.now + 60 * SECOND);
         assert_eq!(world.dial(), (Ok(OPEN.into()), 0), "{kinds:?}");
     }

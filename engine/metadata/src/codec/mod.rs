@@ -40,10 +40,7 @@ fn put_partition_id(id: PartitionId) -> fb::PartitionId {
 }
 
 fn get_partition_id(id: &fb::PartitionId) -> PartitionId {
-    PartitionId {
-        topic: TopicId(get_id(id.topic())),
-        index: id.index(),
-    }
+    PartitionId { topic: TopicId(get_id(id.topic())), index: id.index() }
 }
 
 fn put_state(state: BrokerState) -> fb::BrokerState {
@@ -82,7 +79,7 @@ fn put_profile(builder: &mut Builder, profile: &Profile) -> WIPOffset<fb::Profil
         newest_format: profile.formats.end().0,
         min_isr: profile.min_isr,
         write_caching: profile.write_caching,
-        release: (profile.release.as_ref()).map(|it| builder.create_string(it)),
+        release: profile.release.as_ref().map(|it| builder.create_string(it)),
     };
     fb::Profile::create(builder, &args)
 }

@@ -29,10 +29,7 @@ pub(super) fn get(change: fb::QuotaSet) -> MetadataRecord {
         name => QuotaName::Named(name.into()),
     };
     MetadataRecord::QuotaSet {
-        entity: QuotaEntity {
-            user: change.user().map(name),
-            client: change.client().map(name),
-        },
+        entity: QuotaEntity { user: change.user().map(name), client: change.client().map(name) },
         quota: Quota::default()
             .with(Flow::Produce, change.producer_byte_rate())
             .with(Flow::Fetch, change.consumer_byte_rate()),

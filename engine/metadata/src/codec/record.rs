@@ -22,16 +22,10 @@ pub fn encode_entry(records: &[MetadataRecord], format: FormatVersion) -> Vec<u8
     let mut tables = Vec::with_capacity(records.len());
     for record in records {
         let (change_type, change) = put_change(builder, record, format);
-        let args = fb::RecordArgs {
-            change_type,
-            change: Some(change),
-        };
+        let args = fb::RecordArgs { change_type, change: Some(change) };
         tables.push(fb::Record::create(builder, &args));
     }
-    let args = fb::RecordsArgs {
-        format: format.0,
-        records: Some(builder.create_vector(&tables)),
-    };
+    let args = fb::RecordsArgs { format: format.0, records: Some(builder.create_vector(&tables)) };
     let root = fb::Records::create(builder, &args);
     builder.finish_minimal(root);
     builder.finished_data().to_vec()
@@ -55,13 +49,9 @@ fn known_format(found: u32) -> Result<FormatVersion, DecodeError> {
 
 fn put_change(b: &mut Builder, record: &MetadataRecord, format: FormatVersion) -> Change {
     match record {
-        MetadataRecord::ClusterSet(id) => member!(
-            b,
-            Change::ClusterSet,
-            ClusterSetArgs {
-                id: Some(&put_id(id.0)),
-            }
-        ),
+        MetadataRecord::ClusterSet(id) => {
+            member!(b, Change::ClusterSet, ClusterSetArgs { id: Some(&put_id(id.0)) })
+        }
         MetadataRecord::FormatSet(version) => {
             member!(b, Change::FormatSet, FormatSetArgs { version: version.0 })
         }
@@ -80,34 +70,20 @@ fn put_change(b: &mut Builder, record: &MetadataRecord, format: FormatVersion) -
             member!(
                 b,
                 Change::BrokerChanged,
-                BrokerChangedArgs {
-                    node: id.0,
-                    state: put_state(*state),
-                }
+                BrokerChangedArgs { node: id.0, state: put_state(*state) }
             )
         }
         MetadataRecord::BrokerUnregistered(id) => {
-            member!(
-                b,
-                Change::BrokerUnregistered,
-                BrokerUnregisteredArgs { node: id.0 }
-            )
+            member!(b, Change::BrokerUnregistered, BrokerUnregisteredArgs { node: id.0 })
         }
         MetadataRecord::TopicCreated { id, name } => {
             member!(
                 b,
                 Change::TopicCreated,
-                TopicCreatedArgs {
-                    id: Some(&put_id(id.0)),
-                    name: Some(b.create_string(name)),
-                }
+                TopicCreatedArgs { id: Some(&put_id(id.0)), name: Some(b.create_string(name)) }
             )
         }
-        MetadataRecord::TopicChanged {
-            id,
-            grows,
-            has_cached_writes,
-        } => {
+        MetadataRecord::TopicChanged { id, grows, has_cached_writes } => {
             member!(
                 b,
                 Change::TopicChanged,
@@ -118,13 +94,9 @@ fn put_change(b: &mut Builder, record: &MetadataRecord, format: FormatVersion) -
                 }
             )
         }
-        MetadataRecord::TopicDeleted(id) => member!(
-            b,
-            Change::TopicDeleted,
-            TopicDeletedArgs {
-                id: Some(&put_id(id.0)),
-            }
-        ),
+        MetadataRecord::TopicDeleted(id) => {
+            member!(b, Change::TopicDeleted, TopicDeletedArgs { id: Some(&put_id(id.0)) })
+        }
         MetadataRecord::TopicRefusalSet { name, cause } => member!(
             b,
             Change::TopicRefusalSet,
@@ -134,28 +106,20 @@ fn put_change(b: &mut Builder, record: &MetadataRecord, format: FormatVersion) -
             }
         ),
         MetadataRecord::PartitionSet { id, partition } => put_partition(b, *id, partition),
-        MetadataRecord::ConfigSet {
-            resource,
-            name,
-            value,
-        } => put_config(b, *resource, name, value.as_deref()),
+        MetadataRecord::ConfigSet { resource, name, value } => {
+            put_config(b, *resource, name, value.as_deref())
+        }
         MetadataRecord::CredentialSet { user, credential } => {
             security::put_credential(b, user, credential)
         }
         MetadataRecord::CredentialDeleted { user, hash } => member!(
             b,
             Change::CredentialDeleted,
-            CredentialDeletedArgs {
-                user: Some(b.create_string(user)),
-                mechanism: *hash as i8,
-            }
+            CredentialDeletedArgs { user: Some(b.create_string(user)), mechanism: *hash as i8 }
         ),
         MetadataRecord::AclSet { acl, present } => security::put_acl(b, acl, *present),
         MetadataRecord::QuotaSet { entity, quota } => quota::put(b, entity, *quota),
-        MetadataRecord::CountersSet {
-            next_producer_id,
-            next_broker_epoch,
-        } => {
+        MetadataRecord::CountersSet { next_producer_id, next_broker_epoch } => {
             member!(
                 b,
                 Change::CountersSet,
@@ -168,10 +132,7 @@ fn put_change(b: &mut Builder, record: &MetadataRecord, format: FormatVersion) -
         MetadataRecord::GenerationSet(node, generation) => member!(
             b,
             Change::GenerationSet,
-            GenerationSetArgs {
-                node: node.0,
-                generation: generation.0,
-            }
+            GenerationSetArgs { node: node.0, generation: generation.0 }
         ),
     }
 }

@@ -27,11 +27,7 @@ impl Request {
             Self::ReportLogEnds(from, logs) => (from.node, put_reports(b, from, logs)),
             Self::AllocateProducerIds(from) => {
                 let epoch = from.epoch.0;
-                let ask = member!(
-                    b,
-                    Ask::AllocateProducerIds,
-                    AllocateProducerIdsArgs { epoch }
-                );
+                let ask = member!(b, Ask::AllocateProducerIds, AllocateProducerIdsArgs { epoch });
                 (from.node, ask)
             }
             Self::Gone(gone) => {
@@ -39,20 +35,12 @@ impl Request {
                 (gone.node, member!(b, Ask::Gone, GoneArgs { epoch }))
             }
             &Self::RecordGeneration(node, Generation(generation)) => {
-                let ask = member!(
-                    b,
-                    Ask::RecordGeneration,
-                    RecordGenerationArgs { generation }
-                );
+                let ask = member!(b, Ask::RecordGeneration, RecordGenerationArgs { generation });
                 (node, ask)
             }
             Self::RejectLeaders(from, leaders) => (from.node, put_rejections(b, from, leaders)),
         };
-        let args = fb::RequestArgs {
-            node: node.0,
-            ask_type,
-            ask: Some(ask),
-        };
+        let args = fb::RequestArgs { node: node.0, ask_type, ask: Some(ask) };
         let root = fb::Request::create(b, &args);
         b.finish_minimal(root);
         b.finished_data().to_vec()
@@ -62,16 +50,13 @@ impl Request {
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
         let root = flat::verify::<fb::Request>(bytes)?;
         let node = NodeId(root.node());
-        let sender = |epoch| Sender {
-            node,
-            epoch: BrokerEpoch(epoch),
-        };
+        let sender = |epoch| Sender { node, epoch: BrokerEpoch(epoch) };
         Ok(if let Some(ask) = root.ask_as_heartbeat() {
             let heartbeat = Heartbeat {
                 wanted: get_state(ask.wanted())?,
                 progressing: ask.progressing(),
                 has_room: ask.has_room(),
-                unreachable: (ask.unreachable().into_iter().flatten().map(NodeId)).collect(),
+                unreachable: ask.unreachable().into_iter().flatten().map(NodeId).collect(),
             };
             Self::Heartbeat(sender(ask.epoch()), heartbeat)
         } else if let Some(ask) = root.ask_as_register() {
@@ -101,10 +86,7 @@ impl Request {
             Self::RecordGeneration(node, Generation(ask.generation()))
         } else if let Some(ask) = root.ask_as_reject_leaders() {
             let get = |it: fb::Leadership| {
-                (
-                    get_partition_id(it.partition()),
-                    LeaderEpoch(it.leader_epoch()),
-                )
+                (get_partition_id(it.partition()), LeaderEpoch(it.leader_epoch()))
             };
             Self::RejectLeaders(sender(ask.epoch()), ask.leaders().iter().map(get).collect())
         } else {
@@ -122,36 +104,20 @@ impl Reply {
             Self::Registered(epoch) => {
                 member!(b, Answer::Registered, RegisteredArgs { epoch: epoch.0 })
             }
-            Self::State(state) => member!(
-                b,
-                Answer::State,
-                StateArgs {
-                    state: put_state(*state),
-                }
-            ),
+            Self::State(state) => member!(b, Answer::State, StateArgs { state: put_state(*state) }),
             Self::ProducerIds(ids) => member!(
                 b,
                 Answer::ProducerIds,
-                ProducerIdsArgs {
-                    start: ids.start.0,
-                    end: ids.end.0,
-                }
+                ProducerIdsArgs { start: ids.start.0, end: ids.end.0 }
             ),
             Self::Refused(RegistrationError::StaleEpoch) => {
                 member!(b, Answer::StaleEpoch, StaleEpochArgs {})
             }
             Self::Refused(RegistrationError::UnsupportedFormat(FormatVersion(format))) => {
-                member!(
-                    b,
-                    Answer::UnsupportedFormat,
-                    UnsupportedFormatArgs { format: *format }
-                )
+                member!(b, Answer::UnsupportedFormat, UnsupportedFormatArgs { format: *format })
             }
         };
-        let args = fb::ReplyArgs {
-            answer_type,
-            answer: Some(answer),
-        };
+        let args = fb::ReplyArgs { answer_type, answer: Some(answer) };
         let root = fb::Reply::create(b, &args);
         b.finish_minimal(root);
         b.finished_data().to_vec()
@@ -171,9 +137,7 @@ impl Reply {
         } else if root.answer_as_stale_epoch().is_some() {
             Self::Refused(RegistrationError::StaleEpoch)
         } else if let Some(answer) = root.answer_as_unsupported_format() {
-            Self::Refused(RegistrationError::UnsupportedFormat(FormatVersion(
-                answer.format(),
-            )))
+            Self::Refused(RegistrationError::UnsupportedFormat(FormatVersion(answer.format())))
         } else {
             return Err(DecodeError::Invalid("kind of reply"));
         })
@@ -228,10 +192,7 @@ fn put_isr_changes(b: &mut Builder, from: &Sender, changes: &[IsrChange]) -> Ask
     member!(
         b,
         Ask::ChangeIsr,
-        ChangeIsrArgs {
-            epoch: from.epoch.0,
-            changes: Some(b.create_vector(&tables)),
-        }
+        ChangeIsrArgs { epoch: from.epoch.0, changes: Some(b.create_vector(&tables)) }
     )
 }
 
@@ -261,10 +222,7 @@ fn put_resignations(b: &mut Builder, from: &Sender, resignations: &[Resignation]
     member!(
         b,
         Ask::Resign,
-        ResignArgs {
-            epoch: from.epoch.0,
-            partitions: Some(b.create_vector_from_iter(partitions)),
-        }
+        ResignArgs { epoch: from.epoch.0, partitions: Some(b.create_vector_from_iter(partitions)) }
     )
 }
 
@@ -292,10 +250,7 @@ fn put_rejections(b: &mut Builder, from: &Sender, leaders: &[(PartitionId, Leade
     member!(
         b,
         Ask::RejectLeaders,
-        RejectLeadersArgs {
-            epoch: from.epoch.0,
-            leaders: Some(b.create_vector(&tables)),
-        }
+        RejectLeadersArgs { epoch: from.epoch.0, leaders: Some(b.create_vector(&tables)) }
     )
 }
 
@@ -316,10 +271,7 @@ fn put_reports(b: &mut Builder, from: &Sender, reports: &[LogReport]) -> Ask {
     member!(
         b,
         Ask::ReportLogEnds,
-        ReportLogEndsArgs {
-            epoch: from.epoch.0,
-            logs: Some(b.create_vector(&tables)),
-        }
+        ReportLogEndsArgs { epoch: from.epoch.0, logs: Some(b.create_vector(&tables)) }
     )
 }
 

@@ -69,8 +69,5 @@ pub(super) fn get_acl(change: fb::AclSet) -> Option<MetadataRecord> {
         operation: Operation::from_wire(change.operation())?,
         permission: Permission::from_wire(change.permission())?,
     };
-    Some(MetadataRecord::AclSet {
-        acl: Acl { pattern, rule },
-        present: change.present(),
-    })
+    Some(MetadataRecord::AclSet { acl: Acl { pattern, rule }, present: change.present() })
 }

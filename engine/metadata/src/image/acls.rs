@@ -31,7 +31,7 @@ impl Acls {
     /// Whether `acl` is one of them.
     pub fn contains(&self, Acl { pattern, rule }: &Acl) -> bool {
         let names = self.patterns.get(&(pattern.resource, pattern.kind));
-        (names.and_then(|names| names.get(&pattern.name))).is_some_and(|it| it.contains(rule))
+        names.and_then(|names| names.get(&pattern.name)).is_some_and(|it| it.contains(rule))
     }
 
     /// All of them, with those of one pattern together.
@@ -46,24 +46,15 @@ impl Acls {
             Some(name) => (Bound::Included(name), Bound::Included(name)),
             None => (Bound::Unbounded, Bound::Unbounded),
         };
-        let candidates = self
-            .patterns
-            .iter()
-            .flat_map(move |(&(resource, kind), names)| {
-                names
-                    .range::<_, str>(bounds)
-                    .flat_map(move |(name, rules)| {
-                        rules.iter().cloned().map(move |rule| {
-                            let name = Arc::clone(name);
-                            let pattern = Pattern {
-                                resource,
-                                kind,
-                                name,
-                            };
-                            Acl { pattern, rule }
-                        })
-                    })
-            });
+        let candidates = self.patterns.iter().flat_map(move |(&(resource, kind), names)| {
+            names.range::<_, str>(bounds).flat_map(move |(name, rules)| {
+                rules.iter().cloned().map(move |rule| {
+                    let name = Arc::clone(name);
+                    let pattern = Pattern { resource, kind, name };
+                    Acl { pattern, rule }
+                })
+            })
+        });
         candidates.filter(move |acl| filter.matches(acl))
     }
 
@@ -135,7 +126,7 @@ impl Acls {
         let whole = [name, WILDCARD].map(|name| literal?.get(name));
         let prefixed = self.patterns.get(&(resource, PatternType::Prefixed));
         let by_prefix = prefixed.map(|names| prefixes(names, name));
-        (whole.into_iter().flatten()).chain(by_prefix.into_iter().flatten())
+        whole.into_iter().flatten().chain(by_prefix.into_iter().flatten())
     }
 }
 
@@ -227,10 +218,7 @@ mod tests {
             ("a.", "*", false),
         ] {
             let write = |permission, name| acl(permission, Operation::Write, name);
-            let acls = acls(&[
-                write(Permission::Allow, allowed),
-                write(Permission::Deny, denied),
-            ]);
+            let acls = acls(&[write(Permission::Allow, allowed), write(Permission::Deny, denied)]);
             let any = acls.allow_any(&alice(), Operation::Write, ResourceType::Topic);
             assert_eq!(any, expected, "{allowed} but not {denied}");
         }

@@ -38,11 +38,7 @@ impl Image {
                 self.broker_configs.remove(&Some(*id));
             }
             MetadataRecord::TopicCreated { id, name } => self.create_topic(*id, name),
-            MetadataRecord::TopicChanged {
-                id,
-                grows,
-                has_cached_writes,
-            } => {
+            MetadataRecord::TopicChanged { id, grows, has_cached_writes } => {
                 if let Some(topic) = self.topic_mut(*id) {
                     topic.grows = *grows;
                     topic.has_cached_writes = *has_cached_writes;
@@ -56,11 +52,9 @@ impl Image {
             }
             MetadataRecord::TopicDeleted(id) => self.delete_topic(*id),
             MetadataRecord::PartitionSet { id, partition } => self.set_partition(*id, partition),
-            MetadataRecord::ConfigSet {
-                resource,
-                name,
-                value,
-            } => self.set_config(*resource, name, value.as_deref()),
+            MetadataRecord::ConfigSet { resource, name, value } => {
+                self.set_config(*resource, name, value.as_deref())
+            }
             MetadataRecord::CredentialSet { user, credential } => {
                 self.set_credential(user, credential.hash, Some(credential));
             }
@@ -69,10 +63,7 @@ impl Image {
             }
             MetadataRecord::AclSet { acl, present } => self.acls.set(acl, *present),
             MetadataRecord::QuotaSet { entity, quota } => self.quotas.set(entity, *quota),
-            MetadataRecord::CountersSet {
-                next_producer_id,
-                next_broker_epoch,
-            } => {
+            MetadataRecord::CountersSet { next_producer_id, next_broker_epoch } => {
                 self.next_producer_id = *next_producer_id;
                 self.next_broker_epoch = *next_broker_epoch;
             }
@@ -205,14 +196,11 @@ impl Image {
         let mut all = Vec::from_iter(others.chain(credential).cloned());
         all.sort_by_key(|it| it.hash);
         // Keeping the name's allocation is what tells a changed user from a new one.
-        let name = self
-            .users
-            .get_key_value(user)
-            .map_or(user, |it| it.0)
-            .clone();
-        match all.is_empty() {
-            true => self.users.remove(user),
-            false => self.users.insert(name, all.into()),
+        let name = self.users.get_key_value(user).map_or(user, |it| it.0).clone();
+        if all.is_empty() {
+            self.users.remove(user)
+        } else {
+            self.users.insert(name, all.into())
         };
     }
 
@@ -221,12 +209,7 @@ impl Image {
         let mut records = vec![MetadataRecord::FormatSet(self.format)];
         records.extend(self.cluster_id.map(MetadataRecord::ClusterSet));
         for broker in self.brokers() {
-            let Broker {
-                id,
-                epoch,
-                state,
-                profile,
-            } = broker.clone();
+            let Broker { id, epoch, state, profile } = broker.clone();
             records.push(MetadataRecord::BrokerRegistered { id, epoch, profile });
             records.push(MetadataRecord::BrokerChanged { id, state });
         }
@@ -291,11 +274,9 @@ fn config_records(
     resource: ConfigResource,
     configs: &Configs,
 ) -> impl Iterator<Item = MetadataRecord> {
-    configs
-        .iter()
-        .map(move |(name, value)| MetadataRecord::ConfigSet {
-            resource,
-            name: name.clone(),
-            value: Some(value.clone()),
-        })
+    configs.iter().map(move |(name, value)| MetadataRecord::ConfigSet {
+        resource,
+        name: name.clone(),
+        value: Some(value.clone()),
+    })
 }

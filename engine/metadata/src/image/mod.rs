@@ -239,10 +239,7 @@ impl Image {
     /// The user with this name.
     pub fn user(&self, name: &str) -> Option<User> {
         let (name, credentials) = self.users.get_key_value(name)?;
-        Some(User {
-            name: Arc::clone(name),
-            credentials: Arc::clone(credentials),
-        })
+        Some(User { name: Arc::clone(name), credentials: Arc::clone(credentials) })
     }
 
     /// Whether a user may have been created, changed or deleted since `earlier`.

@@ -108,9 +108,10 @@ impl Quotas {
     }
 
     pub(super) fn set(&mut self, entity: &QuotaEntity, quota: Quota) {
-        match quota == Quota::default() {
-            true => self.0.remove(entity),
-            false => self.0.insert(entity.clone(), quota),
+        if quota == Quota::default() {
+            self.0.remove(entity)
+        } else {
+            self.0.insert(entity.clone(), quota)
         };
     }
 }

@@ -58,9 +58,7 @@ impl Topic {
     /// Every partition, with its id.
     pub fn iter(&self) -> impl Iterator<Item = (PartitionId, &Arc<Partition>)> {
         let topic = self.id;
-        (0..)
-            .map(move |index| PartitionId { topic, index })
-            .zip(&self.partitions)
+        (0..).map(move |index| PartitionId { topic, index }).zip(&self.partitions)
     }
 }
 
@@ -122,9 +120,7 @@ impl Partition {
 
     /// Whether the replica is, or may be, the only one that has some committed record.
     pub fn counts_on(&self, node: NodeId) -> bool {
-        [&self.isr, &self.eligible, &self.last_known]
-            .iter()
-            .any(|nodes| nodes.contains(&node))
+        [&self.isr, &self.eligible, &self.last_known].iter().any(|nodes| nodes.contains(&node))
     }
 
     /// The replicas that it will have once any reassignment is over.

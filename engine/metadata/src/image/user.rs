@@ -22,7 +22,7 @@ impl User {
     /// that name. Across a snapshot, only a credential that both have can show that.
     pub fn is_same_as(&self, earlier: &Self) -> bool {
         Arc::ptr_eq(&self.name, &earlier.name)
-            || (self.credentials.iter()).any(|it| earlier.credentials.contains(it))
+            || self.credentials.iter().any(|it| earlier.credentials.contains(it))
     }
 }
 

@@ -67,14 +67,11 @@ pub fn read_reply(
     version: i16,
     mut visit: impl FnMut(&[u8], PartitionReply),
 ) -> Result<(), DecodeError> {
-    let reader = &mut Reader {
-        rest: frame,
-        flexible: version >= FLEXIBLE_SINCE,
-    };
+    let reader = &mut Reader { rest: frame, flexible: version >= FLEXIBLE_SINCE };
     let _correlation_id = reader.i32()?;
     reader.skip_tags()?;
     for _ in 0..reader.count()? {
-        let topic = (reader.string()?).ok_or_else(|| malformed("a topic is null"))?;
+        let topic = reader.string()?.ok_or_else(|| malformed("a topic is null"))?;
         for _ in 0..reader.count()? {
             visit(topic, read_partition(reader, version)?);
         }
@@ -99,7 +96,7 @@ fn read_partition(reader: &mut Reader<'_>, version: i16) -> Result<PartitionRepl
             let (index, message) = (reader.i32()?, reader.string()?);
             reader.skip_tags()?;
             if detail.records.is_empty() {
-                (detail.records).push((index, text(message.unwrap_or_default())));
+                detail.records.push((index, text(message.unwrap_or_default())));
             }
         }
         detail.message = reader.string()?.map(text);

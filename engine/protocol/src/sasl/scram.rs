@@ -33,7 +33,7 @@ impl<'a> Attributes<'a> {
     /// The value of the next one, which must start with `prefix`.
     fn text(&mut self, prefix: &str, what: &'static str) -> Result<&'a str, LoginError> {
         let value = self.0.next().and_then(|it| it.strip_prefix(prefix));
-        (value.filter(|value| !value.is_empty())).ok_or(LoginError::Malformed(what))
+        value.filter(|value| !value.is_empty()).ok_or(LoginError::Malformed(what))
     }
 
     fn bytes(&mut self, prefix: &str, what: &'static str) -> Result<Vec<u8>, LoginError> {

@@ -10,20 +10,14 @@ fn our_reply(version: i16, records: &[Bytes]) -> Reply {
         high_watermark: 30,
         last_stable_offset: 20,
         log_start_offset: 10,
-        aborted: Some(vec![AbortedTransaction {
-            producer_id: 7,
-            first_offset: 15,
-        }]),
+        aborted: Some(vec![AbortedTransaction { producer_id: 7, first_offset: 15 }]),
         records: records.into(),
         ..Partition::empty(0, 0)
     };
     let redirected = Partition {
         preferred_read_replica: Some(3),
         current_leader: Some(CurrentLeader { id: 2, epoch: 9 }),
-        diverging_epoch: Some(EpochEnd {
-            epoch: 8,
-            end_offset: 25,
-        }),
+        diverging_epoch: Some(EpochEnd { epoch: 8, end_offset: 25 }),
         ..Partition::empty(1, 6)
     };
     let topic = Topic {
@@ -40,9 +34,8 @@ fn our_reply(version: i16, records: &[Bytes]) -> Reply {
 }
 
 fn their_reply(version: i16, records: &[Bytes]) -> FetchResponse {
-    let aborted = theirs::AbortedTransaction::default()
-        .with_producer_id(7.into())
-        .with_first_offset(15);
+    let aborted =
+        theirs::AbortedTransaction::default().with_producer_id(7.into()).with_first_offset(15);
     let full = theirs::PartitionData::default()
         .with_high_watermark(30)
         .with_last_stable_offset(20)
@@ -56,15 +49,9 @@ fn their_reply(version: i16, records: &[Bytes]) -> FetchResponse {
         .with_aborted_transactions(None)
         .with_preferred_read_replica(BrokerId(if version >= 11 { 3 } else { -1 }))
         .with_current_leader(
-            theirs::LeaderIdAndEpoch::default()
-                .with_leader_id(BrokerId(2))
-                .with_leader_epoch(9),
+            theirs::LeaderIdAndEpoch::default().with_leader_id(BrokerId(2)).with_leader_epoch(9),
         )
-        .with_diverging_epoch(
-            theirs::EpochEndOffset::default()
-                .with_epoch(8)
-                .with_end_offset(25),
-        );
+        .with_diverging_epoch(theirs::EpochEndOffset::default().with_epoch(8).with_end_offset(25));
     let (_, name, id) = topic(version, "orders");
     let topic = theirs::FetchableTopicResponse::default()
         .with_topic(name)
@@ -84,18 +71,12 @@ fn their_reply(version: i16, records: &[Bytes]) -> FetchResponse {
 }
 
 fn pieces(sizes: &[usize]) -> Vec<Bytes> {
-    (1..)
-        .zip(sizes)
-        .map(|(fill, &size)| vec![fill; size].into())
-        .collect()
+    (1..).zip(sizes).map(|(fill, &size)| vec![fill; size].into()).collect()
 }
 
 #[test]
 fn every_version_has_kafka_protocols_bytes() {
-    assert_eq!(
-        VERSIONS,
-        FetchResponse::VERSIONS.min..=FetchResponse::VERSIONS.max
-    );
+    assert_eq!(VERSIONS, FetchResponse::VERSIONS.min..=FetchResponse::VERSIONS.max);
     for version in VERSIONS {
         for sizes in [&[][..], &[0, 100], &[20_000], &[5, 2000, 3000, 7, 4000]] {
             let (records, header) = (pieces(sizes), header(ApiKey::Fetch, version));

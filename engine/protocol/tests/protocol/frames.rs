@@ -41,10 +41,7 @@ fn six_bytes_are_enough_to_refuse_a_request() {
 fn a_header_cut_anywhere_is_an_error() {
     let frame = frame_of(12, &MetadataRequest::default());
     for size in 0..15 {
-        assert_eq!(
-            Request::parse(frame.slice(..size)).err(),
-            Some(DecodeError::Truncated)
-        );
+        assert_eq!(Request::parse(frame.slice(..size)).err(), Some(DecodeError::Truncated));
     }
 }
 
@@ -66,10 +63,7 @@ fn a_header_of_any_api_and_version_is_read_as_kafka_protocol_writes_it() {
             let frame = frame.freeze();
             assert!(Request::parse(frame.slice(..frame.len() - 1)).is_err());
             let request = Request::parse(frame).unwrap();
-            assert_eq!(
-                (request.header(), &*request.client_id()),
-                (header(api, version), "é")
-            );
+            assert_eq!((request.header(), &*request.client_id()), (header(api, version), "é"));
         }
     }
 }
@@ -108,12 +102,6 @@ fn a_version_that_the_type_lacks_is_an_error() {
     let mut frame = frame_of(3, &ProduceRequest::default()).to_vec();
     frame[3] = 2;
     let request = Request::parse(frame.into()).unwrap();
-    assert_eq!(
-        request.decode::<ProduceRequest>(),
-        Err(DecodeError::Version(2))
-    );
-    assert_eq!(
-        produce::Produce::read(&request),
-        Err(DecodeError::Version(2))
-    );
+    assert_eq!(request.decode::<ProduceRequest>(), Err(DecodeError::Version(2)));
+    assert_eq!(produce::Produce::read(&request), Err(DecodeError::Version(2)));
 }

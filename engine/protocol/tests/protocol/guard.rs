@@ -20,10 +20,7 @@ fn metadata(version: u8, body: &[u8]) -> Result<MetadataRequest, DecodeError> {
 
 #[test]
 fn a_false_array_length_is_an_error() {
-    assert_eq!(
-        metadata(1, &[0x7f, 0xff, 0xff, 0xff, 0, 0]),
-        Err(DecodeError::Truncated)
-    );
+    assert_eq!(metadata(1, &[0x7f, 0xff, 0xff, 0xff, 0, 0]), Err(DecodeError::Truncated));
     assert_eq!(
         metadata(9, &[0xff, 0xff, 0xff, 0xff, 0x0f, 1, 0, 0, 0]),
         Err(DecodeError::Truncated)
@@ -34,10 +31,7 @@ fn a_false_array_length_is_an_error() {
 #[test]
 fn a_false_length_in_a_response_is_an_error() {
     let frame = Bytes::from_static(&[0, 0, 0, 1, 0x7f, 0xff, 0xff, 0xff]);
-    assert_eq!(
-        decode_response::<MetadataResponse>(frame, 0),
-        Err(DecodeError::Truncated)
-    );
+    assert_eq!(decode_response::<MetadataResponse>(frame, 0), Err(DecodeError::Truncated));
 }
 
 #[test]
@@ -73,15 +67,9 @@ fn large_bytes_and_tags_pass_the_guard() {
 fn check_mutations<R: ApiRequest + PartialEq + Debug>(request: &R) {
     for version in R::VERSIONS.min..=R::VERSIONS.max {
         let frame = frame_of(version, request);
-        assert_eq!(
-            frame_of(version, &decode::<R>(frame.clone()).unwrap()),
-            frame
-        );
+        assert_eq!(frame_of(version, &decode::<R>(frame.clone()).unwrap()), frame);
         for size in 0..frame.len() {
-            assert!(
-                decode::<R>(frame.slice(..size)).is_err(),
-                "v{version} cut to {size}"
-            );
+            assert!(decode::<R>(frame.slice(..size)).is_err(), "v{version} cut to {size}");
         }
         for seed in 0..500 {
             let mut mutated = mutate(&frame, seed);
@@ -110,9 +98,7 @@ fn mutated_requests_are_refused_or_decoded_faithfully() {
         .with_assignments(vec![assignment])
         .with_configs(vec![Default::default()]);
     check_mutations(
-        &CreateTopicsRequest::default()
-            .with_topics(vec![topic])
-            .with_validate_only(true),
+        &CreateTopicsRequest::default().with_topics(vec![topic]).with_validate_only(true),
     );
 
     // A boolean stands right before a tag count here, and the guard cannot tell them apart.

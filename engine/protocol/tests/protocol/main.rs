@@ -20,11 +20,7 @@ fn frame_of<R: ApiRequest>(version: i16, request: &R) -> Bytes {
 }
 
 fn header(api: ApiKey, version: i16) -> RequestHeader {
-    RequestHeader {
-        api,
-        version,
-        correlation_id: 77,
-    }
+    RequestHeader { api, version, correlation_id: 77 }
 }
 
 /// The same topic as `version` names it, in our terms and in `kafka-protocol`'s.
@@ -33,21 +29,12 @@ fn topic(version: i16, name: &'static str) -> (TopicRef, messages::TopicName, Uu
     if version >= TopicRef::IDS_SINCE {
         (TopicRef::Id(id), Default::default(), id)
     } else {
-        (
-            TopicRef::Name(name.into()),
-            StrBytes::from(name).into(),
-            Uuid::nil(),
-        )
+        (TopicRef::Name(name.into()), StrBytes::from(name).into(), Uuid::nil())
     }
 }
 
 fn endpoint() -> Endpoint {
-    Endpoint {
-        id: 2,
-        host: "two".into(),
-        port: 40_000,
-        rack: Some("east".into()),
-    }
+    Endpoint { id: 2, host: "two".into(), port: 40_000, rack: Some("east".into()) }
 }
 
 /// Overwrites a few bytes with values that make lengths large, negative or unending.
@@ -58,10 +45,7 @@ fn mutate(frame: &[u8], seed: u64) -> Bytes {
         let value = [rng.u8(..), 0, 1, 0x7f, 0x80, 0xff][rng.usize(..6)];
         // The API key and version stay.
         let start = rng.usize(4..bytes.len());
-        bytes[start..]
-            .iter_mut()
-            .take(rng.usize(1..5))
-            .for_each(|byte| *byte = value);
+        bytes[start..].iter_mut().take(rng.usize(1..5)).for_each(|byte| *byte = value);
     }
     bytes.into()
 }

@@ -22,26 +22,16 @@ fn sample(version: i16) -> (ProduceRequest, Produce) {
     };
     for (name, partitions) in [("orders", 3), ("none", 0), ("one", 1)] {
         let (topic, name, id) = topic(version, name);
-        let mut data = TopicProduceData::default()
-            .with_name(name)
-            .with_topic_id(id);
+        let mut data = TopicProduceData::default().with_name(name).with_topic_id(id);
         for index in 0..partitions {
             let records = (index > 0).then(|| Bytes::from(vec![7; 70 * index as usize]));
-            let partition = PartitionProduceData::default()
-                .with_index(index)
-                .with_records(records.clone());
-            data.partition_data
-                .push(partition.with_unknown_tagged_field(200, "tag".into()));
-            expected.partitions.push(Partition {
-                index,
-                records: records.unwrap_or_default(),
-            });
+            let partition =
+                PartitionProduceData::default().with_index(index).with_records(records.clone());
+            data.partition_data.push(partition.with_unknown_tagged_field(200, "tag".into()));
+            expected.partitions.push(Partition { index, records: records.unwrap_or_default() });
         }
         request.topic_data.push(data);
-        expected.topics.push(Topic {
-            topic,
-            partitions: partitions as usize,
-        });
+        expected.topics.push(Topic { topic, partitions: partitions as usize });
     }
     (request, expected)
 }
@@ -52,20 +42,13 @@ fn read(frame: Bytes) -> Result<Produce, DecodeError> {
 
 #[test]
 fn every_version_is_read_without_copying_records() {
-    assert_eq!(
-        VERSIONS,
-        ProduceRequest::VERSIONS.min..=ProduceRequest::VERSIONS.max
-    );
+    assert_eq!(VERSIONS, ProduceRequest::VERSIONS.min..=ProduceRequest::VERSIONS.max);
     for version in VERSIONS {
         let (request, expected) = sample(version);
         let frame = frame_of(version, &request);
         let produce = read(frame.clone()).unwrap();
         assert_eq!(produce, expected, "v{version}");
-        assert!(
-            frame
-                .as_ptr_range()
-                .contains(&produce.partitions[1].records.as_ptr())
-        );
+        assert!(frame.as_ptr_range().contains(&produce.partitions[1].records.as_ptr()));
     }
 }
 
@@ -80,18 +63,12 @@ fn a_damaged_request_is_refused_or_read_as_kafka_protocol_reads_it() {
             };
             let ours = Produce::read(&request);
             if let Ok(theirs) = request.decode::<ProduceRequest>() {
-                let partitions = theirs
-                    .topic_data
-                    .into_iter()
-                    .flat_map(|it| it.partition_data);
+                let partitions = theirs.topic_data.into_iter().flat_map(|it| it.partition_data);
                 let partitions = partitions.map(|it| Partition {
                     index: it.index,
                     records: it.records.unwrap_or_default(),
                 });
-                assert!(
-                    partitions.eq(ours.unwrap().partitions),
-                    "v{version}, seed {seed}"
-                );
+                assert!(partitions.eq(ours.unwrap().partitions), "v{version}, seed {seed}");
             }
         }
     }
@@ -102,10 +79,7 @@ fn a_request_may_not_list_endless_partitions() {
     let topic =
         TopicProduceData::default().with_partition_data(vec![Default::default(); MAX_ENTRIES / 2]);
     let request = ProduceRequest::default().with_topic_data(vec![topic; 2]);
-    assert_eq!(
-        read(frame_of(9, &request)).err(),
-        Some(DecodeError::TooManyFields)
-    );
+    assert_eq!(read(frame_of(9, &request)).err(), Some(DecodeError::TooManyFields));
 }
 
 fn their_reply(version: i16) -> ProduceResponse {
@@ -116,9 +90,8 @@ fn their_reply(version: i16) -> ProduceResponse {
     let blamed = theirs::BatchIndexAndErrorMessage::default()
         .with_batch_index(4)
         .with_batch_index_error_message(Some("no key".into()));
-    let leader = theirs::LeaderIdAndEpoch::default()
-        .with_leader_id(BrokerId(2))
-        .with_leader_epoch(9);
+    let leader =
+        theirs::LeaderIdAndEpoch::default().with_leader_id(BrokerId(2)).with_leader_epoch(9);
     let refused = theirs::PartitionProduceResponse::default()
         .with_index(1)
         .with_error_code(87)
@@ -157,24 +130,12 @@ fn every_version_of_a_reply_has_kafka_protocols_bytes() {
         records: vec![(4, "no key".into())],
         current_leader: Some(CurrentLeader { id: 2, epoch: 9 }),
     };
-    let partitions = &[
-        stored,
-        PartitionReply {
-            detail: Some(detail.into()),
-            ..PartitionReply::error(1, 87)
-        },
-    ];
+    let partitions =
+        &[stored, PartitionReply { detail: Some(detail.into()), ..PartitionReply::error(1, 87) }];
     for version in VERSIONS {
-        let topics = &["a", "bb"].map(|name| Topic {
-            topic: topic(version, name).0,
-            partitions: 1,
-        });
-        let reply = Reply {
-            topics,
-            partitions,
-            endpoints: &[endpoint()],
-            throttle_ms: 5,
-        };
+        let topics =
+            &["a", "bb"].map(|name| Topic { topic: topic(version, name).0, partitions: 1 });
+        let reply = Reply { topics, partitions, endpoints: &[endpoint()], throttle_ms: 5 };
         let header = header(ApiKey::Produce, version);
         let (mut ours, mut expected) = (BytesMut::from("earlier"), BytesMut::from("earlier"));
         reply.encode(&mut ours, header);

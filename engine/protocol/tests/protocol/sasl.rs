@@ -31,10 +31,7 @@ fn until_proof(hash: Hash, user: &str, password: u8) -> (Challenge, String) {
 #[test]
 fn a_derivation_in_steps_is_pbkdf2() {
     use ring::pbkdf2::{PBKDF2_HMAC_SHA256, PBKDF2_HMAC_SHA512, derive};
-    for (hash, algorithm) in Hash::ALL
-        .into_iter()
-        .zip([PBKDF2_HMAC_SHA256, PBKDF2_HMAC_SHA512])
-    {
+    for (hash, algorithm) in Hash::ALL.into_iter().zip([PBKDF2_HMAC_SHA256, PBKDF2_HMAC_SHA512]) {
         let mut expected = vec![0; hash.size()];
         let iterations = 100.try_into().unwrap();
         derive(algorithm, iterations, SALT, b"pencil", &mut expected);

@@ -28,10 +28,7 @@ fn a_seat_that_makes_no_sense_reads_as_none() {
         ConnectionShard::read(&response.with_unknown_tagged_field(shards::TAG, Bytes::from(field)))
     };
     let (shard, shards) = (1, 2);
-    assert_eq!(
-        read(&[0, 1, 0, 2, 9]),
-        Some(ConnectionShard { shard, shards })
-    );
+    assert_eq!(read(&[0, 1, 0, 2, 9]), Some(ConnectionShard { shard, shards }));
     for field in [&[][..], &[0, 1, 0], &[0, 2, 0, 2], &[0, 0, 0, 0]] {
         assert_eq!(read(field), None);
     }

@@ -66,7 +66,7 @@ fn inflate_member(
         let (read, written) = (context.total_in(), context.total_out());
         let room = output.room(4096);
         let no_room = room.is_empty();
-        let status = (context.decompress(input, room, FlushDecompress::None)).or(Err(CORRUPT))?;
+        let status = context.decompress(input, room, FlushDecompress::None).or(Err(CORRUPT))?;
         let read = (context.total_in() - read) as usize;
         let written = (context.total_out() - written) as usize;
         *input = &input[read..];
@@ -75,11 +75,7 @@ fn inflate_member(
             return Ok(());
         }
         if read == 0 && written == 0 {
-            return Err(if no_room {
-                InflateError::TooLarge
-            } else {
-                CORRUPT
-            });
+            return Err(if no_room { InflateError::TooLarge } else { CORRUPT });
         }
     }
 }

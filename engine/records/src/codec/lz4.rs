@@ -71,7 +71,7 @@ pub(super) fn inflate(mut input: &[u8], output: &mut Output) -> Result<(), Infla
             break;
         }
         let block = input.split_off(..size);
-        let block = (block.filter(|_| size <= frame.max_block_size)).ok_or(CORRUPT)?;
+        let block = block.filter(|_| size <= frame.max_block_size).ok_or(CORRUPT)?;
         frame.verify(HAS_BLOCK_CHECKSUMS, block, &mut input)?;
         if word & STORED == 0 {
             inflate_block(block, frame.max_block_size.min(size * MAX_RATIO), output)?;
@@ -80,10 +80,8 @@ pub(super) fn inflate(mut input: &[u8], output: &mut Output) -> Result<(), Infla
         }
     }
     frame.verify(HAS_CONTENT_CHECKSUM, output.filled(), &mut input)?;
-    let sizes_agree = (frame.content_size).is_none_or(|size| size == output.filled as u64);
-    (sizes_agree && input.is_empty())
-        .then_some(())
-        .ok_or(CORRUPT)
+    let sizes_agree = frame.content_size.is_none_or(|size| size == output.filled as u64);
+    (sizes_agree && input.is_empty()).then_some(()).ok_or(CORRUPT)
 }
 
 fn inflate_block(block: &[u8], max_size: usize, output: &mut Output) -> Result<(), InflateError> {

@@ -2,12 +2,7 @@
 
 // Some shared helpers are unused unless every codec is enabled.
 #![cfg_attr(
-    not(all(
-        feature = "gzip",
-        feature = "lz4",
-        feature = "snappy",
-        feature = "zstd"
-    )),
+    not(all(feature = "gzip", feature = "lz4", feature = "snappy", feature = "zstd")),
     allow(unused)
 )]
 
@@ -141,7 +136,7 @@ impl Inflater {
             Codec::None => return Ok(input),
             #[cfg(feature = "gzip")]
             Codec::Gzip => {
-                let context = (self.gzip).get_or_insert_with(|| flate2::Decompress::new(false));
+                let context = self.gzip.get_or_insert_with(|| flate2::Decompress::new(false));
                 gzip::inflate(context, input, output)
             }
             #[cfg(feature = "snappy")]

@@ -44,7 +44,7 @@ pub(super) fn compress(encoder: &mut Encoder, input: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(&STREAM_HEADER);
     for block in input.chunks(BLOCK_SIZE) {
         append_with(out, 4 + max_compress_len(block.len()), |room| {
-            let size = (encoder.compress(block, &mut room[4..])).expect("room for the worst case");
+            let size = encoder.compress(block, &mut room[4..]).expect("room for the worst case");
             room[..4].copy_from_slice(&(size as u32).to_be_bytes());
             4 + size
         });

@@ -33,6 +33,6 @@ pub(super) fn inflate(
 
 pub(super) fn compress(context: &mut CCtx<'_>, level: i32, input: &[u8], out: &mut Vec<u8>) {
     append_with(out, compress_bound(input.len()), |room| {
-        (context.compress(room, input, level)).expect("room for the worst case")
+        context.compress(room, input, level).expect("room for the worst case")
     });
 }

@@ -14,11 +14,7 @@ fn records_come_back_as_they_were_pushed() {
             let built = builder(&samples).compress(codec.into(), codecs);
             let batch = CheckedBatch::parse(built.into_bytes()).unwrap();
             assert_eq!(batch.header().codec(), codec);
-            assert_eq!(
-                read(&batch, codecs).unwrap(),
-                samples,
-                "seed {seed}, {codec:?}"
-            );
+            assert_eq!(read(&batch, codecs).unwrap(), samples, "seed {seed}, {codec:?}");
         }
     }
 }
@@ -27,10 +23,7 @@ fn records_come_back_as_they_were_pushed() {
 fn another_implementation_reads_our_batches() {
     for seed in 0..50 {
         let samples = random_samples(&mut Rng::with_seed(seed));
-        let batch = builder(&samples)
-            .producer(PRODUCER, Sequence(40))
-            .transactional()
-            .finish();
+        let batch = builder(&samples).producer(PRODUCER, Sequence(40)).transactional().finish();
         let mut bytes = batch.stamped(Offset(500), LeaderEpoch(9)).into_bytes();
         let theirs = RecordBatchDecoder::decode(&mut bytes).unwrap().records;
         assert_eq!(theirs.len(), samples.len());
@@ -50,16 +43,11 @@ fn another_implementation_reads_our_batches() {
 
 #[test]
 fn a_header_is_readable_without_its_records() {
-    let batch = at_times(&[5, 9, 7])
-        .producer(PRODUCER, Sequence(10))
-        .finish();
+    let batch = at_times(&[5, 9, 7]).producer(PRODUCER, Sequence(10)).finish();
     let batch = batch.stamped(Offset(100), LeaderEpoch(4));
     let header = BatchHeader::parse(&batch.bytes()[..HEADER_SIZE]).unwrap();
     assert_eq!(header.size(), batch.bytes().len());
-    assert_eq!(
-        header.base_offset()..header.end_offset(),
-        Offset(100)..Offset(103)
-    );
+    assert_eq!(header.base_offset()..header.end_offset(), Offset(100)..Offset(103));
     assert_eq!(header.leader_epoch(), LeaderEpoch(4));
     assert_eq!(header.max_timestamp(), Timestamp(9));
     assert_eq!(header.producer(), Some(PRODUCER));
@@ -81,10 +69,7 @@ fn any_flipped_bit_is_caught_outside_the_offset_and_epoch() {
             let mut bytes = good.to_vec();
             bytes[position] ^= 1 << bit;
             assert!(check_split([&bytes[..]]).is_err(), "{position}.{bit}");
-            assert!(
-                CheckedBatch::parse(bytes.into()).is_err(),
-                "{position}.{bit}"
-            );
+            assert!(CheckedBatch::parse(bytes.into()).is_err(), "{position}.{bit}");
         }
     }
 }
@@ -111,10 +96,7 @@ fn batches_stop_at_a_torn_tail() {
     let mut batches = Batches::new(Bytes::from([first.bytes(), second.bytes(), torn].concat()));
     assert_eq!(batches.next(), Some(Ok(first.clone())));
     assert_eq!(batches.next(), Some(Ok(second)));
-    assert!(matches!(
-        batches.next(),
-        Some(Err(BatchError::Truncated { .. }))
-    ));
+    assert!(matches!(batches.next(), Some(Err(BatchError::Truncated { .. }))));
     assert_eq!(batches.next(), None);
     assert_eq!(batches.rest(), torn);
 }
@@ -133,30 +115,18 @@ fn a_search_by_time_finds_the_first_match_among_unordered_records() {
         assert_eq!(find(30, 0), Some((102, 50)));
         assert_eq!(find(30, 103), Some((103, 30)));
         assert_eq!(find(51, 0), None);
-        assert_eq!(
-            batch.latest_record(codecs).unwrap().unwrap().offset,
-            Offset(102)
-        );
+        assert_eq!(batch.latest_record(codecs).unwrap().unwrap().offset, Offset(102));
     }
 }
 
 #[test]
 fn a_marker_is_a_control_batch_without_a_sequence() {
-    for (outcome, key) in [
-        (Outcome::Abort, [0, 0, 0, 0]),
-        (Outcome::Commit, [0, 0, 0, 1]),
-    ] {
-        let marker = Marker {
-            outcome,
-            coordinator_epoch: 258,
-        };
+    for (outcome, key) in [(Outcome::Abort, [0, 0, 0, 0]), (Outcome::Commit, [0, 0, 0, 1])] {
+        let marker = Marker { outcome, coordinator_epoch: 258 };
         let batch = CheckedBatch::parse(marker.to_batch(PRODUCER, NOW).into_bytes()).unwrap();
         let header = batch.header();
         assert!(header.is_control() && header.is_transactional());
-        assert_eq!(
-            (header.producer(), header.base_sequence()),
-            (Some(PRODUCER), None)
-        );
+        assert_eq!((header.producer(), header.base_sequence()), (Some(PRODUCER), None));
         let codecs = &mut Codecs::default();
         let record = batch.records(codecs).unwrap().next().unwrap().unwrap();
         assert_eq!(record.key.unwrap(), key);

@@ -22,10 +22,7 @@ fn body(batch: &CheckedBatch) -> &[u8] {
 
 fn assert_inflates_to(plain: &CheckedBatch, codec: Codec, compressed: &[u8]) {
     let codecs = &mut Codecs::default();
-    assert!(
-        read(&with_body(plain, codec, compressed), codecs) == read(plain, codecs),
-        "{codec:?}"
-    );
+    assert!(read(&with_body(plain, codec, compressed), codecs) == read(plain, codecs), "{codec:?}");
 }
 
 fn lz4_frame(info: FrameInfo, plain: &[u8]) -> Vec<u8> {
@@ -49,10 +46,7 @@ fn standard_decoders_read_our_frames() {
         decoder.read_to_end(&mut inflated).unwrap();
         assert!(inflated == body(&plain));
     };
-    check(&mut flate2::read::GzDecoder::new(body(&compress(
-        large(),
-        Codec::Gzip,
-    ))));
+    check(&mut flate2::read::GzDecoder::new(body(&compress(large(), Codec::Gzip))));
     check(&mut FrameDecoder::new(body(&compress(large(), Codec::Lz4))));
 }
 
@@ -71,10 +65,7 @@ fn gzip_may_have_optional_fields_and_several_members() {
     let plain = large().finish();
     let mut members = Vec::new();
     for part in body(&plain).chunks(600_000) {
-        let gzip = flate2::GzBuilder::new()
-            .filename("a")
-            .comment("b")
-            .extra([1, 2, 3]);
+        let gzip = flate2::GzBuilder::new().filename("a").comment("b").extra([1, 2, 3]);
         let mut encoder = gzip.write(&mut members, flate2::Compression::fast());
         encoder.write_all(part).unwrap();
         encoder.finish().unwrap();
@@ -85,10 +76,8 @@ fn gzip_may_have_optional_fields_and_several_members() {
 #[test]
 fn lz4_may_have_checksums_a_size_and_large_blocks() {
     let plain = large().finish();
-    let info = FrameInfo::new()
-        .block_size(BlockSize::Max4MB)
-        .block_checksums(true)
-        .content_checksum(true);
+    let info =
+        FrameInfo::new().block_size(BlockSize::Max4MB).block_checksums(true).content_checksum(true);
     let info = info.content_size(Some(body(&plain).len() as u64));
     assert_inflates_to(&plain, Codec::Lz4, &lz4_frame(info, body(&plain)));
 }
@@ -97,10 +86,7 @@ fn lz4_may_have_checksums_a_size_and_large_blocks() {
 fn lz4_with_linked_blocks_is_refused_because_java_cannot_read_it() {
     let plain = at_times(&[1]).finish();
     let linked = lz4_frame(FrameInfo::new().block_mode(BlockMode::Linked), body(&plain));
-    let result = read(
-        &with_body(&plain, Codec::Lz4, &linked),
-        &mut Codecs::default(),
-    );
+    let result = read(&with_body(&plain, Codec::Lz4, &linked), &mut Codecs::default());
     assert_eq!(result, Err(InflateError::Corrupt(Codec::Lz4).into()));
 }
 
@@ -108,12 +94,7 @@ fn lz4_with_linked_blocks_is_refused_because_java_cannot_read_it() {
 #[test]
 fn one_context_reads_lz4_frames_of_every_block_size() {
     let (plain, codecs) = (large().finish(), &mut Codecs::default());
-    for size in [
-        BlockSize::Max4MB,
-        BlockSize::Max64KB,
-        BlockSize::Max1MB,
-        BlockSize::Max256KB,
-    ] {
+    for size in [BlockSize::Max4MB, BlockSize::Max64KB, BlockSize::Max1MB, BlockSize::Max256KB] {
         let frame = lz4_frame(FrameInfo::new().block_size(size), body(&plain));
         assert!(read(&with_body(&plain, Codec::Lz4, &frame), codecs) == read(&plain, codecs));
     }
@@ -128,16 +109,10 @@ fn zstd_need_not_state_its_size() {
 
 #[test]
 fn a_level_applies_from_the_next_batch_on() {
-    let samples: Vec<_> = (0..40)
-        .flat_map(|seed| random_samples(&mut Rng::with_seed(seed)))
-        .collect();
+    let samples: Vec<_> =
+        (0..40).flat_map(|seed| random_samples(&mut Rng::with_seed(seed))).collect();
     let codecs = &mut Codecs::default();
-    let mut size = |compression| {
-        builder(&samples)
-            .compress(compression, codecs)
-            .bytes()
-            .len()
-    };
+    let mut size = |compression| builder(&samples).compress(compression, codecs).bytes().len();
     assert!(size(Compression::Gzip(1)) > size(Compression::Gzip(9)));
     assert!(size(Compression::Zstd(-50)) > size(Compression::Zstd(9)));
 }
@@ -157,11 +132,7 @@ fn inflating_stops_at_the_limit() {
             (_, stream) => stream.repeat(copies),
         };
         let result = read(&with_body(&batch, *codec, &bomb), &mut Codecs::default());
-        assert_eq!(
-            result.err(),
-            Some(InflateError::TooLarge.into()),
-            "{codec:?}"
-        );
+        assert_eq!(result.err(), Some(InflateError::TooLarge.into()), "{codec:?}");
     }
 }
 

@@ -4,18 +4,10 @@ use bytes::Bytes;
 use fastrand::Rng;
 use skidway_records::*;
 
-pub(crate) const CODECS: [Codec; 5] = [
-    Codec::None,
-    Codec::Gzip,
-    Codec::Snappy,
-    Codec::Lz4,
-    Codec::Zstd,
-];
+pub(crate) const CODECS: [Codec; 5] =
+    [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
 pub(crate) const NOW: Timestamp = Timestamp(1_700_000_000_000);
-pub(crate) const PRODUCER: Producer = Producer {
-    id: ProducerId(7),
-    epoch: ProducerEpoch(3),
-};
+pub(crate) const PRODUCER: Producer = Producer { id: ProducerId(7), epoch: ProducerEpoch(3) };
 
 /// A record that owns its bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,11 +21,7 @@ pub(crate) struct Sample {
 
 pub(crate) fn random_samples(rng: &mut Rng) -> Vec<Sample> {
     let blob = |rng: &mut Rng| {
-        let size = if rng.bool() {
-            rng.usize(..3)
-        } else {
-            rng.usize(..200)
-        };
+        let size = if rng.bool() { rng.usize(..3) } else { rng.usize(..200) };
         (rng.u8(..5) > 0).then(|| (0..size).map(|_| rng.u8(..4)).collect())
     };
     let sample = |index| Sample {
@@ -41,9 +29,7 @@ pub(crate) fn random_samples(rng: &mut Rng) -> Vec<Sample> {
         timestamp: Timestamp(NOW.0 + rng.i64(-100_000..100_000)),
         key: blob(rng),
         value: blob(rng),
-        headers: (0..rng.u8(..3))
-            .map(|n| (vec![b'a' + n], blob(rng)))
-            .collect(),
+        headers: (0..rng.u8(..3)).map(|n| (vec![b'a' + n], blob(rng))).collect(),
     };
     let mut samples: Vec<_> = (0..12).map(sample).collect();
     samples.truncate(rng.usize(1..=12));
@@ -53,10 +39,8 @@ pub(crate) fn random_samples(rng: &mut Rng) -> Vec<Sample> {
 pub(crate) fn builder(samples: &[Sample]) -> BatchBuilder {
     let mut builder = BatchBuilder::new();
     for sample in samples {
-        let headers = sample.headers.iter().map(|(key, value)| Header {
-            key,
-            value: value.as_deref(),
-        });
+        let headers =
+            sample.headers.iter().map(|(key, value)| Header { key, value: value.as_deref() });
         let (key, value) = (sample.key.as_deref(), sample.value.as_deref());
         builder.push(sample.timestamp, key, value, &headers.collect::<Vec<_>>());
     }
@@ -82,15 +66,9 @@ pub(crate) fn read(batch: &CheckedBatch, codecs: &mut Codecs) -> Result<Vec<Samp
         timestamp: record.timestamp,
         key: record.key.map(Vec::from),
         value: record.value.map(Vec::from),
-        headers: record
-            .headers
-            .map(|it| (it.key.into(), it.value.map(Vec::from)))
-            .collect(),
+        headers: record.headers.map(|it| (it.key.into(), it.value.map(Vec::from))).collect(),
     };
-    batch
-        .records(codecs)?
-        .map(|record| record.map(own))
-        .collect()
+    batch.records(codecs)?.map(|record| record.map(own)).collect()
 }
 
 /// The batch after `edit`, with its length and CRC made true again.

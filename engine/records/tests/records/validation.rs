@@ -24,10 +24,7 @@ fn a_good_batch_is_not_copied() {
         let sent = compress(at_times(&[3, 1]), codec);
         let valid = validate(sent.bytes().clone(), &Rules::default()).unwrap();
         assert_eq!(valid.body().as_ptr(), sent.bytes()[HEADER_SIZE..].as_ptr());
-        assert_eq!(
-            stored(&valid, Offset(8)),
-            sent.stamped(Offset(8), LeaderEpoch(1))
-        );
+        assert_eq!(stored(&valid, Offset(8)), sent.stamped(Offset(8), LeaderEpoch(1)));
     }
 }
 
@@ -36,10 +33,7 @@ fn a_false_max_timestamp_is_corrected() {
     for codec in CODECS {
         let honest = compress(at_times(&[3, 9, 1]), codec);
         let sent = forge(&honest, |bytes| bytes[35..43].fill(0xff));
-        assert_eq!(
-            validate(sent, &Rules::default()).unwrap().header(),
-            honest.header()
-        );
+        assert_eq!(validate(sent, &Rules::default()).unwrap().header(), honest.header());
     }
 }
 
@@ -47,10 +41,7 @@ fn a_false_max_timestamp_is_corrected() {
 fn a_producer_cannot_set_a_delete_horizon() {
     let honest = at_times(&[3]).finish();
     let sent = forge(&honest, |bytes| bytes[22] |= 0x40);
-    assert_eq!(
-        validate(sent, &Rules::default()).unwrap().header(),
-        honest.header()
-    );
+    assert_eq!(validate(sent, &Rules::default()).unwrap().header(), honest.header());
 }
 
 #[test]
@@ -59,19 +50,13 @@ fn a_producer_cannot_pass_for_the_leaders_clock() {
     let sent = forge(&honest, |bytes| bytes[22] |= 0x08);
     let valid = validate(sent.clone(), &Rules::default()).unwrap();
     assert_eq!(valid.header(), honest.header());
-    let rules = Rules {
-        timestamp_type: TimestampType::LogAppendTime,
-        ..Rules::default()
-    };
+    let rules = Rules { timestamp_type: TimestampType::LogAppendTime, ..Rules::default() };
     assert_eq!(code(sent, &rules), 32);
 }
 
 #[test]
 fn log_append_time_replaces_every_timestamp() {
-    let rules = Rules {
-        timestamp_type: TimestampType::LogAppendTime,
-        ..Rules::default()
-    };
+    let rules = Rules { timestamp_type: TimestampType::LogAppendTime, ..Rules::default() };
     let valid = validate(at_times(&[1, i64::MAX]).finish().into_bytes(), &rules).unwrap();
     let records = read(&stored(&valid, Offset(0)), &mut Codecs::default()).unwrap();
     assert_eq!([records[0].timestamp, records[1].timestamp], [NOW, NOW]);
@@ -80,20 +65,11 @@ fn log_append_time_replaces_every_timestamp() {
 #[test]
 fn any_codec_becomes_the_topics() {
     let samples = random_samples(&mut Rng::with_seed(3));
-    for (from, to) in CODECS
-        .into_iter()
-        .flat_map(|from| CODECS.map(|to| (from, to)))
-    {
+    for (from, to) in CODECS.into_iter().flat_map(|from| CODECS.map(|to| (from, to))) {
         let sent = compress(builder(&samples).producer(PRODUCER, Sequence(1)), from);
-        let rules = Rules {
-            compression: Some(to.into()),
-            ..Rules::default()
-        };
+        let rules = Rules { compression: Some(to.into()), ..Rules::default() };
         let batch = stored(&validate(sent.into_bytes(), &rules).unwrap(), Offset(0));
-        assert_eq!(
-            (batch.header().codec(), batch.header().producer()),
-            (to, Some(PRODUCER))
-        );
+        assert_eq!((batch.header().codec(), batch.header().producer()), (to, Some(PRODUCER)));
         assert_eq!(read(&batch, &mut Codecs::default()).unwrap(), samples);
     }
 }
@@ -113,24 +89,12 @@ fn each_forgery_gets_its_error_code() {
         ("too low a count", |b| (b[26], b[60]) = (0, 1), 87),
         ("a wrong offset delta", |b| b[64] = 2, 87),
         ("a key longer than its record", |b| b[65] = 100, 87),
-        (
-            "a negative number of headers",
-            |b| *b.last_mut().unwrap() = 1,
-            87,
-        ),
-        (
-            "a header that is missing",
-            |b| *b.last_mut().unwrap() = 2,
-            87,
-        ),
+        ("a negative number of headers", |b| *b.last_mut().unwrap() = 1, 87),
+        ("a header that is missing", |b| *b.last_mut().unwrap() = 2, 87),
     ];
     let good = at_times(&[1, 2]).finish();
     for (what, edit, expected) in forgeries {
-        assert_eq!(
-            code(forge(&good, edit), &Rules::default()),
-            expected,
-            "{what}"
-        );
+        assert_eq!(code(forge(&good, edit), &Rules::default()), expected, "{what}");
     }
 }
 
@@ -141,36 +105,20 @@ fn there_must_be_exactly_one_undamaged_batch() {
     assert_eq!(code(BatchBuilder::new().finish().into_bytes(), rules), 87);
     assert_eq!(code(good.slice(..good.len() - 1), rules), 87);
     assert_eq!(code(good.repeat(2).into(), rules), 87);
-    assert_eq!(
-        code([&good[..good.len() - 1], &[9]].concat().into(), rules),
-        2
-    );
+    assert_eq!(code([&good[..good.len() - 1], &[9]].concat().into(), rules), 2);
 }
 
 #[test]
 fn zstd_needs_a_recent_request() {
-    let rules = Rules {
-        allow_zstd: false,
-        ..Rules::default()
-    };
-    assert_eq!(
-        code(compress(at_times(&[1]), Codec::Zstd).into_bytes(), &rules),
-        76
-    );
+    let rules = Rules { allow_zstd: false, ..Rules::default() };
+    assert_eq!(code(compress(at_times(&[1]), Codec::Zstd).into_bytes(), &rules), 76);
 }
 
 #[test]
 fn the_size_limit_applies_as_sent_and_as_stored() {
     let sent = compress(at_times(&[1; 100]), Codec::Gzip).into_bytes();
     let code = |max_size, compression| {
-        code(
-            sent.clone(),
-            &Rules {
-                max_size,
-                compression,
-                ..Rules::default()
-            },
-        )
+        code(sent.clone(), &Rules { max_size, compression, ..Rules::default() })
     };
     assert_eq!(code(sent.len(), None), 0);
     assert_eq!(code(sent.len() - 1, None), 10);
@@ -180,29 +128,15 @@ fn the_size_limit_applies_as_sent_and_as_stored() {
 #[test]
 fn the_record_limit_applies_only_inside_compression() {
     let code = |codec, max_inflated_record_size| {
-        let rules = Rules {
-            max_inflated_record_size,
-            ..Rules::default()
-        };
+        let rules = Rules { max_inflated_record_size, ..Rules::default() };
         code(compress(at_times(&[1]), codec).into_bytes(), &rules)
     };
-    assert_eq!(
-        [
-            code(Codec::Lz4, 14),
-            code(Codec::Lz4, 13),
-            code(Codec::None, 13)
-        ],
-        [0, 87, 0]
-    );
+    assert_eq!([code(Codec::Lz4, 14), code(Codec::Lz4, 13), code(Codec::None, 13)], [0, 87, 0]);
 }
 
 #[test]
 fn timestamps_out_of_bounds_are_blamed_by_index() {
-    let rules = Rules {
-        max_before_ms: 10,
-        max_after_ms: 20,
-        ..Rules::default()
-    };
+    let rules = Rules { max_before_ms: 10, max_after_ms: 20, ..Rules::default() };
     let times = [NOW.0 - 11, NOW.0 - 10, -1, NOW.0 + 20, NOW.0 + 21];
     let error = validate(at_times(&times).finish().into_bytes(), &rules).unwrap_err();
     let blamed: Vec<_> = error.record_errors().iter().map(|it| it.index).collect();
@@ -213,19 +147,10 @@ fn timestamps_out_of_bounds_are_blamed_by_index() {
 fn a_compacted_topic_needs_keys_and_lists_a_bounded_number_of_errors() {
     let mut batch = at_times(&[1]);
     (0..500).for_each(|_| batch.push(NOW, None, Some(b"value"), &[]));
-    let rules = Rules {
-        require_keys: true,
-        ..Rules::default()
-    };
+    let rules = Rules { require_keys: true, ..Rules::default() };
     let error = validate(batch.finish().into_bytes(), &rules).unwrap_err();
     assert_eq!((error.code(), error.record_errors().len()), (87, 100));
-    assert_eq!(
-        error.record_errors()[0],
-        RecordError {
-            index: 1,
-            fault: RecordFault::MissingKey
-        }
-    );
+    assert_eq!(error.record_errors()[0], RecordError { index: 1, fault: RecordFault::MissingKey });
 }
 
 #[test]

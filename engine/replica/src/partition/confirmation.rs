@@ -50,17 +50,13 @@ impl Partition {
             };
             let is_settled = || is_over() || needs_controller() || leadership.is_confirmed(wanted);
             let _watch = partition.watch(&signal);
-            let mut confirmed = (host.before(deadline, signal.until(is_settled)).await).is_some();
+            let mut confirmed = host.before(deadline, signal.until(is_settled)).await.is_some();
             if confirmed && !is_over() && needs_controller() {
                 let catch_up =
                     move |it: Rc<ControllerClient>| it.catch_up_with_controller(deadline);
                 confirmed = partition.env.on_controller_thread(catch_up).await;
             }
-            if confirmed && !is_over() {
-                Ok(())
-            } else {
-                Err(ResponseError::NotLeaderOrFollower)
-            }
+            if confirmed && !is_over() { Ok(()) } else { Err(ResponseError::NotLeaderOrFollower) }
         }
     }
 }

@@ -51,11 +51,7 @@ impl Following {
 
     fn report(&self, partition: &Partition, state: FollowerState) {
         if let Some((receiver, round)) = self.current_round.get() {
-            let report = ReplicationReport {
-                partition: partition.id,
-                round,
-                state,
-            };
+            let report = ReplicationReport { partition: partition.id, round, state };
             partition.services.reports.send(receiver, report);
         }
     }
@@ -89,7 +85,8 @@ impl Partition {
     /// Notes that no more requests will come from `receiver`.
     pub(crate) fn on_receiver_closed(&self, receiver: ReceiverId) {
         if let Role::Follower(following) = &*self.role.borrow() {
-            (following.current_round)
+            following
+                .current_round
                 .update(|current_round| current_round.filter(|&(from, _)| from != receiver));
         }
     }
@@ -178,9 +175,7 @@ impl Partition {
 
     fn reject_leader(&self, following: &Following, from: Offset) {
         following.current_round.set(None);
-        self.services
-            .alter_partition
-            .reject_leader(self.id, following.epoch);
+        self.services.alter_partition.reject_leader(self.id, following.epoch);
         if !following.diverged.replace(true) {
             let (name, leader) = (self.name(), following.leader);
             let last = self.log.high_watermark() + -1;
@@ -245,9 +240,7 @@ impl Partition {
                 }
             }
             partition.note_start_stored();
-            partition
-                .role
-                .replace(Role::Follower(Rc::clone(&following)));
+            partition.role.replace(Role::Follower(Rc::clone(&following)));
             partition.take_up_role();
             if partition.has_role(&following) {
                 following.report_position(&partition);

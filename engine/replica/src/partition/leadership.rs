@@ -71,12 +71,7 @@ fn membership(assignment: &Assignment) -> IsrState<'_> {
 
 fn fresh_rules(partition: &Partition, assignment: &Assignment) -> Leader {
     let (log, membership) = (&partition.log, membership(assignment));
-    Leader::new(
-        partition.env.node_id(),
-        membership,
-        log.high_watermark(),
-        log.end(),
-    )
+    Leader::new(partition.env.node_id(), membership, log.high_watermark(), log.end())
 }
 
 impl Leadership {
@@ -136,7 +131,7 @@ impl Leadership {
 
     /// Whether one of the followers that `matter` cannot be reached, or refuses our epoch.
     pub(super) fn has_lost_follower(&self, matters: impl Fn(NodeId) -> bool) -> bool {
-        (self.streams.borrow().iter()).any(|it| it.is_lost() && matters(it.follower()))
+        self.streams.borrow().iter().any(|it| it.is_lost() && matters(it.follower()))
     }
 
     /// Whether the replica has stopped leading.
@@ -160,10 +155,7 @@ impl Leadership {
 
     /// Has every follower sent whatever it hasn't heard yet.
     pub(super) fn schedule_followers(&self) {
-        self.streams
-            .borrow()
-            .iter()
-            .for_each(FollowerStream::schedule);
+        self.streams.borrow().iter().for_each(FollowerStream::schedule);
     }
 
     /// Moves the high watermark and completes acknowledgements, after any replica has stored more.
@@ -185,7 +177,7 @@ impl Leadership {
     ) -> Option<NodeId> {
         let (rules, streams) = (self.rules(), self.streams.borrow());
         let has_kept = |&node: &NodeId| {
-            (streams.iter()).any(|it| it.follower() == node && it.follower_start() <= offset)
+            streams.iter().any(|it| it.follower() == node && it.follower_start() <= offset)
         };
         let mut followers = rules.readable_followers(offset);
         followers.find(|node| suitable(node) && has_kept(node))
@@ -194,7 +186,7 @@ impl Leadership {
     /// Whether every follower that is in the ISR, or may be by now, has given `wanted`.
     pub(super) fn is_confirmed(&self, wanted: Confirmation) -> bool {
         let (rules, streams) = (self.rules(), self.streams.borrow());
-        (streams.iter()).all(|it| it.confirmed() >= wanted || !rules.waits_for(it.follower()))
+        streams.iter().all(|it| it.confirmed() >= wanted || !rules.waits_for(it.follower()))
     }
 
     /// The first offset that a connected follower is yet to be sent.
@@ -206,9 +198,7 @@ impl Leadership {
     /// The lowest start of any replica that could take over.
     pub fn low_watermark(&self, partition: &Partition) -> Offset {
         let streams = self.streams.borrow();
-        let counted = streams
-            .iter()
-            .filter(|it| self.rules().waits_for(it.follower()));
+        let counted = streams.iter().filter(|it| self.rules().waits_for(it.follower()));
         let starts = counted.map(|stream| stream.follower_start());
         starts.fold(partition.stored().start, Offset::min)
     }
@@ -225,10 +215,7 @@ impl Leadership {
                 // The controller would only take it out again.
                 && !partition.env.contact.has_reported_unreachable(node)
         };
-        let (end, max_lag) = (
-            partition.log.end(),
-            partition.env.settings.replica_lag_time_max,
-        );
+        let (end, max_lag) = (partition.log.end(), partition.env.settings.replica_lag_time_max);
         if let Some(proposal) = self.rules_mut().review(now, end, max_lag, may_join) {
             let members = proposal.isr.into_iter();
             let members = members.map(|(node, epoch)| IsrMember { node, epoch });
@@ -246,12 +233,7 @@ impl Leadership {
 
     /// Completes when the records before `end` may be acknowledged, or never can be by us.
     pub fn pending_ack(self: &Rc<Self>, acks: Acks, end: Offset) -> PendingAck {
-        PendingAck {
-            leadership: Rc::clone(self),
-            acks,
-            end,
-            key: None,
-        }
+        PendingAck { leadership: Rc::clone(self), acks, end, key: None }
     }
 
     fn outcome(&self, acks: Acks, end: Offset) -> Option<Result<(), ResponseError>> {

@@ -30,7 +30,7 @@ impl Partition {
 
     /// Whether the log has seen a later epoch of `producer`.
     pub fn has_fenced(&self, producer: Producer) -> bool {
-        (self.log.producer(producer.id)).is_some_and(|known| known.epoch > producer.epoch)
+        self.log.producer(producer.id).is_some_and(|known| known.epoch > producer.epoch)
     }
 
     /// Decides whether a transaction may still open here, which the coordinator said at `stamp`.
@@ -48,10 +48,7 @@ impl Partition {
             // It spoke without knowing that it had been replaced.
             return Err(ResponseError::CoordinatorNotAvailable);
         }
-        match guard.verify(stamp) {
-            true => Ok(()),
-            false => Err(ResponseError::InvalidTxnState),
-        }
+        if guard.verify(stamp) { Ok(()) } else { Err(ResponseError::InvalidTxnState) }
     }
 
     /// Decides on a marker: refused, to be appended before yielding, or else the late copy of one
@@ -78,10 +75,7 @@ impl Partition {
         if txn_marker.bumped && open.is_some_and(|open| open.epoch == epoch) {
             return Ok(false);
         }
-        let stamp = txn_marker.serial.map(|serial| CoordinatorStamp {
-            coordinator_epoch,
-            serial,
-        });
+        let stamp = txn_marker.serial.map(|serial| CoordinatorStamp { coordinator_epoch, serial });
         Ok(stamp.is_none_or(|stamp| leadership.verifications().end(id, stamp)))
     }
 }

@@ -239,18 +239,12 @@ impl Partition {
 
     /// How far a log that is `stored` so holds its records as durably as the topic promises.
     pub fn durable(&self, stored: Stored) -> Offset {
-        match self.awaits_flush() {
-            true => stored.flushed,
-            false => stored.written,
-        }
+        if self.awaits_flush() { stored.flushed } else { stored.written }
     }
 
     /// The end of what a consumer may read.
     pub fn readable(&self, read_committed: bool) -> Offset {
-        match read_committed {
-            true => self.log.last_stable_offset(),
-            false => self.log.high_watermark(),
-        }
+        if read_committed { self.log.last_stable_offset() } else { self.log.high_watermark() }
     }
 
     /// Deletes the records before `start`. [`Partition::stored`] shows when that is durable.
@@ -264,7 +258,7 @@ impl Partition {
         self.env.host.spawn(async move {
             partition.log.advance_start(start).await;
             let stored = partition.start_stored.get().max(start);
-            (partition.start_stored).set(stored.min(partition.log.start()));
+            partition.start_stored.set(stored.min(partition.log.start()));
             partition.progressed(partition.id);
             partition.wake_watchers();
         });
@@ -288,7 +282,7 @@ impl Partition {
     /// The error for an offset beyond this log. A follower may merely be behind, and must not make
     /// a consumer reset its position.
     pub(crate) fn past_the_end(&self) -> ResponseError {
-        (self.leadership().err()).unwrap_or(ResponseError::OffsetOutOfRange)
+        self.leadership().err().unwrap_or(ResponseError::OffsetOutOfRange)
     }
 
     /// An in-sync follower in `rack` for a consumer at `offset`, if we lead from another rack.
@@ -304,10 +298,7 @@ impl Partition {
 
     /// Has `signal` raised whenever the high watermark, a replica's start or the role changes.
     pub fn watch(&self, signal: &Rc<Signal>) -> Watch<'_> {
-        Watch {
-            key: self.watchers.borrow_mut().insert(Rc::clone(signal)),
-            partition: self,
-        }
+        Watch { key: self.watchers.borrow_mut().insert(Rc::clone(signal)), partition: self }
     }
 
     pub(crate) fn wake_watchers(&self) {
@@ -357,10 +348,7 @@ impl Partition {
             self.services.alter_partition.resign(Resignation {
                 partition: self.id,
                 leader_epoch: assignment.leader_epoch,
-                remains: match self.is_damaged() {
-                    true => RemainingLog::Part,
-                    false => RemainingLog::Whole,
-                },
+                remains: if self.is_damaged() { RemainingLog::Part } else { RemainingLog::Whole },
             });
         }
     }
@@ -383,10 +371,7 @@ impl Partition {
         self.services.alter_partition.report_log(LogReport {
             partition: self.id,
             leader_epoch: self.leader_epoch(),
-            log: LogEnd {
-                end: self.log.end(),
-                epochs: epochs.collect(),
-            },
+            log: LogEnd { end: self.log.end(), epochs: epochs.collect() },
         });
     }
 

@@ -166,13 +166,13 @@ impl Partition {
         batch: &ValidBatch,
         now: Timestamp,
     ) -> Result<Appended, AppendError> {
-        let appended = (self.log).append(batch, self.leader_epoch(), now, self.awaits_flush());
+        let appended = self.log.append(batch, self.leader_epoch(), now, self.awaits_flush());
         let appended = appended.inspect_err(|error| self.note_refusal(error))?;
         if !appended.duplicate {
             let records = appended.end - appended.base;
             self.env.metrics().produced_records.add(records as usize);
             self.env.metrics().produced_bytes.add(batch.size());
-            (self.traffic.borrow_mut()).add_produced(records as u64, batch.size());
+            self.traffic.borrow_mut().add_produced(records as u64, batch.size());
             leadership.schedule_followers();
         }
         Ok(appended)

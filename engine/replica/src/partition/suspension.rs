@@ -109,10 +109,7 @@ impl Partition {
         is_over: fn(&Self) -> bool,
     ) -> Result<F::Output, ResponseError> {
         let mut work = pin!(work);
-        let mut entry = Waiting {
-            suspension: &self.suspension,
-            key: None,
-        };
+        let mut entry = Waiting { suspension: &self.suspension, key: None };
         poll_fn(|cx| {
             if let Poll::Ready(output) = work.as_mut().poll(cx) {
                 return Poll::Ready(Ok(output));

@@ -45,11 +45,7 @@ impl TxnVerifications {
         let number = self.issued.replace(self.issued.get() + 1);
         let mut producers = self.producers.borrow_mut();
         producers.entry(producer).or_default().guards.insert(number);
-        VerificationGuard {
-            verifications: Rc::clone(self),
-            producer,
-            number,
-        }
+        VerificationGuard { verifications: Rc::clone(self), producer, number }
     }
 
     /// Notes a marker, unless a later transaction is known. Says whether it did.
@@ -138,10 +134,7 @@ mod tests {
     const PRODUCER: ProducerId = ProducerId(7);
 
     fn stamp(coordinator_epoch: i32, serial: u64) -> CoordinatorStamp {
-        CoordinatorStamp {
-            coordinator_epoch,
-            serial,
-        }
+        CoordinatorStamp { coordinator_epoch, serial }
     }
 
     #[test]
@@ -150,10 +143,7 @@ mod tests {
         let guard = verifications.ask(PRODUCER);
         assert!(verifications.end(PRODUCER, stamp(0, 1)));
         assert!(!guard.verify(stamp(0, 1)));
-        assert!(
-            guard.verify(stamp(0, 2)),
-            "the marker was the last transaction's"
-        );
+        assert!(guard.verify(stamp(0, 2)), "the marker was the last transaction's");
     }
 
     #[test]

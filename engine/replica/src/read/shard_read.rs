@@ -67,23 +67,16 @@ pub(super) fn ask(
     wanted: Vec<(PartitionId, PartitionRead)>,
     limits: ReadLimits,
 ) -> (LocalFuture<ReadResult>, CompleteOnDrop) {
-    let number = shard
-        .waiting_reads
-        .next
-        .replace(shard.waiting_reads.next.get() + 1);
+    let number = shard.waiting_reads.next.replace(shard.waiting_reads.next.get() + 1);
     let id = (shard.env.index, number);
     let share = shard.on(owner, move |shard| {
         let signal = Rc::<Signal>::default();
-        (shard.waiting_reads.waiting.borrow_mut()).insert(id, Rc::clone(&signal));
+        shard.waiting_reads.waiting.borrow_mut().insert(id, Rc::clone(&signal));
         serve(shard, id, signal, wanted, limits)
     });
     let answered = Rc::<Cell<bool>>::default();
-    let complete = CompleteOnDrop {
-        shard: Rc::clone(shard),
-        owner,
-        id,
-        answered: Rc::clone(&answered),
-    };
+    let complete =
+        CompleteOnDrop { shard: Rc::clone(shard), owner, id, answered: Rc::clone(&answered) };
     let share = async move {
         let share = share.await;
         answered.set(true);
@@ -127,11 +120,7 @@ async fn serve(
     if !is_due() && shard.env.host.now() < limits.deadline {
         let partitions = sources.iter().flat_map(|source| &source.partition);
         let _watching: Vec<_> = partitions.map(|p| p.watch(&signal)).collect();
-        shard
-            .env
-            .host
-            .before(limits.deadline, signal.until(is_due))
-            .await;
+        shard.env.host.before(limits.deadline, signal.until(is_due)).await;
     }
     let (mut share, mut lacks) = read(&shard, &sources, &limits, available).await;
     while let Some(bytes) = lacks {
@@ -160,12 +149,7 @@ async fn await_memory(
         {
             return false;
         }
-        if shard
-            .env
-            .reply_memory
-            .room_for(bytes, limits.is_proven)
-            .is_some()
-        {
+        if shard.env.reply_memory.room_for(bytes, limits.is_proven).is_some() {
             return true;
         }
     }
@@ -249,10 +233,7 @@ impl Source {
         }
         let rack = limits.rack.as_deref();
         let nearer = rack.and_then(|rack| partition.follower_in_rack(rack, offset));
-        Ok((
-            partition,
-            nearer.map_or(ReadOutcome::Records, ReadOutcome::ReadFrom),
-        ))
+        Ok((partition, nearer.map_or(ReadOutcome::Records, ReadOutcome::ReadFrom)))
     }
 
     /// Whether `read` makes the consumer give up a position that a later leader may well have.
@@ -272,10 +253,7 @@ impl Source {
         let Ok((partition, ReadOutcome::Records)) = self.outcome(limits) else {
             return usize::MAX;
         };
-        let (from, to) = (
-            self.wanted.offset,
-            partition.readable(limits.read_committed),
-        );
+        let (from, to) = (self.wanted.offset, partition.readable(limits.read_committed));
         if from >= to {
             return 0;
         }

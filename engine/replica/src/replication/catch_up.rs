@@ -77,21 +77,14 @@ impl CatchUpQueue {
     ) -> Option<(usize, Throttles)> {
         // The stream isn't held across the read, so that it ends when its leadership does.
         let (partition, cursor, round) = stream.upgrade()?.catch_up_position()?;
-        let throttles = match paced {
-            true => stream.upgrade()?.throttles(env, &partition),
-            false => Throttles::default(),
-        };
+        let throttles =
+            if paced { stream.upgrade()?.throttles(env, &partition) } else { Throttles::default() };
         // Under a throttle, smaller steps keep the rate even and let a change of it show sooner.
-        let step = match throttles == Throttles::default() {
-            true => FULL_PAYLOAD,
-            false => FULL_PAYLOAD / 16,
-        };
+        let step = if throttles == Throttles::default() { FULL_PAYLOAD } else { FULL_PAYLOAD / 16 };
         let log = &partition.log;
         let read = log.read(cursor.next, log.end(), step, true).await;
         let stream = stream.upgrade()?;
-        stream
-            .catch_up_position()
-            .filter(|&(_, now, then)| (now, then) == (cursor, round))?;
+        stream.catch_up_position().filter(|&(_, now, then)| (now, then) == (cursor, round))?;
         match read {
             Ok(read) if !stream.missed_tombstones(log, cursor) => {
                 let request = stream.push(&partition, cursor, Some(&read), throttles.follower);

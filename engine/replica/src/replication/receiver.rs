@@ -53,11 +53,7 @@ pub fn receive_replication(shard: &Rc<ShardReplicas>, node: NodeId, connection: 
         tracing::debug!(leader = %id.node, %cause, "lost the connection from a leader");
         owner.services.reports.close(id);
         let tell_replicas = move |shard: &Rc<ShardReplicas>| {
-            shard
-                .topics
-                .local()
-                .iter()
-                .for_each(|it| it.on_receiver_closed(id));
+            shard.topics.local().iter().for_each(|it| it.on_receiver_closed(id));
         };
         for index in receiver.owners.take() {
             if index == owner.env.index {
@@ -84,11 +80,10 @@ impl ReplicationReceiver {
         until_broken(vec![
             self.receive_requests(shard, id, connection).boxed_local(),
             self.release_held(shard, id).boxed_local(),
-            (connection.answer_keep_alive(&self.queue.work, ReplicationReport::encode_all(&[])))
-                .boxed_local(),
             connection
-                .send_until_broken(&self.queue.work, send_reports)
+                .answer_keep_alive(&self.queue.work, ReplicationReport::encode_all(&[]))
                 .boxed_local(),
+            connection.send_until_broken(&self.queue.work, send_reports).boxed_local(),
         ])
         .await
     }
@@ -102,17 +97,14 @@ impl ReplicationReceiver {
     ) -> Result<Infallible, ConnectionError> {
         let (mut passed_on, mut in_window) = (VecDeque::new(), 0);
         loop {
-            let Frame {
-                header,
-                mut payload,
-            } = connection.receive().await?;
+            let Frame { header, mut payload } = connection.receive().await?;
             let cost = FRAME_COST.max(header.len() + payload.len());
             let mut by_shard = BTreeMap::<usize, Vec<(ReplicationRequest, Bytes)>>::new();
             for request in ReplicationRequest::decode_all(&header, payload.len())? {
                 let batches = payload.split_to(request.payload_size());
                 match request.action {
                     ReplicationAction::Ask(_) => {
-                        (self.owners.borrow_mut()).extend(shard.topics.owner(request.partition));
+                        self.owners.borrow_mut().extend(shard.topics.owner(request.partition));
                     }
                     ReplicationAction::Append(push) if push.throttled => self.hold(shard, request),
                     ReplicationAction::RepairFetch(from, purged_below) => {
@@ -133,10 +125,9 @@ impl ReplicationReceiver {
                 }
                 match shard.topics.owner(request.partition) {
                     Ok(owner) => by_shard.entry(owner).or_default().push((request, batches)),
-                    Err(_) => shard
-                        .services
-                        .reports
-                        .send(id, reply(request, FollowerState::Refused)),
+                    Err(_) => {
+                        shard.services.reports.send(id, reply(request, FollowerState::Refused))
+                    }
                 }
             }
             let pass_on = |(owner, requests)| {
@@ -154,13 +145,9 @@ impl ReplicationReceiver {
     }
 
     fn hold(&self, shard: &ShardReplicas, request: ReplicationRequest) {
-        let (now, rate) = (
-            shard.env.host.now(),
-            shard.env.view().settings.follower_throttled_rate,
-        );
-        let until = (shard.env.node.follower_throttle).spend(now, request.payload_size(), rate);
-        self.held
-            .set(Some((until, reply(request, FollowerState::Resume))));
+        let (now, rate) = (shard.env.host.now(), shard.env.view().settings.follower_throttled_rate);
+        let until = shard.env.node.follower_throttle.spend(now, request.payload_size(), rate);
+        self.held.set(Some((until, reply(request, FollowerState::Resume))));
         self.holding.raise();
     }
 
@@ -193,21 +180,14 @@ fn apply_requests(
             tracing::trace!(leader = %receiver.node, ?request);
             let partition = owner.topics.here(request.partition);
             if is_stuck || !partition.is_ok_and(|it| it.apply_request(receiver, request, batches)) {
-                owner
-                    .services
-                    .reports
-                    .send(receiver, reply(request, FollowerState::Refused));
+                owner.services.reports.send(receiver, reply(request, FollowerState::Refused));
             }
         }
     })
 }
 
 fn reply(request: ReplicationRequest, state: FollowerState) -> ReplicationReport {
-    ReplicationReport {
-        partition: request.partition,
-        round: request.round,
-        state,
-    }
+    ReplicationReport { partition: request.partition, round: request.round, state }
 }
 
 /// Our committed batches from `from` on, for a replica that has lost them, and the offset below
@@ -219,14 +199,9 @@ async fn read_for_repair(
     purged_below: Offset,
 ) -> (Vec<Bytes>, Offset) {
     let read = |_, partition: Rc<Partition>, (from, purged_below)| async move {
-        let batches = partition
-            .log
-            .read_for_repair(from, purged_below, FULL_PAYLOAD)
-            .await;
+        let batches = partition.log.read_for_repair(from, purged_below, FULL_PAYLOAD).await;
         Ok((batches.map_err(read_error)?, partition.log.purged_below()))
     };
-    let lent = shard
-        .on_partitions(vec![Ok((partition, (from, purged_below)))], read)
-        .await;
+    let lent = shard.on_partitions(vec![Ok((partition, (from, purged_below)))], read).await;
     lent.into_iter().flatten().next().unwrap_or_default()
 }

@@ -52,11 +52,7 @@ async fn repair_from_node(
 ) -> Result<(), ConnectionError> {
     // Only committed records are sure to be the same on every replica.
     let next_after = |tried: Option<Offset>| {
-        let mut starts = partition
-            .log
-            .damage()
-            .into_iter()
-            .map(|damage| damage.start);
+        let mut starts = partition.log.damage().into_iter().map(|damage| damage.start);
         let committed = partition.log.high_watermark();
         starts.find(|&start| Some(start) > tried && start < committed)
     };
@@ -102,14 +98,11 @@ async fn fetch_batches(
         if let Some(FollowerState::RepairData(purged_below)) =
             reports.first().map(|report| report.state)
         {
-            break RepairBatches {
-                batches: frame.payload,
-                purged_below,
-            };
+            break RepairBatches { batches: frame.payload, purged_below };
         }
     };
     let rate = env.view().settings.catch_up_rate;
-    let due = (env.node.catch_up).spend(env.host.now(), fetched.batches.len(), rate);
+    let due = env.node.catch_up.spend(env.host.now(), fetched.batches.len(), rate);
     env.host.clock.sleep_until(due).await;
     Ok(fetched)
 }

@@ -52,14 +52,7 @@ impl ReportRouter {
         let (shard, serial) = (self.env.index, self.serials.replace(self.serials.get() + 1));
         let queue = Rc::<ReportQueue>::default();
         self.open.borrow_mut().insert(serial, Rc::clone(&queue));
-        (
-            ReceiverId {
-                node,
-                shard,
-                serial,
-            },
-            queue,
-        )
+        (ReceiverId { node, shard, serial }, queue)
     }
 
     pub(super) fn close(&self, id: ReceiverId) {

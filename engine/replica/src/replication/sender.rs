@@ -56,21 +56,11 @@ impl ReplicationSenders {
 
     pub(super) fn to(self: &Rc<Self>, follower: NodeId) -> Rc<ReplicationSender> {
         let open = || {
-            let sender = Rc::new(ReplicationSender {
-                follower,
-                ..ReplicationSender::default()
-            });
-            self.env
-                .host
-                .spawn(maintain(Rc::clone(self), Rc::clone(&sender)));
+            let sender = Rc::new(ReplicationSender { follower, ..ReplicationSender::default() });
+            self.env.host.spawn(maintain(Rc::clone(self), Rc::clone(&sender)));
             sender
         };
-        Rc::clone(
-            self.by_follower
-                .borrow_mut()
-                .entry(follower)
-                .or_insert_with(open),
-        )
+        Rc::clone(self.by_follower.borrow_mut().entry(follower).or_insert_with(open))
     }
 
     /// Call it after every `interval`. Silence is added up so that our own pause doesn't count.
@@ -81,11 +71,7 @@ impl ReplicationSenders {
         for (&node, sender) in self.by_follower.borrow().iter() {
             let is_active = view.image.is_active(node);
             let is_silent = !sender.heard.take() && is_active;
-            let silence = if is_silent {
-                sender.silence.get() + interval
-            } else {
-                Duration::ZERO
-            };
+            let silence = if is_silent { sender.silence.get() + interval } else { Duration::ZERO };
             sender.silence.set(silence);
             sender.unreachable.set(silence >= limit);
             found.unreachable.extend((silence >= limit).then_some(node));
@@ -118,12 +104,12 @@ pub(super) struct ReplicationSender {
 
 impl ReplicationSender {
     pub(super) fn add(&self, partition: PartitionId, stream: &Rc<FollowerStream>) {
-        (self.streams.borrow_mut()).insert(partition, Rc::downgrade(stream));
+        self.streams.borrow_mut().insert(partition, Rc::downgrade(stream));
     }
 
     pub(super) fn remove(&self, partition: PartitionId, stream: &FollowerStream) {
         let mut streams = self.streams.borrow_mut();
-        if (streams.get(&partition)).is_some_and(|known| std::ptr::eq(known.as_ptr(), stream)) {
+        if streams.get(&partition).is_some_and(|known| std::ptr::eq(known.as_ptr(), stream)) {
             streams.remove(&partition);
         }
     }
@@ -170,8 +156,9 @@ impl ReplicationSender {
             self.retry_after_back_off(env).boxed_local(),
             self.watch_metadata(env, broker_epoch).boxed_local(),
             until_outdated(env, connection).boxed_local(),
-            (connection.keep_alive(&self.work, ReplicationRequest::encode_all(&[]))).boxed_local(),
-            (connection.send_until_broken(&self.work, || self.fill_frame(env, connection)))
+            connection.keep_alive(&self.work, ReplicationRequest::encode_all(&[])).boxed_local(),
+            connection
+                .send_until_broken(&self.work, || self.fill_frame(env, connection))
                 .boxed_local(),
         ])
         .await
@@ -218,11 +205,7 @@ impl ReplicationSender {
             }
             for report in reports {
                 tracing::trace!(follower = %self.follower, ?report);
-                let stream = self
-                    .streams
-                    .borrow()
-                    .get(&report.partition)
-                    .and_then(Weak::upgrade);
+                let stream = self.streams.borrow().get(&report.partition).and_then(Weak::upgrade);
                 match (report.state, stream) {
                     (FollowerState::Resume, _) => self.paced.resume(),
                     (state, Some(stream)) => stream.on_report(env, report.round, state),
@@ -235,16 +218,14 @@ impl ReplicationSender {
     async fn retry_after_back_off(&self, env: &ShardEnv) -> Result<Infallible, ConnectionError> {
         let (mut delay, mut retried_at) = (FIRST_RETRY, env.host.now());
         loop {
-            self.backed_off
-                .until(|| !self.backing_off.borrow().is_empty())
-                .await;
+            self.backed_off.until(|| !self.backing_off.borrow().is_empty()).await;
             if env.host.now() - retried_at > LAST_RETRY {
                 delay = FIRST_RETRY;
             }
             env.host.sleep(delay).await;
             (delay, retried_at) = (LAST_RETRY.min(2 * delay), env.host.now());
             let backing_off = self.backing_off.take();
-            (backing_off.iter().filter_map(Weak::upgrade)).for_each(|stream| stream.restart());
+            backing_off.iter().filter_map(Weak::upgrade).for_each(|stream| stream.restart());
         }
     }
 
@@ -254,14 +235,8 @@ impl ReplicationSender {
         broker_epoch: BrokerEpoch,
     ) -> Result<Infallible, ConnectionError> {
         let replaced = || registration(env, self.follower) != Some(broker_epoch);
-        env.view_changed
-            .until(|| self.is_unused() || replaced())
-            .await;
-        Err(if replaced() {
-            ConnectionError::Replaced
-        } else {
-            ConnectionError::Unused
-        })
+        env.view_changed.until(|| self.is_unused() || replaced()).await;
+        Err(if replaced() { ConnectionError::Replaced } else { ConnectionError::Unused })
     }
 
     /// Forgets all that was under way on a connection.
@@ -270,7 +245,7 @@ impl ReplicationSender {
         self.urgent.clear();
         self.paced.clear();
         let streams: Vec<_> = self.streams.borrow().values().cloned().collect();
-        (streams.iter().filter_map(Weak::upgrade)).for_each(|stream| stream.restart());
+        streams.iter().filter_map(Weak::upgrade).for_each(|stream| stream.restart());
     }
 }
 
@@ -296,13 +271,8 @@ async fn maintain(senders: Rc<ReplicationSenders>, sender: Rc<ReplicationSender>
             }
             Err(cause) => tracing::debug!(%follower, %cause, "cannot reach a follower"),
         }
-        sender
-            .due
-            .borrow_mut()
-            .retain(|stream| stream.strong_count() > 0);
-        let restarted = env
-            .view_changed
-            .until(|| registration(env, follower) != known);
+        sender.due.borrow_mut().retain(|stream| stream.strong_count() > 0);
+        let restarted = env.view_changed.until(|| registration(env, follower) != known);
         env.host.within(delay, restarted).await;
         delay = LAST_RETRY.min(2 * delay);
     }

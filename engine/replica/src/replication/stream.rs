@@ -142,12 +142,7 @@ impl FollowerStream {
     /// Has the sender look at it, if it may have something to send.
     pub(crate) fn schedule(self: &Rc<Self>) {
         // Once the high watermark waits for its follower, it must not wait behind throttled others.
-        if self.paced.get()
-            && self
-                .partition
-                .upgrade()
-                .is_some_and(|it| self.is_in_sync(&it))
-        {
+        if self.paced.get() && self.partition.upgrade().is_some_and(|it| self.is_in_sync(&it)) {
             self.paced.set(false);
             self.sender.prioritize(self);
         }
@@ -287,12 +282,13 @@ impl FollowerStream {
     ) -> Outgoing {
         let log = &partition.log;
         if cursor.next == log.end() {
-            return match cursor.told == Some((log.high_watermark(), log.start())) {
-                true => Outgoing::Nothing,
-                false => Outgoing::ReplicationRequest(
+            return if cursor.told == Some((log.high_watermark(), log.start())) {
+                Outgoing::Nothing
+            } else {
+                Outgoing::ReplicationRequest(
                     self.push(partition, cursor, None, false),
                     SmallVec::new(),
-                ),
+                )
             };
         }
         let in_sync = self.is_in_sync(partition);
@@ -343,11 +339,7 @@ impl FollowerStream {
     }
 
     fn request(&self, action: ReplicationAction) -> ReplicationRequest {
-        ReplicationRequest {
-            partition: self.id,
-            round: self.round.get(),
-            action,
-        }
+        ReplicationRequest { partition: self.id, round: self.round.get(), action }
     }
 
     /// What a catch-up queue needs, if the stream still waits for one. The round tells if that
@@ -374,18 +366,14 @@ impl FollowerStream {
     pub(super) fn throttles(&self, env: &ShardEnv, partition: &Partition) -> Throttles {
         let (config, index) = (partition.config(), self.id.index);
         Throttles {
-            leader: (config.leader_throttled_replicas).contains(index, env.node_id()),
-            follower: (config.follower_throttled_replicas).contains(index, self.follower()),
+            leader: config.leader_throttled_replicas.contains(index, env.node_id()),
+            follower: config.follower_throttled_replicas.contains(index, self.follower()),
         }
     }
 
     /// Hears what the follower said in `round`.
     pub(super) fn on_report(self: &Rc<Self>, env: &ShardEnv, round: Round, state: FollowerState) {
-        let Some(partition) = self
-            .partition
-            .upgrade()
-            .filter(|_| round == self.round.get())
-        else {
+        let Some(partition) = self.partition.upgrade().filter(|_| round == self.round.get()) else {
             return;
         };
         let Ok(leadership) = partition.leadership() else {
@@ -410,7 +398,7 @@ impl FollowerStream {
                     return;
                 }
                 let (node, durable) = (self.follower(), partition.durable(position.stored));
-                (leadership.rules_mut()).on_matched(node, position.broker_epoch, durable);
+                leadership.rules_mut().on_matched(node, position.broker_epoch, durable);
                 position.stored
             }
             (
@@ -418,7 +406,7 @@ impl FollowerStream {
                 Phase::Streaming(cursor) | Phase::CatchingUp(cursor),
             ) => {
                 let durable = partition.durable(stored).min(cursor.next);
-                (leadership.rules_mut()).on_acknowledged(self.follower(), durable);
+                leadership.rules_mut().on_acknowledged(self.follower(), durable);
                 stored
             }
             // Another confirmation may have been wanted meanwhile.

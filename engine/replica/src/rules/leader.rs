@@ -64,7 +64,7 @@ impl Follower {
 
     /// Whether it has just reached where our log ended a moment ago.
     fn is_near(&self, now: Instant) -> bool {
-        (self.owed).is_some_and(|(end, since)| self.holds(end) && now - since <= NEARLY_IN_SYNC)
+        self.owed.is_some_and(|(end, since)| self.holds(end) && now - since <= NEARLY_IN_SYNC)
     }
 
     fn is_lagging(&mut self, now: Instant, log_end: Offset, max_lag: Duration) -> bool {
@@ -132,9 +132,10 @@ impl Leader {
                     owed: None,
                 },
             };
-            follower.standing = match membership.isr.contains(&node) {
-                true => FollowerStatus::InSync,
-                false => FollowerStatus::Outside,
+            follower.standing = if membership.isr.contains(&node) {
+                FollowerStatus::InSync
+            } else {
+                FollowerStatus::Outside
             };
             self.followers.push(follower);
         }
@@ -232,9 +233,10 @@ impl Leader {
             if follower.standing == FollowerStatus::InSync {
                 // Holding less than is committed means that it has lost data.
                 let whole = follower.acknowledged.is_none() || follower.holds(self.high_watermark);
-                match keeps_up && whole {
-                    true => isr.push((follower.node, None)),
-                    false => unsettled = true,
+                if keeps_up && whole {
+                    isr.push((follower.node, None))
+                } else {
+                    unsettled = true;
                 }
                 continue;
             }
@@ -259,10 +261,7 @@ impl Leader {
         (unsettled && now >= self.next_proposal).then(|| {
             self.next_proposal = now + PROPOSAL_PATIENCE;
             let partition_epoch = self.partition_epoch;
-            Proposal {
-                partition_epoch,
-                isr,
-            }
+            Proposal { partition_epoch, isr }
         })
     }
 

@@ -126,14 +126,12 @@ impl ReplicationRequest {
 
     /// The requests in a frame's header, if they account for exactly `payload` bytes.
     pub fn decode_all(header: &[u8], payload: usize) -> Result<Vec<Self>, DecodeError> {
-        let orders = verify::<fb::Requests>(header)?
-            .orders()
-            .into_iter()
-            .flatten();
+        let orders = verify::<fb::Requests>(header)?.orders().into_iter().flatten();
         let orders = orders.map(Self::get).collect::<Result<Vec<_>, _>>()?;
-        match orders.iter().map(Self::payload_size).sum::<usize>() == payload {
-            true => Ok(orders),
-            false => Err(DecodeError::Invalid("payload size")),
+        if orders.iter().map(Self::payload_size).sum::<usize>() == payload {
+            Ok(orders)
+        } else {
+            Err(DecodeError::Invalid("payload size"))
         }
     }
 
@@ -200,11 +198,7 @@ impl ReplicationRequest {
             _ => return Err(DecodeError::Invalid("kind of order")),
         };
         let (partition, round) = get_partition(order.partition());
-        Ok(Self {
-            partition,
-            round,
-            action,
-        })
+        Ok(Self { partition, round, action })
     }
 }
 
@@ -271,11 +265,7 @@ impl ReplicationReport {
             _ => return Err(DecodeError::Invalid("kind of report")),
         };
         let (partition, round) = get_partition(report.partition());
-        Ok(Self {
-            partition,
-            round,
-            state,
-        })
+        Ok(Self { partition, round, state })
     }
 }
 
@@ -325,20 +315,12 @@ mod tests {
             ReplicationAction::Append(push),
             ReplicationAction::RepairFetch(Offset(11), Offset(5)),
         ];
-        actions.map(|action| ReplicationRequest {
-            partition: PARTITION,
-            round: Round(3),
-            action,
-        })
+        actions.map(|action| ReplicationRequest { partition: PARTITION, round: Round(3), action })
     }
 
     fn reports() -> [ReplicationReport; 5] {
         let [start, flushed, written] = [1, 7, 8].map(Offset);
-        let stored = Stored {
-            start,
-            written,
-            flushed,
-        };
+        let stored = Stored { start, written, flushed };
         let position = FollowerState::Position(Position {
             broker_epoch: BrokerEpoch(2),
             last_epoch: None,
@@ -353,20 +335,13 @@ mod tests {
             FollowerState::Resume,
             FollowerState::RepairData(Offset(4)),
         ]
-        .map(|state| ReplicationReport {
-            partition: PARTITION,
-            round: Round(3),
-            state,
-        })
+        .map(|state| ReplicationReport { partition: PARTITION, round: Round(3), state })
     }
 
     #[test]
     fn every_message_reads_back() {
         let header = ReplicationRequest::encode_all(&orders());
-        assert_eq!(
-            ReplicationRequest::decode_all(&header, 100).unwrap(),
-            orders()
-        );
+        assert_eq!(ReplicationRequest::decode_all(&header, 100).unwrap(), orders());
         let header = ReplicationReport::encode_all(&reports());
         assert_eq!(ReplicationReport::decode_all(&header).unwrap(), reports());
     }
@@ -380,10 +355,8 @@ mod tests {
 
     #[test]
     fn a_mangled_header_is_refused_or_stays_in_proportion() {
-        let whole = [
-            ReplicationRequest::encode_all(&orders()),
-            ReplicationReport::encode_all(&reports()),
-        ];
+        let whole =
+            [ReplicationRequest::encode_all(&orders()), ReplicationReport::encode_all(&reports())];
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
             let mut header = whole[rng.usize(..2)].clone();

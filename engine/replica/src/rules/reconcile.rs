@@ -45,9 +45,10 @@ pub fn reconcile(
 ) -> ReconcileStep {
     let Some(last_epoch) = last_epoch else {
         // An empty log has no record to compare by, but it only ever starts at a committed offset.
-        return match (leader.start()..=leader.end()).contains(&end) {
-            true => ReconcileStep::Stream,
-            false => ReconcileStep::Reset,
+        return if (leader.start()..=leader.end()).contains(&end) {
+            ReconcileStep::Stream
+        } else {
+            ReconcileStep::Reset
         };
     };
     // Behind our start it could never join up. Behind a dropped tombstone, it would keep that key.
@@ -56,10 +57,7 @@ pub fn reconcile(
     }
     match leader.end_of_epoch(last_epoch) {
         (epoch, shared_end) if epoch == last_epoch && end <= shared_end => ReconcileStep::Stream,
-        (epoch, shared_end) => ReconcileStep::Truncate {
-            epoch,
-            end: shared_end.min(leader.end()),
-        },
+        (epoch, shared_end) => ReconcileStep::Truncate { epoch, end: shared_end.min(leader.end()) },
     }
 }
 
@@ -133,11 +131,7 @@ mod tests {
     #[test]
     fn a_follower_behind_the_start_or_a_dropped_tombstone_begins_again() {
         let step = |start, purged_below, last_epoch: Option<i32>, end| {
-            let leader = Log {
-                epochs: vec![0; 10],
-                start,
-                purged_below,
-            };
+            let leader = Log { epochs: vec![0; 10], start, purged_below };
             reconcile(&leader, last_epoch.map(LeaderEpoch), Offset(end))
         };
         assert_eq!(step(5, 0, Some(0), 4), ReconcileStep::Reset);

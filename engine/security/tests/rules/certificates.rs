@@ -25,14 +25,7 @@ fn attribute(kind: &[u8], tag: u8, value: &[u8]) -> Vec<u8> {
 
 fn with_fields(validity: &[u8], subject: &[u8]) -> Vec<u8> {
     let any_dates = der(0x17, b"010909014640Z").repeat(2);
-    let validity = der(
-        0x30,
-        if validity.is_empty() {
-            &any_dates
-        } else {
-            validity
-        },
-    );
+    let validity = der(0x30, if validity.is_empty() { &any_dates } else { validity });
     let (algorithm, bits) = (der(0x30, &der(6, CN)), der(3, &[0]));
     let key = der(0x30, &[algorithm.clone(), bits.clone()].concat());
     let (serial, issuer, subject) = (der(2, &[1]), der(0x30, &[]), der(0x30, subject));
@@ -58,10 +51,7 @@ fn the_attributes_of_one_part_keep_their_order_in_any_type_of_string() {
 fn dates_are_read_in_both_forms() {
     let dates = |from: Vec<u8>, until| validity_of(&with_fields(&[from, until].concat(), &[]));
     let (short, long) = (der(0x17, b"010909014640Z"), der(0x18, b"20650124052000Z"));
-    let expected = Validity {
-        not_before: 1_000_000_000,
-        not_after: 3_000_000_000,
-    };
+    let expected = Validity { not_before: 1_000_000_000, not_after: 3_000_000_000 };
     assert_eq!(dates(short.clone(), long.clone()), Some(expected));
     let always = dates(der(0x18, b"00010101000000Z"), long);
     assert_eq!(always.unwrap().not_before, 0);
@@ -95,13 +85,7 @@ fn the_first_rule_that_matches_the_whole_subject_names_the_user() {
     assert_eq!(name("RULE:CN=c//", "CN=c"), None);
     let with_default = name(&format!("{rules},DEFAULT"), "CN=cd");
     assert_eq!(with_default.unwrap(), "User:CN=cd");
-    for bad in [
-        "",
-        "RULE:a/b",
-        "RULE:a)|(b/c/",
-        "DEFAULT DEFAULT",
-        "DEFAULT,",
-    ] {
+    for bad in ["", "RULE:a/b", "RULE:a)|(b/c/", "DEFAULT DEFAULT", "DEFAULT,"] {
         assert!(bad.parse::<PrincipalRules>().is_err(), "{bad}");
     }
 }

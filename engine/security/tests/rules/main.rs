@@ -5,8 +5,5 @@ mod certificates;
 use proptest::test_runner::{Config, RngSeed};
 
 fn seeded() -> Config {
-    Config {
-        rng_seed: RngSeed::Fixed(1),
-        ..Config::with_cases(500)
-    }
+    Config { rng_seed: RngSeed::Fixed(1), ..Config::with_cases(500) }
 }

@@ -5,12 +5,8 @@ use crate::{error_message, node};
 /// What is advertised to clients and to peers, when their ports are bound to 1 and 2.
 fn advertised(line: &str) -> String {
     let settings = node(line).unwrap();
-    let both = [
-        settings.advertised(&settings.listeners()[0], 1),
-        settings.advertised_to_peers(2),
-    ];
-    both.map(|address| address.map_or("-".into(), |it| it.to_string()))
-        .join(" ")
+    let both = [settings.advertised(&settings.listeners()[0], 1), settings.advertised_to_peers(2)];
+    both.map(|address| address.map_or("-".into(), |it| it.to_string())).join(" ")
 }
 
 #[test]
@@ -34,41 +30,19 @@ fn an_address_that_others_could_not_use_is_refused() {
     for (line, advice) in [
         ("advertise=0.0.0.0:1", "--advertise"),
         ("controller.quorum.voters=1@a:1,2@b:1", "--advertise"),
-        (
-            "controller.quorum.voters=1@a:1,2@b:1 listen=:1 advertise=localhost:1",
-            "--advertise",
-        ),
-        (
-            "controller.quorum.voters=1@a:1,2@0.0.0.0:1",
-            "Nobody can connect",
-        ),
-        (
-            "controller.quorum.voters=2@:1 peer.listen=a:1",
-            "nobody can connect",
-        ),
-        (
-            "controller.quorum.voters=1@localhost:1,2@b:1",
-            "--peer-advertise",
-        ),
+        ("controller.quorum.voters=1@a:1,2@b:1 listen=:1 advertise=localhost:1", "--advertise"),
+        ("controller.quorum.voters=1@a:1,2@0.0.0.0:1", "Nobody can connect"),
+        ("controller.quorum.voters=2@:1 peer.listen=a:1", "nobody can connect"),
+        ("controller.quorum.voters=1@localhost:1,2@b:1", "--peer-advertise"),
         (observer, "--peer-listen"),
-        (
-            &format!("{observer} peer.listen=[::]:1"),
-            "--peer-advertise",
-        ),
+        (&format!("{observer} peer.listen=[::]:1"), "--peer-advertise"),
         ("process.roles=broker", "--voters"),
-        (
-            "process.roles=broker controller.quorum.voters=1@a:1",
-            "--node-id",
-        ),
+        ("process.roles=broker controller.quorum.voters=1@a:1", "--node-id"),
         ("controller.quorum.voters=1@a:1,1@b:1", "twice"),
         ("controller.quorum.voters=1@a:0", "Nobody can connect"),
         ("listen=::1:9092", "HOST:PORT"),
     ] {
-        assert!(
-            error_message(line).contains(advice),
-            "{line}: {}",
-            error_message(line)
-        );
+        assert!(error_message(line).contains(advice), "{line}: {}", error_message(line));
     }
 }
 
@@ -101,10 +75,7 @@ fn a_node_that_was_meant_to_join_a_quorum_does_not_start_its_own() {
         assert_eq!(node(&servers(list)), Err(SettingsError::VotersWithoutIds));
     }
     node(&servers("localhost:9093")).unwrap();
-    node(&servers(
-        "a:9093 listen=b:1 controller.quorum.voters=1@a:9093",
-    ))
-    .unwrap();
+    node(&servers("a:9093 listen=b:1 controller.quorum.voters=1@a:9093")).unwrap();
 }
 
 #[test]
@@ -123,10 +94,7 @@ fn an_address_is_read_however_kafka_lets_it_be_written() {
         assert_eq!(settings.listen.to_string(), meant);
     }
     for written in ["*:1", "a", "[::1]", "[a]:1", "a:65536", "[::1%]:1"] {
-        assert!(
-            error_message(&format!("listen={written}")).contains("HOST:PORT"),
-            "{written}"
-        );
+        assert!(error_message(&format!("listen={written}")).contains("HOST:PORT"), "{written}");
     }
 }
 
@@ -138,11 +106,7 @@ fn a_lone_node_opens_no_peer_port_that_would_be_unprotected() {
         assert_eq!(advertised(&line), "localhost:9092 -");
     }
     let lone = "controller.quorum.voters=1@kafka:9093 advertise=localhost:9092";
-    for more in [
-        "peer.secret.file=a",
-        "peer.listen=kafka:9093",
-        "process.roles=controller",
-    ] {
+    for more in ["peer.secret.file=a", "peer.listen=kafka:9093", "process.roles=controller"] {
         let settings = node(&format!("{lone} {more}")).unwrap();
         assert_eq!(settings.peer_listen.unwrap().to_string(), "kafka:9093");
     }
@@ -155,10 +119,7 @@ fn a_broker_without_a_controller_listener_uses_the_voters_port_number() {
                   listener.security.protocol.map=OUT:PLAINTEXT,IN:PLAINTEXT \
                   advertised.listeners=OUT://localhost:29092,IN://b:9093";
     let line = format!("{broker} controller.quorum.voters=1@a:9093");
-    assert_eq!(
-        node(&line).unwrap().peer_listen.unwrap().to_string(),
-        "[::]:9094"
-    );
+    assert_eq!(node(&line).unwrap().peer_listen.unwrap().to_string(), "[::]:9094");
     assert_eq!(advertised(&line), "localhost:29092 b:9094");
     assert!(
         error_message(&format!("{broker} controller.quorum.voters=1@b:1"))

@@ -67,19 +67,12 @@ fn a_security_setting_is_refused_without_showing_its_value() {
 #[test]
 fn a_message_is_short_and_safe_for_a_terminal() {
     let message = error_message(&format!("\x1b[2J{}=1", "x".repeat(40_000)));
-    assert!(
-        message.len() < 1000 && !message.contains('\x1b'),
-        "{message}"
-    );
+    assert!(message.len() < 1000 && !message.contains('\x1b'), "{message}");
 }
 
 #[test]
 fn quotes_are_not_taken_for_part_of_a_path_or_a_rack() {
-    for pair in [
-        "log.dirs=\"/data\"",
-        "log.dirs=/a,'/b'",
-        "broker.rack=\"a\"",
-    ] {
+    for pair in ["log.dirs=\"/data\"", "log.dirs=/a,'/b'", "broker.rack=\"a\""] {
         assert!(error_message(pair).ends_with("without quotes"), "{pair}");
     }
     node("log.dirs=/john's").unwrap();
@@ -118,22 +111,10 @@ fn a_broker_describes_each_name_in_its_own_unit() {
         let found = all.iter().find(|it| it.name == name).unwrap();
         (found.value.as_deref(), found.source, found.read_only)
     };
-    assert_eq!(
-        described("log.retention.ms"),
-        (Some("3600000"), Source::Static, false)
-    );
-    assert_eq!(
-        described("log.retention.hours"),
-        (Some("1"), Source::Static, true)
-    );
-    assert_eq!(
-        described("log.retention.minutes"),
-        (Some("60"), Source::Default, true)
-    );
-    assert_eq!(
-        described("log.roll.ms"),
-        (Some("6"), Source::DynamicBroker, false)
-    );
+    assert_eq!(described("log.retention.ms"), (Some("3600000"), Source::Static, false));
+    assert_eq!(described("log.retention.hours"), (Some("1"), Source::Static, true));
+    assert_eq!(described("log.retention.minutes"), (Some("60"), Source::Default, true));
+    assert_eq!(described("log.roll.ms"), (Some("6"), Source::DynamicBroker, false));
     let [for_all] = &settings.describe_cluster()[..] else {
         panic!("one setting was changed for all brokers");
     };
@@ -151,29 +132,14 @@ fn a_number_that_follows_from_others_is_described_as_it_is_in_force() {
         ("", 1, "log.retention.hours", "168"),
         ("log.retention.ms=-1", 1, "log.retention.hours", "-1"),
         ("log.retention.ms=5", 1, "log.retention.hours", "1"),
-        (
-            "log.roll.ms=9223372036854775807",
-            1,
-            "log.roll.hours",
-            "2147483647",
-        ),
+        ("log.roll.ms=9223372036854775807", 1, "log.roll.hours", "2147483647"),
         ("", 2, "default.replication.factor", "2"),
         ("", 2, "min.insync.replicas", "1"),
         ("", 3, "min.insync.replicas", "2"),
-        (
-            "default.replication.factor=1",
-            3,
-            "min.insync.replicas",
-            "1",
-        ),
+        ("default.replication.factor=1", 3, "min.insync.replicas", "1"),
         ("", 3, "offsets.topic.replication.factor", "3"),
         ("", 3, "transaction.state.log.min.isr", "2"),
-        (
-            "advertise=a:1",
-            1,
-            "advertised.listeners",
-            "PLAINTEXT://a:1",
-        ),
+        ("advertise=a:1", 1, "advertised.listeners", "PLAINTEXT://a:1"),
         ("", 1, "listeners", "PLAINTEXT://127.0.0.1:9092"),
     ] {
         assert_eq!(value(line, replicas, name).unwrap(), expected, "{name}");
@@ -187,11 +153,7 @@ fn a_number_that_follows_from_others_is_described_as_it_is_in_force() {
 
 #[test]
 fn a_tuning_key_is_checked_stored_and_described_at_any_time() {
-    for name in [
-        "log.cleaner.threads",
-        "num.io.threads",
-        "log.cleaner.backoff.ms",
-    ] {
+    for name in ["log.cleaner.threads", "num.io.threads", "log.cleaner.backoff.ms"] {
         assert_eq!(check_broker_config(name, "5"), Ok(()));
         assert!(check_broker_config(name, "many").is_err());
         let changed = Settings::default().with_dynamic([(name, "5")], NONE);
@@ -219,10 +181,7 @@ proptest! {
 
 #[test]
 fn group_timeouts_that_no_member_could_meet_are_refused() {
-    for name in [
-        "group.consumer.session.timeout.ms",
-        "group.max.session.timeout.ms",
-    ] {
+    for name in ["group.consumer.session.timeout.ms", "group.max.session.timeout.ms"] {
         let error = Settings::from_pairs([(name, "5000")]).err().unwrap();
         assert!(error.to_string().contains(name), "{error}");
     }
@@ -230,11 +189,7 @@ fn group_timeouts_that_no_member_could_meet_are_refused() {
 
 #[test]
 fn an_address_has_its_override_or_else_the_usual_limit_on_connections() {
-    let limit = |line, ip: &str| {
-        node(line)
-            .unwrap()
-            .max_connections_from(ip.parse().unwrap())
-    };
+    let limit = |line, ip: &str| node(line).unwrap().max_connections_from(ip.parse().unwrap());
     let line = "max.connections.per.ip=0 max.connections.per.ip.overrides=10.0.0.7:5,[::1]:6,::2:7";
     let ips = ["10.0.0.7", "::ffff:10.0.0.7", "::1", "::2", "10.0.0.8"];
     assert_eq!(ips.map(|ip| limit(line, ip)), [5, 5, 6, 7, 0]);

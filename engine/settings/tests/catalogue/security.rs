@@ -59,10 +59,7 @@ fn a_setting_that_would_not_protect_as_it_suggests_is_refused() {
         ("http.tls=true", "HTTP uses TLS"),
         ("http.allowed.hosts=example.com:9644", "without ports"),
         ("http.allowed.hosts=*example.com", "without ports"),
-        (
-            "listener.name.http.ssl.client.auth=required",
-            "does not use TLS",
-        ),
+        ("listener.name.http.ssl.client.auth=required", "does not use TLS"),
         (
             &format!(
                 "{peer_tls} http.tls=true listener.name.http.ssl.client.auth=requested \
@@ -71,42 +68,18 @@ fn a_setting_that_would_not_protect_as_it_suggests_is_refused() {
             "signs none for clients",
         ),
         ("super.users=admin", "User:NAME"),
-        (
-            "authorizer.class.name=com.example.Ranger",
-            "StandardAuthorizer",
-        ),
+        ("authorizer.class.name=com.example.Ranger", "StandardAuthorizer"),
         ("sasl.enabled.mechanisms=GSSAPI", "SCRAM-SHA-256"),
         ("ssl.enabled.protocols=TLSv1.1", "TLSv1.2"),
-        (
-            &format!("listeners=SSL://:1 {KEYS} ssl.truststore.certificates=a"),
-            "set only one",
-        ),
+        (&format!("listeners=SSL://:1 {KEYS} ssl.truststore.certificates=a"), "set only one"),
         ("listeners=OTHER://:1", "Map OTHER"),
         ("advertised.listeners=SASL_PLAINTEXT://a:1", "not among"),
-        (
-            "listener.name.typo.ssl.client.auth=required",
-            "no such listener",
-        ),
-        (
-            "listener.name.plaintext.ssl.client.auth=required",
-            "does not use TLS",
-        ),
-        (
-            "listener.security.protocol.map=CONTROLLER:SASL_SSL",
-            "peer.secret.file",
-        ),
-        (
-            "listeners=SSL://:1 ssl.keystore.location=a ssl.client.auth=requested",
-            "truststore",
-        ),
-        (
-            &format!("listeners=SASL_SSL://:1 {KEYS} ssl.client.auth=required"),
-            "only SSL",
-        ),
-        (
-            &peer_tls,
-            "listener.name.controller.ssl.truststore.location",
-        ),
+        ("listener.name.typo.ssl.client.auth=required", "no such listener"),
+        ("listener.name.plaintext.ssl.client.auth=required", "does not use TLS"),
+        ("listener.security.protocol.map=CONTROLLER:SASL_SSL", "peer.secret.file"),
+        ("listeners=SSL://:1 ssl.keystore.location=a ssl.client.auth=requested", "truststore"),
+        (&format!("listeners=SASL_SSL://:1 {KEYS} ssl.client.auth=required"), "only SSL"),
+        (&peer_tls, "listener.name.controller.ssl.truststore.location"),
         (
             &format!(
                 "{peer_tls} listeners=SSL://:1 ssl.client.auth=required \
@@ -125,28 +98,15 @@ fn a_setting_that_would_not_protect_as_it_suggests_is_refused() {
             ),
             "another spelling",
         ),
-        (
-            &format!("{cluster} security.inter.broker.protocol=SSL"),
-            "encrypted",
-        ),
-        (
-            &format!("{cluster} inter.broker.listener.name=SASL_PLAINTEXT"),
-            "peer.secret.file",
-        ),
+        (&format!("{cluster} security.inter.broker.protocol=SSL"), "encrypted"),
+        (&format!("{cluster} inter.broker.listener.name=SASL_PLAINTEXT"), "peer.secret.file"),
     ] {
-        assert!(
-            error_message(line).contains(words),
-            "{line}: {}",
-            error_message(line)
-        );
+        assert!(error_message(line).contains(words), "{line}: {}", error_message(line));
     }
     let trusting = format!("{peer_tls} listener.name.controller.ssl.truststore.location=nodes.pem");
     let tls = node(&trusting).unwrap().peer_tls().unwrap();
     assert_eq!(tls.client_auth, ClientAuth::Required);
-    assert_eq!(
-        tls.truststore.unwrap(),
-        StoreSource::File("nodes.pem".into())
-    );
+    assert_eq!(tls.truststore.unwrap(), StoreSource::File("nodes.pem".into()));
 }
 
 #[test]
@@ -165,11 +125,8 @@ fn the_http_port_requires_a_certificate_only_by_a_setting_of_its_own() {
 
 #[test]
 fn a_non_loopback_peer_port_needs_authentication_or_an_opt_out() {
-    let check = |line, address: &str| {
-        node(line)
-            .unwrap()
-            .check_peer_port(&address.parse().unwrap())
-    };
+    let check =
+        |line, address: &str| node(line).unwrap().check_peer_port(&address.parse().unwrap());
     assert!(check("", "0.0.0.0:1").is_err() && check("", "a:1").is_err());
     check("", "127.0.0.1:1").unwrap();
     check("peer.secret.file=a", "a:1").unwrap();

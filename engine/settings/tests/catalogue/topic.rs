@@ -51,10 +51,7 @@ fn the_minimum_of_in_sync_replicas_follows_the_replicas() {
     let minimums = |config: TopicConfig| [1, 2, 3, 5].map(|it| config.min_insync_replicas(it));
     let settings = Settings::default();
     assert_eq!(minimums(settings.topic(NONE)), [1, 1, 2, 2]);
-    assert_eq!(
-        minimums(settings.topic([("min.insync.replicas", "3")])),
-        [1, 2, 3, 3]
-    );
+    assert_eq!(minimums(settings.topic([("min.insync.replicas", "3")])), [1, 2, 3, 3]);
     let all = settings.describe_topic(NONE, 3);
     let described = all.iter().find(|it| it.name == "min.insync.replicas");
     assert_eq!(described.unwrap().value.as_deref(), Some("2"));
@@ -66,21 +63,9 @@ fn a_bad_value_gets_kafkas_message() {
         ("retention.ms", "soon", "Not a number of type LONG"),
         ("retention.ms", "-2", "Value must be at least -1"),
         ("segment.bytes", "2147483648", "Not a number of type INT"),
-        (
-            "compression.zstd.level",
-            "23",
-            "Value must be no more than 22",
-        ),
-        (
-            "write.caching",
-            "yes",
-            "Expected value to be either true or false",
-        ),
-        (
-            "message.timestamp.type",
-            "",
-            "String must be one of: CreateTime, LogAppendTime",
-        ),
+        ("compression.zstd.level", "23", "Value must be no more than 22"),
+        ("write.caching", "yes", "Expected value to be either true or false"),
+        ("message.timestamp.type", "", "String must be one of: CreateTime, LogAppendTime"),
     ] {
         assert_eq!(
             check_topic_config(name, value).unwrap_err().to_string(),
@@ -88,18 +73,12 @@ fn a_bad_value_gets_kafkas_message() {
         );
     }
     let unknown = check_topic_config("log.retention.ms", "1").unwrap_err();
-    assert_eq!(
-        unknown.to_string(),
-        "Unknown topic config name: log.retention.ms"
-    );
+    assert_eq!(unknown.to_string(), "Unknown topic config name: log.retention.ms");
 }
 
 #[test]
 fn a_feature_that_is_missing_can_only_be_left_off() {
-    assert_eq!(
-        check_topic_config("remote.storage.enable", " FALSE"),
-        Ok(())
-    );
+    assert_eq!(check_topic_config("remote.storage.enable", " FALSE"), Ok(()));
     let refused = check_topic_config("remote.storage.enable", "true").unwrap_err();
     assert!(refused.to_string().ends_with("there is no tiered storage"));
 }
@@ -140,10 +119,7 @@ fn the_old_limit_on_timestamps_holds_both_ways_unless_a_newer_one_is_set() {
     let limits = |it: TopicConfig| [it.timestamp_before_max, it.timestamp_after_max];
     let settings = Settings::default();
     assert_eq!(check_topic_config(old.0, old.1), Ok(()));
-    assert_eq!(
-        limits(settings.topic([old])),
-        [5, 5].map(Duration::from_millis)
-    );
+    assert_eq!(limits(settings.topic([old])), [5, 5].map(Duration::from_millis));
     let both = settings.topic([old, ("message.timestamp.after.max.ms", "7")]);
     assert_eq!(limits(both), [5, 7].map(Duration::from_millis));
 }

@@ -3,9 +3,7 @@ use skidway_settings::Settings;
 use crate::{error_message, node};
 
 fn problems(line: &str) -> Vec<String> {
-    let pairs = line
-        .split_whitespace()
-        .map(|it| it.split_once('=').unwrap());
+    let pairs = line.split_whitespace().map(|it| it.split_once('=').unwrap());
     let problems = Settings::review(pairs).unwrap_err();
     let name = |error: &skidway_settings::SettingsError| error.name().unwrap_or("-").to_owned();
     problems.iter().map(name).collect()
@@ -43,10 +41,7 @@ fn an_unknown_store_type_is_refused_with_advice_to_convert_it() {
 fn a_config_providers_placeholder_is_never_taken_as_the_value() {
     let providers = "config.providers=file,env config.providers.env.class=Env";
     let message = error_message(&format!("{providers} broker.rack=${{env:RACK}}"));
-    assert!(
-        message.starts_with("broker.rack takes its value"),
-        "{message}"
-    );
+    assert!(message.starts_with("broker.rack takes its value"), "{message}");
     node(providers).unwrap();
     node("broker.rack=${env:RACK}").unwrap();
 }
@@ -56,10 +51,7 @@ fn errors_escape_the_controller_listener_name() {
     for protocol in ["SSL", "SASL_SSL"] {
         let problems = skidway_settings::Settings::review([
             ("controller.listener.names", "A\x1b[2J"),
-            (
-                "listener.security.protocol.map",
-                &format!("A\x1b[2J:{protocol}"),
-            ),
+            ("listener.security.protocol.map", &format!("A\x1b[2J:{protocol}")),
         ]);
         let problems = problems.unwrap_err();
         assert_eq!(problems[0].name(), Some("controller.listener.names"));
@@ -72,52 +64,22 @@ fn a_kafka_setting_that_matters_passes_only_if_it_says_what_skidway_does() {
     for (name, same, different, cause) in [
         ("log.cleaner.enable", "TRUE", "false", "compaction"),
         ("log.cleaner.threads", "4", "0", "compaction"),
-        (
-            "log.flush.scheduler.interval.ms",
-            "3000",
-            "50",
-            "log.flush.interval.ms",
-        ),
-        (
-            "remote.log.storage.system.enable",
-            "false",
-            "true",
-            "tiered",
-        ),
+        ("log.flush.scheduler.interval.ms", "3000", "50", "log.flush.interval.ms"),
+        ("remote.log.storage.system.enable", "false", "true", "tiered"),
         ("log.local.retention.ms", "-2", "3600000", "tiered"),
         ("log.local.retention.bytes", "-2", "1000000", "tiered"),
         ("cordoned.log.dirs", "", "*", "new replicas"),
-        (
-            "max.connection.creation.rate",
-            "2147483647",
-            "100",
-            "max.connections",
-        ),
+        ("max.connection.creation.rate", "2147483647", "100", "max.connections"),
         ("client.quota.callback.class", "", "a.Quotas", "plug-in"),
-        (
-            "controller.quorum.auto.join.enable",
-            "false",
-            "true",
-            "add-controller",
-        ),
-        (
-            "group.consumer.migration.policy",
-            "DISABLED",
-            "upgrade",
-            "empty",
-        ),
+        ("controller.quorum.auto.join.enable", "false", "true", "add-controller"),
+        ("group.consumer.migration.policy", "DISABLED", "upgrade", "empty"),
         (
             "group.coordinator.rebalance.protocols",
             "classic,consumer,streams",
             "classic",
             "consumer",
         ),
-        (
-            "transaction.two.phase.commit.enable",
-            "false",
-            "true",
-            "two-phase",
-        ),
+        ("transaction.two.phase.commit.enable", "false", "true", "two-phase"),
     ] {
         let settings = node(&format!("{name}={same}")).unwrap();
         assert_eq!(settings.ignored(), [""; 0]);

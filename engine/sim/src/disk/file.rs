@@ -41,22 +41,16 @@ impl OpenFile {
         operation: impl FnOnce(&Inode, &Device, Completion) -> io::Result<T> + 'static,
     ) -> IoFuture<T> {
         let (descriptor, Mount { device, process }) = (Rc::clone(&self.0), &self.0.mount);
-        device.submit(
-            process,
-            Rc::clone(&self.0.path),
-            move |device, completion| operation(&descriptor.inode, device, completion),
-        )
+        device.submit(process, Rc::clone(&self.0.path), move |device, completion| {
+            operation(&descriptor.inode, device, completion)
+        })
     }
 
     fn observe_write(&self, mut position: u64, buffers: &[Bytes], mode: WriteMode) {
         let (device, path) = (&self.0.mount.device, &self.0.path);
         for bytes in buffers {
             device.world.record((position, bytes));
-            device.tap.show(Tapped::Written {
-                path,
-                position,
-                bytes,
-            });
+            device.tap.show(Tapped::Written { path, position, bytes });
             position += bytes.len() as u64;
         }
         let mut stats = device.stats.borrow_mut();

@@ -53,8 +53,7 @@ impl FileData {
     fn apply(&mut self, edit: &Edit) {
         match edit {
             Edit::Write { first, blocks } => {
-                self.blocks_mut(*first, blocks.len())
-                    .clone_from_slice(blocks);
+                self.blocks_mut(*first, blocks.len()).clone_from_slice(blocks);
                 self.extend_over(*first, blocks.len());
             }
             Edit::Extend(len) => self.len = self.len.max(*len),
@@ -155,11 +154,7 @@ impl Inode {
     pub(super) fn change(&self, edit: Edit, flushed: bool) {
         self.current.borrow_mut().apply(&edit);
         let number = self.changes.replace(self.changes() + 1);
-        self.pending.borrow_mut().push_back(Change {
-            number,
-            edit,
-            flushed,
-        });
+        self.pending.borrow_mut().push_back(Change { number, edit, flushed });
         self.flush(0);
     }
 
@@ -220,11 +215,7 @@ impl Inode {
 
     /// Another file that durably holds what this one shows.
     pub(super) fn duplicate(&self) -> Self {
-        Self {
-            current: self.current.clone(),
-            durable: self.current.clone(),
-            ..Self::default()
-        }
+        Self { current: self.current.clone(), durable: self.current.clone(), ..Self::default() }
     }
 
     /// A token that holds the lock while it lives, unless another does.

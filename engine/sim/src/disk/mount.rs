@@ -24,9 +24,7 @@ impl Mount {
         operation: impl FnOnce(&Device, Rc<Path>) -> io::Result<T> + 'static,
     ) -> IoFuture<T> {
         let path = Rc::<Path>::from(path);
-        let (at, run) = (Rc::clone(&path), |device: &Device, _| {
-            operation(device, path)
-        });
+        let (at, run) = (Rc::clone(&path), |device: &Device, _| operation(device, path));
         self.device.submit(&self.process, at, run)
     }
 
@@ -35,9 +33,7 @@ impl Mount {
         path: &Path,
         operation: impl FnOnce(&mut Tree, &Path) -> io::Result<T> + 'static,
     ) -> IoFuture<T> {
-        self.on_device(path, |device, path| {
-            operation(&mut device.tree.borrow_mut(), &path)
-        })
+        self.on_device(path, |device, path| operation(&mut device.tree.borrow_mut(), &path))
     }
 }
 

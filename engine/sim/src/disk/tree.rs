@@ -43,12 +43,8 @@ impl Dir {
 
     fn duplicate(&self) -> Rc<Self> {
         let mut entries = self.current.borrow().clone();
-        (entries.values_mut()).for_each(|entry| *entry = entry.duplicate());
-        Rc::new(Self {
-            id: self.id,
-            current: entries.clone().into(),
-            durable: entries.into(),
-        })
+        entries.values_mut().for_each(|entry| *entry = entry.duplicate());
+        Rc::new(Self { id: self.id, current: entries.clone().into(), durable: entries.into() })
     }
 
     fn used(&self) -> u64 {
@@ -160,12 +156,7 @@ impl Tree {
         for (name, entry) in &edits {
             name.set(&name.dir.current, entry.clone());
         }
-        self.pending.push_back(Change {
-            number: self.changes,
-            edits,
-            emptied,
-            flushed: false,
-        });
+        self.pending.push_back(Change { number: self.changes, edits, emptied, flushed: false });
         self.changes += 1;
     }
 
@@ -214,10 +205,7 @@ impl Tree {
         for (depth, name) in names.iter().enumerate() {
             let (dir, name) = (self.dir(&names[..depth])?, name.clone());
             if dir.get(&name).is_none() {
-                let new = Entry::Dir(Rc::new(Dir {
-                    id: self.changes + 1,
-                    ..Dir::default()
-                }));
+                let new = Entry::Dir(Rc::new(Dir { id: self.changes + 1, ..Dir::default() }));
                 self.change(vec![(Name { dir, name }, Some(new))], None);
             }
         }
@@ -280,10 +268,7 @@ impl Tree {
 
     /// A tree that durably holds what this one shows.
     pub(super) fn duplicate(&self) -> Self {
-        Self {
-            root: self.root.duplicate(),
-            ..Self::default()
-        }
+        Self { root: self.root.duplicate(), ..Self::default() }
     }
 
     /// Durably replaces what is at `path` with what `other` has there.

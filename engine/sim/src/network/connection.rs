@@ -56,10 +56,8 @@ impl Endpoint {
         caller: EndpointAddress<'_>,
         callee: EndpointAddress<'_>,
     ) -> [Rc<Self>; 2] {
-        let pair = [
-            Self::new(fabric, caller, callee, true),
-            Self::new(fabric, callee, caller, false),
-        ];
+        let pair =
+            [Self::new(fabric, caller, callee, true), Self::new(fabric, callee, caller, false)];
         pair[0].peer.replace(Rc::downgrade(&pair[1]));
         pair[1].peer.replace(Rc::downgrade(&pair[0]));
         pair

@@ -62,10 +62,7 @@ impl Socket for SimSocket {
         detached.last_id.set(id);
         detached.sockets.borrow_mut().insert(id, self);
         close_if_dropped(world, interface, id, dropped);
-        DetachedSocket(Box::new(DetachedHandle {
-            id,
-            _holder: holder,
-        }))
+        DetachedSocket(Box::new(DetachedHandle { id, _holder: holder }))
     }
 }
 

@@ -69,11 +69,8 @@ impl Stack {
         if self.interface.listener(address.port()).is_some() {
             return Err(ErrorKind::AddrInUse.into());
         }
-        let port = Rc::new(Port {
-            address,
-            backlog: RefCell::default(),
-            acceptor: Cell::default(),
-        });
+        let port =
+            Rc::new(Port { address, backlog: RefCell::default(), acceptor: Cell::default() });
         let mut ports = self.interface.ports.borrow_mut();
         ports.insert(address.port(), Rc::downgrade(&port));
         Ok(Box::new(SimListener(port)))

@@ -30,18 +30,12 @@ impl Bench {
         machine.disk().write("/file", &[1; BLOCK]);
         let host = machine.host();
         let file = sim.block_on(host.disk.open(Path::new("/file"), OpenMode::Existing));
-        Self {
-            sim,
-            machine,
-            host,
-            file: file.unwrap(),
-        }
+        Self { sim, machine, host, file: file.unwrap() }
     }
 
     fn write(&self, block: usize, byte: u8, mode: WriteMode) -> io::Result<()> {
         let position = (block * BLOCK) as u64;
-        self.sim
-            .block_on(self.file.write(position, block_of(byte), mode))
+        self.sim.block_on(self.file.write(position, block_of(byte), mode))
     }
 
     /// The first byte of each 512-byte sector.
@@ -132,24 +126,18 @@ fn a_name_is_never_reused_durably_before_it_is_freed() {
         bench.machine.lose_power();
         format!("{:?}", bench.machine.disk().files())
     });
-    let expected = [
-        r#"[("/file", 0), ("/old", 4096)]"#,
-        r#"[("/file", 4096)]"#,
-        r#"[("/old", 4096)]"#,
-    ];
+    let expected =
+        [r#"[("/file", 0), ("/old", 4096)]"#, r#"[("/file", 4096)]"#, r#"[("/old", 4096)]"#];
     assert_eq!(seen, expected);
 }
 
 #[test]
 fn a_new_directory_needs_its_parent_flushed() {
     for (flushed, survives) in [(&["/dir"][..], false), (&["/dir", "/"], true)] {
-        let Bench {
-            sim, machine, host, ..
-        } = Bench::new(0);
+        let Bench { sim, machine, host, .. } = Bench::new(0);
         let (dir, file) = (Path::new("/dir"), Path::new("/dir/new"));
         sim.block_on(host.disk.create_dir(dir)).unwrap();
-        sim.block_on(host.disk.open(file, OpenMode::Create))
-            .unwrap();
+        sim.block_on(host.disk.open(file, OpenMode::Create)).unwrap();
         for dir in flushed {
             sim.block_on(host.disk.flush_dir(Path::new(dir))).unwrap();
         }

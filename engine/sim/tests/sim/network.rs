@@ -39,9 +39,7 @@ impl End {
 
 fn connect(sim: &Sim) -> (End, End) {
     let (client, server) = (sim.machine("client"), sim.machine("server"));
-    let listener = sim
-        .block_on(server.host().network.listen("0.0.0.0:80"))
-        .unwrap();
+    let listener = sim.block_on(server.host().network.listen("0.0.0.0:80")).unwrap();
     let dialled = sim.block_on(client.host().network.connect("server:80"));
     let accepted = sim.block_on(poll_fn(|cx| listener.poll_accept(cx)));
     let end = |machine: SimMachine, socket: io::Result<_>| End {
@@ -102,8 +100,7 @@ fn a_sender_waits_for_a_reader_that_does_not_read() {
 fn a_reset_reaches_both_ends() {
     let sim = Sim::new(0);
     let (client, server) = connect(&sim);
-    sim.network()
-        .reset_connections(&client.machine, &server.machine);
+    sim.network().reset_connections(&client.machine, &server.machine);
     assert!(sim.block_on(client.drain()).1 && sim.block_on(server.drain()).1);
     sim.block_on(client.send("more")).unwrap_err();
 }

@@ -58,8 +58,7 @@ fn a_halt_ends_another_thread_that_waits_for_the_disk() {
     let machine = sim.machine("node");
     let (count, host) = (keep_busy(machine.host()), machine.host());
     sim.run_for(SECOND / 100);
-    host.clone()
-        .spawn(async move { host.system.halt("no reason") });
+    host.clone().spawn(async move { host.system.halt("no reason") });
     sim.run_for(SECOND);
     assert_eq!(Rc::strong_count(&count), 1);
 }

@@ -61,9 +61,7 @@ impl BatchFilter {
         } else if header.is_control() {
             self.keep_marker(batch, codecs)
         } else if is_aborted {
-            is_remembered
-                .then(|| batch.retain(None, codecs, |_| false).ok())
-                .flatten()
+            is_remembered.then(|| batch.retain(None, codecs, |_| false).ok()).flatten()
         } else {
             self.keep(&batch, is_remembered, codecs)
         };
@@ -93,36 +91,23 @@ impl BatchFilter {
 
     /// Adds the empty batch that covers the batches last removed.
     pub(crate) fn finish(&mut self, out: &mut Vec<CheckedBatch>) {
-        out.extend(
-            self.hole
-                .take()
-                .map(|(offsets, epoch)| empty_batch(offsets, epoch)),
-        );
+        out.extend(self.hole.take().map(|(offsets, epoch)| empty_batch(offsets, epoch)));
     }
 
     /// A marker stays while any record of its transaction does, and then for as long as a tombstone.
     fn keep_marker(&mut self, batch: CheckedBatch, codecs: &mut Codecs) -> Option<CheckedBatch> {
         let header = *batch.header();
-        if header
-            .producer()
-            .is_none_or(|it| self.surviving.remove(&it.id))
-        {
+        if header.producer().is_none_or(|it| self.surviving.remove(&it.id)) {
             return Some(batch);
         }
-        let is_held = self
-            .held_from
-            .is_some_and(|held| held <= header.base_offset());
+        let is_held = self.held_from.is_some_and(|held| held <= header.base_offset());
         if header.delete_horizon().is_some_and(|it| it <= self.now) && !is_held {
             self.purged_below = self.purged_below.max(header.end_offset());
             return None;
         }
         let horizon = header.delete_horizon().unwrap_or(self.horizon);
         self.purge_at = self.purge_at.max(Some(horizon));
-        Some(
-            batch
-                .retain(Some(horizon), codecs, |_| true)
-                .unwrap_or(batch),
-        )
+        Some(batch.retain(Some(horizon), codecs, |_| true).unwrap_or(batch))
     }
 
     /// What is left of `batch`. A producer's latest stays even if it is empty, because that is
@@ -160,8 +145,7 @@ impl BatchFilter {
         batch: &CheckedBatch,
         codecs: &mut Codecs,
     ) -> Option<(Vec<bool>, bool)> {
-        let is_expired =
-            (batch.header().delete_horizon()).is_some_and(|horizon| horizon <= self.now);
+        let is_expired = batch.header().delete_horizon().is_some_and(|horizon| horizon <= self.now);
         let (mut keep_flags, mut has_tombstone) = (Vec::new(), false);
         for record in batch.records(codecs).ok()? {
             let record = record.ok()?;
@@ -180,11 +164,7 @@ impl BatchFilter {
 
     /// A record without a key, from before the topic was compacted, is removed, as in Kafka.
     fn is_current(&self, record: &Record<'_>) -> bool {
-        let is_remembered = |key| {
-            self.keys
-                .get(key)
-                .is_none_or(|latest| latest <= record.offset)
-        };
+        let is_remembered = |key| self.keys.get(key).is_none_or(|latest| latest <= record.offset);
         record.key.is_some_and(is_remembered)
     }
 }

@@ -100,11 +100,7 @@ impl KeyMap {
             if self.names[start..].starts_with(name.bytes()) {
                 break;
             }
-            at = if at + 1 == self.slots.len() {
-                0
-            } else {
-                at + 1
-            };
+            at = if at + 1 == self.slots.len() { 0 } else { at + 1 };
         }
         at
     }

@@ -64,19 +64,11 @@ impl Cache {
     }
 
     pub(crate) fn note_clean(&self, owner: Weak<dyn Evict>, first: Offset, since: Instant) {
-        (self.clean_ranges.borrow_mut()).push_back(Candidate {
-            owner,
-            first,
-            since,
-        });
+        self.clean_ranges.borrow_mut().push_back(Candidate { owner, first, since });
     }
 
     pub(crate) fn note_cold(&self, owner: Weak<dyn Evict>, first: Offset, since: Instant) {
-        (self.cold_ranges.borrow_mut()).push_back(Candidate {
-            owner,
-            first,
-            since,
-        });
+        self.cold_ranges.borrow_mut().push_back(Candidate { owner, first, since });
     }
 
     /// Evicts what is over a limit. No log may be borrowed.

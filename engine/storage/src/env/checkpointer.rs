@@ -36,10 +36,7 @@ pub(crate) struct Checkpointer {
 
 impl Checkpointer {
     pub(super) fn new(header: CheckpointHeader) -> Self {
-        Self {
-            header: RefCell::new(header),
-            ..Self::default()
-        }
+        Self { header: RefCell::new(header), ..Self::default() }
     }
 
     /// The size of the last one, in bytes.

@@ -28,11 +28,7 @@ impl FailureSignal {
 
     /// Runs `work`, but gives `None` once the failure has happened.
     pub(crate) fn unless<F: Future + Unpin>(&self, work: F) -> Unless<'_, F> {
-        Unless {
-            failure: self,
-            work,
-            key: None,
-        }
+        Unless { failure: self, work, key: None }
     }
 }
 

@@ -67,9 +67,7 @@ impl Io {
     }
 
     pub(crate) fn stalled_for(&self) -> Duration {
-        let oldest = (self.outstanding.borrow().iter())
-            .map(|(_, &began)| began)
-            .min();
+        let oldest = self.outstanding.borrow().iter().map(|(_, &began)| began).min();
         oldest.map_or(Duration::ZERO, |began| self.host.now() - began)
     }
 
@@ -115,11 +113,7 @@ impl Io {
                 tracing::warn!("cannot {action} {path:?}: {error}; trying again");
             }
             Err(error) => {
-                let action = if is_failed_flush(&error) {
-                    "flush"
-                } else {
-                    action
-                };
+                let action = if is_failed_flush(&error) { "flush" } else { action };
                 self.fail(&format!("cannot {action} {path:?}: {error}"));
                 return std::future::pending().await;
             }
@@ -164,8 +158,7 @@ impl Io {
         self.update(root, || {
             self.low.set(low);
             // A refused write is tried again after each pause, so no new refusal means success.
-            self.refused
-                .update(|refused| refused.filter(|&at| now - at < 2 * RETRY_PAUSE));
+            self.refused.update(|refused| refused.filter(|&at| now - at < 2 * RETRY_PAUSE));
         });
     }
 
@@ -192,9 +185,7 @@ impl Io {
         }
         self.failure.announce();
         // It needs no flush: after a reboot, unflushed data is distrusted anyway.
-        let note = host
-            .disk
-            .open(&directory.layout().failure(), OpenMode::Create);
+        let note = host.disk.open(&directory.layout().failure(), OpenMode::Create);
         let halt_reason = directory.is_main().then(|| reason.to_owned());
         self.host.spawn(async move {
             host.within(FAILURE_MARKER_TIMEOUT, note).await;

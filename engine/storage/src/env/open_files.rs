@@ -24,11 +24,7 @@ struct Handle {
 
 impl OpenFiles {
     pub(super) fn new(limit: usize) -> Self {
-        Self {
-            limit,
-            handles: RefCell::default(),
-            clock: RefCell::default(),
-        }
+        Self { limit, handles: RefCell::default(), clock: RefCell::default() }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -47,10 +43,7 @@ impl OpenFiles {
             return Ok(Rc::clone(&handle.file));
         }
         let file = disk.open(path, mode).await?;
-        let handle = Handle {
-            file: Rc::clone(&file),
-            used: true,
-        };
+        let handle = Handle { file: Rc::clone(&file), used: true };
         if self.handles.borrow_mut().insert(version, handle).is_none() {
             self.clock.borrow_mut().push_back(version);
         }

@@ -62,7 +62,7 @@ impl ReadPacer {
             let (in_flight, began) = (InFlight(self, piece), self.host.now());
             into = file.read_more(position + held as u64, piece, into).await?;
             let took = self.host.now() - began;
-            (self.latency).update(|past| (past * SMOOTHING + took) / (SMOOTHING + 1));
+            self.latency.update(|past| (past * SMOOTHING + took) / (SMOOTHING + 1));
             drop(in_flight);
             if into.len() < held + piece || into.remaining() == 0 {
                 // Those that wait go before this task's next read.

@@ -144,11 +144,7 @@ pub(crate) struct SpillTrigger {
 
 impl SpillTrigger {
     pub(super) fn new(limit: usize) -> Self {
-        Self {
-            limit,
-            new_producers: Cell::new(0),
-            wanted: Signal::default(),
-        }
+        Self { limit, new_producers: Cell::new(0), wanted: Signal::default() }
     }
 
     pub(crate) fn count_new_producers(&self, count: usize) {

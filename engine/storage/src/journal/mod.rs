@@ -186,13 +186,8 @@ impl<W: JournalWriter> Journal<W> {
                 drop(builder);
                 // Recovery decides by a file's first round whether the file is obsolete. So that
                 // round must not be lost while a later one survives.
-                let safe = if position == 0 {
-                    WriteMode::Flushed
-                } else {
-                    mode
-                };
-                let write =
-                    async || (current.file.write(position, vec![bytes.clone()], safe)).await;
+                let safe = if position == 0 { WriteMode::Flushed } else { mode };
+                let write = async || current.file.write(position, vec![bytes.clone()], safe).await;
                 env.io.retry("write", &path, write).await;
                 position += bytes.len() as u64;
                 env.count(|counters| {
@@ -231,10 +226,7 @@ impl<W: JournalWriter> Journal<W> {
         let mut logs = Vec::with_capacity(expected);
         while let Some(log) = queue.front().map(Weak::upgrade) {
             let before = builder.round.entries.len();
-            if log
-                .as_ref()
-                .is_some_and(|log| !log.contribute(&mut builder))
-            {
+            if log.as_ref().is_some_and(|log| !log.contribute(&mut builder)) {
                 break;
             }
             logs.extend(log.filter(|_| builder.round.entries.len() > before));
@@ -246,7 +238,7 @@ impl<W: JournalWriter> Journal<W> {
     fn begin(&self, builder: &RoundBuilder) -> WriteMode {
         self.begun.set(builder.number());
         let Rounds { written, flushed } = self.done();
-        let only_marks = || (builder.round.entries.iter()).all(|entry| entry.batches.is_empty());
+        let only_marks = || builder.round.entries.iter().all(|entry| entry.batches.is_empty());
         // A flushed write does not flush the writes before it.
         if flushed == written && (builder.wants_flush || only_marks()) {
             return WriteMode::Flushed;
@@ -290,11 +282,8 @@ impl<W: JournalWriter> Journal<W> {
     }
 
     fn note_flushed(&self, round: u64) {
-        self.done.update(|done| Rounds {
-            flushed: done.flushed.max(round),
-            ..done
-        });
-        (self.unflushed.borrow_mut()).retain(|&(_, last)| last > round);
+        self.done.update(|done| Rounds { flushed: done.flushed.max(round), ..done });
+        self.unflushed.borrow_mut().retain(|&(_, last)| last > round);
         for log in self.waiting.take().iter().filter_map(Weak::upgrade) {
             log.on_journal_flush();
         }

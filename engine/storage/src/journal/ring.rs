@@ -51,10 +51,7 @@ impl JournalRing {
         Self {
             file_bytes,
             count,
-            files: RefCell::new(Files {
-                free,
-                ..Files::default()
-            }),
+            files: RefCell::new(Files { free, ..Files::default() }),
             changed: Signal::default(),
         }
     }
@@ -77,7 +74,7 @@ impl JournalRing {
 
     /// Takes back a full file.
     pub(super) fn retire(&self, number: usize, last_round: u64) {
-        (self.files.borrow_mut().full).push_back((number, last_round));
+        self.files.borrow_mut().full.push_back((number, last_round));
     }
 
     pub(super) fn is_half_full(&self) -> bool {

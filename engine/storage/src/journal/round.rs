@@ -128,19 +128,11 @@ impl Round {
                 flushed,
                 segment,
                 position,
-                batches: if damaged {
-                    Bytes::new()
-                } else {
-                    bytes.slice(range)
-                },
+                batches: if damaged { Bytes::new() } else { bytes.slice(range) },
                 damaged,
             }
         });
-        let round = Self {
-            number,
-            flushed_through,
-            entries: entries.collect(),
-        };
+        let round = Self { number, flushed_through, entries: entries.collect() };
         if round.entries.iter().any(|it| it.position > MAX_POSITION) {
             return Block::Broken(number);
         }

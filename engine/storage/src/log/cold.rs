@@ -42,7 +42,7 @@ impl ColdRanges {
 
     /// Drops the ranges that a reader of `from..to` has finished with.
     pub(super) fn consumed(&mut self, from: Offset, to: Offset) {
-        (self.ranges).retain(|(range, _)| range.end.offset <= from || to < range.end.offset);
+        self.ranges.retain(|(range, _)| range.end.offset <= from || to < range.end.offset);
     }
 
     pub(super) fn clear(&mut self) {

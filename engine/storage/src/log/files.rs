@@ -34,9 +34,7 @@ impl LogFiles {
 
     async fn open(&self, id: SegmentId, mode: OpenMode) -> io::Result<Rc<dyn File>> {
         let (env, path) = (&self.env, self.path(id.base, SegmentFile::Log));
-        env.open_files
-            .open(&*env.host.disk, &path, id.version, mode)
-            .await
+        env.open_files.open(&*env.host.disk, &path, id.version, mode).await
     }
 
     /// Opens a segment's file, unless it is missing.

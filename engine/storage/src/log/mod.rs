@@ -296,8 +296,7 @@ impl Log {
         now: Timestamp,
         flush: bool,
     ) -> Result<Appended, AppendError> {
-        self.appender()
-            .append(&self.spill, batch, epoch, now, flush)
+        self.appender().append(&self.spill, batch, epoch, now, flush)
     }
 
     /// Appends whole `batches` from the leader as they are: all of them, or none.
@@ -333,8 +332,7 @@ impl Log {
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<Option<Read>, ReadError> {
-        self.reader
-            .read_cached(from, below, max_bytes, at_least_one)
+        self.reader.read_cached(from, below, max_bytes, at_least_one)
     }
 
     /// As [`Log::read_cached`], but from disk if necessary. It may give less than would fit, and it
@@ -357,8 +355,7 @@ impl Log {
         max_bytes: usize,
         at_least_one: bool,
     ) -> impl Future<Output = Result<(Read, Vec<AbortedTxn>), ReadError>> {
-        self.transactions
-            .read_committed(from, max_bytes, at_least_one)
+        self.transactions.read_committed(from, max_bytes, at_least_one)
     }
 
     /// Reads the segments that are not in memory from `source` from now on. Gives the previous

@@ -107,10 +107,7 @@ impl LogReader {
         let (state, cold) = (&*self.state.borrow(), &mut *self.cold.borrow_mut());
         check_range(state, from)?;
         let below = below.min(state.manifest.end());
-        let mut read = Read {
-            end: from,
-            ..Read::default()
-        };
+        let mut read = Read { end: from, ..Read::default() };
         if from >= below || max_bytes < HEADER_SIZE && !at_least_one {
             return Ok(Some(read));
         }
@@ -293,11 +290,7 @@ impl LogReader {
                 return Err(ReadError::Damaged(damage.offsets()));
             }
             Some(damage) => damage.from,
-            None => BatchBoundary {
-                offset: end,
-                position,
-                ..segment.end
-            },
+            None => BatchBoundary { offset: end, position, ..segment.end },
         };
         let (id, indexed) = (segment.id(), segment.index.before(offset));
         let reached = reached.and_then(|(version, at)| (version == id.version).then_some(at));
@@ -321,15 +314,11 @@ impl LogReader {
             Ok(range) => return Some(range),
             Err(damage) => damage,
         };
-        self.state
-            .borrow_mut()
-            .live_segment(plan.id)?
-            .add_damage(damage);
+        self.state.borrow_mut().live_segment(plan.id)?.add_damage(damage);
         self.env.count(|counters| counters.damage_found += 1);
         self.env.checkpointer.request();
         log_damage(&path, &damage);
-        self.state
-            .notify(|observer, id| observer.damaged(id, damage.offsets()));
+        self.state.notify(|observer, id| observer.damaged(id, damage.offsets()));
         None
     }
 
@@ -386,13 +375,7 @@ impl LogReader {
     /// Reads a segment's index unless it is all in memory, and says whether it had to.
     async fn load_index(&self, id: SegmentId) -> bool {
         let is_partial = |segment: &mut Segment| segment.index.is_partial();
-        if !self
-            .state
-            .borrow_mut()
-            .manifest
-            .unchanged(id)
-            .is_some_and(is_partial)
-        {
+        if !self.state.borrow_mut().manifest.unchanged(id).is_some_and(is_partial) {
             return false;
         }
         let source = self.source.borrow().clone();

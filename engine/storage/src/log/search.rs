@@ -57,9 +57,7 @@ impl TimeSearch<'_> {
                     None => return Ok(None),
                 }
             };
-            let passed = self
-                .reader
-                .last_indexed_boundary(id, |it| it.max_timestamp < time);
+            let passed = self.reader.last_indexed_boundary(id, |it| it.max_timestamp < time);
             offsets.start = offsets.start.max(passed.await.offset);
             if offsets.is_empty() {
                 return Ok(None);
@@ -81,10 +79,7 @@ impl TimeSearch<'_> {
     async fn latest_in(&self, id: SegmentId, mut offsets: Range<Offset>) -> SearchResult {
         // The index knows the latest time before a boundary. Unless that record is before the start,
         // only what follows the boundary has to be read.
-        let known = self
-            .reader
-            .last_indexed_boundary(id, |it| it.offset <= offsets.end)
-            .await;
+        let known = self.reader.last_indexed_boundary(id, |it| it.offset <= offsets.end).await;
         let before = offsets.start..known.offset;
         let mut best = self.first_in(known.max_timestamp, before).await?;
         if best.is_some() {
@@ -109,16 +104,17 @@ impl TimeSearch<'_> {
         time: Timestamp,
         mut look: impl FnMut(&mut dyn Iterator<Item = RecordTime>) -> bool,
     ) -> Result<Offset, ReadError> {
-        let look = |batch: CheckedBatch| {
-            let codecs = &mut *self.env.codecs.borrow_mut();
-            let records = batch.records(codecs).into_iter().flatten();
-            let records = records.map_while(Result::ok);
-            let records = records.filter(|record| offsets.contains(&record.offset));
-            look(&mut records.map(|record| RecordTime {
-                offset: record.offset,
-                timestamp: record.timestamp,
-            }))
-        };
+        let look =
+            |batch: CheckedBatch| {
+                let codecs = &mut *self.env.codecs.borrow_mut();
+                let records = batch.records(codecs).into_iter().flatten();
+                let records = records.map_while(Result::ok);
+                let records = records.filter(|record| offsets.contains(&record.offset));
+                look(&mut records.map(|record| RecordTime {
+                    offset: record.offset,
+                    timestamp: record.timestamp,
+                }))
+            };
         let visited = self.reader.visit(offsets.start, |range| {
             range
                 .headers()

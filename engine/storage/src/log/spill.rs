@@ -185,9 +185,7 @@ impl ProducerSpill {
                 for (boundary, header) in range.headers() {
                     if header.end_offset() > next
                         && header.base_offset() < file.end
-                        && header
-                            .producer()
-                            .is_some_and(|it| file.ids().contains(&it.id))
+                        && header.producer().is_some_and(|it| file.ids().contains(&it.id))
                     {
                         found.record(&header, range.marker(boundary, &header), file.last_seen);
                     }
@@ -234,8 +232,7 @@ impl ProducerSpill {
                 (all, _) = self.read_or_rebuild(file).await.ok()?;
             }
             all.update(&eviction.producers, after..=eviction.last_id);
-            self.replace_file(eviction.file, all, &eviction.producers)
-                .await?;
+            self.replace_file(eviction.file, all, &eviction.producers).await?;
             after = eviction.last_id;
         }
     }

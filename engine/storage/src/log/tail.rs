@@ -59,11 +59,7 @@ impl Tail {
             BatchRange::with_capacity(segment.base, segment.end, capacity, &cache.memory);
         range.push(header, body);
         let _charge = cache.dirty.charge(range.capacity());
-        self.0.push_back(TailRange {
-            range,
-            _charge,
-            dirty: true,
-        });
+        self.0.push_back(TailRange { range, _charge, dirty: true });
         true
     }
 
@@ -73,9 +69,7 @@ impl Tail {
         let first = match (self.0.front(), self.0.back()) {
             (_, Some(last)) if last.range.holds(offset) => self.0.len() - 1,
             (Some(first), _) if first.range.first.offset > offset => self.0.len(),
-            _ => self
-                .0
-                .partition_point(|entry| entry.range.end.offset <= offset),
+            _ => self.0.partition_point(|entry| entry.range.end.offset <= offset),
         };
         self.0.range(first..).map(|entry| &entry.range)
     }

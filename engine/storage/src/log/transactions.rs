@@ -118,13 +118,7 @@ impl LogTransactions {
                 let (_, mut entries) = self.replay(file.earliest..file.end).await?;
                 entries.retain(|aborted| file.holds(aborted));
                 self.env.count(|counters| counters.rereads += 1);
-                let is_listed = self
-                    .state
-                    .borrow()
-                    .manifest
-                    .aborted
-                    .index_files
-                    .contains(&file);
+                let is_listed = self.state.borrow().manifest.aborted.index_files.contains(&file);
                 if let Some(_files_lock) = self.files.lock.try_lock()
                     && self.version() == version
                     && is_listed
@@ -149,10 +143,7 @@ impl LogTransactions {
     /// Gives `Some` once the file is durable. The caller holds the lock on the files.
     async fn write_file(&self, file: TxnIndexFile, entries: &[AbortedTxn]) -> Option<()> {
         (self.state.borrow().mode != Mode::Deleted).then_some(())?;
-        let (path, mut body) = (
-            self.files.path(file.base, SegmentFile::TxnIndex),
-            Vec::new(),
-        );
+        let (path, mut body) = (self.files.path(file.base, SegmentFile::TxnIndex), Vec::new());
         AbortedTxn::encode_all(entries, &mut body);
         let disk = &*self.env.host.disk;
         let write = async { if_present(TXN_INDEX_FORMAT.write(disk, &path, &body).await) };
@@ -207,17 +198,9 @@ impl LogTransactions {
     /// Starts reading the log again if its transactions are uncertain, and no damage is in the way.
     pub(crate) fn reread_if_due(self: &Rc<Self>) {
         let state = self.state.borrow();
-        let is_readable = |it: Uncertainty| {
-            state
-                .manifest
-                .damage()
-                .all(|damage| damage.to.offset <= it.from)
-        };
-        let is_due = state
-            .manifest
-            .transactions
-            .uncertainty()
-            .is_some_and(is_readable);
+        let is_readable =
+            |it: Uncertainty| state.manifest.damage().all(|damage| damage.to.offset <= it.from);
+        let is_due = state.manifest.transactions.uncertainty().is_some_and(is_readable);
         if is_due && state.mode == Mode::Open && !self.is_rereading.replace(true) {
             let this = Rc::clone(self);
             self.env.host.spawn(async move {

@@ -109,9 +109,7 @@ impl Truncation<'_> {
     async fn truncate_at(&self, base: Offset, end: BatchBoundary) -> Option<()> {
         let (mut removed, id) = {
             let state = &mut *self.when_idle().await?;
-            self.env
-                .open_files
-                .close(state.manifest.segment(base).version);
+            self.env.open_files.close(state.manifest.segment(base).version);
             let removed = state.manifest.truncate(base, end, self.env.random());
             self.restart(state);
             (removed, state.manifest.active().id())
@@ -134,11 +132,8 @@ impl Truncation<'_> {
             let mut empty =
                 LogManifest::new(old.name.clone(), Segment::new(start, self.env.random()));
             (empty.producers, empty.transactions) = known;
-            self.env
-                .spill_trigger
-                .count_new_producers(empty.producers.len());
-            self.spill
-                .unlist(old.producers.files().iter().map(|file| file.name));
+            self.env.spill_trigger.count_new_producers(empty.producers.len());
+            self.spill.unlist(old.producers.files().iter().map(|file| file.name));
             old.aborted.truncate(Offset(0));
             empty.aborted = take(&mut old.aborted);
             let mut removed = self.retention.take_expired();

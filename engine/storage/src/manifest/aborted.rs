@@ -9,10 +9,7 @@ use skidway_records::{Offset, ProducerId};
 
 use crate::decode::{Malformed, decode_list};
 
-pub(crate) const TXN_INDEX_FORMAT: Format = Format {
-    magic: *b"SKIDABRT",
-    version: 1,
-};
+pub(crate) const TXN_INDEX_FORMAT: Format = Format { magic: *b"SKIDABRT", version: 1 };
 
 /// A transaction whose records a reader of committed data must skip.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,10 +97,7 @@ impl TxnIndex {
     /// The first file with a marker from `from` on and a transaction that began before `to`.
     pub(crate) fn file_between(&self, from: Offset, to: Offset) -> Option<TxnIndexFile> {
         let later = &self.index_files[self.index_files.partition_point(|it| it.end <= from)..];
-        later
-            .iter()
-            .find(|index_file| index_file.earliest < to)
-            .copied()
+        later.iter().find(|index_file| index_file.earliest < to).copied()
     }
 
     /// Makes `index_file` the last file. It replaces any with the same base, and the recent entries
@@ -117,14 +111,8 @@ impl TxnIndex {
     /// Forgets those whose markers lie at `end` or later.
     pub(crate) fn truncate(&mut self, end: Offset) {
         self.recent.retain(|aborted| aborted.marker < end);
-        let kept = self
-            .index_files
-            .partition_point(|index_file| index_file.base < end);
-        (self.dropped).extend(
-            self.index_files
-                .drain(kept..)
-                .map(|index_file| index_file.base),
-        );
+        let kept = self.index_files.partition_point(|index_file| index_file.base < end);
+        self.dropped.extend(self.index_files.drain(kept..).map(|index_file| index_file.base));
         if let Some(last) = self.index_files.last_mut() {
             last.end = last.end.min(end);
         }
@@ -134,11 +122,7 @@ impl TxnIndex {
     /// Forgets those whose markers lie before `offset`, as far as that needs no file to be read.
     pub(crate) fn forget(&mut self, offset: Offset) {
         let gone = self.index_files.partition_point(|it| it.end <= offset);
-        (self.dropped).extend(
-            self.index_files
-                .drain(..gone)
-                .map(|index_file| index_file.base),
-        );
+        self.dropped.extend(self.index_files.drain(..gone).map(|index_file| index_file.base));
         self.drop_recent(offset);
         self.forgotten_below = self.forgotten_below.max(offset);
     }
@@ -186,11 +170,7 @@ mod tests {
     fn a_file_of_the_first_release_is_read() {
         let sample = Bytes::from_static(include_bytes!("samples/version-1.txn"));
         let all = AbortedTxn::decode_file(TXN_INDEX_FORMAT.decode(sample).unwrap()).unwrap();
-        let second = AbortedTxn {
-            producer: ProducerId(4),
-            first: Offset(5),
-            marker: Offset(6),
-        };
+        let second = AbortedTxn { producer: ProducerId(4), first: Offset(5), marker: Offset(6) };
         assert_eq!((all.len(), all[1]), (301, second));
     }
 }

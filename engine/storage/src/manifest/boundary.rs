@@ -22,11 +22,7 @@ pub struct BatchBoundary {
 impl BatchBoundary {
     /// The start of the segment at `base`.
     pub(crate) fn first(base: Offset) -> Self {
-        Self {
-            offset: base,
-            position: 0,
-            max_timestamp: Timestamp(-1),
-        }
+        Self { offset: base, position: 0, max_timestamp: Timestamp(-1) }
     }
 
     /// The other end of the batch that starts here.
@@ -51,8 +47,6 @@ impl BatchBoundary {
             position: bytes.try_get_u64_le()?,
             max_timestamp: Timestamp(bytes.try_get_i64_le()?),
         };
-        (boundary.position <= MAX_POSITION)
-            .then_some(boundary)
-            .ok_or(Malformed)
+        (boundary.position <= MAX_POSITION).then_some(boundary).ok_or(Malformed)
     }
 }

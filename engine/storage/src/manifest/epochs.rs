@@ -51,8 +51,7 @@ impl Epochs {
     /// Forgets the epochs that begin at `end` or later. Says whether there were any.
     pub(crate) fn truncate(&mut self, end: Offset) -> bool {
         let before = self.0.len();
-        self.0
-            .truncate(self.0.partition_point(|&(_, start)| start < end));
+        self.0.truncate(self.0.partition_point(|&(_, start)| start < end));
         self.0.len() < before
     }
 
@@ -105,14 +104,8 @@ mod tests {
 
     #[test]
     fn an_epoch_without_records_gives_way_to_whatever_comes_next() {
-        assert_eq!(
-            history(&[(1, 0), (3, 9), (4, 9)]),
-            history(&[(1, 0), (4, 9)])
-        );
-        assert_eq!(
-            history(&[(1, 0), (3, 9), (2, 9)]),
-            history(&[(1, 0), (2, 9)])
-        );
+        assert_eq!(history(&[(1, 0), (3, 9), (4, 9)]), history(&[(1, 0), (4, 9)]));
+        assert_eq!(history(&[(1, 0), (3, 9), (2, 9)]), history(&[(1, 0), (2, 9)]));
         assert_eq!(history(&[(1, 0), (3, 9), (1, 9)]), history(&[(1, 0)]));
     }
 

@@ -9,10 +9,7 @@ use skidway_records::Offset;
 use super::boundary::BatchBoundary;
 use crate::decode::{Malformed, decode_list};
 
-pub(crate) const INDEX_FORMAT: Format = Format {
-    magic: *b"SKIDINDX",
-    version: 1,
-};
+pub(crate) const INDEX_FORMAT: Format = Format { magic: *b"SKIDINDX", version: 1 };
 
 /// The interval is at least the position divided by this, so the index of 1 GiB takes under 100 KB.
 const INTERVAL_DIVISOR: u64 = 1024;
@@ -31,10 +28,7 @@ pub struct Index {
 impl Index {
     /// The index of a segment from an earlier run.
     pub(super) fn on_disk() -> Self {
-        Self {
-            partial: true,
-            ..Self::default()
-        }
+        Self { partial: true, ..Self::default() }
     }
 
     pub(crate) fn is_partial(&self) -> bool {
@@ -61,22 +55,15 @@ impl Index {
     /// Adds `boundary` unless it is close to one already known.
     #[inline]
     pub fn note(&mut self, boundary: BatchBoundary, least_interval: u64) {
-        let interval = least_interval
-            .max(boundary.position / INTERVAL_DIVISOR)
-            .max(1);
+        let interval = least_interval.max(boundary.position / INTERVAL_DIVISOR).max(1);
         let at = match self.boundaries.last() {
             Some(last) if last.position > boundary.position => {
-                (self.boundaries).partition_point(|known| known.position <= boundary.position)
+                self.boundaries.partition_point(|known| known.position <= boundary.position)
             }
             _ => self.boundaries.len(),
         };
-        let before = at
-            .checked_sub(1)
-            .map_or(0, |at| self.boundaries[at].position);
-        let after = self
-            .boundaries
-            .get(at)
-            .map_or(u64::MAX, |next| next.position);
+        let before = at.checked_sub(1).map_or(0, |at| self.boundaries[at].position);
+        let after = self.boundaries.get(at).map_or(u64::MAX, |next| next.position);
         if boundary.position - before >= interval && after - boundary.position >= interval {
             self.boundaries.insert(at, boundary);
             self.unsaved += 1;
@@ -85,8 +72,7 @@ impl Index {
 
     /// Forgets the boundaries from `position` on. Its file no longer applies.
     pub(super) fn truncate(&mut self, position: u64) {
-        self.boundaries
-            .retain(|boundary| boundary.position < position);
+        self.boundaries.retain(|boundary| boundary.position < position);
         self.unsaved = self.boundaries.len();
         self.partial = false;
     }
@@ -94,16 +80,14 @@ impl Index {
     /// Drops from memory what the file holds, unless the index was used since the last call.
     pub(crate) fn unload_if_unused(&mut self) {
         if !std::mem::take(&mut self.used) && self.boundaries.len() > self.unsaved {
-            self.boundaries = self
-                .boundaries
-                .split_off(self.boundaries.len() - self.unsaved);
+            self.boundaries = self.boundaries.split_off(self.boundaries.len() - self.unsaved);
             self.partial = true;
         }
     }
 
     /// The body of its file, with the boundaries up to `position`.
     pub(crate) fn save(&mut self, version: u64, position: u64) -> Vec<u8> {
-        let count = (self.boundaries).partition_point(|boundary| boundary.position <= position);
+        let count = self.boundaries.partition_point(|boundary| boundary.position <= position);
         self.unsaved = self.boundaries.len() - count;
         let mut out = Vec::new();
         out.put_u64_le(version);
@@ -125,8 +109,7 @@ impl Index {
             }
             decode_list(&mut body, BatchBoundary::decode)
         };
-        self.boundaries
-            .extend(file.and_then(|file| decode(file).ok()).unwrap_or_default());
+        self.boundaries.extend(file.and_then(|file| decode(file).ok()).unwrap_or_default());
         self.boundaries.sort_by_key(|boundary| boundary.position);
         self.boundaries.dedup_by_key(|boundary| boundary.position);
         (self.partial, self.used) = (false, true);
@@ -156,7 +139,7 @@ mod tests {
     fn the_index_of_a_full_segment_is_small_and_has_no_wide_gap() {
         let mut index = index_of(1 << 30);
         assert!(index.save(1, u64::MAX).len() < 100_000);
-        let gaps = (index.boundaries.windows(2)).map(|pair| pair[1].position - pair[0].position);
+        let gaps = index.boundaries.windows(2).map(|pair| pair[1].position - pair[0].position);
         assert!(gaps.max().unwrap() <= (1 << 20) + (1 << 14));
     }
 

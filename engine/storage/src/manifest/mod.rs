@@ -132,9 +132,7 @@ impl LogManifest {
 
     pub(crate) fn last_stable_offset(&self) -> Offset {
         let undecided = self.transactions.first_undecided();
-        undecided.map_or(self.committed(), |first| {
-            first.max(self.start).min(self.committed())
-        })
+        undecided.map_or(self.committed(), |first| first.max(self.start).min(self.committed()))
     }
 
     pub(crate) fn size(&self) -> u64 {
@@ -143,7 +141,7 @@ impl LogManifest {
 
     /// The number of the segment that holds `offset`, or of the nearest one.
     pub(crate) fn locate(&self, offset: Offset) -> usize {
-        let after = (self.segments).partition_point(|segment| segment.base <= offset);
+        let after = self.segments.partition_point(|segment| segment.base <= offset);
         after.saturating_sub(1)
     }
 
@@ -185,7 +183,7 @@ impl LogManifest {
     ) {
         self.producers.record(header, marker, now);
         if header.is_transactional() {
-            (self.aborted.recent).extend(self.transactions.record(header, marker));
+            self.aborted.recent.extend(self.transactions.record(header, marker));
         }
         self.active_mut().push(header, now, index_interval);
     }
@@ -263,9 +261,7 @@ impl LogManifest {
         self.segments[last].encode(self.saved.end, out);
         out.put_slice(&self.saved.producers);
         self.aborted.encode(self.saved.end.offset, out);
-        let straddled = self.segments[..=last]
-            .iter()
-            .filter(|it| it.stable < it.base);
+        let straddled = self.segments[..=last].iter().filter(|it| it.stable < it.base);
         out.put_u32_le(straddled.clone().count() as u32);
         for segment in straddled {
             out.put_i64_le(segment.base.0);
@@ -313,9 +309,9 @@ impl LogManifest {
     /// no segment holds, or if the files of aborted transactions were out of order.
     fn is_consistent(&self) -> bool {
         let (segments, index_files) = (&self.segments, &self.aborted.index_files);
-        (segments.first()).is_some_and(|first| (Offset(0)..=self.start).contains(&first.base))
+        segments.first().is_some_and(|first| (Offset(0)..=self.start).contains(&first.base))
             && segments.iter().all(|it| it.base <= it.end.offset)
-            && (segments.array_windows()).all(|[one, next]| one.end.offset == next.base)
+            && segments.array_windows().all(|[one, next]| one.end.offset == next.base)
             && index_files.is_sorted_by_key(|index_file| index_file.end)
     }
 }

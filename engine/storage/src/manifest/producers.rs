@@ -90,16 +90,12 @@ impl Producers {
     }
 
     pub(crate) fn knows(&self, id: ProducerId) -> bool {
-        self.resident
-            .get(&id)
-            .is_some_and(|known| known.next.is_some())
+        self.resident.get(&id).is_some_and(|known| known.next.is_some())
     }
 
     pub(crate) fn state(&self, id: ProducerId) -> Option<ProducerState> {
         let known = self.resident.get(&id)?;
-        let last = known
-            .next
-            .map(|next| Sequence(next.0.wrapping_sub(1) & i32::MAX));
+        let last = known.next.map(|next| Sequence(next.0.wrapping_sub(1) & i32::MAX));
         Some(ProducerState {
             id,
             epoch: known.epoch,
@@ -149,10 +145,7 @@ impl Producers {
             return Ok(None);
         };
         if sender.epoch < known.epoch {
-            return Err(AppendError::FencedProducer {
-                current: known.epoch,
-                found: sender.epoch,
-            });
+            return Err(AppendError::FencedProducer { current: known.epoch, found: sender.epoch });
         }
         let mut expected = Sequence(0);
         if sender.epoch == known.epoch {
@@ -181,11 +174,8 @@ impl Producers {
             return;
         };
         let producer = self.resident.entry(sender.id).or_insert_with(|| {
-            let on_disk = if self.spill.may_hold(sender.id) {
-                OnDisk::Batches
-            } else {
-                OnDisk::Nothing
-            };
+            let on_disk =
+                if self.spill.may_hold(sender.id) { OnDisk::Batches } else { OnDisk::Nothing };
             self.spill.absent.remove(&sender.id);
             Producer {
                 epoch: sender.epoch,
@@ -220,9 +210,7 @@ impl Producers {
             producer.recent.reserve_exact(REMEMBERED - 1);
         }
         let last_delta = header.last_offset_delta();
-        producer.next = Some(Sequence(
-            first.0.wrapping_add(last_delta).wrapping_add(1) & i32::MAX,
-        ));
+        producer.next = Some(Sequence(first.0.wrapping_add(last_delta).wrapping_add(1) & i32::MAX));
         producer.recent.push(RecentBatch {
             first,
             last_delta,
@@ -238,9 +226,8 @@ impl Producers {
         marker: Option<Marker>,
         now: Timestamp,
     ) {
-        let known = header
-            .producer()
-            .and_then(|sender| Some((self.resident.get(&sender.id)?, sender)));
+        let known =
+            header.producer().and_then(|sender| Some((self.resident.get(&sender.id)?, sender)));
         if known.is_none_or(|(known, sender)| known.epoch <= sender.epoch) {
             self.record(header, marker, now);
         }
@@ -264,7 +251,7 @@ impl Producers {
     /// Keeps only what cannot be learnt by reading the log from `start` on.
     pub(crate) fn before(mut self, start: Offset) -> Self {
         self.truncate(start);
-        (self.resident).retain(|_, it| !it.recent.is_empty() || it.coordinator_epoch.is_some());
+        self.resident.retain(|_, it| !it.recent.is_empty() || it.coordinator_epoch.is_some());
         self
     }
 
@@ -277,15 +264,14 @@ impl Producers {
     /// there were any.
     pub(crate) fn expire(&mut self, time: Timestamp, busy: impl Fn(ProducerId) -> bool) -> bool {
         let before = self.resident.len();
-        self.resident
-            .retain(|&id, producer| producer.last_seen > time || busy(id));
+        self.resident.retain(|&id, producer| producer.last_seen > time || busy(id));
         self.resident.len() < before
     }
 
     /// Writes those in memory: a count, then the entries.
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         out.put_u32_le(self.len() as u32);
-        (self.resident.iter()).for_each(|(&id, producer)| producer.encode(id, out));
+        self.resident.iter().for_each(|(&id, producer)| producer.encode(id, out));
     }
 
     pub(crate) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
@@ -329,10 +315,8 @@ mod tests {
 
     impl Partition {
         fn send(&mut self, epoch: i16, sequence: i32) -> Result<i64, AppendError> {
-            let sender = skidway_records::Producer {
-                id: ProducerId(7),
-                epoch: ProducerEpoch(epoch),
-            };
+            let sender =
+                skidway_records::Producer { id: ProducerId(7), epoch: ProducerEpoch(epoch) };
             let mut batch = BatchBuilder::new().producer(sender, Sequence(sequence));
             for _ in 0..2 {
                 batch.push(Timestamp(1), None, None, &[]);

@@ -127,7 +127,7 @@ impl Segment {
             position: other.position - boundary.position,
             ..other
         };
-        let later = (self.damage.iter()).filter(|damage| damage.from.offset >= boundary.offset);
+        let later = self.damage.iter().filter(|damage| damage.from.offset >= boundary.offset);
         (boundary.offset < self.end.offset).then(|| Self {
             end: shift(self.end),
             first_timestamp: self.first_timestamp,
@@ -135,10 +135,7 @@ impl Segment {
             last_append: self.last_append,
             stable: self.stable,
             damage: later
-                .map(|damage| Damage {
-                    from: shift(damage.from),
-                    to: shift(damage.to),
-                })
+                .map(|damage| Damage { from: shift(damage.from), to: shift(damage.to) })
                 .collect(),
             ..Self::new(boundary.offset, version)
         })
@@ -153,8 +150,7 @@ impl Segment {
         };
         self.truncate(to, version);
         self.damage.retain(|damage| damage.to.offset < end);
-        self.damage
-            .extend((good.offset < end).then_some(Damage { from: good, to }));
+        self.damage.extend((good.offset < end).then_some(Damage { from: good, to }));
     }
 
     /// Writes it as it was when it ended at `end`. The manifest writes `stable`, which seldom
@@ -166,7 +162,7 @@ impl Segment {
         out.put_i64_le(self.first_append.0);
         out.put_i64_le(self.last_append.0);
         out.put_i64_le(self.first_timestamp.0);
-        let count = (self.damage).partition_point(|damage| damage.from.offset < end.offset);
+        let count = self.damage.partition_point(|damage| damage.from.offset < end.offset);
         out.put_u32_le(count as u32);
         for &Damage { from, to } in &self.damage[..count] {
             from.encode(out);
@@ -182,11 +178,7 @@ impl Segment {
             version: bytes.try_get_u64_le()?,
             first_append: Timestamp(bytes.try_get_i64_le()?),
             last_append: Timestamp(bytes.try_get_i64_le()?),
-            first_timestamp: Timestamp(if format >= 2 {
-                bytes.try_get_i64_le()?
-            } else {
-                -1
-            }),
+            first_timestamp: Timestamp(if format >= 2 { bytes.try_get_i64_le()? } else { -1 }),
             stable: base,
             damage: decode_list(bytes, |bytes| {
                 let (from, to) = (BatchBoundary::decode(bytes)?, BatchBoundary::decode(bytes)?);

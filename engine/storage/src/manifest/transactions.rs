@@ -69,23 +69,15 @@ impl Transactions {
     /// The offset from which some transaction is, or may be, undecided.
     #[inline]
     pub(crate) fn first_undecided(&self) -> Option<Offset> {
-        let uncertain = self
-            .uncertainty
-            .filter(|_| self.used)
-            .map(|uncertainty| uncertainty.from);
-        self.undecided
-            .first()
-            .copied()
-            .into_iter()
-            .chain(uncertain)
-            .min()
+        let uncertain = self.uncertainty.filter(|_| self.used).map(|uncertainty| uncertainty.from);
+        self.undecided.first().copied().into_iter().chain(uncertain).min()
     }
 
     /// As [`Self::first_undecided`], but no later than `offset`. An uncertainty counts even if the
     /// log never had a transaction.
     pub(crate) fn stable_at(&self, offset: Offset) -> Offset {
         let uncertain = self.uncertainty.map(|uncertainty| uncertainty.from);
-        (self.undecided.first().copied().into_iter().chain(uncertain)).fold(offset, Offset::min)
+        self.undecided.first().copied().into_iter().chain(uncertain).fold(offset, Offset::min)
     }
 
     /// Records a transactional batch, and gives the transaction that it aborts.
@@ -99,28 +91,14 @@ impl Transactions {
         if let Some(Marker { outcome, .. }) = marker {
             let (producer, marker) = (producer.id, base);
             let was = self.open.remove(&producer)?;
-            self.ended.push_back(EndedTransaction {
-                producer,
-                was,
-                marker,
-            });
+            self.ended.push_back(EndedTransaction { producer, was, marker });
             let first = was.first;
-            return (outcome == Outcome::Abort).then_some(AbortedTxn {
-                producer,
-                first,
-                marker,
-            });
+            return (outcome == Outcome::Abort).then_some(AbortedTxn { producer, first, marker });
         }
         // Compaction may have emptied the batch, and removed its marker since.
         if !header.is_control() && header.count() > 0 {
             let first = self.open(producer.id).map_or(base, |open| open.first);
-            self.reopen(
-                producer.id,
-                OpenTransaction {
-                    first,
-                    epoch: producer.epoch,
-                },
-            );
+            self.reopen(producer.id, OpenTransaction { first, epoch: producer.epoch });
         }
         None
     }
@@ -143,16 +121,10 @@ impl Transactions {
     /// `stable`, which matters if a marker below the high watermark is truncated.
     pub(crate) fn truncate(&mut self, end: Offset, stable: Offset) {
         self.undo(end);
-        if self.decided_to > end
-            || self
-                .uncertainty
-                .is_some_and(|uncertainty| uncertainty.at > end)
+        if self.decided_to > end || self.uncertainty.is_some_and(|uncertainty| uncertainty.at > end)
         {
             self.decided_to = self.decided_to.min(end);
-            self.add_uncertainty(Uncertainty {
-                at: end,
-                from: stable,
-            });
+            self.add_uncertainty(Uncertainty { at: end, from: stable });
         }
     }
 
@@ -180,9 +152,7 @@ impl Transactions {
 
     /// Replaces the state with what was `found` by reading the log again.
     pub(crate) fn replace(&mut self, found: Self) {
-        let sure_to = self
-            .uncertainty
-            .map_or(self.decided_to, |uncertainty| uncertainty.at);
+        let sure_to = self.uncertainty.map_or(self.decided_to, |uncertainty| uncertainty.at);
         *self = Self {
             decided_to: found.decided_to.max(sure_to),
             used: found.used || self.used,
@@ -234,11 +204,7 @@ impl Transactions {
         let open: BTreeMap<_, _> = decode_list(bytes, transaction)?;
         let ended: VecDeque<_> = decode_list(bytes, |bytes| {
             let ((producer, was), marker) = (transaction(bytes)?, offset(bytes)?);
-            Ok(EndedTransaction {
-                producer,
-                was,
-                marker,
-            })
+            Ok(EndedTransaction { producer, was, marker })
         })?;
         let all = open.values().chain(ended.iter().map(|ended| &ended.was));
         Ok(Self {
@@ -249,10 +215,7 @@ impl Transactions {
             used: bytes.try_get_u8()? != 0,
             uncertainty: match bytes.try_get_u8()? {
                 0 => None,
-                _ => Some(Uncertainty {
-                    at: offset(bytes)?,
-                    from: offset(bytes)?,
-                }),
+                _ => Some(Uncertainty { at: offset(bytes)?, from: offset(bytes)? }),
             },
         })
     }

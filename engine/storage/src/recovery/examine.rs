@@ -94,11 +94,9 @@ pub async fn examine(
     };
     for log in &logs {
         let examined = examine_log(disk, log, &mut advance).await;
-        found
-            .logs
-            .push(examined.map_err(OpenError::at(log.directory()))?);
+        found.logs.push(examined.map_err(OpenError::at(log.directory()))?);
     }
-    (found.logs).sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
+    found.logs.sort_by(|a, b| (&a.topic, a.partition).cmp(&(&b.topic, b.partition)));
     Ok(found)
 }
 
@@ -115,14 +113,11 @@ impl Examination {
             mirror::copies(path).iter().any(is_listed)
         };
         if has(&layout.replica_locations()) {
-            self.check(disk, REPLICA_LOCATIONS_FORMAT, layout.replica_locations())
-                .await?;
+            self.check(disk, REPLICA_LOCATIONS_FORMAT, layout.replica_locations()).await?;
         }
         if has(&layout.owner()) {
             self.check(disk, OWNER_FORMAT, layout.owner()).await?;
-            self.main_path = MainDirRef::read(disk, layout)
-                .await?
-                .map(|owner| owner.path);
+            self.main_path = MainDirRef::read(disk, layout).await?.map(|owner| owner.path);
         } else {
             self.metadata_path = Some(layout.metadata());
         }
@@ -131,14 +126,12 @@ impl Examination {
 
     async fn check_documents(&mut self, disk: &dyn Disk, layout: &Layout) -> Result<(), OpenError> {
         self.check(disk, status::FORMAT, layout.status()).await?;
-        self.check(disk, CHECKPOINT_FORMAT, layout.base_checkpoint())
-            .await?;
+        self.check(disk, CHECKPOINT_FORMAT, layout.base_checkpoint()).await?;
         let names = list(disk, &layout.checkpoints()).await?;
         let mut shards = Vec::from_iter(names.iter().filter_map(|entry| shard_of(&entry.name)));
         shards.dedup();
         for shard in shards {
-            self.check(disk, CHECKPOINT_FORMAT, layout.shard_checkpoint(shard))
-                .await?;
+            self.check(disk, CHECKPOINT_FORMAT, layout.shard_checkpoint(shard)).await?;
         }
         Ok(())
     }
@@ -175,18 +168,12 @@ async fn examine_log(
     let mut damage = Vec::new();
     for segment in filled.clone() {
         let file = log.directory().join(SegmentFile::Log.name(segment.base));
-        let found = scan(disk, &file, manifest, segment, advance)
-            .await?
-            .into_iter();
-        damage.extend(
-            found
-                .filter(|it| it.to.offset > manifest.start)
-                .map(|it| DamagedRange {
-                    file: file.clone(),
-                    position: it.from.position,
-                    offsets: it.offsets(),
-                }),
-        );
+        let found = scan(disk, &file, manifest, segment, advance).await?.into_iter();
+        damage.extend(found.filter(|it| it.to.offset > manifest.start).map(|it| DamagedRange {
+            file: file.clone(),
+            position: it.from.position,
+            offsets: it.offsets(),
+        }));
     }
     Ok(ExaminedLog {
         topic: manifest.name.topic().into(),

@@ -29,17 +29,10 @@ pub(super) async fn read(
     let (salt, floor) = (header.journal_salt, header.journal_floor);
     let mut firsts = Vec::new();
     for (path, _) in files {
-        firsts.push(Round::number_at(
-            &read_file(disk, path, BLOCK as u64).await?,
-            salt,
-        ));
+        firsts.push(Round::number_at(&read_file(disk, path, BLOCK as u64).await?, salt));
     }
     // Files are filled one after the other, so those before the one with the floor are obsolete.
-    let with_floor = firsts
-        .iter()
-        .flatten()
-        .filter(|&&first| first <= floor)
-        .max();
+    let with_floor = firsts.iter().flatten().filter(|&&first| first <= floor).max();
     let (mut rounds, mut broken) = (BTreeMap::new(), BTreeSet::new());
     for ((path, len), first) in files.iter().zip(&firsts) {
         if first.is_some() && first.as_ref() < with_floor {
@@ -78,11 +71,7 @@ pub(super) async fn read(
     };
     for (number, round) in rounds {
         for entry in round.entries {
-            replay
-                .entries
-                .entry(entry.log)
-                .or_default()
-                .push((number, entry));
+            replay.entries.entry(entry.log).or_default().push((number, entry));
         }
     }
     Ok(replay)

@@ -64,11 +64,7 @@ impl Recovery {
     /// For a log of which no checkpoint is left.
     pub(super) fn from_files(host: &Host, name: LogName, directory: PathBuf) -> Self {
         let manifest = LogManifest::new(name, Segment::new(Offset(0), host.system.random()));
-        Self {
-            lost: true,
-            rebuilding: true,
-            ..Self::new(manifest, directory)
-        }
+        Self { lost: true, rebuilding: true, ..Self::new(manifest, directory) }
     }
 
     pub(super) fn directory(&self) -> &Path {
@@ -115,8 +111,7 @@ impl Recovery {
         };
         let mut changed = !self.unflushed.is_empty();
         for &base in self.indexes.iter().filter(|&&base| segment(base).is_none()) {
-            disk.remove_file(&self.path(base, SegmentFile::Index))
-                .await?;
+            disk.remove_file(&self.path(base, SegmentFile::Index)).await?;
         }
         let listed = &self.manifest.aborted.index_files;
         for &(base, kind) in &self.txn_index_files {
@@ -172,7 +167,7 @@ impl Recovery {
                 Some(index_file) => self.txn_index_files.push(index_file),
                 None => {
                     if let Some(name) = parse_spill_file_name(&entry.name) {
-                        (self.spill_files).push((name, self.directory.join(&entry.name)));
+                        self.spill_files.push((name, self.directory.join(&entry.name)));
                     }
                 }
             }
@@ -180,11 +175,7 @@ impl Recovery {
         // A compaction that is in the checkpoint is finished, and any other is dropped.
         for (base, version, len) in replacements {
             let replacement = self.path(base, SegmentFile::Replacement(version));
-            if self
-                .manifest
-                .unchanged(SegmentId { base, version })
-                .is_some()
-            {
+            if self.manifest.unchanged(SegmentId { base, version }).is_some() {
                 let target = self.path(base, SegmentFile::Log);
                 host.disk.rename(&replacement, &target).await?;
                 self.files.insert(base, len);
@@ -221,9 +212,7 @@ impl Recovery {
     async fn verify(&mut self, host: &Host, number: usize) -> io::Result<()> {
         let segment = &mut self.manifest.segments[number];
         let (base, mut suspects) = (segment.base, std::mem::take(&mut segment.damage));
-        let lost_end = suspects
-            .last()
-            .filter(|damage| damage.to.offset == segment.end.offset);
+        let lost_end = suspects.last().filter(|damage| damage.to.offset == segment.end.offset);
         let needed = lost_end.map_or(segment.end, |damage| damage.from).position;
         if self.files.get(&base).copied().unwrap_or(0) < needed {
             let (from, to) = (BatchBoundary::first(base), segment.end);
@@ -248,10 +237,7 @@ impl Recovery {
 
     /// Writes the entries' batches where they belong in the segments.
     async fn replay(&mut self, host: &Host, entries: Vec<(u64, JournalEntry)>) -> io::Result<()> {
-        let saved = (
-            self.manifest.saved.segment,
-            self.manifest.saved.end.position,
-        );
+        let saved = (self.manifest.saved.segment, self.manifest.saved.end.position);
         let mut extents: Vec<(Offset, std::ops::Range<u64>, Vec<Bytes>)> = Vec::new();
         for (round, entry) in entries {
             if round < self.manifest.journal_floor {
@@ -266,10 +252,7 @@ impl Recovery {
             if entry.batches.is_empty() || (base, end) <= saved {
                 continue;
             }
-            self.boundaries
-                .entry(base)
-                .or_default()
-                .push(entry.position);
+            self.boundaries.entry(base).or_default().push(entry.position);
             match extents.last_mut() {
                 Some((segment, extent, pieces))
                     if (*segment, extent.end) == (base, entry.position) =>
@@ -295,21 +278,14 @@ impl Recovery {
     /// Adds the batches that follow the last segment's end. Says whether there may be more.
     async fn read_past_end(&mut self, host: &Host) -> io::Result<bool> {
         let active = self.manifest.active();
-        let (base, len) = (
-            active.base,
-            self.files.get(&active.base).copied().unwrap_or(0),
-        );
+        let (base, len) = (active.base, self.files.get(&active.base).copied().unwrap_or(0));
         let mut garbage = false;
         if len > active.size() {
             let scanner = self.scanner(host, base, len).await?;
             garbage = self.read_batches(host, &scanner).await?;
         }
         let end = self.manifest.active().end;
-        let next = self
-            .files
-            .range(end.offset.max(base + 1)..)
-            .next()
-            .map(|(&next, _)| next);
+        let next = self.files.range(end.offset.max(base + 1)..).next().map(|(&next, _)| next);
         if next == Some(end.offset) {
             self.manifest.roll(host.system.random());
             return Ok(true);
@@ -325,22 +301,10 @@ impl Recovery {
 
         // What was flushed is never truncated. It stays, as damage, up to the next good batch.
         let last = next.map_or(self.flushed, |next| next.min(self.flushed));
-        let known = self
-            .boundaries
-            .get(&base)
-            .map(Vec::as_slice)
-            .unwrap_or_default();
-        let resumed = self
-            .scanner(host, base, len)
-            .await?
-            .resume(end, last, known)
-            .await?;
+        let known = self.boundaries.get(&base).map(Vec::as_slice).unwrap_or_default();
+        let resumed = self.scanner(host, base, len).await?.resume(end, last, known).await?;
         let (offset, position) = (last, len.max(end.position));
-        let to = resumed.unwrap_or(BatchBoundary {
-            offset,
-            position,
-            ..end
-        });
+        let to = resumed.unwrap_or(BatchBoundary { offset, position, ..end });
         self.manifest.transactions.note_unreadable(end.offset);
         let active = self.manifest.active_mut();
         active.add_damage(Damage { from: end, to });
@@ -363,9 +327,7 @@ impl Recovery {
             self.unflushed.insert(scanner.segment);
             for (boundary, header) in range.headers() {
                 if self.rebuilding {
-                    self.manifest
-                        .epochs
-                        .begin(header.leader_epoch(), boundary.offset);
+                    self.manifest.epochs.begin(header.leader_epoch(), boundary.offset);
                 }
                 let marker = range.marker(boundary, &header);
                 self.manifest.push(&header, marker, now, INDEX_INTERVAL);

@@ -75,18 +75,14 @@ pub(crate) async fn recover(
 ) -> Result<Recovered, OpenError> {
     let (disk, root) = (&*host.disk, layout.root());
     let earlier = Status::read(disk, layout).await?;
-    create_directories(disk, layout, is_main)
-        .await
-        .map_err(OpenError::at(root))?;
+    create_directories(disk, layout, is_main).await.map_err(OpenError::at(root))?;
     let last = LastRun::read(disk, layout).await?;
     let mut status = next_status(host, layout, earlier, &last).await?;
     let (readable, last_number) = (last.readable.clone(), last.number);
 
     let (logs, deleted) = inspect(host, layout, last).await?;
     let lost = logs.iter().filter(|log| log.lost);
-    status
-        .lost
-        .extend(lost.map(|log| log.manifest.name.partition));
+    status.lost.extend(lost.map(|log| log.manifest.name.partition));
     let noted = async {
         status.write(disk, layout).await?;
         if_present(disk.remove_file(&layout.failure()).await)?;
@@ -97,17 +93,10 @@ pub(crate) async fn recover(
     let newest = logs.iter().map(|log| log.manifest.name.id.run()).max();
     let run = last_number.max(newest.unwrap_or(0)) + 1;
     let logs = apply(host, layout, logs, &deleted).await?;
-    let mut body = CheckpointHeader {
-        run,
-        shards,
-        ..CheckpointHeader::default()
-    }
-    .encode();
+    let mut body = CheckpointHeader { run, shards, ..CheckpointHeader::default() }.encode();
     logs.values().for_each(|log| log.encode(&mut body));
     let committed = commit(disk, layout, &body, shards, &readable);
-    committed
-        .await
-        .map_err(OpenError::at(&layout.checkpoints()))?;
+    committed.await.map_err(OpenError::at(&layout.checkpoints()))?;
     Ok(Recovered { status, run, logs })
 }
 
@@ -118,11 +107,7 @@ async fn create_directories(disk: &dyn Disk, layout: &Layout, is_main: bool) -> 
     }
     // Any of its ancestors may be new too. One that this user cannot open is not new.
     for path in layout.root().ancestors() {
-        let path = if path.as_os_str().is_empty() {
-            Path::new(".")
-        } else {
-            path
-        };
+        let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
         match disk.flush_dir(path).await {
             Err(error) if path == layout.root() => return Err(error),
             Err(_) => break,
@@ -144,17 +129,10 @@ impl LastRun {
         };
         let base = read(layout.base_checkpoint()).await?;
         let names = list(disk, &layout.checkpoints()).await?;
-        let numbers: BTreeSet<_> = names
-            .iter()
-            .filter_map(|entry| shard_of(&entry.name))
-            .collect();
+        let numbers: BTreeSet<_> = names.iter().filter_map(|entry| shard_of(&entry.name)).collect();
         let mut shards = BTreeMap::new();
         for shard in numbers {
-            shards.extend(
-                read(layout.shard_checkpoint(shard))
-                    .await?
-                    .map(|found| (shard, found)),
-            );
+            shards.extend(read(layout.shard_checkpoint(shard)).await?.map(|found| (shard, found)));
         }
         let readable: BTreeSet<_> = shards.keys().copied().collect();
         let all = base.iter().chain(shards.values());
@@ -192,15 +170,10 @@ async fn next_status(
         let random = || u128::from(host.system.random());
         let id = uuid::Builder::from_random_bytes((random() << 64 | random()).to_le_bytes());
         let intact = last.number == 0;
-        return Ok(Status {
-            intact,
-            ..Status::new(id.into_uuid(), boot_id, mount_id)
-        });
+        return Ok(Status { intact, ..Status::new(id.into_uuid(), boot_id, mount_id) });
     };
     let names = list(&*host.disk, layout.root()).await?;
-    let failed = names
-        .iter()
-        .any(|entry| layout.failure().ends_with(&entry.name));
+    let failed = names.iter().any(|entry| layout.failure().ends_with(&entry.name));
     let closed = last.shards.values().all(|shard| shard.header.closed);
     // A failing disk cannot always record its failure. But it then has to be mounted again, which
     // changes the mount id.
@@ -223,30 +196,20 @@ async fn inspect(
     last: LastRun,
 ) -> Result<(Vec<Recovery>, Vec<LogName>), OpenError> {
     let disk = &*host.disk;
-    let (directories, journals) = (
-        list(disk, &layout.logs()).await?,
-        list(disk, &layout.journals()).await?,
-    );
+    let (directories, journals) =
+        (list(disk, &layout.logs()).await?, list(disk, &layout.journals()).await?);
     let begin = |manifest: LogManifest| {
         let directory = layout.log(&manifest.name);
         Recovery::new(manifest, directory)
     };
     let (mut logs, mut deleted) = (Vec::new(), BTreeSet::new());
-    for (
-        shard,
-        Checkpoint {
-            header,
-            logs: listed,
-        },
-    ) in last.shards
-    {
+    for (shard, Checkpoint { header, logs: listed }) in last.shards {
         let is_ours = |entry: &&DirEntry| {
             Layout::parse_journal(&entry.name).is_some_and(|(owner, _)| owner == shard)
         };
         let files = journals.iter().filter(is_ours).filter(|_| !header.closed);
-        let files: Vec<_> = files
-            .map(|entry| (layout.journals().join(&entry.name), entry.len))
-            .collect();
+        let files: Vec<_> =
+            files.map(|entry| (layout.journals().join(&entry.name), entry.len)).collect();
         let replay = journal::read(disk, &files, &header).await?;
         if replay.has_hole {
             tracing::warn!("the journal of shard {shard} has a torn or damaged round");
@@ -264,23 +227,11 @@ async fn inspect(
         Recovery::from_files(host, name, directory)
     };
     for manifest in last.base.into_iter().filter(|log| is_unseen(log.name.id)) {
-        rest.push(if last.is_whole {
-            begin(manifest)
-        } else {
-            from_files(manifest.name)
-        });
+        rest.push(if last.is_whole { begin(manifest) } else { from_files(manifest.name) });
     }
     let names = directories.iter().filter(|entry| entry.is_dir);
-    let mut names: Vec<_> = names
-        .filter_map(|entry| LogName::parse(&entry.name))
-        .collect();
-    rest.extend(
-        names
-            .iter()
-            .filter(|name| is_unseen(name.id))
-            .cloned()
-            .map(from_files),
-    );
+    let mut names: Vec<_> = names.filter_map(|entry| LogName::parse(&entry.name)).collect();
+    rest.extend(names.iter().filter(|name| is_unseen(name.id)).cloned().map(from_files));
     logs.extend(inspect_all(host, rest, journal::Replay::default()).await?);
     names.retain(|name| deleted.contains(&name.id));
     Ok((logs, names))
@@ -299,10 +250,7 @@ async fn inspect_all(
             result.map_err(OpenError::at(log.directory()))
         }
     });
-    stream::iter(inspections)
-        .buffer_unordered(CONCURRENCY)
-        .try_collect::<()>()
-        .await?;
+    stream::iter(inspections).buffer_unordered(CONCURRENCY).try_collect::<()>().await?;
     Ok(logs)
 }
 
@@ -314,15 +262,9 @@ async fn apply(
     deleted: &[LogName],
 ) -> Result<BTreeMap<PartitionId, LogManifest>, OpenError> {
     let disk = &*host.disk;
-    let applied = (logs.iter()).map(async |log| {
-        log.apply(host)
-            .await
-            .map_err(OpenError::at(log.directory()))
-    });
-    stream::iter(applied)
-        .buffer_unordered(CONCURRENCY)
-        .try_collect::<()>()
-        .await?;
+    let applied =
+        logs.iter().map(async |log| log.apply(host).await.map_err(OpenError::at(log.directory())));
+    stream::iter(applied).buffer_unordered(CONCURRENCY).try_collect::<()>().await?;
     logs.sort_by_key(|log| log.manifest.name.id);
     let tidied = async {
         let mut latest = BTreeMap::new();
@@ -351,10 +293,7 @@ async fn commit(
 ) -> io::Result<()> {
     // Every shard has a checkpoint from the start, so that a missing one is known to be a loss.
     for shard in (0..shards).filter(|shard| !readable.contains(shard)) {
-        let (path, blank) = (
-            layout.shard_checkpoint(shard),
-            CheckpointHeader::default().encode(),
-        );
+        let (path, blank) = (layout.shard_checkpoint(shard), CheckpointHeader::default().encode());
         mirror::write(disk, CHECKPOINT_FORMAT, &path, &blank).await?;
     }
     disk.flush_dir(&layout.checkpoints()).await?;
@@ -363,15 +302,13 @@ async fn commit(
 
     for entry in disk.list(&layout.checkpoints()).await? {
         if shard_of(&entry.name).is_some_and(|shard| shard >= shards) {
-            disk.remove_file(&layout.checkpoints().join(entry.name))
-                .await?;
+            disk.remove_file(&layout.checkpoints().join(entry.name)).await?;
         }
     }
     for entry in disk.list(&layout.journals()).await? {
         let is_spare = |(shard, number)| shard >= shards || number >= JOURNALS_KEPT;
         if Layout::parse_journal(&entry.name).is_some_and(is_spare) {
-            disk.remove_file(&layout.journals().join(entry.name))
-                .await?;
+            disk.remove_file(&layout.journals().join(entry.name)).await?;
         }
     }
     disk.flush_dir(&layout.checkpoints()).await

@@ -16,10 +16,7 @@ use crate::mirror;
 use crate::open_error::OpenError;
 
 /// Its version is that of the whole directory: raise it with that of any other file.
-pub(super) const FORMAT: Format = Format {
-    magic: *b"SKIDDATA",
-    version: 2,
-};
+pub(super) const FORMAT: Format = Format { magic: *b"SKIDDATA", version: 2 };
 
 #[derive(Clone, Debug)]
 pub(crate) struct Status {
@@ -53,10 +50,7 @@ impl Status {
     }
 
     pub(crate) fn acknowledged(&self) -> Self {
-        Self {
-            generation: self.generation,
-            ..Self::new(self.id, self.boot_id, self.mount_id)
-        }
+        Self { generation: self.generation, ..Self::new(self.id, self.boot_id, self.mount_id) }
     }
 
     pub(crate) async fn read(disk: &dyn Disk, layout: &Layout) -> Result<Option<Self>, OpenError> {

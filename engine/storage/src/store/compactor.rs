@@ -17,10 +17,7 @@ pub(super) struct Backoff {
 
 impl Backoff {
     pub(super) fn new(interval: Duration) -> Self {
-        Self {
-            interval: Cell::new(interval),
-            changed: Signal::default(),
-        }
+        Self { interval: Cell::new(interval), changed: Signal::default() }
     }
 
     pub(super) fn set(&self, interval: Duration) {

@@ -18,17 +18,11 @@ const SHRINK_DELAY: Duration = Duration::from_secs(60);
 /// A log's directory, and the blocks that its next write leaves partly empty.
 const BYTES_PER_LOG: u64 = 3 * BLOCK as u64;
 /// A file system that states no size counts as having space until it refuses a write.
-const UNSTATED: Space = Space {
-    total: 1 << 60,
-    available: 1 << 60,
-};
+const UNSTATED: Space = Space { total: 1 << 60, available: 1 << 60 };
 
 pub(super) async fn work(env: &StoreEnv, logs: &OpenLogs, journal_file_bytes: u64) {
-    let mut spare = SpareFile {
-        size: 0,
-        needed_at: env.host.now(),
-        is_wanted: env.config.reserve_bytes > 0,
-    };
+    let mut spare =
+        SpareFile { size: 0, needed_at: env.host.now(), is_wanted: env.config.reserve_bytes > 0 };
     let mut appended = None;
     loop {
         let need = spare.need(env, logs, journal_file_bytes);
@@ -103,17 +97,11 @@ struct SpareFile {
 impl SpareFile {
     fn need(&self, env: &StoreEnv, logs: &OpenLogs, journal_file_bytes: u64) -> SpareSize {
         if !self.is_wanted || logs.0.borrow().is_empty() {
-            return SpareSize {
-                whole: 0,
-                for_start: 0,
-                max_dirty: usize::MAX,
-            };
+            return SpareSize { whole: 0, for_start: 0, max_dirty: usize::MAX };
         }
         // Well above the unwritten bytes, so that the file has grown before they reach its size.
         let (dirty, config) = (&env.cache.dirty, &env.config);
-        let ahead = (2 * dirty.used())
-            .max(min_covered_bytes(env))
-            .next_power_of_two();
+        let ahead = (2 * dirty.used()).max(min_covered_bytes(env)).next_power_of_two();
         let limit = env.dirty_limit();
         let batches = ahead.min(limit).max(dirty.used()) as u64;
         let logs = BYTES_PER_LOG * env.drain.unsaved_logs() as u64;

@@ -95,16 +95,8 @@ impl Store {
     async fn write_checkpoints(&self) {
         let env = &self.env;
         let (disk, path) = (&*env.host.disk, env.layout().shard_checkpoint(env.shard));
-        let encode = |out: &mut _| {
-            self.logs
-                .0
-                .borrow()
-                .values()
-                .for_each(|log| log.encode(out))
-        };
-        let work = env
-            .checkpointer
-            .work(&env.io, disk, &path, &env.counters, encode);
+        let encode = |out: &mut _| self.logs.0.borrow().values().for_each(|log| log.encode(out));
+        let work = env.checkpointer.work(&env.io, disk, &path, &env.counters, encode);
         work.await;
     }
 
@@ -139,17 +131,9 @@ impl Store {
             LogManifest::new(name, Segment::new(Offset(0), self.env.random()))
         });
         self.queues.journal.warm_up();
-        self.env
-            .spill_trigger
-            .count_new_producers(manifest.producers.len());
-        let log = Rc::new(Log::new(
-            &self.env,
-            &self.queues,
-            &self.logs,
-            manifest,
-            config,
-            observer,
-        ));
+        self.env.spill_trigger.count_new_producers(manifest.producers.len());
+        let log =
+            Rc::new(Log::new(&self.env, &self.queues, &self.logs, manifest, config, observer));
         self.logs.0.borrow_mut().insert(partition, Rc::clone(&log));
         log.transactions.reread_if_due();
         log
@@ -158,9 +142,7 @@ impl Store {
     /// Deletes one of [`DataDir::partitions`], durably. Its files are removed in the background.
     pub async fn delete(&self, partition: PartitionId) {
         if let Some(manifest) = self.env.directory.claim(partition) {
-            self.env
-                .unless_failed(pin!(self.env.commit_deletion(manifest.name)))
-                .await;
+            self.env.unless_failed(pin!(self.env.commit_deletion(manifest.name))).await;
         }
     }
 
@@ -170,10 +152,7 @@ impl Store {
             let layout = self.env.layout();
             let moved = async || recovery::set_aside(&*self.env.host.disk, layout, &name).await;
             let work = async {
-                self.env
-                    .io
-                    .retry("set aside", &layout.log(&name), moved)
-                    .await;
+                self.env.io.retry("set aside", &layout.log(&name), moved).await;
                 self.env.commit_deletion(name.clone()).await;
             };
             self.env.unless_failed(pin!(work)).await;

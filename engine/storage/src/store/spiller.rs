@@ -17,9 +17,7 @@ pub(super) async fn work(env: &StoreEnv, logs: &OpenLogs) {
     loop {
         // A log that was busy last time gets another turn, even if no new producer comes.
         let due = env.spill_trigger.until_due();
-        env.host
-            .within(env.config.retention_check_interval, due)
-            .await;
+        env.host.within(env.config.retention_check_interval, due).await;
         env.spill_trigger.new_producers.set(0);
         env.cache.drained.raise();
         let Some((time, logs)) = choose(logs.all(), limit) else {
@@ -54,7 +52,7 @@ fn choose(logs: Vec<Rc<Log>>, limit: usize) -> Option<(Timestamp, Vec<Rc<Log>>)>
     let last_idle = times.len() - limit / 2 - 1;
     let time = *times.clone().select_nth_unstable(last_idle).1;
     let idle = |times: &[Timestamp]| times.iter().filter(|&&it| it <= time).count();
-    let logs = (shares.into_iter()).map(|(log, share)| (log, idle(&times[share])));
+    let logs = shares.into_iter().map(|(log, share)| (log, idle(&times[share])));
     let mut logs = Vec::from_iter(logs);
     // Each log writes its own file, so the logs with the most idle producers go first.
     logs.sort_by_key(|&(_, idle)| Reverse(idle));

@@ -26,11 +26,7 @@ fn compacting(seed: u64, settings: Compaction) -> Node {
 
 /// Compacts everything within a few seconds, and keeps tombstones for a minute.
 fn eager() -> Compaction {
-    Compaction {
-        max_lag: seconds(2),
-        delete_retention: seconds(60),
-        ..Compaction::default()
-    }
+    Compaction { max_lag: seconds(2), delete_retention: seconds(60), ..Compaction::default() }
 }
 
 fn batch(node: &Node, mut builder: BatchBuilder, updates: &[Update]) -> CheckedBatch {
@@ -38,18 +34,10 @@ fn batch(node: &Node, mut builder: BatchBuilder, updates: &[Update]) -> CheckedB
         // Some keys are too long to be kept whole.
         let key = key.to_be_bytes().repeat(if key % 5 == 0 { 30 } else { 1 });
         let value = value.map(u32::to_be_bytes);
-        builder.push(
-            node.now(),
-            Some(&key),
-            value.as_ref().map(|value| &value[..]),
-            &[],
-        );
+        builder.push(node.now(), Some(&key), value.as_ref().map(|value| &value[..]), &[]);
     }
-    let compression = if updates.len().is_multiple_of(3) {
-        Compression::Snappy
-    } else {
-        Compression::None
-    };
+    let compression =
+        if updates.len().is_multiple_of(3) { Compression::Snappy } else { Compression::None };
     builder.compress(compression, &mut Codecs::default())
 }
 
@@ -70,9 +58,7 @@ fn records(node: &Node, index: i32) -> Vec<(i64, Update)> {
     for batch in node.contents(index) {
         for record in batch.records(&mut codecs).unwrap().map(Result::unwrap) {
             let key = u16::from_be_bytes(*record.key.unwrap().first_chunk().unwrap());
-            let value = record
-                .value
-                .map(|value| u32::from_be_bytes(value.try_into().unwrap()));
+            let value = record.value.map(|value| u32::from_be_bytes(value.try_into().unwrap()));
             all.push((record.offset.0, (key, value)));
         }
     }
@@ -112,10 +98,7 @@ fn a_tombstone_outlives_its_data_by_the_retention_and_its_removal_is_remembered(
     node.sim.run_for(seconds(15));
     node.reboot();
     assert_eq!(records(&node, 0), [(1, (2, Some(2)))]);
-    assert_eq!(
-        (node.log(0).purged_below(), node.log(0).end()),
-        (Offset(3), Offset(3))
-    );
+    assert_eq!((node.log(0).purged_below(), node.log(0).end()), (Offset(3), Offset(3)));
 }
 
 #[test]
@@ -167,16 +150,7 @@ fn a_follower_learns_epochs_and_producers_from_a_compacted_log_wherever_it_stood
     let batches = node.contents(0);
     assert_eq!(
         batches.iter().map(shape).collect::<Vec<_>>(),
-        [
-            (0, 0),
-            (3, 0),
-            (5, 0),
-            (6, 0),
-            (7, 0),
-            (8, 0),
-            (9, 0),
-            (10, 1)
-        ]
+        [(0, 0), (3, 0), (5, 0), (6, 0), (7, 0), (8, 0), (9, 0), (10, 1)]
     );
 
     node.replicate(&follower, join(&batches));
@@ -199,12 +173,10 @@ fn damage_is_repaired_from_a_replica_that_has_compacted_further() {
     node.replicate(&node.log(1), join(&node.contents(0)));
     commit_and_wait(&node, 10);
     node.stop();
-    node.disk()
-        .flip_bit(node.segments().last().unwrap(), 8 * 400);
+    node.disk().flip_bit(node.segments().last().unwrap(), 8 * 400);
     node.start();
     assert!(node.read_from(&node.log(1), Offset(0)).is_err());
-    node.wait(node.log(1).repair(join(&node.contents(0))))
-        .unwrap();
+    node.wait(node.log(1).repair(join(&node.contents(0)))).unwrap();
     node.reboot();
     assert_eq!(records(&node, 1).len(), 19);
 }
@@ -216,10 +188,7 @@ fn a_full_disk_ends_a_pass_and_nothing_else() {
     node.sim.run_for(seconds(10));
     node.disk().set_capacity(Some(node.disk().used()));
     commit_and_wait(&node, 10);
-    assert_eq!(
-        (records(&node, 0).len(), node.files("logs", ".new")),
-        (2, vec![])
-    );
+    assert_eq!((records(&node, 0).len(), node.files("logs", ".new")), (2, vec![]));
     node.disk().set_capacity(None);
     node.sim.run_for(seconds(10));
     assert_eq!(records(&node, 0).len(), 1);
@@ -230,23 +199,13 @@ fn last_values_survive_truncation_and_power_loss_at_any_step() {
     let mut interrupted = 0;
     for seed in crate::model::seeds(0..40) {
         let (mut rng, delete_retention) = (Rng::with_seed(seed), seconds(seed % 3));
-        let mut node = compacting(
-            seed,
-            Compaction {
-                delete_retention,
-                min_dirty_ratio: 0.1,
-                ..eager()
-            },
-        );
+        let mut node =
+            compacting(seed, Compaction { delete_retention, min_dirty_ratio: 0.1, ..eager() });
         let mut history: Vec<Update> = Vec::new();
         for _ in 0..8 {
             for _ in 0..rng.u8(1..30) {
-                let updates = (0..rng.u8(1..8)).map(|_| {
-                    (
-                        rng.u16(0..80),
-                        Some(rng.u32(..)).filter(|_| rng.u8(0..4) > 0),
-                    )
-                });
+                let updates = (0..rng.u8(1..8))
+                    .map(|_| (rng.u16(0..80), Some(rng.u32(..)).filter(|_| rng.u8(0..4) > 0)));
                 let updates: Vec<_> = updates.collect();
                 put(&node, &updates);
                 history.extend(updates);
@@ -268,15 +227,8 @@ fn last_values_survive_truncation_and_power_loss_at_any_step() {
             }
             assert_eq!(node.wait(node.log(0).truncate(committed)), committed);
             let found = records(&node, 0);
-            assert!(
-                found
-                    .iter()
-                    .all(|&(offset, update)| history[offset as usize] == update)
-            );
-            assert_eq!(
-                table(found.into_iter().map(|(_, update)| update)),
-                table(history.clone())
-            );
+            assert!(found.iter().all(|&(offset, update)| history[offset as usize] == update));
+            assert_eq!(table(found.into_iter().map(|(_, update)| update)), table(history.clone()));
         }
     }
     assert!(interrupted > 10);
@@ -288,13 +240,7 @@ fn an_expired_tombstone_stays_while_a_follower_needs_it() {
     put(&node, &[(1, None), (2, None)]);
     node.log(0).keep_tombstones_from(Some(Offset(0)));
     commit_and_wait(&node, 100);
-    assert_eq!(
-        (
-            records(&node, 0).len(),
-            node.store(0).counters().compactions
-        ),
-        (2, 1)
-    );
+    assert_eq!((records(&node, 0).len(), node.store(0).counters().compactions), (2, 1));
     node.log(0).keep_tombstones_from(Some(Offset(1)));
     put(&node, &[(3, Some(3))]);
     commit_and_wait(&node, 5);

@@ -23,15 +23,10 @@ fn a_flip_in_any_byte_of_a_header_costs_only_that_batch() {
     for byte in 0..=HEADER_SIZE {
         let (mut node, batches) = stopped_with_batches(1);
         let position = 2 * batches[0].bytes().len() + byte;
-        node.disk()
-            .flip_bit(&node.segments()[0], (position * 8 + byte % 8) as u64);
+        node.disk().flip_bit(&node.segments()[0], (position * 8 + byte % 8) as u64);
         node.start();
         let log = node.log(0);
-        assert_eq!(
-            node.read_from(&log, Offset(0)),
-            damaged(2, 3),
-            "byte {byte}"
-        );
+        assert_eq!(node.read_from(&log, Offset(0)), damaged(2, 3), "byte {byte}");
         assert_eq!(node.read_from(&log, Offset(3)).unwrap(), batches[3..]);
         assert_eq!(*node.reports.0.borrow(), log.damage());
     }
@@ -47,10 +42,7 @@ fn a_flip_after_the_checkpoint_is_damage_once_the_journal_has_noted_the_flush() 
     node.start();
     let log = node.log(0);
     assert_eq!(node.directory().lost(), [partition(0)]);
-    assert_eq!(
-        (log.end(), node.read_from(&log, Offset(0))),
-        (Offset(3), damaged(2, 3))
-    );
+    assert_eq!((log.end(), node.read_from(&log, Offset(0))), (Offset(3), damaged(2, 3)));
     node.wait(log.repair(join(&batches))).unwrap();
     assert_eq!(node.contents(0), batches);
 }
@@ -61,7 +53,7 @@ fn a_missing_directory_with_batches_after_the_checkpoint_is_damage_and_does_not_
     let batches = node.produce(&node.log(0), 3, LARGE);
     node.sim.run_for(seconds(1));
     node.lose_power(PowerLoss::LoseAll);
-    (node.disk()).rename(node.segments()[0].parent().unwrap(), "/elsewhere");
+    node.disk().rename(node.segments()[0].parent().unwrap(), "/elsewhere");
     node.start();
     let log = node.log(0);
     assert_eq!(node.directory().lost(), [partition(0)]);
@@ -93,7 +85,7 @@ fn damage_that_begins_among_deleted_records_is_repaired_without_them() {
         let (mut node, batches) = stopped_with_batches(1);
         for batch in [2, 3] {
             let position = batch * batches[0].bytes().len() + 100;
-            (node.disk()).flip_bit(&node.segments()[0], 8 * position as u64);
+            node.disk().flip_bit(&node.segments()[0], 8 * position as u64);
         }
         node.start();
         let (log, kept) = (node.log(0), &batches[start..]);
@@ -112,8 +104,7 @@ fn a_flip_in_the_journal_costs_only_that_entry() {
     let mut node = Node::new(3);
     let batches = node.produce(&node.log(0), 4, SMALL);
     node.lose_power(PowerLoss::LoseAll);
-    node.disk()
-        .flip_bit(&node.files("journal", "")[0], 8 * (4096 + 200));
+    node.disk().flip_bit(&node.files("journal", "")[0], 8 * (4096 + 200));
     node.start();
     let log = node.log(0);
     assert_eq!(node.read_from(&log, Offset(0)), damaged(1, 2));
@@ -141,10 +132,7 @@ fn a_missing_or_short_segment_is_reported_at_the_start_and_repaired_piece_by_pie
     node.disk().shorten(&segments[2], 4000);
     node.start();
     assert_eq!(node.directory().lost(), [partition(0)]);
-    assert_eq!(
-        node.log(0).damage(),
-        [Offset(0)..Offset(6), Offset(13)..Offset(15)]
-    );
+    assert_eq!(node.log(0).damage(), [Offset(0)..Offset(6), Offset(13)..Offset(15)]);
     for offset in [0, 1, 2, 3, 4, 5, 13, 14] {
         let batch = batches[offset].bytes().clone();
         node.wait(node.log(0).repair(batch)).unwrap();
@@ -161,7 +149,7 @@ fn a_crash_at_any_step_of_a_repair_leaves_the_log_damaged_or_repaired() {
         node.start();
         let (log, good) = (node.log(0), join(&batches[13..]));
         assert_eq!(node.read_from(&log, Offset(0)), damaged(13, 14));
-        (node.host(0)).spawn(async move { log.repair(good).await.unwrap() });
+        node.host(0).spawn(async move { log.repair(good).await.unwrap() });
         (0..steps).for_each(|_| _ = node.sim.step());
         let finished = node.store(0).counters().repairs == 1;
         node.lose_power(PowerLoss::Tear);

@@ -28,15 +28,11 @@ fn a_directory_of_kafka_is_not_touched() {
 
 #[test]
 fn a_newer_format_is_refused() {
-    for (path, magic) in [
-        ("/data/status.a", b"SKIDDATA"),
-        ("/data/checkpoints/0.a", b"SKIDCKPT"),
-    ] {
+    for (path, magic) in [("/data/status.a", b"SKIDDATA"), ("/data/checkpoints/0.a", b"SKIDCKPT")] {
         let mut node = Node::new(3);
         node.stop();
         let (magic, version) = (*magic, 99);
-        node.disk()
-            .write(path, &Format { magic, version }.encode(b""));
+        node.disk().write(path, &Format { magic, version }.encode(b""));
         assert!(matches!(refusal(&node), OpenError::Newer { found: 99, .. }));
     }
 }
@@ -47,10 +43,7 @@ fn the_id_lasts_until_the_disk_is_wiped() {
     let id = node.directory().id();
     assert!(node.directory().is_new());
     node.reboot();
-    assert_eq!(
-        (node.directory().id(), node.directory().is_new()),
-        (id, false)
-    );
+    assert_eq!((node.directory().id(), node.directory().is_new()), (id, false));
     node.kill();
     node.disk().wipe();
     node.start();

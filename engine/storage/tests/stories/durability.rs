@@ -31,9 +31,7 @@ fn what_only_the_journal_holds_survives_power_loss_and_another_shard_count() {
     let mut node = Node::stopped(2);
     node.shards = 3;
     node.start();
-    let produced: Vec<_> = (0..3)
-        .map(|index| node.produce(&node.log(index), 2, SMALL))
-        .collect();
+    let produced: Vec<_> = (0..3).map(|index| node.produce(&node.log(index), 2, SMALL)).collect();
     assert!(node.segments().is_empty());
     for shards in [1, 2] {
         node.shards = shards;
@@ -153,10 +151,7 @@ fn a_retry_gets_its_first_offsets_after_a_restart_too() {
     node.sim.run_for(seconds(10));
     assert_eq!(send(&node, 1), Ok((1, false)));
     node.reboot();
-    assert_eq!(
-        [0, 1].map(|retry| send(&node, retry)),
-        [Ok((0, true)), Ok((1, true))]
-    );
+    assert_eq!([0, 1].map(|retry| send(&node, retry)), [Ok((0, true)), Ok((1, true))]);
     assert!(send(&node, 3).is_err());
 
     node.wait(node.log(0).truncate(Offset(1)));
@@ -176,10 +171,7 @@ fn an_epoch_without_records_survives_a_restart() {
     node.reboot();
     let log = node.log(0);
     assert_eq!(log.last_epoch(), Some(LeaderEpoch(4)));
-    assert_eq!(
-        log.end_of_epoch(LeaderEpoch(3)),
-        Some((LeaderEpoch(0), Offset(2)))
-    );
+    assert_eq!(log.end_of_epoch(LeaderEpoch(3)), Some((LeaderEpoch(0), Offset(2))));
 }
 
 #[test]
@@ -200,10 +192,7 @@ fn a_follower_takes_all_of_a_frame_or_none_of_it() {
     assert_eq!(log.end(), Offset(2));
 
     replicate(join(&[at(2, 3)])).unwrap();
-    let epochs: Vec<_> = log
-        .epochs()
-        .map(|(epoch, start)| (epoch.0, start.0))
-        .collect();
+    let epochs: Vec<_> = log.epochs().map(|(epoch, start)| (epoch.0, start.0)).collect();
     assert_eq!(epochs, [(1, 0), (2, 1), (3, 2)]);
 }
 

@@ -24,8 +24,7 @@ fn node_with_a_reserve(seed: u64) -> Node {
 }
 
 fn try_append(node: &Node, log: &Log, size: usize) -> Result<(), AppendError> {
-    node.try_append(log, record(node.now().0, 1, size))
-        .map(drop)
+    node.try_append(log, record(node.now().0, 1, size)).map(drop)
 }
 
 /// Leaves every log with records that only the journal holds.
@@ -93,10 +92,7 @@ fn a_node_starts_on_a_disk_with_no_free_block() {
             assert_eq!(all_contents(&node), written);
         }
         node.sim.run_for(seconds(1));
-        assert_eq!(
-            try_append(&node, &node.log(0), SMALL),
-            Err(AppendError::Full)
-        );
+        assert_eq!(try_append(&node, &node.log(0), SMALL), Err(AppendError::Full));
         node.disk().set_capacity(Some(CAPACITY));
         assert!(node.within(5, || !node.store(0).is_full()));
         node.produce(&node.log(0), 1, SMALL);

@@ -11,10 +11,7 @@ fn many_partitions_cost_one_checkpoint_and_stay_within_memory_and_open_files() {
     let (store, logs) = (node.store(0), (0..500).map(|index| node.log(index)));
     let logs: Vec<_> = logs.collect();
     node.sim.run_for(seconds(1));
-    assert_eq!(
-        (store.counters().checkpoints, node.files("logs", "")),
-        (1, vec![])
-    );
+    assert_eq!((store.counters().checkpoints, node.files("logs", "")), (1, vec![]));
     for size in [SMALL, LARGE, SMALL] {
         for log in &logs {
             node.wait(store.wait_for_capacity());

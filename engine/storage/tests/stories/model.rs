@@ -38,15 +38,11 @@ struct Expected {
 impl Expected {
     fn empty_at(start: Offset) -> Self {
         let (batches, end) = (Vec::new(), start);
-        Self {
-            batches,
-            start,
-            end,
-        }
+        Self { batches, start, end }
     }
 
     fn from(&self, offset: Offset) -> &[CheckedBatch] {
-        let first = (self.batches).partition_point(|batch| batch.header().end_offset() <= offset);
+        let first = self.batches.partition_point(|batch| batch.header().end_offset() <= offset);
         &self.batches[first..]
     }
 
@@ -57,8 +53,7 @@ impl Expected {
                 if let Some(first_cut) = self.from(to).first() {
                     self.end = first_cut.header().base_offset();
                 }
-                self.batches
-                    .truncate(self.batches.len() - self.from(to).len());
+                self.batches.truncate(self.batches.len() - self.from(to).len());
                 self.start = self.start.min(self.end);
             }
             Change::Reset(start) => *self = Self::empty_at(start),
@@ -123,10 +118,7 @@ impl Model {
         }
         let is_usable = partition.change.is_none() && self.node.machine.halted().is_none();
         let log = is_usable.then(|| self.node.log(index))?;
-        assert_eq!(
-            (log.start(), log.end()),
-            (partition.expected.start, partition.expected.end)
-        );
+        assert_eq!((log.start(), log.end()), (partition.expected.start, partition.expected.end));
         (partition.written, partition.flushed) = (log.written(), log.flushed());
         assert!(log.flushed() <= log.written() && log.written() <= log.end());
         Some(log)
@@ -148,7 +140,7 @@ impl Model {
             0..50 => {}
             50 => self.fill_disk(),
             51..98 => (0..self.rng.u8(0..12)).for_each(|_| _ = self.node.sim.step()),
-            _ => (self.node.sim).run_for(Duration::from_millis(self.rng.u64(0..4000))),
+            _ => self.node.sim.run_for(Duration::from_millis(self.rng.u64(0..4000))),
         }
     }
 
@@ -161,9 +153,7 @@ impl Model {
                 Some(log) => self.append(index, &log),
                 None => {}
             }
-            self.node
-                .sim
-                .run_for(Duration::from_micros(self.rng.u64(0..20_000)));
+            self.node.sim.run_for(Duration::from_micros(self.rng.u64(0..20_000)));
         }
     }
 
@@ -177,9 +167,7 @@ impl Model {
 
     fn fail_disk(&mut self) {
         use DiskOperation::*;
-        self.node
-            .disk()
-            .fail_next([Read, Write, Flush, FlushDir][self.rng.usize(0..4)]);
+        self.node.disk().fail_next([Read, Write, Flush, FlushDir][self.rng.usize(0..4)]);
         self.hurry();
         self.node.disk().mend();
     }
@@ -222,17 +210,12 @@ impl Model {
         let mut times = self.partitions[index as usize].expected.times();
         times.retain(|&(offset, _)| offset < below);
         let sim = &self.node.sim;
-        let found = [
-            sim.block_on(log.offset_at_time(time, below)),
-            sim.block_on(log.latest_record(below)),
-        ];
+        let found =
+            [sim.block_on(log.offset_at_time(time, below)), sim.block_on(log.latest_record(below))];
         let first = times.iter().find(|record| record.1 >= time);
         let latest = times.iter().rev().max_by_key(|record| record.1);
-        let found = found.map(|found| {
-            found
-                .unwrap()
-                .map(|record| (record.offset, record.timestamp))
-        });
+        let found =
+            found.map(|found| found.unwrap().map(|record| (record.offset, record.timestamp)));
         assert_eq!(found, [first.copied(), latest.copied()]);
     }
 
@@ -295,10 +278,7 @@ impl Model {
         let mut files = self.node.disk().files();
         files.retain(|(path, len)| *len > 0 && !path.ends_with("lock"));
         // With one copy of a checkpoint torn by the crash, a flip in the other is a second fault.
-        files.retain(|(path, _)| {
-            path.extension()
-                .is_none_or(|copy| copy != "a" && copy != "b")
-        });
+        files.retain(|(path, _)| path.extension().is_none_or(|copy| copy != "a" && copy != "b"));
         let Some((path, len)) = self.rng.choice(files) else {
             return false;
         };
@@ -307,9 +287,7 @@ impl Model {
         if is_journal && self.rng.bool() {
             byte -= byte % 4096 / 128 * 128;
         }
-        self.node
-            .disk()
-            .flip_bit(path, 8 * byte + self.rng.u64(0..8));
+        self.node.disk().flip_bit(path, 8 * byte + self.rng.u64(0..8));
         true
     }
 
@@ -327,12 +305,8 @@ impl Model {
     }
 
     fn check(&mut self, index: i32, flipped: bool) {
-        let Partition {
-            expected: before,
-            change,
-            written,
-            flushed,
-        } = std::mem::take(&mut self.partitions[index as usize]);
+        let Partition { expected: before, change, written, flushed } =
+            std::mem::take(&mut self.partitions[index as usize]);
         let (log, directory) = (self.node.log(index), self.node.directory());
         let mut after = before.clone();
         if let Some((change, _)) = change {
@@ -343,12 +317,7 @@ impl Model {
         let mut expected = if is_cleared {
             after
         } else {
-            let promised = if directory.is_intact() {
-                written
-            } else {
-                flushed
-            }
-            .min(after.end);
+            let promised = if directory.is_intact() { written } else { flushed }.min(after.end);
             let is_excused = flipped && directory.lost().contains(&partition(index));
             assert!(
                 log.end() >= promised || is_excused,
@@ -358,11 +327,7 @@ impl Model {
             assert!(log.end() <= before.end && [before.start, after.start].contains(&log.start()));
             let mut expected = before;
             expected.apply(Change::Truncate(log.end()));
-            Expected {
-                start: log.start(),
-                end: log.end(),
-                ..expected
-            }
+            Expected { start: log.start(), end: log.end(), ..expected }
         };
         loop {
             match self.node.read_from(&log, log.start()) {

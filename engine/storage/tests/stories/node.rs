@@ -160,7 +160,7 @@ impl Node {
 
     pub(crate) fn log(&self, index: i32) -> Rc<Log> {
         let (config, reports) = (self.log_config.clone(), Rc::downgrade(&self.reports));
-        (self.store(index)).open(partition(index), "orders", config, reports)
+        self.store(index).open(partition(index), "orders", config, reports)
     }
 
     pub(crate) fn now(&self) -> Timestamp {
@@ -186,12 +186,7 @@ impl Node {
         log: &Log,
         batch: CheckedBatch,
     ) -> Result<Appended, AppendError> {
-        log.append(
-            &ValidBatch::trusted(batch),
-            LeaderEpoch(0),
-            self.now(),
-            true,
-        )
+        log.append(&ValidBatch::trusted(batch), LeaderEpoch(0), self.now(), true)
     }
 
     /// Appends `batch` in the log's last epoch, and gives it as it is stored.
@@ -238,9 +233,8 @@ impl Node {
     pub(crate) fn files(&self, directory: &str, suffix: &str) -> Vec<PathBuf> {
         let files = self.disk().files().into_iter().map(|(path, _)| path);
         let under = files.filter(|path| path.starts_with(Path::new(ROOT).join(directory)));
-        let mut files: Vec<_> = under
-            .filter(|path| path.to_string_lossy().ends_with(suffix))
-            .collect();
+        let mut files: Vec<_> =
+            under.filter(|path| path.to_string_lossy().ends_with(suffix)).collect();
         files.sort();
         files
     }

@@ -27,7 +27,9 @@ fn a_busy_log_leaves_little_for_the_drain_and_flushes_nothing_ahead_of_it() {
     }
     node.sim.run_for(seconds(1));
     let counters = store.counters();
-    let stored: u64 = (node.files("logs", "log").iter())
+    let stored: u64 = node
+        .files("logs", "log")
+        .iter()
         .map(|path| node.disk().read(path).unwrap())
         .map(|bytes| bytes.iter().rposition(|&byte| byte != 0).unwrap() as u64)
         .sum();
@@ -40,12 +42,8 @@ fn a_drain_takes_one_log_at_a_time_unless_it_is_waited_for() {
     const STEP: Duration = Duration::from_millis(10);
     let time_to_drain = |is_awaited| {
         let node = unhurried(2);
-        let (store, logs) = (
-            node.store(0),
-            Vec::from_iter((0..64).map(|it| node.log(it))),
-        );
-        logs.iter()
-            .for_each(|log| drop(node.produce(log, 1, SMALL)));
+        let (store, logs) = (node.store(0), Vec::from_iter((0..64).map(|it| node.log(it))));
+        logs.iter().for_each(|log| drop(node.produce(log, 1, SMALL)));
         node.disk().set_latency(STEP..STEP + STEP / 10);
         if is_awaited {
             let store = store.clone();
@@ -112,7 +110,7 @@ fn read_backlog(latency: Duration) -> (u64, Duration) {
     node.disk().set_latency(latency..latency * 11 / 10);
     node.disk().reset_stats();
     let began = node.host(0).now();
-    let reads = (logs.iter()).map(|log| log.read(Offset(0), EVERYTHING, 1 << 20, true));
+    let reads = logs.iter().map(|log| log.read(Offset(0), EVERYTHING, 1 << 20, true));
     for read in node.wait(join_all(reads)) {
         assert_eq!(read.unwrap().end, Offset(20));
     }
@@ -132,8 +130,5 @@ fn a_quick_disk_is_given_a_backlog_two_pieces_at_a_time() {
 fn a_slow_disk_is_soon_given_a_backlog_in_large_pieces() {
     let latency = Duration::from_millis(20);
     let (reads, took) = read_backlog(latency);
-    assert!(
-        reads <= 8 * 3 && took <= latency * 12,
-        "{reads} in {took:?}"
-    );
+    assert!(reads <= 8 * 3 && took <= latency * 12, "{reads} in {took:?}");
 }

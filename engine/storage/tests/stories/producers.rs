@@ -55,10 +55,7 @@ fn producers_stay_within_their_memory_and_are_remembered_until_they_expire() {
     }
     drop(node.log(0));
     node.sim.run_for(seconds(620));
-    assert_eq!(
-        (node.log(0).producers(), spill_files(&node)),
-        (vec![], vec![])
-    );
+    assert_eq!((node.log(0).producers(), spill_files(&node)), (vec![], vec![]));
 }
 
 #[test]
@@ -92,10 +89,7 @@ fn the_batches_of_a_producer_that_is_being_looked_up_keep_their_order() {
         });
     }
     node.sim.run_for(seconds(1));
-    assert_eq!(
-        *bases.borrow(),
-        [(2, 1, 100), (2, 2, 101), (3, 0, 102), (3, 1, 103)]
-    );
+    assert_eq!(*bases.borrow(), [(2, 1, 100), (2, 2, 101), (3, 0, 102), (3, 1, 103)]);
 }
 
 #[test]
@@ -115,9 +109,7 @@ fn a_file_that_has_lost_both_copies_is_made_again_from_the_log() {
     node.stop();
     let files = spill_files(&node);
     node.disk().flip_bit(&files[0], 8 * 40);
-    files[1..]
-        .iter()
-        .for_each(|file| node.disk().shorten(file, 0));
+    files[1..].iter().for_each(|file| node.disk().shorten(file, 0));
     node.start();
     crowd(&node, 0);
     node.sim.run_for(seconds(10));
@@ -156,7 +148,7 @@ fn a_damaged_file_forgets_no_producer_whose_batches_are_deleted() {
         node.stop();
         let files = node.files("logs", copy);
         node.disk().flip_bit(&files[0], 8 * 40);
-        (files[1..].iter()).for_each(|file| node.disk().shorten(file, 0));
+        files[1..].iter().for_each(|file| node.disk().shorten(file, 0));
         node.start();
         crowd(&node, 0);
         assert_eq!(node.log(0).end(), Offset(CROWD));
@@ -188,11 +180,11 @@ fn a_replica_that_starts_afresh_lists_a_producer_whose_transaction_is_open() {
     crowd(&node, 0);
     let (id, epoch) = (ProducerId(1), ProducerEpoch(0));
     let mut open =
-        (BatchBuilder::new().producer(Producer { id, epoch }, Sequence(0))).transactional();
+        BatchBuilder::new().producer(Producer { id, epoch }, Sequence(0)).transactional();
     open.push(Timestamp(1), None, None, &[]);
     node.wait(leader.look_up(id));
     let open = ValidBatch::trusted(open.finish());
-    (leader.append(&open, LeaderEpoch(0), node.now(), true)).unwrap();
+    leader.append(&open, LeaderEpoch(0), node.now(), true).unwrap();
     node.wait(leader.advance_start(leader.end()));
     node.wait(reset_to_leader(&leader, &follower));
     assert_eq!(follower.producer(id), Some(leader.producer(id).unwrap()));
@@ -210,7 +202,7 @@ fn producers_that_are_spilled_between_two_pages_are_not_missed() {
                 while leader.needs_lookup(newcomer) {
                     leader.look_up(newcomer).await;
                 }
-                (leader.append(&batch(newcomer.0, 0), LeaderEpoch(0), node.now(), true)).unwrap();
+                leader.append(&batch(newcomer.0, 0), LeaderEpoch(0), node.now(), true).unwrap();
             }
         };
         let both = futures::future::join(reset_to_leader(&leader, &follower), look_up_all);
@@ -226,7 +218,7 @@ fn a_transfer_that_is_given_up_leaves_no_file() {
         let mut node = crowd_without_batches(8);
         let (leader, follower) = (node.log(0), node.log(1));
         let (before, cursor) = (spill_files(&node), leader.first_producer_page());
-        let page = (node.wait(leader.producer_page(cursor, None))).unwrap();
+        let page = node.wait(leader.producer_page(cursor, None)).unwrap();
         let stage = |staged| {
             let staging = follower.stage_producers(staged, cursor.start, page.body.clone());
             node.wait(staging)

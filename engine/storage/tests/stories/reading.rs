@@ -16,11 +16,7 @@ fn readers_of_the_tail_share_one_chunk_even_before_it_is_written() {
     let node = Node::new(1);
     let log = node.log(0);
     let batch = node.append(&log, &record(0, 1, LARGE), true);
-    let read = || {
-        log.read_cached(Offset(0), EVERYTHING, 1 << 20, true)
-            .unwrap()
-            .unwrap()
-    };
+    let read = || log.read_cached(Offset(0), EVERYTHING, 1 << 20, true).unwrap().unwrap();
     let (one, other) = (read(), read());
     assert_eq!((log.written(), &one.slices[0]), (Offset(0), batch.bytes()));
     assert_eq!(one.slices[0].as_ptr(), other.slices[0].as_ptr());
@@ -53,10 +49,7 @@ fn a_read_keeps_to_its_limits_in_memory_and_on_disk() {
 fn a_sealed_segment_holds_its_batches_and_nothing_else() {
     let node = Node::new(3);
     let batches = node.produce(&node.log(0), 7, LARGE);
-    assert_eq!(
-        node.disk().read(&node.segments()[0]).unwrap(),
-        join(&batches[..6])
-    );
+    assert_eq!(node.disk().read(&node.segments()[0]).unwrap(), join(&batches[..6]));
     assert!(node.segments()[1].ends_with("00000000000000000006.log"));
 }
 
@@ -67,11 +60,7 @@ fn reading_old_data_reads_it_once_and_leaves_the_tail_in_memory() {
     let batches = node.produce(&log, 300, LARGE);
     assert_eq!(node.contents(0), batches);
     assert!(node.store(0).counters().disk_read_bytes <= log.size());
-    assert!(
-        log.read_cached(Offset(299), EVERYTHING, 1, true)
-            .unwrap()
-            .is_some()
-    );
+    assert!(log.read_cached(Offset(299), EVERYTHING, 1, true).unwrap().is_some());
 }
 
 #[test]
@@ -150,23 +139,13 @@ fn a_search_by_time_looks_inside_unordered_and_compressed_batches() {
         for time in times {
             batch.push(Timestamp(time), None, Some(b"value"), &[]);
         }
-        node.append(
-            &log,
-            &batch.compress(Compression::Lz4, &mut Codecs::default()),
-            true,
-        );
+        node.append(&log, &batch.compress(Compression::Lz4, &mut Codecs::default()), true);
     }
     let at = |time| {
         let found = node.wait(log.offset_at_time(Timestamp(time), EVERYTHING));
         found.unwrap().map(|record| record.offset.0)
     };
-    let latest = |below| {
-        node.wait(log.latest_record(Offset(below)))
-            .unwrap()
-            .unwrap()
-            .offset
-            .0
-    };
+    let latest = |below| node.wait(log.latest_record(Offset(below))).unwrap().unwrap().offset.0;
     assert_eq!([0, 15, 31, 91].map(at), [Some(0), Some(1), Some(3), None]);
     assert_eq!([3, 9].map(latest), [1, 3]);
     node.wait(log.advance_start(Offset(4)));

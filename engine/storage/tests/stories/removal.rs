@@ -56,10 +56,7 @@ fn retention_by_time_can_empty_a_log_which_keeps_its_end() {
     assert!(node.files("logs", "").is_empty());
     node.reboot();
     let log = node.log(0);
-    assert_eq!(
-        (log.start(), log.end(), log.size()),
-        (Offset(15), Offset(15), 0)
-    );
+    assert_eq!((log.start(), log.end(), log.size()), (Offset(15), Offset(15), 0));
 }
 
 #[test]
@@ -81,7 +78,7 @@ fn a_removed_segment_gives_its_blocks_back_a_little_at_a_time() {
     let mut node = Node::new(9);
     node.log_config.segment_bytes = 100_000;
     node.produce(&node.log(0), 30, LARGE);
-    let open = (node.host(0).disk).open(&node.segments()[0], OpenMode::Existing);
+    let open = node.host(0).disk.open(&node.segments()[0], OpenMode::Existing);
     let file = node.wait(open).unwrap();
     let slow = seconds(1) / 1000;
     node.disk().set_latency(slow..2 * slow);
@@ -98,10 +95,7 @@ fn an_idle_segment_is_rolled_by_its_age() {
     node.log_config.segment_age = seconds(30);
     let batches = node.produce(&node.log(0), 2, SMALL);
     node.sim.run_for(seconds(40));
-    assert_eq!(
-        node.disk().read(&node.segments()[0]).unwrap(),
-        join(&batches)
-    );
+    assert_eq!(node.disk().read(&node.segments()[0]).unwrap(), join(&batches));
     node.produce(&node.log(0), 1, LARGE);
     assert_eq!(node.segments().len(), 2);
 }
@@ -132,18 +126,12 @@ fn a_follower_that_is_reset_into_a_batch_takes_the_whole_batch() {
     node.produce(&node.log(0), 9, LARGE);
     let log = node.log(0);
     node.wait(log.reset(Offset(45), <_>::default(), <_>::default()));
-    assert_eq!(
-        (log.end(), log.last_epoch(), node.segments()),
-        (Offset(45), None, vec![])
-    );
+    assert_eq!((log.end(), log.last_epoch(), node.segments()), (Offset(45), None, vec![]));
     node.replicate(&log, batch.bytes().clone());
     node.wait(log.flush());
     drop(log);
     node.reboot();
-    assert_eq!(
-        (node.log(0).start(), node.contents(0)),
-        (Offset(45), vec![batch])
-    );
+    assert_eq!((node.log(0).start(), node.contents(0)), (Offset(45), vec![batch]));
 }
 
 #[test]

@@ -16,10 +16,8 @@ const BEHIND: i32 = 1;
 fn replicas(seed: u64, later: bool) -> Node {
     let mut node = Node::stopped(seed);
     node.log_config.segment_bytes = 1200;
-    node.log_config.compaction = Some(Compaction {
-        delete_retention: seconds(5),
-        ..Compaction::default()
-    });
+    node.log_config.compaction =
+        Some(Compaction { delete_retention: seconds(5), ..Compaction::default() });
     node.start();
     let updates = [
         ("first", Some(500)),
@@ -65,17 +63,9 @@ fn lose_segment(node: &mut Node, index: i32, base: i64) {
 }
 
 async fn read_for_repair(log: &Log, from: Offset, purged_below: Offset) -> Option<RepairBatches> {
-    let batches = log
-        .read_for_repair(from, purged_below, 600)
-        .await
-        .ok()?
-        .concat()
-        .into();
+    let batches = log.read_for_repair(from, purged_below, 600).await.ok()?.concat().into();
     let purged_below = log.purged_below();
-    Some(RepairBatches {
-        batches,
-        purged_below,
-    })
+    Some(RepairBatches { batches, purged_below })
 }
 
 fn repair(node: &Node, damaged: i32, source: i32) {

@@ -27,7 +27,7 @@ fn damaged_batches_are_left_out_of_the_copy() {
     node.stop();
     node.lose_power(PowerLoss::KeepAll);
     let inside_the_second = (batches[0].bytes().len() + LARGE / 2) as u64;
-    (node.disk()).flip_bit(&node.segments()[0], 8 * inside_the_second);
+    node.disk().flip_bit(&node.segments()[0], 8 * inside_the_second);
     node.start();
     let path = node.wait(node.log(0).set_aside_from(Offset(0)));
     let whole = [batches[0].clone(), batches[2].clone()];

@@ -23,11 +23,7 @@ fn write(node: &Node, id: Option<i64>, key: u8) -> CheckedBatch {
         let last = log.producer(ProducerId(id)).and_then(|it| it.last_sequence);
         // After a truncation the sequence may be unknown; the broker's own batches have none.
         let next = last.map_or(-1, |last| last.0 + 1);
-        let next = if log.knows_producer(ProducerId(id)) {
-            next
-        } else {
-            0
-        };
+        let next = if log.knows_producer(ProducerId(id)) { next } else { 0 };
         batch = batch.producer(producer(id), Sequence(next)).transactional();
     }
     batch.push(node.now(), Some(&[key]), Some(&[key; 50]), &[]);
@@ -35,15 +31,8 @@ fn write(node: &Node, id: Option<i64>, key: u8) -> CheckedBatch {
 }
 
 fn end(node: &Node, id: i64, outcome: Outcome) -> CheckedBatch {
-    let marker = Marker {
-        outcome,
-        coordinator_epoch: 0,
-    };
-    node.append(
-        &node.log(0),
-        &marker.to_batch(producer(id), node.now()),
-        false,
-    )
+    let marker = Marker { outcome, coordinator_epoch: 0 };
+    node.append(&node.log(0), &marker.to_batch(producer(id), node.now()), false)
 }
 
 fn replicate(node: &Node) {
@@ -99,10 +88,7 @@ fn a_transaction_is_decided_only_once_its_marker_is_committed() {
     assert_eq!(log.last_stable_offset(), Offset(1));
 
     node.wait(log.truncate(Offset(3)));
-    assert_eq!(
-        log.open_transaction(ProducerId(7)).unwrap().first,
-        Offset(1)
-    );
+    assert_eq!(log.open_transaction(ProducerId(7)).unwrap().first, Offset(1));
     end(&node, 7, Abort);
     replicate(&node);
     assert_eq!(visible_keys(&node), [1, 3]);
@@ -172,10 +158,7 @@ fn aborted_transactions_leave_the_checkpoint_and_their_files_go_with_the_records
     node.sim.run_for(seconds(5));
     node.stop();
     node.start();
-    let checkpoint = node
-        .disk()
-        .read(&node.files("checkpoints", "base.a")[0])
-        .unwrap();
+    let checkpoint = node.disk().read(&node.files("checkpoints", "base.a")[0]).unwrap();
     assert_eq!(checkpoint.len(), 4096, "2,000 of them would take 48 KB");
     assert_eq!(visible_keys(&node), [2]);
     assert_eq!(node.store(0).counters().rereads, 0);
@@ -266,13 +249,8 @@ fn a_compacted_log_sends_no_aborted_record_for_a_repair() {
     end(&node, 7, Abort);
     end(&node, 8, Commit);
     replicate(&node);
-    let batches = node
-        .wait(node.log(0).read_for_repair(Offset(0), Offset(0), 1 << 20))
-        .unwrap();
-    let counts = batches
-        .into_iter()
-        .flat_map(Batches::new)
-        .map(|it| it.unwrap().header().count());
+    let batches = node.wait(node.log(0).read_for_repair(Offset(0), Offset(0), 1 << 20)).unwrap();
+    let counts = batches.into_iter().flat_map(Batches::new).map(|it| it.unwrap().header().count());
     assert_eq!(Vec::from_iter(counts), [0, 1, 1, 1]);
 }
 

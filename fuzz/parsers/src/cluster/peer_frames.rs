@@ -18,10 +18,7 @@ use skidway_replica::rules::{ReplicationReport, ReplicationRequest};
 use super::quorum::{self, HISTORY};
 use super::samples;
 
-const LIMITS: Limits = Limits {
-    header: 1 << 20,
-    payload: i32::MAX as usize,
-};
+const LIMITS: Limits = Limits { header: 1 << 20, payload: i32::MAX as usize };
 
 fn frame(header: &[u8], payload: Bytes) -> Vec<u8> {
     let mut queue = VecDeque::new();
@@ -36,11 +33,7 @@ fn letter_frame(message: &ControlMessage) -> Vec<u8> {
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let ask = |question| ControlMessage::Request(1, question);
-    let answer = |body| ControlMessage::Answer {
-        id: 1,
-        index: 2,
-        body,
-    };
+    let answer = |body| ControlMessage::Answer { id: 1, index: 2, body };
     let mut letters = vec![
         ControlMessage::Ping,
         ControlMessage::Fenced(9),
@@ -61,26 +54,17 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
 
     let orders = samples::orders();
     let payload = vec![0; orders.iter().map(ReplicationRequest::payload_size).sum()];
-    seeds.insert(frame(
-        &ReplicationRequest::encode_all(&orders),
-        payload.into(),
-    ));
-    seeds.insert(frame(
-        &ReplicationReport::encode_all(&samples::reports()),
-        Bytes::new(),
-    ));
+    seeds.insert(frame(&ReplicationRequest::encode_all(&orders), payload.into()));
+    seeds.insert(frame(&ReplicationReport::encode_all(&samples::reports()), Bytes::new()));
     seeds.into_iter().collect()
 }
 
 pub(crate) fn check(input: &[u8]) -> bool {
-    let (socket, cx) = (
-        Trickle(input.into()),
-        &mut Context::from_waker(Waker::noop()),
-    );
+    let (socket, cx) = (Trickle(input.into()), &mut Context::from_waker(Waker::noop()));
     let mut reader = FrameReader::new(LIMITS, BytesMut::new());
     let (mut rest, mut accepted, mut messages) = (input, false, Vec::new());
     while let Poll::Ready(Ok(Frame { header, payload })) = reader.poll_next(cx, &socket) {
-        rest = (rest.strip_prefix(&frame(&header, payload.clone())[..])).expect("it was sent");
+        rest = rest.strip_prefix(&frame(&header, payload.clone())[..]).expect("it was sent");
         accepted |= check_hello(&header) | check_replication(&header, payload.len());
         if let Ok(message) = ControlMessage::decode(&header, payload) {
             accepted = true;

@@ -44,10 +44,7 @@ pub(super) static HISTORY: LazyLock<History> = LazyLock::new(|| {
                 if left == 3 {
                     writes.clone_from(&files[1]);
                 }
-                voters[0].propose(encode_entry(
-                    &entries.next().unwrap(),
-                    FormatVersion::NEWEST,
-                ));
+                voters[0].propose(encode_entry(&entries.next().unwrap(), FormatVersion::NEWEST));
             }
         }
         for from in 0..3 {
@@ -62,11 +59,7 @@ pub(super) static HISTORY: LazyLock<History> = LazyLock::new(|| {
         }
     }
     assert!(entries.len() == 0 && !writes.is_empty());
-    History {
-        letters,
-        status: voters[0].status(now),
-        writes,
-    }
+    History { letters, status: voters[0].status(now), writes }
 });
 
 pub(super) fn peer(node: NodeId, cluster: Option<Uuid>) -> Peer {

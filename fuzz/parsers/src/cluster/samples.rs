@@ -17,10 +17,7 @@ use skidway_settings::Settings;
 const ID: Uuid = Uuid::from_u128(7);
 const NODE: NodeId = NodeId(1);
 const TOPIC: TopicId = TopicId(ID);
-const PARTITION: PartitionId = PartitionId {
-    topic: TOPIC,
-    index: 0,
-};
+const PARTITION: PartitionId = PartitionId { topic: TOPIC, index: 0 };
 
 fn profile() -> Profile {
     let settings = Settings::from_pairs([("broker.rack", "east")]).unwrap();
@@ -33,21 +30,11 @@ fn profile() -> Profile {
 /// Log entries that make sense in this order.
 pub(crate) fn entries() -> [Vec<MetadataRecord>; 4] {
     use MetadataRecord::*;
-    let config = |resource| ConfigSet {
-        resource,
-        name: "retention.ms".into(),
-        value: Some("1".into()),
-    };
+    let config =
+        |resource| ConfigSet { resource, name: "retention.ms".into(), value: Some("1".into()) };
     let brokers = vec![
-        BrokerRegistered {
-            id: NODE,
-            epoch: BrokerEpoch(3),
-            profile: profile(),
-        },
-        BrokerChanged {
-            id: NODE,
-            state: BrokerState::Active,
-        },
+        BrokerRegistered { id: NODE, epoch: BrokerEpoch(3), profile: profile() },
+        BrokerChanged { id: NODE, state: BrokerState::Active },
         config(ConfigResource::Broker(NODE)),
         config(ConfigResource::AllBrokers),
     ];
@@ -62,14 +49,8 @@ pub(crate) fn entries() -> [Vec<MetadataRecord>; 4] {
         ..Partition::default()
     };
     let topic = vec![
-        TopicCreated {
-            id: TOPIC,
-            name: "a.b".into(),
-        },
-        PartitionSet {
-            id: PARTITION,
-            partition: Arc::new(partition),
-        },
+        TopicCreated { id: TOPIC, name: "a.b".into() },
+        PartitionSet { id: PARTITION, partition: Arc::new(partition) },
         config(ConfigResource::Topic(TOPIC)),
     ];
     let (user, hash) = (Arc::<str>::from("alice"), Hash::Sha256);
@@ -78,10 +59,7 @@ pub(crate) fn entries() -> [Vec<MetadataRecord>; 4] {
             user: user.clone(),
             credential: Credential::new(hash, b"salt", 4096, &Secret::new("salted")),
         },
-        AclSet {
-            acl: acl(),
-            present: true,
-        },
+        AclSet { acl: acl(), present: true },
         QuotaSet {
             entity: QuotaEntity {
                 user: Some(QuotaName::Named(user.clone())),
@@ -90,20 +68,14 @@ pub(crate) fn entries() -> [Vec<MetadataRecord>; 4] {
             quota: Quota::default().with(Flow::Produce, 1000),
         },
     ];
-    let removals = vec![
-        TopicDeleted(TOPIC),
-        CredentialDeleted { user, hash },
-        BrokerUnregistered(NODE),
-    ];
+    let removals =
+        vec![TopicDeleted(TOPIC), CredentialDeleted { user, hash }, BrokerUnregistered(NODE)];
     [brokers, topic, security, removals]
 }
 
 fn acl() -> Acl {
-    let pattern = Pattern {
-        resource: ResourceType::Topic,
-        kind: PatternType::Prefixed,
-        name: "a".into(),
-    };
+    let pattern =
+        Pattern { resource: ResourceType::Topic, kind: PatternType::Prefixed, name: "a".into() };
     let rule = Rule {
         principal: "User:alice".into(),
         host: "10.0.0.1".into(),
@@ -137,18 +109,10 @@ pub(super) fn requests() -> [Request; 9] {
         partition_epoch: PartitionEpoch(4),
         isr: Vec::from([None, Some(epoch)].map(|epoch| IsrMember { node, epoch })),
     };
-    let resignation = Resignation {
-        partition,
-        leader_epoch,
-        remains: RemainingLog::Offline,
-    };
+    let resignation = Resignation { partition, leader_epoch, remains: RemainingLog::Offline };
     let (epoch, start, end) = (leader_epoch, Offset(5), Offset(9));
     let epochs = vec![EpochStart { epoch, start }];
-    let report = LogReport {
-        partition,
-        leader_epoch,
-        log: LogEnd { end, epochs },
-    };
+    let report = LogReport { partition, leader_epoch, log: LogEnd { end, epochs } };
     [
         Request::Register(registration),
         Request::Heartbeat(from, heartbeat),
@@ -192,19 +156,11 @@ pub(super) fn orders() -> [ReplicationRequest; 6] {
         ReplicationAction::Append(push),
         ReplicationAction::RepairFetch(Offset(11), Offset(2)),
     ];
-    actions.map(|action| ReplicationRequest {
-        partition: PARTITION,
-        round: Round(3),
-        action,
-    })
+    actions.map(|action| ReplicationRequest { partition: PARTITION, round: Round(3), action })
 }
 
 pub(super) fn reports() -> [ReplicationReport; 5] {
-    let stored = Stored {
-        start: Offset(1),
-        written: Offset(8),
-        flushed: Offset(7),
-    };
+    let stored = Stored { start: Offset(1), written: Offset(8), flushed: Offset(7) };
     let position = FollowerState::Position(Position {
         broker_epoch: BrokerEpoch(2),
         last_epoch: None,
@@ -219,9 +175,5 @@ pub(super) fn reports() -> [ReplicationReport; 5] {
         FollowerState::Resume,
         FollowerState::RepairData(Offset(4)),
     ]
-    .map(|state| ReplicationReport {
-        partition: PARTITION,
-        round: Round(3),
-        state,
-    })
+    .map(|state| ReplicationReport { partition: PARTITION, round: Round(3), state })
 }

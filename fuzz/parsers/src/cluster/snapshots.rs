@@ -9,10 +9,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     let mut image = Image::decode(&Image::first_snapshot(FormatVersion::NEWEST)).unwrap();
     let mut seeds = Vec::new();
     for records in samples::entries() {
-        seeds.push(parts::join([
-            image.encode(),
-            encode_entry(&records, FormatVersion::NEWEST),
-        ]));
+        seeds.push(parts::join([image.encode(), encode_entry(&records, FormatVersion::NEWEST)]));
         records.iter().for_each(|record| image.apply(record));
         seeds.push(image.encode());
     }
@@ -25,10 +22,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
         return false;
     };
     for records in parts.flat_map(decode_entry) {
-        assert_eq!(
-            decode_entry(&encode_entry(&records, FormatVersion::NEWEST)).unwrap(),
-            records
-        );
+        assert_eq!(decode_entry(&encode_entry(&records, FormatVersion::NEWEST)).unwrap(), records);
         records.iter().for_each(|record| image.apply(record));
     }
     // A node that starts from a snapshot must agree with one that applied each record.

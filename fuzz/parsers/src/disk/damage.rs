@@ -36,8 +36,8 @@ pub(crate) fn check(input: &[u8]) -> bool {
         hits.push((path.clone(), kind));
         let at = usize::from(u16::from_le_bytes([low, high])) % (trimmed(bytes).len() + 1);
         match kind {
-            FLIP => (bytes.get_mut(at).into_iter()).for_each(|byte| *byte ^= 1 << (amount % 8)),
-            ZERO => (bytes[at..].iter_mut().take(2 * usize::from(amount))).for_each(|it| *it = 0),
+            FLIP => bytes.get_mut(at).into_iter().for_each(|byte| *byte ^= 1 << (amount % 8)),
+            ZERO => bytes[at..].iter_mut().take(2 * usize::from(amount)).for_each(|it| *it = 0),
             SHORTEN => bytes.truncate(at),
             _ => drop(files.0.remove(number)),
         }
@@ -63,9 +63,12 @@ pub(crate) fn check(input: &[u8]) -> bool {
         for batch in &served {
             let base = batch.header().base_offset();
             // No CRC covers a leader epoch, so without a checkpoint its damage goes unnoticed.
-            let plain = |it: &CheckedBatch| match leaves_evidence {
-                true => it.clone(),
-                false => it.stamped(it.header().base_offset(), LeaderEpoch(0)),
+            let plain = |it: &CheckedBatch| {
+                if leaves_evidence {
+                    it.clone()
+                } else {
+                    it.stamped(it.header().base_offset(), LeaderEpoch(0))
+                }
             };
             let original = written.iter().find(|it| it.header().base_offset() == base);
             assert_eq!(Some(plain(batch)), original.map(plain));

@@ -30,10 +30,8 @@ static FILES: LazyLock<Files> = LazyLock::new(|| {
     let control = start(&sim, &machine).unwrap();
     for records in samples::entries() {
         let deadline = machine.host().now() + PATIENCE;
-        let proposed = control.forward(
-            encode_entry(&records, FormatVersion::NEWEST).into(),
-            deadline,
-        );
+        let proposed =
+            control.forward(encode_entry(&records, FormatVersion::NEWEST).into(), deadline);
         sim.block_on(proposed).unwrap();
     }
     machine.crash();
@@ -45,7 +43,7 @@ struct Proposer;
 
 impl Hooks for Proposer {
     fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft, entry: Bytes) -> Bytes {
-        (decode_entry(&entry).unwrap().into_iter()).for_each(|record| draft.push(record));
+        decode_entry(&entry).unwrap().into_iter().for_each(|record| draft.push(record));
         Bytes::new()
     }
 
@@ -67,11 +65,7 @@ fn start(sim: &Sim, machine: &SimMachine) -> Result<Rc<ControllerHandle>, StartE
         holds_partitions: false,
         generation: Default::default(),
     };
-    sim.block_on(ControllerHandle::start(
-        machine.host(),
-        config,
-        Rc::new(Proposer),
-    ))
+    sim.block_on(ControllerHandle::start(machine.host(), config, Rc::new(Proposer)))
 }
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {

@@ -30,8 +30,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
         is_whole &= node.read_all(&log).len() == written.len();
     }
     // The next start finds the same, or reports a new loss.
-    sim.block_on(node.directory.acknowledge(&machine.host()))
-        .unwrap();
+    sim.block_on(node.directory.acknowledge(&machine.host())).unwrap();
     let ends = |node: &Node| PARTITIONS.map(|partition| node.log(partition).end());
     let found = ends(&node);
     machine.lose_power();

@@ -13,10 +13,7 @@ static FILES: LazyLock<Files> = LazyLock::new(|| {
     let sim = Sim::new(1);
     let machine = sim.machine("node");
     let dirs = open(&sim, &machine).unwrap();
-    let holdings = DirReplicas {
-        has_failed: false,
-        partitions: PARTITIONS.into(),
-    };
+    let holdings = DirReplicas { has_failed: false, partitions: PARTITIONS.into() };
     let roster = ReplicaLocations([(dirs.opened()[1].id(), holdings)].into());
     sim.block_on(dirs.save_replica_locations(&machine.host(), &roster));
     Files::of(&machine)

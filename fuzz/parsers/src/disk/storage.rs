@@ -92,20 +92,12 @@ impl<'a> Node<'a> {
             index_interval_bytes: 100,
             ..StoreConfig::tiny(1 << 20, 32)
         };
-        Ok(Self {
-            store: Store::start(host, directory.clone(), 0, config),
-            directory,
-            sim,
-        })
+        Ok(Self { store: Store::start(host, directory.clone(), 0, config), directory, sim })
     }
 
     pub(super) fn log(&self, partition: PartitionId) -> Rc<Log> {
-        let config = LogConfig {
-            segment_bytes: 800,
-            retention: None,
-            ..LogConfig::default()
-        };
-        (self.store).open(partition, "a", config, Weak::<NoObserver>::new())
+        let config = LogConfig { segment_bytes: 800, retention: None, ..LogConfig::default() };
+        self.store.open(partition, "a", config, Weak::<NoObserver>::new())
     }
 
     /// Appends and commits `batch`, and gives it as it is stored.

@@ -21,9 +21,7 @@ fn produce(session: &mut Session, id: Option<TransactionalId>, batch: BatchBuild
         .with_acks(-1)
         .with_timeout_ms(1000)
         .with_topic_data(vec![topic]);
-    session.ask(12, &request, |it| {
-        it.responses[0].partition_responses[0].error_code
-    });
+    session.ask(12, &request, |it| it.responses[0].partition_responses[0].error_code);
 }
 
 /// Opens a fetch session, and goes on in it.
@@ -48,8 +46,7 @@ fn records(session: &mut Session) {
     let topic = list_offsets_request::ListOffsetsTopic::default()
         .with_name(name())
         .with_partitions(vec![partition]);
-    let list =
-        (ListOffsetsRequest::default().with_replica_id((-1).into())).with_topics(vec![topic]);
+    let list = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
     session.ask(8, &list, |it| it.topics[0].partitions[0].error_code);
 }
 
@@ -87,7 +84,7 @@ fn classic_group(session: &mut Session) {
     let topic = offset_delete_request::OffsetDeleteRequestTopic::default()
         .with_name(name())
         .with_partitions(vec![Default::default()]);
-    let delete = (OffsetDeleteRequest::default().with_group_id(name())).with_topics(vec![topic]);
+    let delete = OffsetDeleteRequest::default().with_group_id(name()).with_topics(vec![topic]);
     session.ask(0, &delete, |it| it.error_code);
 }
 
@@ -107,7 +104,7 @@ fn consumer_group(session: &mut Session) {
     let held = consumer_group_heartbeat_request::TopicPartitions::default()
         .with_topic_id(session.topic)
         .with_partitions(vec![0, 1]);
-    let beat = (by_name.with_member_epoch(epoch)).with_topic_partitions(Some(vec![held]));
+    let beat = by_name.with_member_epoch(epoch).with_topic_partitions(Some(vec![held]));
     session.ask(1, &beat, |it| it.error_code);
 }
 
@@ -117,10 +114,7 @@ fn transaction(session: &mut Session) {
         .with_transaction_timeout_ms(1000);
     let given = session.ask(5, &init, |it| it.error_code);
     let (id, epoch) = (given.producer_id, given.producer_epoch);
-    let producer = Producer {
-        id: ProducerId(id.0),
-        epoch: ProducerEpoch(epoch),
-    };
+    let producer = Producer { id: ProducerId(id.0), epoch: ProducerEpoch(epoch) };
     let batch = BatchBuilder::new().producer(producer, Sequence(0));
     produce(session, Some(name()), batch.transactional());
     let topic = txn_offset_commit_request::TxnOffsetCommitRequestTopic::default()

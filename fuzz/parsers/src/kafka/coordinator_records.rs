@@ -75,10 +75,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
             }
         }
     };
-    let refused = parts::split(input)
-        .map(loads)
-        .filter(Option::is_none)
-        .count();
+    let refused = parts::split(input).map(loads).filter(Option::is_none).count();
     run_groups(groups);
     run_transactions(transactions);
     refused == 0

@@ -35,9 +35,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
         }
         Ok(ApiKey::ApiVersions) => {
             let reply = decode_response::<ApiVersionsResponse>(frame.clone(), version);
-            let seat = reply
-                .ok()
-                .and_then(|(_, it)| shards::ConnectionShard::read(&it));
+            let seat = reply.ok().and_then(|(_, it)| shards::ConnectionShard::read(&it));
             assert!(seat.is_none_or(|seat| seat.shard < seat.shards));
         }
         Ok(ApiKey::Metadata) => {

@@ -47,14 +47,8 @@ fn check_produce(request: &Request) {
         return;
     };
     let ours = ours.unwrap();
-    assert_eq!(
-        (ours.acks, ours.timeout_ms),
-        (theirs.acks, theirs.timeout_ms)
-    );
-    assert_eq!(
-        ours.transactional_id,
-        theirs.transactional_id.map(|it| it.0)
-    );
+    assert_eq!((ours.acks, ours.timeout_ms), (theirs.acks, theirs.timeout_ms));
+    assert_eq!(ours.transactional_id, theirs.transactional_id.map(|it| it.0));
     assert_eq!(ours.topics.len(), theirs.topic_data.len());
     let mut partitions = ours.partitions.into_iter();
     for (ours, theirs) in ours.topics.into_iter().zip(theirs.topic_data) {

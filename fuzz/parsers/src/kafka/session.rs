@@ -66,13 +66,14 @@ impl Session {
             socket: None,
             sim,
         };
-        let topic = (CreatableTopic::default().with_name(name()))
+        let topic = CreatableTopic::default()
+            .with_name(name())
             .with_num_partitions(2)
             .with_replication_factor(1);
         let create = CreateTopicsRequest::default().with_topics(vec![topic]);
-        session.topic = (session.ask(7, &create, |it| it.topics[0].error_code)).topics[0].topic_id;
+        session.topic = session.ask(7, &create, |it| it.topics[0].error_code).topics[0].topic_id;
         for kind in [0, 1] {
-            let find = (FindCoordinatorRequest::default().with_key(name())).with_key_type(kind);
+            let find = FindCoordinatorRequest::default().with_key(name()).with_key_type(kind);
             session.ask(3, &find, |it| it.error_code);
         }
         session.sent.clear();

@@ -33,21 +33,12 @@ pub(super) fn check(cluster: &Cluster, env: &RunEnv, metadata: &Metadata) -> Res
     let offsets = offsets.collect::<Result<Vec<_>, _>>()?;
 
     let history = env.history.borrow();
-    let (bank, committed) = (
-        &history.bank,
-        BTreeSet::from_iter(ledger.iter().map(|&(id, _)| id)),
-    );
-    let sum: i64 = ledger
-        .iter()
-        .map(|&(id, leg)| bank.transfers[id].legs[leg].amount)
-        .sum();
+    let (bank, committed) = (&history.bank, BTreeSet::from_iter(ledger.iter().map(|&(id, _)| id)));
+    let sum: i64 = ledger.iter().map(|&(id, leg)| bank.transfers[id].legs[leg].amount).sum();
     require!(Check::SumHolds, sum == 0, "the accounts add up to {sum}");
     check_transfers(bank, &ledger, &committed)?;
     for (owner, next) in ids.iter().zip(offsets) {
-        let done = committed
-            .iter()
-            .map(|&id| &bank.transfers[id])
-            .filter(|it| it.owner == *owner);
+        let done = committed.iter().map(|&id| &bank.transfers[id]).filter(|it| it.owner == *owner);
         let numbers: Vec<_> = done.map(|it| it.number).collect();
         require!(
             Check::ExactlyOnce,
@@ -70,10 +61,7 @@ pub(super) fn check(cluster: &Cluster, env: &RunEnv, metadata: &Metadata) -> Res
         }
     }
     env.count("check: committed transfers verified", committed.len());
-    env.count(
-        "check: other transfers verified absent",
-        bank.transfers.len() - committed.len(),
-    );
+    env.count("check: other transfers verified absent", bank.transfers.len() - committed.len());
     Ok(())
 }
 
@@ -87,22 +75,12 @@ fn check_transfers(
         let fails = |what| format!("transfer {id} {what}: {transfer:?}");
         if !committed.contains(&id) {
             let was_read = transfer.legs.iter().any(|leg| leg.was_read);
-            require!(
-                Check::OnlyCommitted,
-                !was_read,
-                "{}",
-                fails("was read, but did not commit")
-            );
+            require!(Check::OnlyCommitted, !was_read, "{}", fails("was read, but did not commit"));
             let was_acknowledged = transfer.progress == Progress::CommitAcknowledged;
             require!(Check::CommitAck, !was_acknowledged, "{}", fails("is gone"));
             continue;
         }
-        for (place, leg) in transfer
-            .legs
-            .iter()
-            .enumerate()
-            .filter(|(_, it)| it.amount != 0)
-        {
+        for (place, leg) in transfer.legs.iter().enumerate().filter(|(_, it)| it.amount != 0) {
             require!(
                 Check::WholeTransactions,
                 present.contains(&(id, place)),
@@ -110,12 +88,7 @@ fn check_transfers(
                 fails("lacks a leg")
             );
             let was_passed = leg.offset < bank.audited.get(&leg.partition).copied();
-            require!(
-                Check::PollOrder,
-                leg.was_read || !was_passed,
-                "{}",
-                fails("was skipped")
-            );
+            require!(Check::PollOrder, leg.was_read || !was_passed, "{}", fails("was skipped"));
         }
     }
     Ok(())
@@ -130,28 +103,16 @@ fn check_receipts(
     compacted: bool,
 ) -> Result<(), Violation> {
     let leg = |&(id, place): &(TransferId, usize)| &bank.transfers[id].legs[place];
-    let all = committed
-        .iter()
-        .flat_map(|&id| (0..bank.transfers[id].legs.len()).map(move |it| (id, it)));
+    let all =
+        committed.iter().flat_map(|&id| (0..bank.transfers[id].legs.len()).map(move |it| (id, it)));
     let mut expected: Legs = all.filter(|it| leg(it).partition == partition).collect();
     expected.sort_by_key(|it| leg(it).offset);
-    for legs in [&mut expected, &mut found]
-        .into_iter()
-        .filter(|_| compacted)
-    {
+    for legs in [&mut expected, &mut found].into_iter().filter(|_| compacted) {
         let last = BTreeMap::from_iter(legs.iter().map(|it| (&leg(it).key, *it)));
         *legs = last.into_values().collect();
     }
-    let check = if compacted {
-        Check::LastValue
-    } else {
-        Check::WholeTransactions
-    };
-    require!(
-        check,
-        found == expected,
-        "{partition:?} has receipts {found:?}, not {expected:?}"
-    );
+    let check = if compacted { Check::LastValue } else { Check::WholeTransactions };
+    require!(check, found == expected, "{partition:?} has receipts {found:?}, not {expected:?}");
     Ok(())
 }
 
@@ -164,18 +125,13 @@ fn read_topic(
 ) -> Result<BTreeMap<PartitionId, Vec<(NodeId, Legs)>>, Violation> {
     let (topic, mut all) = (&metadata.topics[name], BTreeMap::<_, Vec<_>>::new());
     for index in 0..topic.partitions.len() as i32 {
-        let partition = PartitionId {
-            topic: topic.id,
-            index,
-        };
+        let partition = PartitionId { topic: topic.id, index };
         let reads = cluster.eventually(|| read_replicas(cluster, (name, index)));
         let stuck = |why| Check::TransactionsEnd.fails(format!("{name}-{index}: {why}"));
         for (node, read) in reads.map_err(stuck)? {
             let bank = &mut env.history.borrow_mut().bank;
             let legs = read.values.iter().map(|it| bank.identify(partition, it));
-            all.entry(partition)
-                .or_default()
-                .push((node, legs.collect::<Result<_, _>>()?));
+            all.entry(partition).or_default().push((node, legs.collect::<Result<_, _>>()?));
         }
     }
     Ok(all)

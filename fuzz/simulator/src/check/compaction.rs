@@ -14,27 +14,15 @@ type Table = BTreeMap<u8, (Offset, RecordId)>;
 fn table(known: &PartitionHistory<'_>, records: impl Iterator<Item = (Offset, RecordId)>) -> Table {
     let mut table = Table::new();
     for record in records {
-        let last = table
-            .entry(known.sent(record.1).payload.key)
-            .or_insert(record);
+        let last = table.entry(known.sent(record.1).payload.key).or_insert(record);
         *last = record.max(*last);
     }
     table
 }
 
 pub(super) fn check(known: &PartitionHistory<'_>, replicas: &[Replica]) -> Result<(), Violation> {
-    let model = table(
-        known,
-        known
-            .expected_records
-            .iter()
-            .map(|it| (it.offset, it.record)),
-    );
-    let start = replicas
-        .iter()
-        .map(|it| it.log.start)
-        .max()
-        .unwrap_or_default();
+    let model = table(known, known.expected_records.iter().map(|it| (it.offset, it.record)));
+    let start = replicas.iter().map(|it| it.log.start).max().unwrap_or_default();
     let mut agreed = None;
     for replica in replicas {
         let mut held = table(known, replica.records.iter().map(|(&at, &id)| (at, id)));
@@ -83,11 +71,8 @@ fn check_against_model(
 
 /// A tombstone with no known offset may have been written after the model's last value.
 fn keys_with_unplaced_tombstones(known: &PartitionHistory<'_>) -> BTreeSet<u8> {
-    let placed: BTreeSet<_> = known
-        .expected_records
-        .iter()
-        .map(|expected| expected.record)
-        .collect();
+    let placed: BTreeSet<_> =
+        known.expected_records.iter().map(|expected| expected.record).collect();
     let records = known.history.records.iter().enumerate();
     let tombstones = records.filter(|(id, sent)| {
         let is_tombstone = sent.partition == known.partition && sent.payload.len.is_none();
@@ -101,10 +86,7 @@ fn check_polls(known: &PartitionHistory<'_>, held: &Table) -> Result<(), Violati
     for &(offset, record) in held.values() {
         require!(
             Check::PollOrder,
-            !known
-                .history
-                .passed_over
-                .contains(&(known.partition, offset))
+            !known.history.passed_over.contains(&(known.partition, offset))
                 || known.sent(record).payload.len.is_none()
                 || !known.topic.keeps_committed_from(Time::ZERO),
             "a consumer of {} skipped {} at {offset}",

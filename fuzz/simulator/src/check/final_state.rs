@@ -42,13 +42,8 @@ pub(super) fn replicas_of(
     let (sim, client, named) = (cluster.sim(), cluster.client(), (topic, index));
     let metadata = sim.block_on(client.metadata(cluster.running_brokers()[0]));
     let metadata = metadata.map_err(|error| error.to_string())?;
-    let state = metadata
-        .topics
-        .get(topic)
-        .and_then(|it| it.partitions.get(index as usize));
-    let state = state
-        .filter(|it| it.is_fully_replicated())
-        .ok_or(format!("it is {state:?}"))?;
+    let state = metadata.topics.get(topic).and_then(|it| it.partitions.get(index as usize));
+    let state = state.filter(|it| it.is_fully_replicated()).ok_or(format!("it is {state:?}"))?;
     let leader = state.leader.expect("it has a leader");
     let end = sim.block_on(client.list_offset(leader, named, None, LATEST));
     let end = end.map_err(|error| format!("leader {leader}: {error}"))?;
@@ -83,20 +78,16 @@ fn check_partition(
     logs: Vec<(NodeId, Log)>,
 ) -> Result<(), Violation> {
     let mut history = env.history.borrow_mut();
-    let replicas = logs
-        .into_iter()
-        .map(|(node, log)| Replica::new(&mut history, id, node, log));
+    let replicas = logs.into_iter().map(|(node, log)| Replica::new(&mut history, id, node, log));
     let replicas: Vec<_> = replicas.collect::<Result<_, _>>()?;
     let known = PartitionHistory::new(&history, id);
     for replica in &replicas {
         known.check(replica, env.now())?;
     }
-    env.count(
-        "check: acknowledgements and reads verified",
-        known.expected_records.len(),
-    );
-    match known.topic.plan.compact {
-        true => compaction::check(&known, &replicas),
-        false => known.check_agreement(&replicas),
+    env.count("check: acknowledgements and reads verified", known.expected_records.len());
+    if known.topic.plan.compact {
+        compaction::check(&known, &replicas)
+    } else {
+        known.check_agreement(&replicas)
     }
 }

@@ -30,12 +30,7 @@ impl Replica {
         for pair in log.batches.windows(2) {
             let (one, next) = (pair[0].header(), pair[1].header());
             let describe = || format!("{} on {node}: {one:?}, {next:?}", history.name(partition));
-            require!(
-                Check::PollOrder,
-                one.end_offset() <= next.base_offset(),
-                "{}",
-                describe()
-            );
+            require!(Check::PollOrder, one.end_offset() <= next.base_offset(), "{}", describe());
             let in_order = one.leader_epoch() <= next.leader_epoch();
             require!(Check::OneLeaderPerEpoch, in_order, "{}", describe());
         }
@@ -68,38 +63,18 @@ impl<'a> PartitionHistory<'a> {
         let (mut expected_records, mut reads) = (Vec::new(), Vec::new());
         let records = history.records.iter().enumerate();
         for (record, sent) in records.filter(|(_, it)| it.partition == partition) {
-            let expected = |offset, promise| ExpectedRecord {
-                offset,
-                record,
-                promise,
-            };
-            if let RecordOutcome::Acknowledged {
-                offset, acks, sent, ..
-            } = sent.outcome
-            {
-                expected_records.extend(
-                    topic
-                        .promise(acks, sent)
-                        .map(|promise| expected(offset, promise)),
-                );
+            let expected = |offset, promise| ExpectedRecord { offset, record, promise };
+            if let RecordOutcome::Acknowledged { offset, acks, sent, .. } = sent.outcome {
+                expected_records
+                    .extend(topic.promise(acks, sent).map(|promise| expected(offset, promise)));
             }
             if topic.keeps_committed_from(sent.created) {
-                reads.extend(
-                    sent.reads
-                        .iter()
-                        .map(|it| expected(it.offset, Check::CommittedRead)),
-                );
+                reads.extend(sent.reads.iter().map(|it| expected(it.offset, Check::CommittedRead)));
             }
         }
         expected_records.append(&mut reads);
         let name = history.name(partition);
-        Self {
-            history,
-            partition,
-            topic,
-            name,
-            expected_records,
-        }
+        Self { history, partition, topic, name, expected_records }
     }
 
     pub(super) fn sent(&self, record: RecordId) -> &'a SentRecord {
@@ -117,14 +92,9 @@ impl<'a> PartitionHistory<'a> {
     pub(super) fn check(&self, replica: &Replica, now: Time) -> Result<(), Violation> {
         self.check_expected(replica)?;
         self.check_retention(replica, now)?;
-        let promised = self
-            .expected_records
-            .iter()
-            .map(|expected| (expected.offset, expected.record));
-        let held = replica
-            .records
-            .iter()
-            .map(|(&offset, &record)| (offset, record));
+        let promised =
+            self.expected_records.iter().map(|expected| (expected.offset, expected.record));
+        let held = replica.records.iter().map(|(&offset, &record)| (offset, record));
         let mut placed: Vec<_> = promised.chain(held).collect();
         placed.sort_unstable();
         placed.dedup();
@@ -133,10 +103,7 @@ impl<'a> PartitionHistory<'a> {
 
     fn check_expected(&self, replica: &Replica) -> Result<(), Violation> {
         let Replica { node, log, records } = replica;
-        for expected in self
-            .expected_records
-            .iter()
-            .filter(|expected| expected.offset >= log.start)
+        for expected in self.expected_records.iter().filter(|expected| expected.offset >= log.start)
         {
             let found = records.get(&expected.offset);
             let compacted = found.is_none() && self.topic.plan.compact && expected.offset < log.end;
@@ -157,10 +124,7 @@ impl<'a> PartitionHistory<'a> {
 
     fn check_retention(&self, replica: &Replica, now: Time) -> Result<(), Violation> {
         let Replica { node, log, .. } = replica;
-        let deleted = self
-            .expected_records
-            .iter()
-            .filter(|expected| expected.offset < log.start);
+        let deleted = self.expected_records.iter().filter(|expected| expected.offset < log.start);
         let deleted = deleted.filter(|expected| !self.may_be_compacted(replica, expected));
         let Some(last) = deleted.max_by_key(|expected| expected.offset) else {
             return Ok(());
@@ -188,10 +152,7 @@ impl<'a> PartitionHistory<'a> {
     /// Whether compaction may have removed the record, so that it no longer kept its segment.
     fn may_be_compacted(&self, replica: &Replica, expected: &ExpectedRecord) -> bool {
         let payload = &self.sent(expected.record).payload;
-        let promised = self
-            .expected_records
-            .iter()
-            .map(|it| (&it.offset, &it.record));
+        let promised = self.expected_records.iter().map(|it| (&it.offset, &it.record));
         let is_newer = |(&offset, &record)| {
             offset > expected.offset && self.sent(record).payload.key == payload.key
         };
@@ -204,16 +165,14 @@ impl<'a> PartitionHistory<'a> {
     fn most_bytes_after(&self, expected: &ExpectedRecord) -> usize {
         const MOST_OVERHEAD: usize = 150;
         let is_before = |sent: &SentRecord| match sent.outcome {
-            RecordOutcome::Acknowledged {
-                offset, acks, sent, ..
-            } => offset <= expected.offset && self.topic.promise(acks, sent).is_some(),
+            RecordOutcome::Acknowledged { offset, acks, sent, .. } => {
+                offset <= expected.offset && self.topic.promise(acks, sent).is_some()
+            }
             _ => false,
         };
         let records = self.history.records.iter();
         let after = records.filter(|it| it.partition == self.partition && !is_before(it));
-        after
-            .map(|it| it.payload.len.unwrap_or(0) + MOST_OVERHEAD)
-            .sum()
+        after.map(|it| it.payload.len.unwrap_or(0) + MOST_OVERHEAD).sum()
     }
 
     /// Checks every known offset of every record, in offset order.
@@ -229,9 +188,7 @@ impl<'a> PartitionHistory<'a> {
                     self.describe(other)
                 ))
             };
-            if let Some((_, other)) = previous
-                .replace((offset, record))
-                .filter(|it| it.0 == offset)
+            if let Some((_, other)) = previous.replace((offset, record)).filter(|it| it.0 == offset)
             {
                 return Err(clash(Check::OneValuePerOffset, other));
             }
@@ -239,9 +196,8 @@ impl<'a> PartitionHistory<'a> {
                 return Err(Check::NoDuplicate
                     .fails(format!("{name} has {} at {first} and {offset}", this())));
             }
-            if let Some(later) = last_of_stream
-                .insert(sent.stream, record)
-                .filter(|&it| it > record)
+            if let Some(later) =
+                last_of_stream.insert(sent.stream, record).filter(|&it| it > record)
             {
                 return Err(clash(Check::SendOrder, later));
             }
@@ -258,10 +214,7 @@ impl<'a> PartitionHistory<'a> {
     /// Checks that the replicas hold the very same bytes, as far back as retention left them all.
     pub(super) fn check_agreement(&self, replicas: &[Replica]) -> Result<(), Violation> {
         for pair in replicas.windows(2) {
-            let (one, other) = (
-                pair[0].log.batches.iter().rev(),
-                pair[1].log.batches.iter().rev(),
-            );
+            let (one, other) = (pair[0].log.batches.iter().rev(), pair[1].log.batches.iter().rev());
             if let Some((one, other)) = one.zip(other).find(|(one, other)| one != other) {
                 let (name, nodes) = (&self.name, (pair[0].node, pair[1].node));
                 let batches = (one.header(), other.header());

@@ -28,10 +28,7 @@ pub(super) fn check(history: &History, metadata: &Metadata) -> Result<(), Violat
         );
         require!(
             Check::TopicsLast,
-            state
-                .partitions
-                .iter()
-                .all(|it| it.replicas.len() >= topic.plan.replicas),
+            state.partitions.iter().all(|it| it.replicas.len() >= topic.plan.replicas),
             "{name} had {} replicas, and is now {state:?}",
             topic.plan.replicas
         );

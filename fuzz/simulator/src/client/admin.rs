@@ -34,12 +34,7 @@ pub struct NewTopic {
 impl NewTopic {
     /// A topic of one partition, with the cluster's defaults.
     pub fn named(name: &str) -> Self {
-        Self {
-            name: name.into(),
-            partitions: 1,
-            replicas: None,
-            configs: Vec::new(),
-        }
+        Self { name: name.into(), partitions: 1, replicas: None, configs: Vec::new() }
     }
 
     /// States how many partitions it has.
@@ -119,9 +114,8 @@ impl Client {
         replicas: Option<&[NodeId]>,
     ) -> Result<(), ClientError> {
         let replicas = replicas.map(|nodes| nodes.iter().map(|node| BrokerId(node.0)).collect());
-        let partition = ReassignablePartition::default()
-            .with_partition_index(index)
-            .with_replicas(replicas);
+        let partition =
+            ReassignablePartition::default().with_partition_index(index).with_replicas(replicas);
         let topic = ReassignableTopic::default()
             .with_name(topic_name(topic))
             .with_partitions(vec![partition]);

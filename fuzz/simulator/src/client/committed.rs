@@ -47,9 +47,7 @@ impl Client {
             end: Offset(reply.high_watermark),
             ..Committed::default()
         };
-        let mut ahead = reply
-            .aborted_transactions
-            .expect("the list is there at read_committed");
+        let mut ahead = reply.aborted_transactions.expect("the list is there at read_committed");
         let (mut aborting, mut codecs) = (BTreeSet::new(), Codecs::default());
         for batch in whole_batches(reply.records) {
             let (header, producer) = (batch.header(), batch.header().producer().map(|it| it.id.0));
@@ -64,8 +62,7 @@ impl Client {
                 } else if header.is_transactional() && aborting.contains(&producer) {
                     read.skipped += 1;
                 } else if let Some(value) = record.value.filter(|_| record.offset >= from) {
-                    read.values
-                        .push((record.offset, String::from_utf8_lossy(value).into()));
+                    read.values.push((record.offset, String::from_utf8_lossy(value).into()));
                 }
             }
             read.next = header.end_offset();
@@ -80,20 +77,12 @@ impl Client {
         partition: TopicPartition<'_>,
         from: Offset,
     ) -> Result<Committed, ClientError> {
-        let mut all = Committed {
-            next: from,
-            ..Committed::default()
-        };
+        let mut all = Committed { next: from, ..Committed::default() };
         loop {
-            let mut part = self
-                .fetch_committed(node, partition, all.next, (1 << 20, Duration::ZERO))
-                .await?;
+            let mut part =
+                self.fetch_committed(node, partition, all.next, (1 << 20, Duration::ZERO)).await?;
             all.values.append(&mut part.values);
-            all = Committed {
-                values: all.values,
-                skipped: all.skipped + part.skipped,
-                ..part
-            };
+            all = Committed { values: all.values, skipped: all.skipped + part.skipped, ..part };
             if all.next >= all.stable {
                 return Ok(all);
             }

@@ -35,14 +35,8 @@ impl Connection {
     pub(crate) fn tell<R: ApiRequest>(&mut self, version: i16, request: &R) {
         self.last_correlation_id += 1;
         let mut frame = BytesMut::with_capacity(256);
-        encode_request(
-            &mut frame,
-            version,
-            self.last_correlation_id,
-            Some("sim"),
-            request,
-        )
-        .expect("the request fits its version");
+        encode_request(&mut frame, version, self.last_correlation_id, Some("sim"), request)
+            .expect("the request fits its version");
         self.unsent.push_back(frame.freeze());
     }
 
@@ -60,11 +54,7 @@ impl Connection {
     pub(crate) async fn receive<R: ApiRequest>(&mut self, version: i16) -> io::Result<R::Response> {
         let frame = poll_fn(|cx| self.poll_frame(cx)).await?;
         let (id, response) = decode_response(frame, version).expect("the reply is well formed");
-        assert_eq!(
-            Some(id),
-            self.awaited.pop_front(),
-            "replies keep their order"
-        );
+        assert_eq!(Some(id), self.awaited.pop_front(), "replies keep their order");
         Ok(response)
     }
 

@@ -71,11 +71,7 @@ fn partition_state(partition: MetadataResponsePartition) -> PartitionState {
     PartitionState {
         leader: NodeId::from_wire(partition.leader_id.0),
         epoch: LeaderEpoch(partition.leader_epoch),
-        replicas: partition
-            .replica_nodes
-            .iter()
-            .map(|node| NodeId(node.0))
-            .collect(),
+        replicas: partition.replica_nodes.iter().map(|node| NodeId(node.0)).collect(),
         isr: sorted(partition.isr_nodes),
     }
 }
@@ -86,10 +82,7 @@ fn topic_state(mut topic: MetadataResponseTopic) -> (String, TopicState) {
         id: TopicId(topic.topic_id),
         partitions: topic.partitions.into_iter().map(partition_state).collect(),
     };
-    (
-        topic.name.expect("a listed topic has a name").to_string(),
-        state,
-    )
+    (topic.name.expect("a listed topic has a name").to_string(), state)
 }
 
 impl Client {

@@ -71,9 +71,8 @@ pub(super) fn fetch_request(
         .with_partition(index)
         .with_fetch_offset(from.0)
         .with_partition_max_bytes(max_bytes);
-    let topic = FetchTopic::default()
-        .with_topic(topic_name(topic))
-        .with_partitions(vec![partition]);
+    let topic =
+        FetchTopic::default().with_topic(topic_name(topic)).with_partitions(vec![partition]);
     FetchRequest::default().with_topics(vec![topic])
 }
 
@@ -142,9 +141,8 @@ impl Client {
         let topic = ListOffsetsTopic::default()
             .with_name(topic_name(topic))
             .with_partitions(vec![partition]);
-        let request = ListOffsetsRequest::default()
-            .with_replica_id(BrokerId(-1))
-            .with_topics(vec![topic]);
+        let request =
+            ListOffsetsRequest::default().with_replica_id(BrokerId(-1)).with_topics(vec![topic]);
         let result = &self.call(node, 7, &request).await?.topics[0].partitions[0];
         ClientError::check(result.error_code, None)?;
         Ok(Offset(result.offset))
@@ -157,9 +155,7 @@ impl Client {
         partition: TopicPartition<'_>,
         from: Offset,
     ) -> Result<Log, ClientError> {
-        let result = self
-            .fetch_one(node, &fetch_request(partition, from, 1 << 20))
-            .await?;
+        let result = self.fetch_one(node, &fetch_request(partition, from, 1 << 20)).await?;
         Ok(Log {
             start: Offset(result.log_start_offset),
             end: Offset(result.high_watermark),
@@ -202,19 +198,12 @@ impl Client {
             }
             match part.batches.last() {
                 Some(last) => position = last.header().end_offset(),
-                None => assert!(
-                    position >= part.end,
-                    "node {node} serves nothing at {position}"
-                ),
+                None => assert!(position >= part.end, "node {node} serves nothing at {position}"),
             }
             batches.extend(part.batches);
             if position >= part.end {
                 let (start, end) = (part.start.max(from), part.end);
-                return Ok(Log {
-                    start,
-                    end,
-                    batches,
-                });
+                return Ok(Log { start, end, batches });
             }
         }
     }

@@ -85,9 +85,8 @@ impl Client {
         kind: Coordinator,
         key: &StrBytes,
     ) -> Result<NodeId, ClientError> {
-        let request = FindCoordinatorRequest::default()
-            .with_key(key.clone())
-            .with_key_type(kind as i8);
+        let request =
+            FindCoordinatorRequest::default().with_key(key.clone()).with_key_type(kind as i8);
         let reply = self.call(via, 3, &request).await?;
         ClientError::check(reply.error_code, None).map(|()| NodeId(reply.node_id.0))
     }
@@ -127,10 +126,7 @@ impl Client {
             .with_v3_and_below_producer_id(by.producer.id.0.into())
             .with_v3_and_below_producer_epoch(by.producer.epoch.0)
             .with_v3_and_below_topics(topics.collect());
-        let topics = self
-            .call(node, 3, &request)
-            .await?
-            .results_by_topic_v3_and_below;
+        let topics = self.call(node, 3, &request).await?.results_by_topic_v3_and_below;
         let mut results = topics.iter().flat_map(|topic| &topic.results_by_partition);
         results.try_for_each(|result| ClientError::check(result.partition_error_code, None))
     }
@@ -160,16 +156,11 @@ impl Client {
         let (mut connection, version) = (self.connect(node).await?, by.protocol.version(11));
         for batch in batches {
             let request = self.produce_request(partition, batch, Acks::All);
-            connection.ask(
-                version,
-                &request.with_transactional_id(Some(by.id.clone().into())),
-            );
+            connection.ask(version, &request.with_transactional_id(Some(by.id.clone().into())));
         }
         let mut answers = Vec::new();
         for _ in batches {
-            let reply = self
-                .in_time(connection.receive::<ProduceRequest>(version))
-                .await?;
+            let reply = self.in_time(connection.receive::<ProduceRequest>(version)).await?;
             answers.push(base_offset(&reply));
         }
         self.keep(node, connection);

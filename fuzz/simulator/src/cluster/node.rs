@@ -42,12 +42,7 @@ impl NodeSpec {
     /// A broker and controller on its own, with two shards, tiny files and default timeouts, but
     /// no wait for the members of a new group.
     pub fn alone(id: i32) -> Self {
-        let spec = Self {
-            id: NodeId(id),
-            shards: 2,
-            memory: 64 << 20,
-            settings: BTreeMap::new(),
-        };
+        let spec = Self { id: NodeId(id), shards: 2, memory: 64 << 20, settings: BTreeMap::new() };
         spec.set("node.id", id)
             .set("log.dirs", Self::DATA_DIR)
             .set("listen", client_address(NodeId(id)))
@@ -64,11 +59,7 @@ impl NodeSpec {
             .set("controller.quorum.voters", list.join(","))
             .set("peer.allow.unauthenticated", "true")
             .set("peer.listen", peer_address(NodeId(id)));
-        if voters.contains(&id) {
-            spec
-        } else {
-            spec.set("process.roles", "broker")
-        }
+        if voters.contains(&id) { spec } else { spec.set("process.roles", "broker") }
     }
 
     /// Sets one setting.
@@ -177,11 +168,7 @@ impl SimNode {
             return Status::Down;
         };
         let halted = || self.machine.halted().map(Status::Failed);
-        run.ended
-            .get()
-            .cloned()
-            .or_else(halted)
-            .unwrap_or(Status::Running)
+        run.ended.get().cloned().or_else(halted).unwrap_or(Status::Running)
     }
 
     /// What `/health/ready` would say.
@@ -195,10 +182,7 @@ impl SimNode {
     /// A gauge or a counter of its present run, summed over its shards.
     pub fn metric(&self, name: &str) -> u64 {
         let metrics = self.run.iter().flat_map(|run| run.node.metrics());
-        metrics
-            .filter(|it| it.name == name)
-            .map(|it| it.value)
-            .sum()
+        metrics.filter(|it| it.name == name).map(|it| it.value).sum()
     }
 
     /// Its counters, summed over its shards and over all its runs.

@@ -47,8 +47,7 @@ impl Cluster {
             let answers = self.running_brokers().into_iter().filter_map(ask);
             answers.max_by_key(|partition| partition.epoch).ok_or(())
         };
-        self.eventually(latest)
-            .expect("a broker knows the partition")
+        self.eventually(latest).expect("a broker knows the partition")
     }
 
     /// Waits until a running broker leads the partition.
@@ -96,10 +95,7 @@ impl Cluster {
     pub fn log_at(&self, node: NodeId, partition: TopicPartition<'_>) -> Result<Log, ClientError> {
         let leader = self.leader_of(partition);
         self.block_on(async {
-            let start = self
-                .client
-                .list_offset(leader, partition, None, EARLIEST)
-                .await?;
+            let start = self.client.list_offset(leader, partition, None, EARLIEST).await?;
             self.client.read_log(node, partition, start).await
         })
     }

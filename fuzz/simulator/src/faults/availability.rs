@@ -37,17 +37,7 @@ impl FailureMode {
         if rng.u32(..10) == 0 {
             return HungDisk;
         }
-        one_of(
-            rng,
-            &[
-                BothWays,
-                BothWays,
-                PacketsOut,
-                PacketsIn,
-                DiallingOut,
-                DiallingIn,
-            ],
-        )
+        one_of(rng, &[BothWays, BothWays, PacketsOut, PacketsIn, DiallingOut, DiallingIn])
     }
 
     fn name(self) -> &'static str {
@@ -64,10 +54,7 @@ impl Nemesis<'_> {
     pub(super) fn check_availability(&mut self) -> Result<(), Violation> {
         let probe = self.start_probe()?;
         let (plan, ids) = (&self.env.plan, self.cluster.ids());
-        let (node, mut mode) = (
-            one_of(&mut self.rng, &ids),
-            FailureMode::draw(&mut self.rng),
-        );
+        let (node, mut mode) = (one_of(&mut self.rng, &ids), FailureMode::draw(&mut self.rng));
         if mode == FailureMode::HungDisk && plan.multi_dir_node == Some(node) {
             // It would give up its other directories, which the run does not expect.
             mode = FailureMode::BothWays;
@@ -82,10 +69,10 @@ impl Nemesis<'_> {
             let length = LIMIT_FOR_A_DISK + Duration::from_secs(1);
             self.cluster.machine(node).disk().stall(length);
             self.repairs.disk_fails(node);
-            (self.repairs).at(self.env.now() + length, Repair::MendDisk(node));
+            self.repairs.at(self.env.now() + length, Repair::MendDisk(node));
             LIMIT_FOR_A_DISK
         } else {
-            (others.iter()).for_each(|&other| self.break_link(mode, node, other));
+            others.iter().for_each(|&other| self.break_link(mode, node, other));
             LIMIT
         };
 
@@ -113,7 +100,8 @@ impl Nemesis<'_> {
         let (plan, brokers) = (&self.env.plan, &self.env.brokers);
         let fewest = if plan.redundant { 3 } else { 2 };
         let replicas = one_of(&mut self.rng, &[2, 3, 3]).clamp(fewest, brokers.len());
-        let topic = (NewTopic::named(TOPIC).partitions(brokers.len() as i32))
+        let topic = NewTopic::named(TOPIC)
+            .partitions(brokers.len() as i32)
             .replicas(replicas)
             .config("min.insync.replicas", self.rng.usize(fewest - 1..replicas));
         tracing::info!("{topic:?}");
@@ -121,15 +109,13 @@ impl Nemesis<'_> {
         let created = self.cluster.block_on(created);
         created.map_err(|error| Check::Recovers.fails(format!("{topic:?}: {error}")))?;
         // The workloads may be moving replicas, so the cluster as a whole need not be settled.
-        let metadata = self
-            .cluster
-            .block_on(self.cluster.client().metadata(brokers[0]));
+        let metadata = self.cluster.block_on(self.cluster.client().metadata(brokers[0]));
         let metadata = metadata.map_err(|error| Check::Recovers.fails(error.to_string()))?;
         let probe = Probe::start(self.cluster, &metadata, TOPIC);
         let started_at = probe.now();
         self.expect(|_| {
             let is_working = probe.has_got_through_since(started_at);
-            (is_working.then_some(())).ok_or("the probe cannot produce".into())
+            is_working.then_some(()).ok_or("the probe cannot produce".into())
         })?;
         Ok(probe)
     }

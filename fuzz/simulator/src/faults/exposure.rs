@@ -31,15 +31,10 @@ impl Exposure {
     /// An acknowledged record is on at least `min.insync.replicas` nodes, and on all its replicas if
     /// they were `in_sync` a moment ago. It is safe while fewer nodes than that have lost data.
     pub(super) fn lose(&mut self, env: &RunEnv, nodes: &[NodeId], until: Time, in_sync: bool) {
-        self.lost_data
-            .extend(nodes.iter().filter(|node| env.brokers.contains(node)));
+        self.lost_data.extend(nodes.iter().filter(|node| env.brokers.contains(node)));
         env.exposed_until.update(|earlier| earlier.max(Some(until)));
         for topic in env.history.borrow_mut().topics.values_mut() {
-            let copies = if in_sync {
-                topic.plan.replicas
-            } else {
-                topic.plan.min_isr
-            };
+            let copies = if in_sync { topic.plan.replicas } else { topic.plan.min_isr };
             if self.lost_data.len() >= copies {
                 topic.exposed_until = topic.exposed_until.max(Some(until));
             }

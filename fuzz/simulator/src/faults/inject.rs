@@ -168,9 +168,10 @@ impl Nemesis<'_> {
         for remaining in (0..=again).rev() {
             let now = self.env.now();
             let until = if remaining == 0 { until.max(now) } else { now };
-            match self.rng.bool() {
-                true => self.crash(&[node], until),
-                false => self.cut_power(&[node], until, false),
+            if self.rng.bool() {
+                self.crash(&[node], until)
+            } else {
+                self.cut_power(&[node], until, false)
             }
             let progress = Duration::from_micros(self.rng.u64(..15_000));
             self.wait(progress)?;
@@ -183,9 +184,7 @@ impl Nemesis<'_> {
         let jump = up_to(&mut self.rng, Duration::from_secs(120));
         self.env.history.borrow_mut().clock_skew += jump;
         let sign = if self.rng.bool() { 1 } else { -1 };
-        self.cluster
-            .machine(node)
-            .jump_clock(sign * jump.as_millis() as i64);
+        self.cluster.machine(node).jump_clock(sign * jump.as_millis() as i64);
     }
 
     fn disturb_network(&mut self, fault: Fault, node: NodeId, until: Time) {
@@ -200,11 +199,7 @@ impl Nemesis<'_> {
         let (network, outbound) = (sim.network(), self.rng.bool());
         let delay = up_to(&mut self.rng, 2 * self.env.plan.session);
         for other in others {
-            let (from, to) = if outbound {
-                (here, &other)
-            } else {
-                (&other, here)
-            };
+            let (from, to) = if outbound { (here, &other) } else { (&other, here) };
             tracing::info!("  from {} to {}", from.name(), to.name());
             match fault {
                 Fault::CutOneWay => network.cut_one_way(from, to),
@@ -227,9 +222,7 @@ impl Nemesis<'_> {
             }
             Fault::StalledDisk => disk.stall(until - self.env.now()),
             Fault::FullDisk => {
-                disk.set_capacity(Some(
-                    disk.used() + one_of(&mut self.rng, &[0, 4096, 40_000]),
-                ));
+                disk.set_capacity(Some(disk.used() + one_of(&mut self.rng, &[0, 4096, 40_000])));
                 self.repairs.disk_fails(node);
             }
             _ => {
@@ -253,7 +246,7 @@ impl Nemesis<'_> {
     fn fail_directory(&mut self, node: NodeId, until: Time) {
         let dir = one_of(&mut self.rng, &Plan::OTHER_DIRS);
         tracing::info!("  {dir}");
-        (self.cluster.machine(node).disk()).cut_off(dir, Outage::Errors);
+        self.cluster.machine(node).disk().cut_off(dir, Outage::Errors);
         self.may_lose_data(node, until + Duration::from_millis(1));
         self.repairs.directory_fails(node, until);
     }

@@ -130,10 +130,7 @@ impl Repairs {
             }
             Repair::MendLookups(machine) => {
                 tracing::info!("repair: mend the lookups of {}", machine.name());
-                cluster
-                    .sim()
-                    .network()
-                    .set_lookup_time(&machine, Duration::ZERO);
+                cluster.sim().network().set_lookup_time(&machine, Duration::ZERO);
             }
             Repair::Heal(one, other) => {
                 tracing::info!("repair: heal {} and {}", one.name(), other.name());
@@ -166,11 +163,7 @@ impl Repairs {
                 }
                 Status::Stopped => {
                     let asked = self.stopping.contains_key(&node);
-                    require!(
-                        Check::NodeStaysUp,
-                        asked,
-                        "node {node} stopped without being asked"
-                    );
+                    require!(Check::NodeStaysUp, asked, "node {node} stopped without being asked");
                 }
                 Status::Failed(why) => self.check_failure(node, &why, cluster, env)?,
             }

@@ -28,8 +28,7 @@ impl Nemesis<'_> {
         let index = indexes.max().unwrap_or(0) + 2;
         let snapshots = Vec::from_iter(nodes.iter().map(|&node| self.take_snapshot(node)));
         if !self.await_newer_generation(&nodes, index)? {
-            self.env
-                .count("fault: old copy not restored, as nothing was written", 1);
+            self.env.count("fault: old copy not restored, as nothing was written", 1);
             return Ok(());
         }
         self.env.before_fault.raise();
@@ -41,11 +40,7 @@ impl Nemesis<'_> {
         }
 
         let everyone = !one_in(&mut self.rng, 4);
-        let down = if everyone {
-            self.cluster.ids()
-        } else {
-            nodes.clone()
-        };
+        let down = if everyone { self.cluster.ids() } else { nodes.clone() };
         let now = self.env.now();
         for &node in &down {
             self.cluster.crash(node);
@@ -118,10 +113,7 @@ impl Nemesis<'_> {
         let dirs = self.data_dirs(node);
         let dir = one_of(&mut self.rng, &dirs);
         tracing::info!("  {dir}");
-        self.cluster
-            .machine(node)
-            .disk()
-            .cut_off(dir, Outage::Errors);
+        self.cluster.machine(node).disk().cut_off(dir, Outage::Errors);
         self.repairs.disk_fails(node);
         let unnoticed = up_to(&mut self.rng, Duration::from_millis(100));
         let end = self.env.now() + unnoticed;

@@ -29,10 +29,7 @@ impl Payload {
     }
 
     pub(crate) fn push(self, id: RecordId, timestamp: Timestamp, batch: &mut BatchBuilder) {
-        let header = Header {
-            key: b"id",
-            value: Some(&(id as u32).to_be_bytes()),
-        };
+        let header = Header { key: b"id", value: Some(&(id as u32).to_be_bytes()) };
         batch.push(timestamp, Some(&[self.key]), self.value(id), &[header]);
     }
 

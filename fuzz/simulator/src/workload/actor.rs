@@ -86,11 +86,7 @@ impl Actor {
                 "node {node} went back from epoch {earlier:?} to {} of {id:?}",
                 state.epoch
             );
-            if self
-                .leaders
-                .get(&id)
-                .is_none_or(|known| known.0 <= state.epoch)
-            {
+            if self.leaders.get(&id).is_none_or(|known| known.0 <= state.epoch) {
                 self.leaders.insert(id, (state.epoch, state.leader));
             }
         }
@@ -107,11 +103,7 @@ impl Actor {
     /// Waits for `duration`, or until a fault is about to start. Returns whether one is.
     pub(super) async fn think(&self, duration: Duration) -> bool {
         let before_fault = self.env.before_fault.next();
-        self.client
-            .host()
-            .within(duration, before_fault)
-            .await
-            .is_some()
+        self.client.host().within(duration, before_fault).await.is_some()
     }
 
     /// As `think`, for a seeded time that is often far shorter than `longest`.

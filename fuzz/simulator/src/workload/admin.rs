@@ -59,9 +59,7 @@ async fn create(actor: &mut Actor) -> Result<(), ClientError> {
         }
         Err(error) => return Err(error),
     };
-    env.history
-        .borrow_mut()
-        .add_topic(id, plan, env.exposed_until.get());
+    env.history.borrow_mut().add_topic(id, plan, env.exposed_until.get());
     Ok(())
 }
 
@@ -82,10 +80,7 @@ async fn add_partition(actor: &mut Actor) -> Result<(), ClientError> {
     let (via, partition) = (actor.any_broker(), one_of(&mut actor.rng, &partitions));
     let history = &actor.env.history;
     let count = (history.borrow().topics[&partition.topic].partitions + 1).min(MOST_PARTITIONS);
-    actor
-        .client
-        .add_partitions(via, &actor.topic_name(partition), count)
-        .await?;
+    actor.client.add_partitions(via, &actor.topic_name(partition), count).await?;
     history.borrow_mut().topic_mut(partition.topic).partitions = count;
     Ok(())
 }

@@ -20,19 +20,13 @@ use crate::client::EARLIEST;
 use crate::plan::{one_in, one_of};
 use crate::{Check, ClientError, Committed, Protocol, Violation};
 
-const FETCH_ERRORS: [ResponseError; 4] = [
-    OffsetOutOfRange,
-    NotLeaderOrFollower,
-    UnknownTopicOrPartition,
-    KafkaStorageError,
-];
+const FETCH_ERRORS: [ResponseError; 4] =
+    [OffsetOutOfRange, NotLeaderOrFollower, UnknownTopicOrPartition, KafkaStorageError];
 
 pub(super) fn start(env: &Rc<RunEnv>, rng: &mut Rng) {
     for _ in 0..one_of(rng, &[1, 2, 2, 3]) {
         let protocol = one_of(rng, &[Protocol::Old, Protocol::Bumping]);
-        env.spawn("bank client", Role::Writer, rng, |it| {
-            transfers::run(it, protocol)
-        });
+        env.spawn("bank client", Role::Writer, rng, |it| transfers::run(it, protocol));
     }
     env.spawn("bank auditor", Role::Reader, rng, audit);
 }
@@ -42,12 +36,10 @@ async fn audit(mut actor: Actor) -> Result<(), Violation> {
     let (env, partitions) = (Rc::clone(&actor.env), actor.bank_partitions());
     loop {
         let is_last = !env.has_writers();
-        let limits = match is_last {
-            true => (1 << 20, Duration::ZERO),
-            false => (
-                one_of(&mut actor.rng, &[500, 5000, 1 << 20]),
-                env.plan.session / 3,
-            ),
+        let limits = if is_last {
+            (1 << 20, Duration::ZERO)
+        } else {
+            (one_of(&mut actor.rng, &[500, 5000, 1 << 20]), env.plan.session / 3)
         };
         let mut route = |&partition| {
             let leader = actor.leader(partition).map(|(leader, _)| leader);
@@ -55,12 +47,8 @@ async fn audit(mut actor: Actor) -> Result<(), Violation> {
             (partition, chosen.unwrap_or_else(|| actor.any_broker()))
         };
         let routes: Vec<_> = partitions.iter().map(&mut route).collect();
-        let reads = join_all(
-            routes
-                .iter()
-                .map(|&(id, node)| fetch(&actor, id, node, limits)),
-        )
-        .await;
+        let reads =
+            join_all(routes.iter().map(|&(id, node)| fetch(&actor, id, node, limits))).await;
         let (mut is_done, mut has_failed) = (is_last, false);
         for ((partition, _), read) in routes.into_iter().zip(reads) {
             is_done &= read.as_ref().is_ok_and(|read| read.next >= read.stable);
@@ -89,20 +77,11 @@ async fn fetch(
 ) -> Result<Committed, ClientError> {
     let (client, history) = (&actor.client, &actor.env.history);
     let named = (&*actor.topic_name(partition), partition.index);
-    let from = *history
-        .borrow_mut()
-        .bank
-        .audited
-        .entry(partition)
-        .or_default();
+    let from = *history.borrow_mut().bank.audited.entry(partition).or_default();
     match client.fetch_committed(node, named, from, limits).await {
         Err(error) if error.code() == Some(OffsetOutOfRange) => {
             let start = client.list_offset(node, named, None, EARLIEST).await?;
-            history
-                .borrow_mut()
-                .bank
-                .audited
-                .insert(partition, start.max(from));
+            history.borrow_mut().bank.audited.insert(partition, start.max(from));
             Err(error)
         }
         read => read,
@@ -123,9 +102,6 @@ fn take(env: &RunEnv, partition: PartitionId, read: &Committed) -> Result<(), Vi
     }
     env.count("bank: committed records read", read.values.len());
     env.count("bank: aborted records skipped", read.skipped);
-    env.count(
-        "bank: reads held back by a transaction",
-        usize::from(read.stable < read.end),
-    );
+    env.count("bank: reads held back by a transaction", usize::from(read.stable < read.end));
     Ok(())
 }

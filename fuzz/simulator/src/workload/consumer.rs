@@ -91,11 +91,7 @@ impl Consumer {
     async fn list_offset(&self, partition: PartitionId, time: i64) -> Option<Offset> {
         let (leader, epoch) = self.actor.leader(partition)?;
         let named = (&*self.actor.topic_name(partition), partition.index);
-        self.actor
-            .client
-            .list_offset(leader, named, Some(epoch), time)
-            .await
-            .ok()
+        self.actor.client.list_offset(leader, named, Some(epoch), time).await.ok()
     }
 
     /// Fetches once from every broker that has something for it.
@@ -124,14 +120,9 @@ impl Consumer {
                 && let Some(position) = self.list_offset(partition, EARLIEST).await
             {
                 let follower = None;
-                self.cursors
-                    .insert(partition, Cursor { position, follower });
+                self.cursors.insert(partition, Cursor { position, follower });
             }
-            match self
-                .cursors
-                .get(&partition)
-                .zip(self.actor.leader(partition))
-            {
+            match self.cursors.get(&partition).zip(self.actor.leader(partition)) {
                 Some((cursor, (leader, epoch))) => {
                     let wants = routes.entry(cursor.follower.unwrap_or(leader)).or_default();
                     wants.insert(partition, (cursor.position, epoch));
@@ -145,52 +136,31 @@ impl Consumer {
     fn request(&self, node: NodeId, wants: &Wants) -> FetchRequest {
         let mut request = self.template.clone();
         let none_yet = FetchSession::default();
-        let session = self
-            .sessions
-            .as_ref()
-            .map(|it| it.get(&node).unwrap_or(&none_yet));
+        let session = self.sessions.as_ref().map(|it| it.get(&node).unwrap_or(&none_yet));
         (request.session_id, request.session_epoch) =
             session.map_or((0, -1), |it| (it.id, it.epoch));
         let (changed, forgotten) = session.unwrap_or(&none_yet).changes(wants);
         let name = |partition: PartitionId| match self.version {
             BY_ID.. => (Default::default(), partition.topic.0),
-            _ => (
-                topic_name(&self.actor.topic_name(partition)),
-                Default::default(),
-            ),
+            _ => (topic_name(&self.actor.topic_name(partition)), Default::default()),
         };
         for (partition, (position, epoch)) in changed {
             let (topic, topic_id) = name(partition);
             let topics = &mut request.topics;
-            if topics
-                .last()
-                .is_none_or(|last| (&last.topic, last.topic_id) != (&topic, topic_id))
-            {
-                topics.push(
-                    FetchTopic::default()
-                        .with_topic(topic)
-                        .with_topic_id(topic_id),
-                );
+            if topics.last().is_none_or(|last| (&last.topic, last.topic_id) != (&topic, topic_id)) {
+                topics.push(FetchTopic::default().with_topic(topic).with_topic_id(topic_id));
             }
             let wanted = FetchPartition::default()
                 .with_partition(partition.index)
                 .with_current_leader_epoch(epoch.0)
                 .with_fetch_offset(position.0)
                 .with_partition_max_bytes(self.partition_max_bytes);
-            topics
-                .last_mut()
-                .expect("one was pushed")
-                .partitions
-                .push(wanted);
+            topics.last_mut().expect("one was pushed").partitions.push(wanted);
         }
         for partition in forgotten {
             let (topic, topic_id) = name(partition);
-            let topic = ForgottenTopic::default()
-                .with_topic(topic)
-                .with_topic_id(topic_id);
-            request
-                .forgotten_topics_data
-                .push(topic.with_partitions(vec![partition.index]));
+            let topic = ForgottenTopic::default().with_topic(topic).with_topic_id(topic_id);
+            request.forgotten_topics_data.push(topic.with_partitions(vec![partition.index]));
         }
         request
     }
@@ -209,9 +179,7 @@ impl Consumer {
         }
         let Some(reply) = reply else {
             let cursors = self.cursors.values_mut();
-            cursors
-                .filter(|it| it.follower == Some(node))
-                .for_each(|it| it.follower = None);
+            cursors.filter(|it| it.follower == Some(node)).for_each(|it| it.follower = None);
             return Ok(false);
         };
         let mut succeeded = true;
@@ -242,10 +210,7 @@ impl Consumer {
     ) -> Result<(), Violation> {
         let history = self.actor.env.history.borrow();
         let (topic, name) = (&history.topics[&partition.topic], history.name(partition));
-        tracing::debug!(
-            "{} got {error:?} for {name} from node {node}",
-            self.actor.name
-        );
+        tracing::debug!("{} got {error:?} for {name} from node {node}", self.actor.name);
         let cursor = self.cursors.get_mut(&partition).expect("it was fetched");
         let from_leader = cursor.follower.take().is_none();
         if error != ResponseError::OffsetOutOfRange {
@@ -283,9 +248,7 @@ impl Consumer {
             data.preferred_read_replica.0
         );
         if let Some(follower) = NodeId::from_wire(data.preferred_read_replica.0) {
-            self.cursors
-                .entry(partition)
-                .and_modify(|it| it.follower = Some(follower));
+            self.cursors.entry(partition).and_modify(|it| it.follower = Some(follower));
         }
         for batch in Batches::new(data.records.unwrap_or_default()) {
             let batch = match batch {
@@ -333,9 +296,7 @@ impl Consumer {
         if compact {
             let offsets = (cursor.position.0..header.end_offset().0).map(Offset);
             let missing = offsets.filter(|&offset| records.iter().all(|it| it.0 != offset));
-            history
-                .passed_over
-                .extend(missing.map(|offset| (partition, offset)));
+            history.passed_over.extend(missing.map(|offset| (partition, offset)));
         }
         cursor.position = header.end_offset();
         match cursor.follower {

@@ -99,10 +99,7 @@ impl RunEnv {
     }
 
     pub(super) fn has_writers(&self) -> bool {
-        self.unfinished
-            .borrow()
-            .values()
-            .any(|&role| role == Role::Writer)
+        self.unfinished.borrow().values().any(|&role| role == Role::Writer)
     }
 
     /// The names of the workloads that still run.

@@ -29,11 +29,7 @@ impl FetchSession {
     pub(super) fn advance(&mut self, id: i32, wants: &Wants) {
         *self = match id {
             0 => Self::default(),
-            _ => Self {
-                id,
-                epoch: self.epoch + 1,
-                told: wants.clone(),
-            },
+            _ => Self { id, epoch: self.epoch + 1, told: wants.clone() },
         };
     }
 }

@@ -26,14 +26,13 @@ pub(super) fn start(env: &Rc<RunEnv>, rng: &mut Rng) {
     let (history, is_classic) = (Rc::new(RefCell::new(GroupHistory::new(env))), rng.bool());
     for _ in 0..rng.usize(1..=3) {
         let client = |actor: Actor| CoordinatorClient::new(actor, Rc::clone(&history));
-        match is_classic {
-            true => env.spawn("member", Role::Writer, rng, |it| classic::run(client(it))),
-            false => env.spawn("member", Role::Writer, rng, |it| consumer::run(client(it))),
+        if is_classic {
+            env.spawn("member", Role::Writer, rng, |it| classic::run(client(it)))
+        } else {
+            env.spawn("member", Role::Writer, rng, |it| consumer::run(client(it)))
         }
     }
-    env.spawn("auditor", Role::Reader, rng, |it| {
-        audit(CoordinatorClient::new(it, history))
-    });
+    env.spawn("auditor", Role::Reader, rng, |it| audit(CoordinatorClient::new(it, history)));
 }
 
 /// Reads the group's offsets again and again, and once more when its members have finished.
@@ -51,11 +50,7 @@ async fn audit_once(client: &mut CoordinatorClient) -> Result<bool, Violation> {
     let acknowledged = client.history.borrow().acknowledged();
     // A deposed coordinator gives stale reads. One that has just accepted a commit does not.
     let outsider = Membership::default();
-    if client
-        .send_commit(NEIGHBOUR, &outsider, 0, 0)
-        .await?
-        .is_err()
-    {
+    if client.send_commit(NEIGHBOUR, &outsider, 0, 0).await?.is_err() {
         return Ok(false);
     }
     let request = OffsetFetchRequest::default().with_group_id(group_id(GROUP));
@@ -63,18 +58,12 @@ async fn audit_once(client: &mut CoordinatorClient) -> Result<bool, Violation> {
     let Ok(reply) = client.call(7, &request, |it| it.error_code, &[]).await? else {
         return Ok(false);
     };
-    client
-        .history
-        .borrow()
-        .check_offsets(&reply, &acknowledged)?;
-    (client.actor.env).count("check: committed offsets verified", acknowledged.len());
+    client.history.borrow().check_offsets(&reply, &acknowledged)?;
+    client.actor.env.count("check: committed offsets verified", acknowledged.len());
     Ok(true)
 }
 
 /// Whether the error says that the member is no longer in the group.
 fn is_removed_from_group(error: &ClientError) -> bool {
-    matches!(
-        error.code(),
-        Some(UnknownMemberId | FencedInstanceId | FencedMemberEpoch)
-    )
+    matches!(error.code(), Some(UnknownMemberId | FencedInstanceId | FencedMemberEpoch))
 }

@@ -44,10 +44,7 @@ pub(crate) fn start(env: &Rc<RunEnv>, rng: &mut Rng) {
     use Assignor::*;
     let history = Rc::new(RefCell::new(LibraryHistory::default()));
     let protocol = one_of(rng, &[GroupProtocol::Classic, GroupProtocol::Consumer]);
-    let assignor = one_of(
-        rng,
-        &[Range, RoundRobin, CooperativeSticky, CooperativeSticky],
-    );
+    let assignor = one_of(rng, &[Range, RoundRobin, CooperativeSticky, CooperativeSticky]);
     let user = |actor| LibraryUser {
         actor,
         history: Rc::clone(&history),

@@ -32,10 +32,7 @@ pub(super) struct ProducerConfig {
 }
 
 /// The producer that loses and repeats nothing.
-pub(super) const SAFE: ProducerConfig = ProducerConfig {
-    acks: Acks::All,
-    idempotent: true,
-};
+pub(super) const SAFE: ProducerConfig = ProducerConfig { acks: Acks::All, idempotent: true };
 
 pub(super) async fn run(mut actor: Actor, config: ProducerConfig) -> Result<(), Violation> {
     let longest_pause = Duration::from_secs(one_of(&mut actor.rng, &[1, 3, 8]));
@@ -98,11 +95,7 @@ impl Producer {
                 self.actor.back_off().await?;
                 continue;
             };
-            self.actor
-                .env
-                .history
-                .borrow_mut()
-                .saw_producer_id(identity.id)?;
+            self.actor.env.history.borrow_mut().saw_producer_id(identity.id)?;
             (self.identity, self.identified_at) = (Some(identity), self.actor.env.now());
         }
         Ok(())
@@ -120,10 +113,8 @@ impl Producer {
             if place != surely && !one_in(&mut actor.rng, odds) {
                 continue;
             }
-            let queue = self
-                .queues
-                .entry(partition)
-                .or_insert_with(|| BatchQueue::new(&mut actor.rng));
+            let queue =
+                self.queues.entry(partition).or_insert_with(|| BatchQueue::new(&mut actor.rng));
             let room = WINDOW.saturating_sub(queue.batches.len());
             for _ in 0..one_of(&mut actor.rng, &[1, 1, 1, 2, 3, WINDOW]).min(room) {
                 queue.extend(actor, partition, self.identity);
@@ -154,9 +145,7 @@ impl Producer {
                 }
             }
         }
-        self.queues
-            .values_mut()
-            .for_each(BatchQueue::forget_settled);
+        self.queues.values_mut().for_each(BatchQueue::forget_settled);
         if self.identity.is_none() {
             self.queues.clear();
         }
@@ -166,8 +155,7 @@ impl Producer {
     /// The requests for each leader, and whether every batch has one.
     fn route(&mut self) -> (BTreeMap<NodeId, Vec<RequestBatches>>, bool) {
         let history = self.actor.env.history.borrow();
-        self.queues
-            .retain(|id, _| history.topics[&id.topic].lifecycle == TopicLifecycle::Created);
+        self.queues.retain(|id, _| history.topics[&id.topic].lifecycle == TopicLifecycle::Created);
         let (mut routes, mut all_routed) = (BTreeMap::<_, Vec<RequestBatches>>::new(), true);
         for (&partition, queue) in &self.queues {
             for (depth, place) in queue.sendable(self.config.idempotent).enumerate() {
@@ -212,9 +200,7 @@ impl Producer {
         let name = self.actor.topic_name(id);
         let mut topics = reply.responses.iter();
         let topic = topics.find(|it| it.topic_id == id.topic.0 || it.name.as_str() == name);
-        let mut partitions = topic
-            .into_iter()
-            .flat_map(|topic| &topic.partition_responses);
+        let mut partitions = topic.into_iter().flat_map(|topic| &topic.partition_responses);
         let result = partitions.find(|it| it.index == id.index);
         let result = result.expect("a reply covers every partition of its request");
         ResponseError::try_from_code(result.error_code).map_or(Ok(Offset(result.base_offset)), Err)
@@ -237,23 +223,13 @@ impl Producer {
             Ok(acknowledged) => acknowledged,
             Err(error) => return self.note_error(partition, place, error),
         };
-        let queue = self
-            .queues
-            .get_mut(&partition)
-            .expect("it sent from this queue");
+        let queue = self.queues.get_mut(&partition).expect("it sent from this queue");
         let (batch, acks) = (&mut queue.batches[place], self.config.acks);
         (batch.settled, queue.known) = (true, true);
         let records = &mut self.actor.env.history.borrow_mut().records[batch.records.clone()];
-        self.actor
-            .env
-            .count("client: records acknowledged", records.len());
+        self.actor.env.count("client: records acknowledged", records.len());
         for (record, offset) in records.iter_mut().zip((base.0..).map(Offset)) {
-            record.outcome = RecordOutcome::Acknowledged {
-                offset,
-                acks,
-                node,
-                sent,
-            };
+            record.outcome = RecordOutcome::Acknowledged { offset, acks, node, sent };
         }
         Ok(())
     }
@@ -270,9 +246,7 @@ impl Producer {
         match error {
             ResponseError::NotEnoughReplicas if !self.config.idempotent => {
                 let records = &mut history.records[batches[place].records.clone()];
-                records
-                    .iter_mut()
-                    .for_each(|record| record.outcome = RecordOutcome::Refused);
+                records.iter_mut().for_each(|record| record.outcome = RecordOutcome::Refused);
             }
             // It merely follows a batch that failed.
             ResponseError::OutOfOrderSequenceNumber
@@ -281,9 +255,7 @@ impl Producer {
                 let topic = &history.topics[&partition.topic];
                 require!(
                     Check::Idempotence,
-                    topic
-                        .promise(self.config.acks, self.identified_at)
-                        .is_none(),
+                    topic.promise(self.config.acks, self.identified_at).is_none(),
                     "{} refused records {:?} of {:?} as out of order",
                     history.name(partition),
                     batches[place].records,
@@ -323,11 +295,7 @@ async fn exchange(
             client.host().sleep(gap).await;
         }
         for _ in requests.iter().filter(|request| request.acks != 0) {
-            replies.push(
-                client
-                    .in_time(connection.receive::<ProduceRequest>(version))
-                    .await?,
-            );
+            replies.push(client.in_time(connection.receive::<ProduceRequest>(version)).await?);
         }
         client.keep(node, connection);
         Ok::<_, ClientError>(())

@@ -33,12 +33,7 @@ pub(super) struct BatchQueue {
 
 impl BatchQueue {
     pub(super) fn new(rng: &mut Rng) -> Self {
-        Self {
-            batches: VecDeque::new(),
-            known: false,
-            stream: rng.u64(..),
-            next_sequence: 0,
-        }
+        Self { batches: VecDeque::new(), known: false, stream: rng.u64(..), next_sequence: 0 }
     }
 
     /// Adds a batch of new records, and notes them in the history.
@@ -66,11 +61,7 @@ impl BatchQueue {
         }
         self.next_sequence += batch.count();
         let batch = batch.compress(draw_compression(rng), history.codecs());
-        self.batches.push_back(Batch {
-            bytes: batch.into_bytes(),
-            records,
-            settled: false,
-        });
+        self.batches.push_back(Batch { bytes: batch.into_bytes(), records, settled: false });
     }
 
     /// The indexes in `batches` of those that may be sent now.
@@ -94,10 +85,7 @@ fn draw_payload(rng: &mut Rng, compact: bool) -> Payload {
     let is_tombstone = compact && one_in(rng, 5);
     // Low keys are written often, and high ones seldom enough to be left behind in old segments.
     let keys = one_of(rng, &[4, 16, 128]);
-    Payload {
-        key: rng.u8(..keys),
-        len: (!is_tombstone).then(|| rng.usize(..=longest)),
-    }
+    Payload { key: rng.u8(..keys), len: (!is_tombstone).then(|| rng.usize(..=longest)) }
 }
 
 /// The slow codecs are rare: the simulator is not here to test them.

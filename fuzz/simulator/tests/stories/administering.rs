@@ -31,17 +31,9 @@ fn own_configs(cluster: &Cluster, via: NodeId) -> Vec<String> {
         .with_resource_type(TOPIC)
         .with_resource_name(text("orders"));
     let request = DescribeConfigsRequest::default().with_resources(vec![orders]);
-    let configs = cluster
-        .call(via, 4, &request)
-        .unwrap()
-        .results
-        .remove(0)
-        .configs;
-    let own = configs
-        .into_iter()
-        .filter(|config| config.config_source == 1);
-    own.map(|it| format!("{}={}", it.name, it.value.unwrap()))
-        .collect()
+    let configs = cluster.call(via, 4, &request).unwrap().results.remove(0).configs;
+    let own = configs.into_iter().filter(|config| config.config_source == 1);
+    own.map(|it| format!("{}={}", it.name, it.value.unwrap())).collect()
 }
 
 pub(crate) fn alter(
@@ -102,9 +94,7 @@ fn asking_about_a_topic_creates_it_unless_it_is_internal_or_the_client_declines(
 #[test]
 fn pages_of_any_size_list_every_partition_once() {
     let cluster = cluster();
-    cluster
-        .create_topic(NewTopic::named("refunds").partitions(3))
-        .unwrap();
+    cluster.create_topic(NewTopic::named("refunds").partitions(3)).unwrap();
     for limit in 1..=5 {
         let (mut seen, mut request) = (Vec::new(), DescribeTopicPartitionsRequest::default());
         request.response_partition_limit = limit;
@@ -137,9 +127,7 @@ fn a_partition_moves_with_its_records_and_leaves_nothing_behind() {
         assert_eq!(cluster.read(ORDERS, offset), "paid");
         let holds = |&node: &i32| {
             let all = DescribeLogDirsRequest::default().with_topics(None);
-            !cluster.call(NodeId(node), 4, &all).unwrap().results[0]
-                .topics
-                .is_empty()
+            !cluster.call(NodeId(node), 4, &all).unwrap().results[0].topics.is_empty()
         };
         assert_eq!(Vec::from_iter((1..=3).filter(holds)), [target]);
     }

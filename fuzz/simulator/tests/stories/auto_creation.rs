@@ -24,16 +24,13 @@ fn ask(cluster: &Cluster, via: NodeId, topic: &str) -> MetadataResponseTopic {
 fn assert_stays_unknown(cluster: &Cluster, topic: &str) {
     for via in cluster.running_brokers() {
         let answer = ask(cluster, via, topic);
-        assert_eq!(
-            answer.error_code,
-            UnknownTopicOrPartition.code(),
-            "{topic} at {via}"
-        );
+        assert_eq!(answer.error_code, UnknownTopicOrPartition.code(), "{topic} at {via}");
     }
 }
 
 fn plain(topic: &str, partitions: i32) -> CreatableTopic {
-    (CreatableTopic::default().with_name(name(topic)))
+    CreatableTopic::default()
+        .with_name(name(topic))
         .with_num_partitions(partitions)
         .with_replication_factor(-1)
 }
@@ -68,10 +65,7 @@ fn a_refused_name_is_auto_created_by_no_broker_and_no_later_controller() {
     let (controller, _) = cluster.quorum();
     cluster.crash(controller);
     cluster.settle();
-    assert_eq!(
-        ask(&cluster, cluster.running_brokers()[0], "other").error_code,
-        0
-    );
+    assert_eq!(ask(&cluster, cluster.running_brokers()[0], "other").error_code, 0);
     assert_stays_unknown(&cluster, "ledger");
 }
 
@@ -93,10 +87,7 @@ fn a_request_that_only_validates_neither_begins_a_refusal_nor_ends_one() {
     assert_eq!(ask(&cluster, NodeId(1), "tried").error_code, 0);
 
     assert_eq!(create(&cluster, &tiered("ledger")), InvalidConfig.code());
-    assert_eq!(
-        create(&cluster, &trial.with_topics(vec![plain("ledger", 1)])),
-        0
-    );
+    assert_eq!(create(&cluster, &trial.with_topics(vec![plain("ledger", 1)])), 0);
     assert_stays_unknown(&cluster, "ledger");
 }
 

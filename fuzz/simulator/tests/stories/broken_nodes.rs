@@ -32,9 +32,7 @@ fn trio() -> (Cluster, [NodeId; 3]) {
 
 fn led_by(cluster: &Cluster, node: NodeId) -> (&'static str, i32) {
     let mut partitions = (0..3).map(|index| ("orders", index));
-    partitions
-        .find(|&it| cluster.leader_of(it) == node)
-        .unwrap()
+    partitions.find(|&it| cluster.leader_of(it) == node).unwrap()
 }
 
 /// Injects a fault. No producer may wait longer than `limit`, and no leader may move after that.
@@ -57,11 +55,7 @@ fn survives(cluster: &Cluster, limit: Duration, inject: impl FnOnce()) {
 fn assert_blames(cluster: &Cluster, broken: NodeId, reason: &str, gauge: &str) {
     for node in cluster.nodes() {
         let is_broken = node.spec.id == broken;
-        let expected = if is_broken {
-            Err(reason.into())
-        } else {
-            Ok(())
-        };
+        let expected = if is_broken { Err(reason.into()) } else { Ok(()) };
         assert_eq!(node.readiness(), expected, "node {}", node.spec.id);
         assert_eq!(node.metric(gauge) > 0, is_broken, "node {}", node.spec.id);
     }
@@ -72,7 +66,7 @@ fn assert_blames(cluster: &Cluster, broken: NodeId, reason: &str, gauge: &str) {
 fn assert_recovers(cluster: &Cluster) {
     let is_restored = || {
         let metadata = cluster.settled()?;
-        let is_restored = (metadata.partitions()).all(|(_, it)| it.leader == Some(it.replicas[0]));
+        let is_restored = metadata.partitions().all(|(_, it)| it.leader == Some(it.replicas[0]));
         is_restored.then_some(()).ok_or(format!("{metadata:?}"))
     };
     cluster.eventually(is_restored).unwrap();
@@ -152,10 +146,7 @@ fn a_leader_that_cannot_dial_follows_until_it_can() {
         assert_blames(&cluster, broken, reason, "unreachable_brokers");
         for index in 0..3 {
             let state = cluster.partition(("orders", index));
-            assert!(
-                state.is_fully_replicated() && state.leader != Some(broken),
-                "{state:?}"
-            );
+            assert!(state.is_fully_replicated() && state.leader != Some(broken), "{state:?}");
         }
         cluster.heal();
         assert_recovers(&cluster);
@@ -175,10 +166,7 @@ fn the_third_broker_leads_while_the_link_between_two_is_broken() {
             }
         });
         let state = cluster.partition(partition);
-        assert!(
-            state.is_fully_replicated() && state.leader == Some(third),
-            "{state:?}"
-        );
+        assert!(state.is_fully_replicated() && state.leader == Some(third), "{state:?}");
         cluster.heal();
         assert_recovers(&cluster);
     }
@@ -209,12 +197,9 @@ fn a_second_disk_that_hangs_holds_up_nobody() {
 
 #[test]
 fn producers_that_are_not_being_read_for_a_hung_disk_are_told_to_move() {
-    let cluster = cluster_with(|spec| NodeSpec {
-        memory: 8 << 20,
-        ..spec
-    });
+    let cluster = cluster_with(|spec| NodeSpec { memory: 8 << 20, ..spec });
     let (leader, client) = (cluster.leader_of(ORDERS), patient_client(&cluster));
-    (cluster.machine(leader).disk()).stall(Duration::from_secs(60));
+    cluster.machine(leader).disk().stall(Duration::from_secs(60));
     let (batch, began) = (batch_of(200_000).finish(), cluster.sim().elapsed());
     // Far more than the node has memory for.
     let sends = (0..40).map(|_| client.produce(leader, ORDERS, &batch, Acks::All));
@@ -236,9 +221,7 @@ fn group_members_and_consumers_of_a_node_that_is_cut_off_are_told_to_move() {
         .with_session_timeout_ms(30_000)
         .with_rebalance_timeout_ms(30_000)
         .with_protocol_type("consumer".into())
-        .with_protocols(vec![
-            JoinGroupRequestProtocol::default().with_name("range".into()),
-        ]);
+        .with_protocols(vec![JoinGroupRequestProtocol::default().with_name("range".into())]);
     let join_group = async || {
         let reply = client.call(broken, 3, &request).await.unwrap();
         ResponseError::try_from_code(reply.error_code)
@@ -271,7 +254,7 @@ fn a_controller_that_nobody_can_connect_to_hands_over() {
     let (broken, _) = cluster.quorum();
     survives(&cluster, LIMIT, || {
         for other in cluster.nodes().filter(|it| it.spec.id != broken) {
-            (cluster.sim().network()).block_dialling(&other.machine, cluster.machine(broken));
+            cluster.sim().network().block_dialling(&other.machine, cluster.machine(broken));
         }
     });
     assert_ne!(cluster.quorum().0, broken);

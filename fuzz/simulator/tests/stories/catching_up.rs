@@ -72,10 +72,8 @@ fn delete_records_before(cluster: &Cluster, offset: i64) {
 
 #[test]
 fn deleted_records_stay_deleted_on_every_replica() {
-    let (mut cluster, behind) = cluster_with_backlog(
-        "leader.replication.throttled.rate",
-        NewTopic::named("orders"),
-    );
+    let (mut cluster, behind) =
+        cluster_with_backlog("leader.replication.throttled.rate", NewTopic::named("orders"));
     delete_records_before(&cluster, 60);
 
     for node in cluster.running_brokers() {
@@ -105,7 +103,6 @@ fn a_new_replica_knows_the_retry_of_a_batch_that_was_deleted_before_it_came() {
     assert_eq!(send(old).unwrap(), Offset(0));
 
     delete_records_before(&cluster, 1);
-    sim.block_on(client.reassign(old, ORDERS, Some(&[new])))
-        .unwrap();
+    sim.block_on(client.reassign(old, ORDERS, Some(&[new]))).unwrap();
     assert_eq!(cluster.eventually(|| send(new)).unwrap(), Offset(0));
 }

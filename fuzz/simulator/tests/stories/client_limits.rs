@@ -24,7 +24,8 @@ fn admitted(cluster: &Cluster, machine: &str) -> Option<RawClient> {
 fn set(cluster: &Cluster, name: &'static str, value: String) {
     const BROKER: i8 = 4;
     let config = AlterableConfig::default().with_name(name.into());
-    let resource = (AlterConfigsResource::default().with_resource_type(BROKER))
+    let resource = AlterConfigsResource::default()
+        .with_resource_type(BROKER)
         .with_configs(vec![config.with_value(Some(value.into()))]);
     let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
     let reply = cluster.call(ONLY, 1, &request).unwrap();
@@ -45,11 +46,7 @@ fn limits_on_connections_bind_each_address_and_all_and_change_while_running() {
     assert_eq!(greedy.len(), 2);
 
     let ip = cluster.sim().machine("proxy").ip();
-    set(
-        &cluster,
-        "max.connections.per.ip.overrides",
-        format!("{ip}:5"),
-    );
+    set(&cluster, "max.connections.per.ip.overrides", format!("{ip}:5"));
     let proxied = crowd("proxy");
     assert_eq!(proxied.len(), 5);
 
@@ -72,10 +69,7 @@ fn a_connection_is_closed_only_once_it_has_been_idle_for_too_long() {
 
 /// Each of its two shards has 512 KiB for requests and as much for replies. Sockets hold little.
 fn cramped(partitions: i32) -> Cluster {
-    let spec = NodeSpec {
-        memory: 8 << 20,
-        ..NodeSpec::alone(1)
-    };
+    let spec = NodeSpec { memory: 8 << 20, ..NodeSpec::alone(1) };
     let orders = NewTopic::named("orders").partitions(partitions);
     let cluster = Cluster::with_nodes([spec], 7).with_topic(orders);
     cluster.sim().network().set_socket_buffer(8 << 10);

@@ -26,13 +26,12 @@ fn damage_second_record(cluster: &mut Cluster, node: NodeId) {
     cluster.shut_down(node);
 
     let (disk, value) = (cluster.machine(node).disk(), VALUES[1].as_bytes());
-    let (segment, at) = (disk.files().into_iter())
+    let (segment, at) = disk
+        .files()
+        .into_iter()
         .filter(|(path, _)| path.extension() == Some("log".as_ref()))
         .find_map(|(path, _)| {
-            let at = disk
-                .read(&path)?
-                .windows(value.len())
-                .position(|it| it == value)?;
+            let at = disk.read(&path)?.windows(value.len()).position(|it| it == value)?;
             Some((path, at as u64))
         })
         .expect("a clean stop writes the segment");
@@ -45,15 +44,9 @@ fn damage_second_record(cluster: &mut Cluster, node: NodeId) {
 fn a_lone_node_neither_serves_nor_cuts_it() {
     let (cluster, node) = damaged_cluster(1);
     let fetch = |offset| cluster.block_on(cluster.client().fetch(node, ORDERS, Offset(offset)));
-    assert_eq!(
-        fetch(1).unwrap_err().code(),
-        Some(ResponseError::KafkaStorageError)
-    );
+    assert_eq!(fetch(1).unwrap_err().code(), Some(ResponseError::KafkaStorageError));
     assert_eq!(fetch(2).unwrap().values(), [(Offset(2), "shipped".into())]);
-    assert_eq!(
-        cluster.produce(ORDERS, "returned", Acks::All),
-        Ok(Offset(3))
-    );
+    assert_eq!(cluster.produce(ORDERS, "returned", Acks::All), Ok(Offset(3)));
 }
 
 #[test]
@@ -72,9 +65,7 @@ fn a_follower_that_cannot_pass_the_only_copy_leads_after_an_unclean_election() {
     let mut cluster = Cluster::with_brokers(3, 7);
     let topic = NewTopic::named("orders").replicas(2);
     let topic = topic.config("min.insync.replicas", 2);
-    cluster
-        .create_topic(topic.config("write.caching", true))
-        .unwrap();
+    cluster.create_topic(topic.config("write.caching", true)).unwrap();
     cluster.produce(ORDERS, VALUES[0], Acks::All).unwrap();
     cluster.run_for(A_WHILE);
     let [leader, follower] = cluster.partition(ORDERS).replicas[..] else {

@@ -93,7 +93,7 @@ fn a_deposed_coordinator_does_not_tell_a_member_that_it_is_unknown() {
 fn a_leader_refuses_for_good_with_any_number_of_followers() {
     let mut cluster = Cluster::with_brokers(4, 7);
     let topic = NewTopic::named("orders").replicas(2);
-    (cluster.create_topic(topic.config("min.insync.replicas", 1))).unwrap();
+    cluster.create_topic(topic.config("min.insync.replicas", 1)).unwrap();
     let (leader, producer) = (cluster.leader_of(ORDERS), new_producer(&cluster));
     send(&cluster, leader, (producer, 0)).unwrap();
     let refusals = |cluster: &Cluster| {

@@ -26,7 +26,7 @@ fn cluster(brokers: i32, topic: impl FnOnce(NewTopic) -> NewTopic) -> Cluster {
     let nodes = (1..=brokers).map(|id| spec(id).set("log.dirs", [MAIN, SECOND].join(",")));
     let cluster = Cluster::with_nodes(nodes, 7);
     let orders = NewTopic::named("orders").partitions(4);
-    (cluster.create_topic(topic(orders.replicas(brokers as usize)))).unwrap();
+    cluster.create_topic(topic(orders.replicas(brokers as usize))).unwrap();
     produce(&cluster, &ALL, "before");
     cluster
 }
@@ -59,9 +59,7 @@ fn assert_holds(cluster: &Cluster, node: NodeId, partitions: &[i32], expected: &
             let values = log.map_err(|error| error.to_string())?.values();
             let mut values = Vec::from_iter(values.into_iter().map(|(_, value)| value));
             values.dedup();
-            (values == expected)
-                .then_some(())
-                .ok_or(format!("{values:?}"))
+            (values == expected).then_some(()).ok_or(format!("{values:?}"))
         });
         assert_eq!(held, Ok(()), "orders-{index} on node {node}");
     }
@@ -132,7 +130,7 @@ fn replicas_are_spread_and_stay_put_whatever_the_order_of_the_list() {
     restart_with(&mut cluster, ONE, &["/third", SECOND, MAIN]);
     cluster.settle();
     assert_holds(&cluster, ONE, &ALL, &["before"]);
-    (cluster.create_topic(NewTopic::named("later").partitions(2))).unwrap();
+    cluster.create_topic(NewTopic::named("later").partitions(2)).unwrap();
     let third = listed("/third", &[0, 1]);
     assert_eq!(directories(&cluster, ONE), [third, second, main]);
 }
@@ -179,11 +177,7 @@ fn a_failed_disk_costs_only_its_own_replicas_which_are_rebuilt_on_the_other() {
         assert_holds(&cluster, node, &ALL, &["before", "after"]);
         let expected = [listed(MAIN, &ALL), (SECOND.into(), None)];
         assert_eq!(directories(&cluster, node), expected);
-        let gauges = [
-            "offline_directories",
-            "offline_replicas",
-            "replica_rebuilds",
-        ];
+        let gauges = ["offline_directories", "offline_replicas", "replica_rebuilds"];
         assert_eq!(gauges.map(|it| cluster.node(node).metric(it)), [1, 0, 2]);
     }
 }
@@ -246,9 +240,7 @@ fn the_last_complete_replica_is_waited_for_although_a_stale_one_is_at_hand() {
     let mut cluster = cluster(3, |it| it.config("min.insync.replicas", 1));
     let others = [NodeId(2), NodeId(3)];
     // Taken out of the assignment, the third stays a voter without holding the partition.
-    let kept = cluster
-        .client()
-        .reassign(ONE, ("orders", 1), Some(&[ONE, NodeId(2)]));
+    let kept = cluster.client().reassign(ONE, ("orders", 1), Some(&[ONE, NodeId(2)]));
     cluster.block_on(kept).unwrap();
     cluster.crash(others[0]);
     cluster.settle();
@@ -281,11 +273,11 @@ fn a_start_goes_on_without_a_disk_that_does_not_answer() {
 fn an_unclean_election_takes_a_stale_replica_and_never_the_offline_one() {
     for is_automatic in [false, true] {
         let mut cluster = cluster(3, |it| {
-            (it.config("min.insync.replicas", 1))
+            it.config("min.insync.replicas", 1)
                 .config("unclean.leader.election.enable", is_automatic)
         });
         let replicas @ [_, stale] = [ONE, NodeId(2)];
-        let kept = (cluster.client()).reassign(ONE, ("orders", 1), Some(&replicas));
+        let kept = cluster.client().reassign(ONE, ("orders", 1), Some(&replicas));
         cluster.block_on(kept).unwrap();
         cluster.crash(stale);
         cluster.settle();
@@ -318,10 +310,7 @@ fn a_replaced_disk_is_filled_again_and_the_old_one_brings_nothing_back() {
 
     restart_with(&mut cluster, ONE, &["/old", MAIN, SECOND]);
     cluster.settle();
-    assert_eq!(
-        directories(&cluster, ONE),
-        [listed("/old", &[]), main, second]
-    );
+    assert_eq!(directories(&cluster, ONE), [listed("/old", &[]), main, second]);
     assert_holds(&cluster, ONE, &ALL, &["before", "after"]);
     assert_eq!(files_under(&cluster, ONE, "/old/logs"), 0);
     assert!(files_under(&cluster, ONE, "/old/set-aside") >= 2);
@@ -352,8 +341,8 @@ fn a_topic_that_was_deleted_while_its_disk_was_away_stays_deleted() {
     let old = cluster.settled().unwrap().topics["orders"].id;
     restart_with(&mut cluster, ONE, &[MAIN]);
     assert_offline(&cluster, &ON_SECOND);
-    (cluster.block_on(cluster.client().delete_topic(ONE, old))).unwrap();
-    (cluster.create_topic(NewTopic::named("orders").partitions(4))).unwrap();
+    cluster.block_on(cluster.client().delete_topic(ONE, old)).unwrap();
+    cluster.create_topic(NewTopic::named("orders").partitions(4)).unwrap();
     assert_eq!(cluster.node(ONE).metric("offline_replicas"), 0);
     produce(&cluster, &ALL, "new");
 
@@ -380,10 +369,7 @@ fn directories_that_do_not_belong_together_are_refused_and_lose_nothing() {
     let disk = cluster.machine(ONE).disk().clone();
     for (path, _) in disk.files() {
         if let Ok(name) = path.strip_prefix(SECOND) {
-            disk.write(
-                format!("/copy/{}", name.display()),
-                &disk.read(&path).unwrap(),
-            );
+            disk.write(format!("/copy/{}", name.display()), &disk.read(&path).unwrap());
         }
     }
     let refusals: [(&[&str], &[&str]); 6] = [

@@ -19,11 +19,8 @@ fn two_shards() -> Cluster {
 }
 
 fn fetch(partitions: i32) -> FetchRequest {
-    let partition = |index| {
-        FetchPartition::default()
-            .with_partition(index)
-            .with_partition_max_bytes(1 << 20)
-    };
+    let partition =
+        |index| FetchPartition::default().with_partition(index).with_partition_max_bytes(1 << 20);
     let topic = FetchTopic::default()
         .with_topic(TopicName(StrBytes::from_static_str("orders")))
         .with_partitions((0..partitions).map(partition).collect());
@@ -32,7 +29,7 @@ fn fetch(partitions: i32) -> FetchRequest {
 
 fn sizes(response: &FetchResponse) -> Vec<usize> {
     let partitions = response.responses.iter().flat_map(|it| &it.partitions);
-    (partitions.map(|it| it.records.as_ref().unwrap().len())).collect()
+    partitions.map(|it| it.records.as_ref().unwrap().len()).collect()
 }
 
 /// Sends `request`, and then a 100-byte value to each of `partitions`, 300 ms apart. Returns the
@@ -76,10 +73,7 @@ fn min_bytes_is_a_sum_over_all_shards() {
     for (partitions, expected) in [([0, 1, 0], [2, 1]), ([1, 1, 1], [0, 3])] {
         let request = fetch(2).with_min_bytes(3 * size as i32);
         let fetched = fetch_during(&two_shards(), request.with_max_wait_ms(2000), &partitions);
-        assert_eq!(
-            fetched,
-            (expected.map(|batches| batches * size).to_vec(), 3)
-        );
+        assert_eq!(fetched, (expected.map(|batches| batches * size).to_vec(), 3));
     }
 }
 
@@ -94,9 +88,7 @@ fn a_fetch_that_never_gets_enough_ends_on_time_with_what_there_is() {
 fn only_the_first_batch_of_a_reply_may_pass_its_limit() {
     let cluster = two_shards();
     for index in [0, 1] {
-        cluster
-            .produce(("orders", index), "paid", Acks::All)
-            .unwrap();
+        cluster.produce(("orders", index), "paid", Acks::All).unwrap();
     }
     let response = cluster.call(ONLY, 12, &fetch(2).with_max_bytes(1)).unwrap();
     assert!(matches!(sizes(&response)[..], [(1..), 0]), "{response:?}");

@@ -21,14 +21,12 @@ const LOG: (&str, i32) = ("__consumer_offsets", 0);
 fn cluster(settings: &[(&str, &str)]) -> (Cluster, NodeId) {
     let node = |id| {
         let spec = NodeSpec::member(id, &[1, 2, 3]).set("offsets.topic.num.partitions", 1);
-        (settings.iter()).fold(spec, |spec, (name, value)| spec.set(name, value))
+        settings.iter().fold(spec, |spec, (name, value)| spec.set(name, value))
     };
     let cluster = Cluster::with_nodes([1, 2, 3].map(node), 7).with_topic(NewTopic::named("orders"));
     let find = FindCoordinatorRequest::default().with_key("shop".into());
     let coordinator = NodeId(cluster.call(NodeId(1), 3, &find).unwrap().node_id.0);
-    cluster
-        .eventually(|| commit(&cluster, coordinator, 1))
-        .unwrap();
+    cluster.eventually(|| commit(&cluster, coordinator, 1)).unwrap();
     (cluster, coordinator)
 }
 
@@ -44,18 +42,13 @@ fn commit(cluster: &Cluster, node: NodeId, offset: i64) -> Result<(), Option<Res
 
 fn fetch(cluster: &Cluster, node: NodeId) -> Result<Option<i64>, Option<ResponseError>> {
     let request = OffsetFetchRequest::default().with_group_id(GroupId("shop".into()));
-    let reply = cluster
-        .call(node, 7, &request.with_topics(None))
-        .or(Err(None))?;
+    let reply = cluster.call(node, 7, &request.with_topics(None)).or(Err(None))?;
     ClientError::check(reply.error_code, None).map_err(|it| it.code())?;
-    Ok(reply
-        .topics
-        .first()
-        .map(|it| it.partitions[0].committed_offset))
+    Ok(reply.topics.first().map(|it| it.partitions[0].committed_offset))
 }
 
 fn stored(cluster: &Cluster) -> Option<i64> {
-    (cluster.eventually(|| fetch(cluster, cluster.leader_of(LOG)))).unwrap()
+    cluster.eventually(|| fetch(cluster, cluster.leader_of(LOG))).unwrap()
 }
 
 #[test]
@@ -138,18 +131,12 @@ fn the_largest_group_is_replicated_and_loaded() {
 
 #[test]
 fn retention_never_takes_offsets_even_if_their_topics_config_is_reset() {
-    let settings = [
-        ("log.retention.ms", "100"),
-        ("log.retention.check.interval.ms", "100"),
-    ];
+    let settings = [("log.retention.ms", "100"), ("log.retention.check.interval.ms", "100")];
     let (mut cluster, coordinator) = cluster(&settings);
     let topic = AlterConfigsResource::default().with_resource_type(2);
     let reset =
         AlterConfigsRequest::default().with_resources(vec![topic.with_resource_name(LOG.0.into())]);
-    assert_eq!(
-        cluster.call(coordinator, 2, &reset).unwrap().responses[0].error_code,
-        0
-    );
+    assert_eq!(cluster.call(coordinator, 2, &reset).unwrap().responses[0].error_code, 0);
     cluster.run_for(Duration::from_secs(5));
     cluster.crash(coordinator);
     cluster.settle();

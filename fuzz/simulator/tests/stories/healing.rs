@@ -17,10 +17,7 @@ fn produce_to_all(cluster: &Cluster, value: &str) {
 fn assert_every_replica_holds(cluster: &Cluster, replicas: usize, expected: &[&str]) {
     for partition in partitions() {
         let state = cluster.partition(partition);
-        assert!(
-            state.is_fully_replicated() && state.replicas.len() == replicas,
-            "{state:?}"
-        );
+        assert!(state.is_fully_replicated() && state.replicas.len() == replicas, "{state:?}");
         for node in state.replicas {
             let values = cluster.log_at(node, partition).unwrap().values();
             let values: Vec<_> = values.iter().map(|(_, value)| value).collect();
@@ -32,11 +29,7 @@ fn assert_every_replica_holds(cluster: &Cluster, replicas: usize, expected: &[&s
 #[test]
 fn one_of_two_brokers_takes_everything_over_and_the_other_catches_up() {
     let controller = NodeSpec::member(3, &[3]).set("process.roles", "controller");
-    let nodes = [
-        NodeSpec::member(1, &[3]),
-        NodeSpec::member(2, &[3]),
-        controller,
-    ];
+    let nodes = [NodeSpec::member(1, &[3]), NodeSpec::member(2, &[3]), controller];
     let mut cluster = Cluster::with_nodes(nodes, 7)
         .with_topic(NewTopic::named("orders").partitions(6).replicas(2));
     produce_to_all(&cluster, "before");

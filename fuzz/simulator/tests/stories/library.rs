@@ -86,26 +86,15 @@ fn a_consumer_notices_that_records_it_read_were_replaced() {
     }
 
     // By the time they look again, the log is longer than it was, so no offset is out of range.
-    cluster
-        .machine(NodeId(1))
-        .lose_power_with(PowerLoss::LoseAll);
+    cluster.machine(NodeId(1)).lose_power_with(PowerLoss::LoseAll);
     cluster.restart(NodeId(1));
     cluster.settle();
     produce(&cluster, &["new", "newer"]);
-    consumers
-        .iter()
-        .for_each(|it| it.resume(&orders()).unwrap());
+    consumers.iter().for_each(|it| it.resume(&orders()).unwrap());
 
     let [following, failing] = &consumers;
     let event = poll(&cluster, following).unwrap();
-    let is_right = matches!(
-        event,
-        Event::Truncated {
-            offset: 1,
-            previous: 2,
-            ..
-        }
-    );
+    let is_right = matches!(event, Event::Truncated { offset: 1, previous: 2, .. });
     assert!(is_right, "{event:?}");
     assert_eq!(read(&cluster, following, 2), ["new", "newer"]);
     let error = poll(&cluster, failing).unwrap_err();
@@ -137,9 +126,7 @@ fn heartbeats_keep_a_slow_program_in_its_group_until_its_time_is_up() {
         let cluster = Cluster::with_brokers(1, 7).with_topic(NewTopic::named("orders"));
         produce(&cluster, &["first", "second", "third"]);
         let program = program(&cluster);
-        let builder = builder(&cluster, &program)
-            .group("slow")
-            .group_protocol(protocol);
+        let builder = builder(&cluster, &program).group("slow").group_protocol(protocol);
         let builder = builder.max_poll_records(1).max_poll_interval(2 * MINUTE);
         let consumer = builder.build().unwrap();
         consumer.subscribe(["orders"]).unwrap();
@@ -216,7 +203,7 @@ fn a_static_leader_notices_partitions_that_were_added_while_it_was_away() {
 fn grow(cluster: &Cluster, program: &Program, partitions: i32) {
     let admin = Admin::builder(&Program::bootstrap(&cluster.ids())).executor(program.executor());
     let admin = admin.build().unwrap();
-    (cluster.block_on(admin.grow_topic("orders", partitions))).unwrap();
+    cluster.block_on(admin.grow_topic("orders", partitions)).unwrap();
 }
 
 fn producer(cluster: &Cluster, program: &Program) -> ProducerBuilder {
@@ -231,12 +218,7 @@ fn sends_that_are_awaited_together_keep_their_order() {
     for buffer in [1 << 20, 30_000] {
         let producer = producer(&cluster, &program).buffer_memory(buffer);
         let producer = producer.build().unwrap();
-        let send = async |value| {
-            producer
-                .send(Record::to("orders").value(value))
-                .await?
-                .await
-        };
+        let send = async |value| producer.send(Record::to("orders").value(value)).await?.await;
         let receipts = cluster.block_on(join_all(values.iter().map(send)));
         let offsets = Vec::from_iter(receipts.into_iter().map(|it| it.unwrap().offset));
         assert!(offsets.is_sorted(), "{offsets:?}");
@@ -331,8 +313,5 @@ fn garbled_replies_never_panic_a_consumer_or_change_a_record() {
         }
         _ = cluster.block_on(consumer.close());
     }
-    assert!(
-        errors > 20 && records > 500,
-        "{errors} errors, {records} records"
-    );
+    assert!(errors > 20 && records > 500, "{errors} errors, {records} records");
 }

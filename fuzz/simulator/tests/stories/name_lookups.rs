@@ -48,9 +48,7 @@ fn admin(cluster: &Cluster, program: &Program, limit: Duration) -> skidway_clien
 #[test]
 fn a_cluster_starts_and_replicates_while_every_lookup_is_slow() {
     let mut cluster = Cluster::with_brokers(3, 7);
-    cluster
-        .nodes()
-        .for_each(|node| slow_down(&cluster, &node.machine));
+    cluster.nodes().for_each(|node| slow_down(&cluster, &node.machine));
     restart_all(&mut cluster);
     cluster.create_topic(NewTopic::named("orders")).unwrap();
     cluster.produce(ORDERS, "paid", Acks::All).unwrap();
@@ -70,17 +68,12 @@ fn nodes_find_each_other_behind_silent_addresses() {
 #[test]
 fn a_new_leader_does_not_wait_for_the_resolver_to_reach_a_broker_that_it_never_dialled() {
     let mut cluster = crate::with_controllers(&[9], NewTopic::named("orders"));
-    cluster
-        .nodes()
-        .for_each(|node| slow_down(&cluster, &node.machine));
+    cluster.nodes().for_each(|node| slow_down(&cluster, &node.machine));
     cluster.run_for(SLOW);
     cluster.crash(cluster.leader_of(ORDERS));
     let produce = || cluster.eventually(|| cluster.produce(ORDERS, "paid", Acks::All));
     let (produced, time) = timed(&cluster, produce);
-    assert!(
-        produced.is_ok() && time < SLOW / 2,
-        "{produced:?} after {time:?}"
-    );
+    assert!(produced.is_ok() && time < SLOW / 2, "{produced:?} after {time:?}");
 }
 
 #[test]
@@ -111,10 +104,7 @@ fn a_client_waits_for_a_slow_lookup_once_and_not_when_it_reconnects() {
     network.reset_connections(&machine, cluster.machine(NodeId(1)));
     cluster.run_for(SLOW);
     let (topics, time) = timed(&cluster, || cluster.block_on(admin.topics()));
-    assert!(
-        topics.is_ok() && time < SLOW / 8,
-        "{topics:?} after {time:?}"
-    );
+    assert!(topics.is_ok() && time < SLOW / 8, "{topics:?} after {time:?}");
 }
 
 #[test]

@@ -32,10 +32,8 @@ fn snapshot_between_records(cluster: &Cluster, node: NodeId) -> DiskSnapshot {
 }
 
 fn crash_brokers_and_restore(cluster: &mut Cluster, node: NodeId, snapshot: &DiskSnapshot) {
-    [ONE, TWO, THREE]
-        .into_iter()
-        .for_each(|it| cluster.crash(it));
-    (cluster.machine(node).disk()).restore(snapshot, NodeSpec::DATA_DIR);
+    [ONE, TWO, THREE].into_iter().for_each(|it| cluster.crash(it));
+    cluster.machine(node).disk().restore(snapshot, NodeSpec::DATA_DIR);
 }
 
 fn assert_every_replica_has(cluster: &Cluster, values: &[&str]) {
@@ -55,8 +53,7 @@ fn set_aside(cluster: &Cluster, node: NodeId) -> Vec<u8> {
     let disk = cluster.machine(node).disk();
     let files = disk.files().into_iter();
     let kept = files.filter(|(path, _)| path.starts_with("/data/set-aside"));
-    kept.flat_map(|(path, _)| disk.read(path).unwrap())
-        .collect()
+    kept.flat_map(|(path, _)| disk.read(path).unwrap()).collect()
 }
 
 fn holds(bytes: &[u8], value: &str) -> bool {
@@ -100,9 +97,7 @@ fn a_snapshot_that_is_only_moments_old_loses_the_comparison() {
         let mut cluster = with_controller_apart(orders().config("min.insync.replicas", 1));
         let snapshot = snapshot_between_records(&cluster, node);
         crash_brokers_and_restore(&mut cluster, node, &snapshot);
-        [ONE, TWO, THREE]
-            .into_iter()
-            .for_each(|it| cluster.restart(it));
+        [ONE, TWO, THREE].into_iter().for_each(|it| cluster.restart(it));
         assert_every_replica_has(&cluster, &["before", "after"]);
     }
 }
@@ -133,7 +128,7 @@ fn an_old_copy_catches_up_under_a_controller_that_kept_running() {
     let snapshot = snapshot_between_records(&cluster, node);
     cluster.create_topic(NewTopic::named("later")).unwrap();
     cluster.crash(node);
-    (cluster.machine(node).disk()).restore(&snapshot, NodeSpec::DATA_DIR);
+    cluster.machine(node).disk().restore(&snapshot, NodeSpec::DATA_DIR);
     cluster.restart(node);
     assert_every_replica_has(&cluster, &["before", "after"]);
 }
@@ -142,18 +137,14 @@ fn an_old_copy_catches_up_under_a_controller_that_kept_running() {
 fn a_cluster_restored_from_copies_of_different_ages_comes_back_with_the_newest() {
     let mut cluster = Cluster::with_brokers(3, 7).with_topic(orders());
     let snapshots = [ONE, TWO, THREE].map(|node| {
-        cluster
-            .produce(ORDERS, &node.to_string(), Acks::All)
-            .unwrap();
+        cluster.produce(ORDERS, &node.to_string(), Acks::All).unwrap();
         cluster.run_for(A_WHILE);
         (node, cluster.machine(node).disk().snapshot())
     });
     for (node, snapshot) in &snapshots {
         crash_brokers_and_restore(&mut cluster, *node, snapshot);
     }
-    [THREE, TWO, ONE]
-        .into_iter()
-        .for_each(|it| cluster.restart(it));
+    [THREE, TWO, ONE].into_iter().for_each(|it| cluster.restart(it));
     assert_every_replica_has(&cluster, &["1", "2", "3"]);
 }
 
@@ -164,9 +155,7 @@ fn a_disk_that_was_mounted_again_is_not_trusted_with_cached_writes() {
     let offset = cluster.produce(ORDERS, "paid", Acks::All).unwrap();
     let disk = cluster.machine(ONE).disk().clone();
     disk.cut_off(NodeSpec::DATA_DIR, Outage::Errors);
-    [ONE, TWO, THREE]
-        .into_iter()
-        .for_each(|it| cluster.crash(it));
+    [ONE, TWO, THREE].into_iter().for_each(|it| cluster.crash(it));
     disk.reconnect();
     cluster.run_for(A_WHILE);
     cluster.restart(ONE);
@@ -190,7 +179,7 @@ fn lead_from_unnoticed_copy(min_isr: usize) -> Cluster {
     cluster.machine(THREE).pause();
     cluster.run_for(Duration::from_secs(2));
     cluster.crash(ONE);
-    (cluster.machine(ONE).disk()).restore(&snapshot, NodeSpec::DATA_DIR);
+    cluster.machine(ONE).disk().restore(&snapshot, NodeSpec::DATA_DIR);
     cluster.run_for(A_WHILE);
     cluster.restart(ONE);
     cluster.run_for(A_WHILE);
@@ -209,9 +198,7 @@ fn a_follower_with_committed_records_that_its_leader_lacks_takes_over() {
 /// The followers return after their leader has written another record in the place of "after".
 fn diverge_from_followers() -> Cluster {
     let cluster = lead_from_unnoticed_copy(1);
-    cluster
-        .produce_at(ONE, ORDERS, "instead", Acks::All)
-        .unwrap();
+    cluster.produce_at(ONE, ORDERS, "instead", Acks::All).unwrap();
     cluster.machine(TWO).resume();
     cluster.machine(THREE).resume();
     cluster.run_for(A_WHILE);
@@ -226,10 +213,7 @@ fn a_follower_keeps_committed_records_until_an_operator_gives_them_up() {
     assert_eq!(cluster.node(TWO).metric("truncations"), 0);
 
     let allow = (0, "unclean.leader.election.enable", "true");
-    assert_eq!(
-        crate::administering::alter(&cluster, ONE, &[allow], false),
-        0
-    );
+    assert_eq!(crate::administering::alter(&cluster, ONE, &[allow], false), 0);
     assert_every_replica_has(&cluster, &["before", "instead"]);
     assert!(holds(&set_aside(&cluster, TWO), "after"));
 }

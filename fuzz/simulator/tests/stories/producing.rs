@@ -17,13 +17,7 @@ const ONLY: NodeId = NodeId(1);
 
 #[test]
 fn a_second_batch_does_not_overtake_a_first_that_came_before_its_topic() {
-    let cluster = Cluster::with_nodes(
-        [NodeSpec {
-            shards: 1,
-            ..NodeSpec::alone(1)
-        }],
-        7,
-    );
+    let cluster = Cluster::with_nodes([NodeSpec { shards: 1, ..NodeSpec::alone(1) }], 7);
     let (sim, client) = (cluster.sim(), cluster.client());
     let producer = sim.block_on(client.new_producer(ONLY)).unwrap();
     let send = |sequence| {
@@ -89,10 +83,9 @@ fn orders() -> TopicName {
 /// A request that gives the first partition of `orders` the same `records`, `count` times.
 fn produce_repeatedly(records: Bytes, count: usize) -> ProduceRequest {
     let partition = PartitionProduceData::default().with_records(Some(records));
-    let topic = TopicProduceData::default()
-        .with_name(orders())
-        .with_partition_data(vec![partition; count]);
-    (ProduceRequest::default().with_acks(-1)).with_topic_data(vec![topic])
+    let topic =
+        TopicProduceData::default().with_name(orders()).with_partition_data(vec![partition; count]);
+    ProduceRequest::default().with_acks(-1).with_topic_data(vec![topic])
 }
 
 #[test]
@@ -105,10 +98,7 @@ fn a_request_inflates_only_so_much_before_the_rest_is_put_off() {
     let codes: Vec<_> = partitions.iter().map(|it| it.error_code).collect();
     assert_eq!(codes[..3], [0; 3]);
     assert_eq!(codes[3..], [ResponseError::RequestTimedOut.code(); 997]);
-    assert_eq!(
-        cluster.produce(ORDERS, "paid", Acks::All).unwrap(),
-        Offset(3)
-    );
+    assert_eq!(cluster.produce(ORDERS, "paid", Acks::All).unwrap(), Offset(3));
 }
 
 #[test]
@@ -128,9 +118,8 @@ fn only_the_first_refusals_of_a_request_are_explained() {
 #[test]
 fn a_produce_that_waits_behind_an_endless_fetch_does_not_keep_its_memory() {
     let cluster = short_of_memory();
-    let topic = FetchTopic::default()
-        .with_topic(orders())
-        .with_partitions(vec![FetchPartition::default()]);
+    let topic =
+        FetchTopic::default().with_topic(orders()).with_partitions(vec![FetchPartition::default()]);
     let endless = FetchRequest::default()
         .with_topics(vec![topic])
         .with_min_bytes(i32::MAX)

@@ -26,9 +26,7 @@ fn with_orders(brokers: i32) -> Cluster {
 fn set(cluster: &Cluster, via: NodeId, (kind, name): Entity, key: &'static str, rate: Option<f64>) {
     let entity = EntityData::default().with_entity_type(kind.into());
     let op = OpData::default().with_key(key.into());
-    let op = op
-        .with_value(rate.unwrap_or(0.0))
-        .with_remove(rate.is_none());
+    let op = op.with_value(rate.unwrap_or(0.0)).with_remove(rate.is_none());
     let entry = EntryData::default()
         .with_entity(vec![entity.with_entity_name(name.map(Into::into))])
         .with_ops(vec![op]);
@@ -120,10 +118,7 @@ fn a_consumer_reads_at_its_rate_and_gains_nothing_by_connecting_again() {
         offset += batches as i64;
     }
     // The first ten seconds of the quota are a free burst, and the last fetch is not waited for.
-    let (took, due) = (
-        (host.now() - start).as_secs_f64(),
-        paid_for as f64 / 2.0 - 10.0,
-    );
+    let (took, due) = ((host.now() - start).as_secs_f64(), paid_for as f64 / 2.0 - 10.0);
     assert!((took - due).abs() < 0.1, "{took} s, not {due}");
 
     let mut another = RawClient::connect(&cluster, FIRST, "app");

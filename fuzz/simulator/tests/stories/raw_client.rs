@@ -76,10 +76,7 @@ pub(crate) fn produce(partition: i32, size: usize) -> ProduceRequest {
     let topic = TopicProduceData::default()
         .with_name(TopicName(ORDERS.0.into()))
         .with_partition_data(vec![partition]);
-    (ProduceRequest::default()
-        .with_acks(-1)
-        .with_timeout_ms(30_000))
-    .with_topic_data(vec![topic])
+    ProduceRequest::default().with_acks(-1).with_timeout_ms(30_000).with_topic_data(vec![topic])
 }
 
 /// For version 12, with a stock consumer's limits.
@@ -91,8 +88,5 @@ pub(crate) fn fetch(partition: i32, offset: i64) -> FetchRequest {
     let topic = FetchTopic::default()
         .with_topic(TopicName(ORDERS.0.into()))
         .with_partitions(vec![partition]);
-    (FetchRequest::default()
-        .with_min_bytes(1)
-        .with_max_wait_ms(500))
-    .with_topics(vec![topic])
+    FetchRequest::default().with_min_bytes(1).with_max_wait_ms(500).with_topics(vec![topic])
 }

@@ -39,21 +39,12 @@ fn orders() -> TopicName {
 fn begin(cluster: &Cluster, protocol: Protocol) -> (TransactionalProducer, NodeId) {
     let (client, id) = (cluster.client(), StrBytes::from("till"));
     let init = async || {
-        let node = client
-            .coordinator(NodeId(1), Coordinator::Transaction, &id)
-            .await?;
+        let node = client.coordinator(NodeId(1), Coordinator::Transaction, &id).await?;
         let producer = client.init_transactions(node, &id, MINUTE, None).await;
         producer.map(|producer| (producer, node))
     };
     let (producer, node) = cluster.eventually(|| cluster.block_on(init())).unwrap();
-    (
-        TransactionalProducer {
-            id,
-            producer,
-            protocol,
-        },
-        node,
-    )
+    (TransactionalProducer { id, producer, protocol }, node)
 }
 
 /// Sends each value in a request of its own, without waiting in between.
@@ -64,21 +55,15 @@ fn write(
     values: &[&str],
 ) -> Vec<Result<i64, ResponseError>> {
     let batches = (first..).zip(values).map(|(sequence, value)| {
-        let mut batch = BatchBuilder::new()
-            .producer(by.producer, Sequence(sequence))
-            .transactional();
+        let mut batch =
+            BatchBuilder::new().producer(by.producer, Sequence(sequence)).transactional();
         batch.push(Timestamp(-1), None, Some(value.as_bytes()), &[]);
         batch.finish()
     });
     let (leader, batches) = (cluster.leader_of(ORDERS), Vec::from_iter(batches));
     let answers = cluster.block_on(cluster.client().produce_in(leader, by, ORDERS, &batches));
     let answers = answers.unwrap().into_iter();
-    answers
-        .map(|it| {
-            it.map(|offset| offset.0)
-                .map_err(|error| error.code().unwrap())
-        })
-        .collect()
+    answers.map(|it| it.map(|offset| offset.0).map_err(|error| error.code().unwrap())).collect()
 }
 
 fn end(cluster: &Cluster, node: NodeId, by: &mut TransactionalProducer, outcome: Outcome) {
@@ -97,16 +82,12 @@ fn committed(cluster: &Cluster, node: NodeId) -> Vec<String> {
 
 fn latest(cluster: &Cluster, isolation_level: i8) -> i64 {
     let partition = ListOffsetsPartition::default().with_timestamp(-1);
-    let topic = ListOffsetsTopic::default()
-        .with_name(orders())
-        .with_partitions(vec![partition]);
+    let topic = ListOffsetsTopic::default().with_name(orders()).with_partitions(vec![partition]);
     let request = ListOffsetsRequest::default()
         .with_replica_id((-1).into())
         .with_isolation_level(isolation_level)
         .with_topics(vec![topic]);
-    let reply = cluster
-        .call(cluster.leader_of(ORDERS), 7, &request)
-        .unwrap();
+    let reply = cluster.call(cluster.leader_of(ORDERS), 7, &request).unwrap();
     reply.topics[0].partitions[0].offset
 }
 
@@ -123,9 +104,7 @@ fn a_long_poll_at_a_follower_waits_behind_an_open_transaction_and_wakes_at_its_c
     let poll = client.fetch_committed(follower, ORDERS, Offset(0), (1 << 20, MINUTE));
     let commit = async {
         client.host().sleep(Duration::from_secs(1)).await;
-        client
-            .end_transaction(coordinator, &till, Outcome::Commit)
-            .await
+        client.end_transaction(coordinator, &till, Outcome::Commit).await
     };
     let (read, ended) = sim.block_on(join(poll, commit));
     ended.unwrap();
@@ -138,10 +117,7 @@ fn a_long_poll_at_a_follower_waits_behind_an_open_transaction_and_wakes_at_its_c
 fn pipelined_batches_keep_their_order_while_the_first_waits_for_the_coordinator() {
     let cluster = start(3, NewTopic::named("orders"), true);
     let (mut till, coordinator) = begin(&cluster, Protocol::Bumping);
-    assert_eq!(
-        write(&cluster, &till, 0, &["a", "b", "c", "d"]),
-        [0, 1, 2, 3].map(Ok)
-    );
+    assert_eq!(write(&cluster, &till, 0, &["a", "b", "c", "d"]), [0, 1, 2, 3].map(Ok));
     end(&cluster, coordinator, &mut till, Outcome::Abort);
     // These come while the marker of the abort is still on its way.
     assert_eq!(write(&cluster, &till, 0, &["e", "f"]), [5, 6].map(Ok));
@@ -171,10 +147,7 @@ fn a_transaction_survives_power_loss_everywhere_even_with_write_caching() {
     let topic = NewTopic::named("orders").config("write.caching", true);
     let mut cluster = start(3, topic.config("flush.ms", 600_000), true);
     let (mut till, coordinator) = begin(&cluster, Protocol::Bumping);
-    assert_eq!(
-        write(&cluster, &till, 0, &["a", "b", "c"]),
-        [0, 1, 2].map(Ok)
-    );
+    assert_eq!(write(&cluster, &till, 0, &["a", "b", "c"]), [0, 1, 2].map(Ok));
     end(&cluster, coordinator, &mut till, Outcome::Commit);
     for node in cluster.ids() {
         cluster.lose_power(node);
@@ -183,10 +156,7 @@ fn a_transaction_survives_power_loss_everywhere_even_with_write_caching() {
         cluster.restart(node);
     }
     cluster.settle();
-    assert_eq!(
-        committed(&cluster, cluster.leader_of(ORDERS)),
-        ["a", "b", "c"]
-    );
+    assert_eq!(committed(&cluster, cluster.leader_of(ORDERS)), ["a", "b", "c"]);
 }
 
 #[test]
@@ -198,16 +168,13 @@ fn an_operator_finds_a_hung_transaction_and_aborts_it() {
     cluster.run_for(2 * MINUTE);
     assert_eq!(latest(&cluster, 1), 0);
 
-    let topic = TopicRequest::default()
-        .with_name(orders())
-        .with_partition_indexes(vec![0]);
+    let topic = TopicRequest::default().with_name(orders()).with_partition_indexes(vec![0]);
     let request = DescribeProducersRequest::default().with_topics(vec![topic]);
     let reply = cluster.call(node, 0, &request).unwrap();
     let hung = &reply.topics[0].partitions[0].active_producers[0];
     assert_eq!(hung.current_txn_start_offset, 0);
-    let topic = WritableTxnMarkerTopic::default()
-        .with_name(orders())
-        .with_partition_indexes(vec![0; 100]);
+    let topic =
+        WritableTxnMarkerTopic::default().with_name(orders()).with_partition_indexes(vec![0; 100]);
     let marker = WritableTxnMarker::default()
         .with_producer_id(hung.producer_id)
         .with_producer_epoch(hung.producer_epoch as i16)

@@ -21,9 +21,7 @@ fn sample(release: &str) -> Vec<(PathBuf, Vec<u8>)> {
     unpack.arg(samples.join(format!("{release}.tar.gz")));
     assert!(unpack.current_dir(&unpacked).status().unwrap().success());
     let entries = WalkDir::new(&unpacked).sort_by_file_name().into_iter();
-    let files = entries
-        .map(Result::unwrap)
-        .filter(|it| it.file_type().is_file());
+    let files = entries.map(Result::unwrap).filter(|it| it.file_type().is_file());
     let read = |file: walkdir::DirEntry| {
         let path = Path::new("/").join(file.path().strip_prefix(&unpacked).unwrap());
         (path, fs::read(file.path()).unwrap())
@@ -37,7 +35,7 @@ fn start_until(files: &[(PathBuf, Vec<u8>)], changes: u64) -> Option<Cluster> {
     let mut cluster = Cluster::new(changes);
     cluster.add(NodeSpec::alone(NODE.0).set("log.dirs", "/data,/second"));
     let (node, disk) = (cluster.node(NODE), cluster.machine(NODE).disk());
-    (files.iter()).for_each(|(path, contents)| disk.write(path, contents));
+    files.iter().for_each(|(path, contents)| disk.write(path, contents));
     let is_due = || disk.stats().writes + disk.stats().flushes >= changes;
     let is_over = || is_due() || node.readiness().is_ok();
     assert!(cluster.sim().run_until(Cluster::TIMEOUT, is_over));
@@ -54,10 +52,7 @@ fn a_loss_of_power_at_any_point_of_the_migration_loses_nothing() {
         cluster.lose_power(NODE);
         cluster.restart(NODE);
         cluster.settle();
-        assert!(
-            cluster.read_all(ORDERS) == orders,
-            "after {changes} changes"
-        );
+        assert!(cluster.read_all(ORDERS) == orders, "after {changes} changes");
         assert_eq!(cluster.read_all(("large", 0)).len(), 36);
         changes += 1;
     }

@@ -16,10 +16,7 @@ fn pass(seeds: u64, size: Size) -> Counts {
 fn one_node_keeps_its_promises() {
     let counts = pass(20, Size::OneNode);
     assert!(counts.get("fault: power loss") > 0, "{counts}");
-    assert!(
-        counts.get("check: acknowledgements and reads verified") > 1000,
-        "{counts}"
-    );
+    assert!(counts.get("check: acknowledgements and reads verified") > 1000, "{counts}");
 }
 
 #[test]

@@ -15,7 +15,7 @@ async fn send(
     sequence: i32,
 ) -> Result<Offset, ClientError> {
     let batch = batch_of(10).producer(producer, Sequence(sequence)).finish();
-    (cluster.client().produce(node, ORDERS, &batch, Acks::All)).await
+    cluster.client().produce(node, ORDERS, &batch, Acks::All).await
 }
 
 /// Sixty producers, of which number `n` has written offset `n`.
@@ -53,8 +53,8 @@ fn a_retry_gets_its_offset_from_the_leader_from_its_successor_and_after_a_restar
     cluster.settle();
     assert_retries_are_known(&cluster, &producers);
 
-    (cluster.running_brokers().into_iter()).for_each(|node| cluster.lose_power(node));
-    (cluster.ids().into_iter()).for_each(|node| cluster.restart(node));
+    cluster.running_brokers().into_iter().for_each(|node| cluster.lose_power(node));
+    cluster.ids().into_iter().for_each(|node| cluster.restart(node));
     cluster.settle();
     assert_retries_are_known(&cluster, &producers);
     let next = send(&cluster, cluster.leader_of(ORDERS), producers[0], 1);
@@ -70,10 +70,7 @@ fn a_replica_that_never_saw_the_batches_knows_their_retries() {
     cluster.shut_down(replicas[1]);
     let producers = crowd(&cluster);
     cluster.run_for(Duration::from_secs(10));
-    assert_eq!(
-        cluster.log_at(replicas[0], ORDERS).unwrap().start,
-        Offset(60)
-    );
+    assert_eq!(cluster.log_at(replicas[0], ORDERS).unwrap().start, Offset(60));
 
     cluster.restart(replicas[1]);
     cluster.settle();

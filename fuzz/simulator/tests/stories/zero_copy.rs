@@ -36,22 +36,15 @@ fn followers_are_sent_the_leaders_own_chunks() {
         Tapped::Sent { to, bytes } => seen.borrow_mut().sent.push((to.ip(), bytes.clone())),
     });
 
-    cluster
-        .produce(ORDERS, &"x".repeat(SIZE), Acks::All)
-        .unwrap();
+    cluster.produce(ORDERS, &"x".repeat(SIZE), Acks::All).unwrap();
 
     let Buffers { written, sent } = buffers.take();
     for follower in cluster.ids().into_iter().filter(|&node| node != leader) {
-        let sent = sent
-            .iter()
-            .filter(|(to, _)| *to == cluster.machine(follower).ip());
+        let sent = sent.iter().filter(|(to, _)| *to == cluster.machine(follower).ip());
         let shared =
             sent.flat_map(|(_, sent)| written.iter().map(move |it| shared_bytes(sent, it)));
         // Only the partial last block is copied, on its way to the disk.
         let shared: usize = shared.sum();
-        assert!(
-            shared > SIZE - BLOCK,
-            "node {follower} shared {shared} bytes"
-        );
+        assert!(shared > SIZE - BLOCK, "node {follower} shared {shared} bytes");
     }
 }

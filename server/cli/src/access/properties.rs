@@ -53,10 +53,7 @@ fn interpret(found: Vec<Property>) -> Result<AccessOptions> {
             return Err(Failure::invalid(message));
         }
         None => {
-            properties.refuse(
-                &["ssl.", "sasl."],
-                "has no effect without security.protocol",
-            )?;
+            properties.refuse(&["ssl.", "sasl."], "has no effect without security.protocol")?;
             (false, false)
         }
     };
@@ -101,7 +98,7 @@ impl Properties {
             if !self.take(key).is_none_or(is_known) {
                 let hint = "`keytool -importkeystore -deststoretype PKCS12` converts any other";
                 return Err(
-                    Failure::invalid(format!("{key} must be PEM, PKCS12 or JKS")).hint(hint),
+                    Failure::invalid(format!("{key} must be PEM, PKCS12 or JKS")).hint(hint)
                 );
             }
         }
@@ -117,17 +114,11 @@ impl Properties {
         }
         // These keys can be ignored: the client uses only TLS 1.2 and 1.3. Only a demand for 1.3
         // alone could not be met.
-        for key in [
-            "ssl.protocol",
-            "ssl.keymanager.algorithm",
-            "ssl.trustmanager.algorithm",
-        ] {
+        for key in ["ssl.protocol", "ssl.keymanager.algorithm", "ssl.trustmanager.algorithm"] {
             self.take(key);
         }
-        if (self.take("ssl.enabled.protocols")).is_some_and(|it| !it.contains("TLSv1.2")) {
-            return Err(Failure::invalid(
-                "ssl.enabled.protocols can't rule out TLSv1.2",
-            ));
+        if self.take("ssl.enabled.protocols").is_some_and(|it| !it.contains("TLSv1.2")) {
+            return Err(Failure::invalid("ssl.enabled.protocols can't rule out TLSv1.2"));
         }
         layer.tls = Some(true);
         let files = ["ssl.truststore.location", "ssl.ca.location"];
@@ -165,9 +156,7 @@ impl Properties {
 fn jaas_options(config: &str) -> Option<BTreeMap<&str, String>> {
     let (module, rest) = config.split_once(char::is_whitespace)?;
     let (_, class) = module.rsplit_once('.')?;
-    let rest = ["PlainLoginModule", "ScramLoginModule"]
-        .contains(&class)
-        .then_some(rest)?;
+    let rest = ["PlainLoginModule", "ScramLoginModule"].contains(&class).then_some(rest)?;
     let rest = rest.strip_suffix(';')?.trim();
     let mut rest = rest.trim_start_matches(char::is_alphabetic).trim_start();
     let mut options = BTreeMap::new();
@@ -225,11 +214,9 @@ mod tests {
 
     #[test]
     fn a_jaas_value_may_be_quoted_either_way_or_not_at_all() {
-        for (written, meant) in [
-            (r#""a b;=\"\\'""#, r#"a b;="\'"#),
-            (r#"'a"\t\101\q'"#, "a\"\tAq"),
-            ("a-b", "a-b"),
-        ] {
+        for (written, meant) in
+            [(r#""a b;=\"\\'""#, r#"a b;="\'"#), (r#"'a"\t\101\q'"#, "a\"\tAq"), ("a-b", "a-b")]
+        {
             let config = format!("{MODULE}  password = {written} username=\"u\" ;");
             let expected = [("password", meant.into()), ("username", "u".into())];
             assert_eq!(jaas_options(&config), Some(expected.into()));
@@ -240,16 +227,10 @@ mod tests {
     fn what_cannot_be_honoured_is_refused_without_its_value() {
         let jaas = format!("sasl.jaas.config={MODULE} username=\"u\"");
         for (lines, fault) in [
-            (
-                "security.protocol=\nsasl.password=hunter2",
-                "without security.protocol",
-            ),
+            ("security.protocol=\nsasl.password=hunter2", "without security.protocol"),
             ("security.protocol=hunter2", "must be PLAINTEXT"),
             ("sasl.mechanism=hunter2", "must be PLAIN,"),
-            (
-                "ssl.cipher.suites=hunter2",
-                "line 2: ssl.cipher.suites is not",
-            ),
+            ("ssl.cipher.suites=hunter2", "line 2: ssl.cipher.suites is not"),
             ("sasl.login.class=hunter2", "sasl.login.class is not"),
             ("ssl.enabled.protocols=TLSv1.3", "rule out"),
             ("ssl.keystore.type=BCFKS", "keytool"),
@@ -257,10 +238,7 @@ mod tests {
             ("sasl.mechanism=\"hunter2\"", "quotes are part of a value"),
             (&format!("{jaas} password=\"hunter2;"), "is not a Plain"),
             (&format!("{jaas} hunter2=true;"), "no option but"),
-            (
-                "sasl.jaas.config=a.Krb5LoginModule required a=hunter2;",
-                "is not a Plain",
-            ),
+            ("sasl.jaas.config=a.Krb5LoginModule required a=hunter2;", "is not a Plain"),
         ] {
             let file = format!("security.protocol=SASL_SSL\n{lines}");
             let said = layer(file.as_bytes()).unwrap_err().to_string();

@@ -52,10 +52,7 @@ pub enum Command {
 impl Command {
     pub(crate) async fn run(self, target: &Target, out: &mut Output) -> Result {
         match self {
-            Self::List {
-                principal,
-                resources,
-            } => {
+            Self::List { principal, resources } => {
                 let mut acls = target.admin().await?.acls().await?;
                 let binds = |acl: &Acl, it: &String| ["User:*", it].contains(&&*acl.principal);
                 acls.retain(|acl| principal.iter().all(|it| binds(acl, it)));
@@ -68,12 +65,7 @@ impl Command {
                 target.admin().await?.create_acls(acls.clone()).await?;
                 report(out, ("Added", "added"), &acls)
             }
-            Self::Remove {
-                grant,
-                all,
-                if_exists,
-                yes,
-            } => {
+            Self::Remove { grant, all, if_exists, yes } => {
                 let named = (!all).then(|| grant.acls()).transpose()?;
                 let admin = target.admin().await?;
                 let mut to_delete = admin.acls().await?;
@@ -88,11 +80,7 @@ impl Command {
                     let number = count(to_delete.len(), "ACL");
                     confirm(format!("Remove {number} of {}?", grant.principal))?;
                 }
-                report(
-                    out,
-                    ("Removed", "removed"),
-                    &admin.delete_acls(to_delete).await?,
-                )
+                report(out, ("Removed", "removed"), &admin.delete_acls(to_delete).await?)
             }
         }
     }
@@ -112,10 +100,7 @@ fn list(out: &mut Output, acls: &[Acl]) -> Result {
 fn report(out: &mut Output, (verb, field): (&str, &str), acls: &[Acl]) -> Result {
     let sentence = format!("{verb} {}.", count(acls.len(), "ACL"));
     out.done(sentence, &json!({ field: described(acls) }))?;
-    match out.is_json || acls.is_empty() {
-        true => Ok(()),
-        false => out.table(&table(acls)),
-    }
+    if out.is_json || acls.is_empty() { Ok(()) } else { out.table(&table(acls)) }
 }
 
 fn permission(acl: &Acl) -> &'static str {
@@ -123,11 +108,7 @@ fn permission(acl: &Acl) -> &'static str {
 }
 
 fn pattern(acl: &Acl) -> &'static str {
-    if acl.is_prefixed {
-        "prefixed"
-    } else {
-        "literal"
-    }
+    if acl.is_prefixed { "prefixed" } else { "literal" }
 }
 
 fn described(acls: &[Acl]) -> Value {
@@ -142,15 +123,7 @@ fn described(acls: &[Acl]) -> Value {
 }
 
 fn table(acls: &[Acl]) -> Table {
-    let headings = [
-        "PRINCIPAL",
-        "PERMISSION",
-        "OPERATION",
-        "TYPE",
-        "NAME",
-        "PATTERN",
-        "HOST",
-    ];
+    let headings = ["PRINCIPAL", "PERMISSION", "OPERATION", "TYPE", "NAME", "PATTERN", "HOST"];
     let mut table = Table::new(&headings);
     for acl in acls {
         row!(

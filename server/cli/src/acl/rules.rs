@@ -60,19 +60,21 @@ impl Resources {
             (ResourceType::Group, &self.group),
             (ResourceType::TransactionalId, &self.transactional_id),
         ];
-        let named = (lists.into_iter())
+        let named = lists
+            .into_iter()
             .flat_map(|(kind, names)| names.iter().map(move |name| (kind, name.as_str())));
-        let cluster = self
-            .cluster
-            .then_some((ResourceType::Cluster, Acl::CLUSTER));
+        let cluster = self.cluster.then_some((ResourceType::Cluster, Acl::CLUSTER));
         named.chain(cluster).collect()
     }
 
     /// Whether `acl` covers one of them, or none is named.
     pub(super) fn are_touched_by(&self, acl: &Acl) -> bool {
-        let covers = |name: &str| match acl.is_prefixed {
-            true => name.starts_with(&acl.name),
-            false => acl.name == name || acl.name == "*",
+        let covers = |name: &str| {
+            if acl.is_prefixed {
+                name.starts_with(&acl.name)
+            } else {
+                acl.name == name || acl.name == "*"
+            }
         };
         let named = self.named();
         let is_touched =
@@ -138,16 +140,9 @@ impl Grant {
 /// The operations that a broker ever asks about, besides `All`.
 fn operations_on(kind: ResourceType) -> &'static [Operation] {
     match kind {
-        ResourceType::Topic => &[
-            Read,
-            Write,
-            Create,
-            Delete,
-            Alter,
-            Describe,
-            DescribeConfigs,
-            AlterConfigs,
-        ],
+        ResourceType::Topic => {
+            &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs]
+        }
         ResourceType::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
         ResourceType::TransactionalId => &[Write, Describe, TwoPhaseCommit],
         _ => &[
@@ -196,18 +191,14 @@ pub(super) fn word(variant: impl Debug) -> String {
 fn operation(text: &str) -> Result<Operation, &'static str> {
     use ResourceType::{Cluster, Topic, TransactionalId};
     let name = text.replace(['-', '_'], "");
-    let known = [Topic, Cluster, TransactionalId]
-        .into_iter()
-        .flat_map(operations_on);
-    let found = (known.chain(&[All])).find(|it| format!("{it:?}").eq_ignore_ascii_case(&name));
+    let known = [Topic, Cluster, TransactionalId].into_iter().flat_map(operations_on);
+    let found = known.chain(&[All]).find(|it| format!("{it:?}").eq_ignore_ascii_case(&name));
     found.copied().ok_or("--help lists the operations")
 }
 
 /// A bare name is a user's.
 pub(super) fn principal(text: &str) -> Result<String, &'static str> {
-    let typed = text
-        .split_once(':')
-        .filter(|(kind, _)| kind.chars().all(char::is_alphabetic));
+    let typed = text.split_once(':').filter(|(kind, _)| kind.chars().all(char::is_alphabetic));
     match typed.unwrap_or(("User", text)) {
         ("", _) | (_, "") => Err("expected a name, such as alice or User:alice"),
         // Brokers compare it letter for letter.
@@ -219,9 +210,10 @@ pub(super) fn principal(text: &str) -> Result<String, &'static str> {
 }
 
 fn host(text: &str) -> Result<String, &'static str> {
-    match text == "*" || text.parse::<IpAddr>().is_ok() {
-        true => Ok(text.into()),
-        false => Err("expected one IP address, or *: brokers match neither names nor ranges"),
+    if text == "*" || text.parse::<IpAddr>().is_ok() {
+        Ok(text.into())
+    } else {
+        Err("expected one IP address, or *: brokers match neither names nor ranges")
     }
 }
 
@@ -239,12 +231,7 @@ mod tests {
         ] {
             assert_eq!(principal(typed), Ok(meant.into()));
         }
-        assert!(
-            ["", "User:", ":a", "user:a"]
-                .map(principal)
-                .iter()
-                .all(Result::is_err)
-        );
+        assert!(["", "User:", ":a", "user:a"].map(principal).iter().all(Result::is_err));
     }
 
     #[test]

@@ -59,13 +59,15 @@ pub(super) async fn run(
 ) -> Result {
     let status = ClusterStatus::read(admin, target).await?;
     let problems = status.problems();
-    match out.is_json {
-        true => out.json(&status.to_json(all, &problems))?,
-        false => status.show(out, all, &problems)?,
+    if out.is_json {
+        out.json(&status.to_json(all, &problems))?
+    } else {
+        status.show(out, all, &problems)?
     }
-    match check && !problems.is_empty() {
-        true => Err(Failure::new(FailureKind::Unhealthy, problems.join("; "))),
-        false => Ok(()),
+    if check && !problems.is_empty() {
+        Err(Failure::new(FailureKind::Unhealthy, problems.join("; ")))
+    } else {
+        Ok(())
     }
 }
 
@@ -82,15 +84,9 @@ impl ClusterStatus {
         let (quorum, moves) = match controlled {
             Ok(Ok((quorum, moves))) => (Ok(quorum), moves),
             Ok(Err(failure)) => (Err(failure), Vec::new()),
-            Err(_) => (
-                Err(Failure::failed("no active controller answers")),
-                Vec::new(),
-            ),
+            Err(_) => (Err(Failure::failed("no active controller answers")), Vec::new()),
         };
-        let moving = moves
-            .into_iter()
-            .map(|it| (it.partition.clone(), it))
-            .collect();
+        let moving = moves.into_iter().map(|it| (it.partition.clone(), it)).collect();
         let brokers = cluster.brokers.iter();
         Ok(Self {
             racks: Racks::new(brokers.map(|it| (NodeId(it.id), it.rack.as_deref()))),
@@ -130,21 +126,15 @@ impl ClusterStatus {
         let removing = self.moving.get(&partition.id).map(|it| &it.removing);
         let stays = |id: &&i32| removing.is_none_or(|it| !it.contains(id));
         let replicas = partition.replicas.iter().filter(stays).copied();
-        (self.racks).is_doubled_up(&Nodes::from_iter(replicas.map(NodeId)))
+        self.racks.is_doubled_up(&Nodes::from_iter(replicas.map(NodeId)))
     }
 
     /// These do not fail `--check`: an operator may have chosen them, and a rolling restart must
     /// not wait for them.
     fn warnings(&self) -> Option<String> {
-        let sharing = self
-            .partitions()
-            .filter(|it| self.shares_a_rack(it))
-            .count();
+        let sharing = self.partitions().filter(|it| self.shares_a_rack(it)).count();
         (sharing > 0).then(|| {
-            format!(
-                "{} with replicas doubled up in one rack",
-                count(sharing, "partition")
-            )
+            format!("{} with replicas doubled up in one rack", count(sharing, "partition"))
         })
     }
 
@@ -174,9 +164,7 @@ impl ClusterStatus {
                         .fold(0, |sum: u64, &it| sum.saturating_add(it))
                 }),
                 free_bytes: dirs.and_then(|it| {
-                    it.iter()
-                        .filter_map(|dir| dir.usable_bytes)
-                        .reduce(u64::saturating_add)
+                    it.iter().filter_map(|dir| dir.usable_bytes).reduce(u64::saturating_add)
                 }),
             }
         };
@@ -200,10 +188,7 @@ impl ClusterStatus {
             });
         }
         for kind in ["offline", "under-replicated"] {
-            let number = self
-                .partitions()
-                .filter(|it| self.state_of(it) == kind)
-                .count();
+            let number = self.partitions().filter(|it| self.state_of(it) == kind).count();
             problems.extend((number > 0).then(|| count(number, &format!("{kind} partition"))));
         }
         problems
@@ -224,9 +209,7 @@ impl ClusterStatus {
                 "release": versions.and_then(|all| all.releases.get(&it.broker.id)),
             })
         });
-        let listed = self
-            .partitions()
-            .filter(|it| all || self.state_of(it) != "ok");
+        let listed = self.partitions().filter(|it| all || self.state_of(it) != "ok");
         let listed = listed.map(|it| {
             json!({
                 "topic": it.id.topic(), "partition": it.id.partition(), "leader": it.leader,
@@ -257,11 +240,7 @@ impl ClusterStatus {
             Vec::from_iter(quorum.voters.iter().map(voter)).join(", ")
         });
         let (topics, partitions) = (self.topics.len(), self.partitions().count());
-        let mut size = format!(
-            "{} in {}",
-            count(partitions, "partition"),
-            count(topics, "topic")
-        );
+        let mut size = format!("{} in {}", count(partitions, "partition"), count(topics, "topic"));
         if !self.moving.is_empty() {
             size += &format!(", {} moving", self.moving.len());
         }
@@ -270,9 +249,7 @@ impl ClusterStatus {
             _ => Cell::from(problems.join("; ")).red_if(true),
         };
         let versions = self.versions.as_ref();
-        let warning = self
-            .warnings()
-            .map(|it| ("Warning", Cell::from(it).red_if(true)));
+        let warning = self.warnings().map(|it| ("Warning", Cell::from(it).red_if(true)));
         let facts = [
             ("Cluster", (&self.cluster.id).into()),
             ("Controller", controller.into()),
@@ -319,23 +296,15 @@ impl ClusterStatus {
     }
 
     fn show_partitions(&self, out: &mut Output, all: bool) -> Result {
-        let mut listed = Vec::from_iter(
-            self.partitions()
-                .filter(|it| all || self.state_of(it) != "ok"),
-        );
+        let mut listed =
+            Vec::from_iter(self.partitions().filter(|it| all || self.state_of(it) != "ok"));
         if listed.is_empty() {
             return Ok(());
         }
         let shown = if all { listed.len() } else { MAX_ROWS };
         listed.sort_by_key(|it| (!all).then(|| (it.leader.is_some(), !self.has_problem(it))));
-        let mut table = Table::new(&[
-            "TOPIC",
-            "PARTITION",
-            "LEADER",
-            "REPLICAS",
-            "IN-SYNC",
-            "STATE",
-        ]);
+        let mut table =
+            Table::new(&["TOPIC", "PARTITION", "LEADER", "REPLICAS", "IN-SYNC", "STATE"]);
         for it in listed.iter().take(shown) {
             let state = Cell::from(self.state_of(it)).red_if(self.has_problem(it));
             row!(
@@ -358,12 +327,7 @@ impl ClusterStatus {
 }
 
 fn lag(quorum: &Quorum, voter: &QuorumMember) -> Option<i64> {
-    Some(
-        quorum
-            .high_watermark
-            .saturating_sub(voter.end_offset?)
-            .max(0),
-    )
+    Some(quorum.high_watermark.saturating_sub(voter.end_offset?).max(0))
 }
 
 /// Times are by the active controller's clock. Its own entry is the latest, and so gives the

@@ -10,10 +10,7 @@ use crate::failure::{Failure, Result};
 use crate::output::Output;
 
 pub(super) async fn run(admin: &Admin, out: &mut Output) -> Result {
-    let Some(Versions {
-        current, newest, ..
-    }) = admin.versions().await?
-    else {
+    let Some(Versions { current, newest, .. }) = admin.versions().await? else {
         return Err(Failure::failed(
             "no broker runs Skidway 0.2.0 or later: restart each node with the new release first",
         ));
@@ -26,16 +23,12 @@ pub(super) async fn run(admin: &Admin, out: &mut Output) -> Result {
     } else if current == newest {
         out.line(format!("The cluster is at version {newest} already."))
     } else {
-        out.line(format!(
-            "Raised the cluster from version {current} to {newest}."
-        ))
+        out.line(format!("Raised the cluster from version {current} to {newest}."))
     }
 }
 
 pub(super) fn describe_version(versions: &Versions) -> String {
-    let Versions {
-        current, newest, ..
-    } = versions;
+    let Versions { current, newest, .. } = versions;
     if current < newest {
         format!("{current}, not yet raised to {newest}")
     } else {
@@ -59,7 +52,5 @@ pub(super) fn describe_releases(versions: &Versions) -> String {
 
 pub(super) fn releases_as_json(versions: &Versions) -> Value {
     let nodes = versions.releases.iter();
-    nodes
-        .map(|(id, release)| json!({ "id": id, "release": release }))
-        .collect()
+    nodes.map(|(id, release)| json!({ "id": id, "release": release })).collect()
 }

@@ -76,11 +76,7 @@ impl GroupProgress {
         let members = self.group.members.iter();
         let held =
             members.flat_map(|member| member.partitions.iter().map(move |it| (it, Some(member))));
-        self.commits
-            .keys()
-            .map(|it| (it, None))
-            .chain(held)
-            .collect()
+        self.commits.keys().map(|it| (it, None)).chain(held).collect()
     }
 
     fn committed(&self, partition: &TopicPartition) -> Option<i64> {
@@ -88,11 +84,7 @@ impl GroupProgress {
     }
 
     fn lag_in(&self, partition: &TopicPartition, ends: &Ends) -> Option<i64> {
-        Some(
-            ends.get(partition)?
-                .saturating_sub(self.committed(partition)?)
-                .max(0),
-        )
+        Some(ends.get(partition)?.saturating_sub(self.committed(partition)?).max(0))
     }
 
     /// Not known if it has committed nothing, or while one of its partitions is offline.
@@ -102,10 +94,7 @@ impl GroupProgress {
     }
 
     fn topics(&self) -> BTreeSet<&str> {
-        self.partitions()
-            .into_keys()
-            .map(TopicPartition::topic)
-            .collect()
+        self.partitions().into_keys().map(TopicPartition::topic).collect()
     }
 }
 
@@ -137,11 +126,8 @@ fn require_empty(group: &Group) -> Result {
     };
     let (id, members) = (&group.id, count(group.members.len(), "member"));
     let example = format!("such as {:?} on {}", member.client_id, member.host);
-    Err(
-        Failure::failed(format!("group {id:?} still has {members}, {example}")).hint(
-            "stop its consumers first; one that was killed stays until its session times out",
-        ),
-    )
+    Err(Failure::failed(format!("group {id:?} still has {members}, {example}"))
+        .hint("stop its consumers first; one that was killed stays until its session times out"))
 }
 
 async fn list(admin: &Admin, out: &mut Output) -> Result {
@@ -152,10 +138,7 @@ async fn list(admin: &Admin, out: &mut Output) -> Result {
             found => GroupProgress::of(admin, found?).await.map(Some),
         }
     });
-    let groups: Vec<_> = described
-        .buffered(MAX_CONCURRENT_GROUPS)
-        .try_collect()
-        .await?;
+    let groups: Vec<_> = described.buffered(MAX_CONCURRENT_GROUPS).try_collect().await?;
     let groups = Vec::from_iter(groups.into_iter().flatten());
     let ends = ends(admin, &groups).await?;
     if out.is_json {
@@ -207,44 +190,23 @@ async fn describe(admin: &Admin, out: &mut Output, id: &str) -> Result {
             "members": Vec::from_iter(members), "partitions": Vec::from_iter(partitions),
         }));
     }
-    let assignor = group
-        .assignor
-        .iter()
-        .map(|name| format!(", assigned by {name}"));
+    let assignor = group.assignor.iter().map(|name| format!(", assigned by {name}"));
     out.table(&Table::of_facts([
         ("Group", id.into()),
         ("State", (&group.state).into()),
-        (
-            "Protocol",
-            (group.protocol.clone() + &String::from_iter(assignor)).into(),
-        ),
-        (
-            "Coordinator",
-            format!("broker {}", group.coordinator).into(),
-        ),
+        ("Protocol", (group.protocol.clone() + &String::from_iter(assignor)).into()),
+        ("Coordinator", format!("broker {}", group.coordinator).into()),
         ("Lag", progress.lag(&ends).into()),
     ]))?;
     // Members' ids are long, so the table of partitions refers to members by their row numbers in
     // this one.
-    let number = |member: &Member| {
-        group
-            .members
-            .iter()
-            .position(|it| it.id == member.id)
-            .map(|it| it + 1)
-    };
+    let number =
+        |member: &Member| group.members.iter().position(|it| it.id == member.id).map(|it| it + 1);
     if !group.members.is_empty() {
         let mut table = Table::new(&["MEMBER", "CLIENT", "HOST", "PARTITIONS", "ID"]);
         for it in &group.members {
             let id = it.instance_id.as_ref().unwrap_or(&it.id);
-            row!(
-                table,
-                number(it),
-                &it.client_id,
-                &it.host,
-                it.partitions.len(),
-                id
-            );
+            row!(table, number(it), &it.client_id, &it.host, it.partitions.len(), id);
         }
         out.line("")?;
         out.table(&table)?;
@@ -254,15 +216,7 @@ async fn describe(admin: &Admin, out: &mut Output, id: &str) -> Result {
         for (&it, member) in &partitions {
             let (committed, end) = (progress.committed(it), ends.get(it).copied());
             let (lag, member) = (progress.lag_in(it, &ends), member.and_then(number));
-            row!(
-                table,
-                it.topic(),
-                it.partition(),
-                committed,
-                end,
-                lag,
-                member
-            );
+            row!(table, it.topic(), it.partition(), committed, end, lag, member);
         }
         out.line("")?;
         out.table(&table)?;
@@ -282,7 +236,5 @@ async fn delete(admin: &Admin, out: &mut Output, mut ids: Vec<String>, confirmed
         names: &ids,
         is_confirmed: confirmed,
     };
-    deletion
-        .run(out, async |name| admin.delete_group(name).await)
-        .await
+    deletion.run(out, async |name| admin.delete_group(name).await).await
 }

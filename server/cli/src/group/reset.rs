@@ -20,13 +20,7 @@ pub struct Arguments {
     #[arg(short, long)]
     topic: Vec<String>,
     /// Only these partitions
-    #[arg(
-        short,
-        long,
-        value_name = "N,...",
-        value_delimiter = ',',
-        requires = "topic"
-    )]
+    #[arg(short, long, value_name = "N,...", value_delimiter = ',', requires = "topic")]
     partition: Vec<i32>,
     #[command(flatten)]
     to: Destination,
@@ -68,9 +62,7 @@ impl Arguments {
         let partitions = self.partitions(admin, &before).await?;
         let after = self.to.offsets(admin, &partitions, &before).await?;
         if !self.dry_run {
-            let commits = after
-                .iter()
-                .map(|(it, &offset)| (it.clone(), Commit::new(offset)));
+            let commits = after.iter().map(|(it, &offset)| (it.clone(), Commit::new(offset)));
             all(admin.set_group_offsets(id, commits).await?)?;
         }
 
@@ -88,9 +80,10 @@ impl Arguments {
         }
         out.table(&table)?;
         out.line("")?;
-        out.line(match self.dry_run {
-            true => "This was a dry run: nothing has changed.".into(),
-            false => format!("Reset group {id} in {}.", count(after.len(), "partition")),
+        out.line(if self.dry_run {
+            "This was a dry run: nothing has changed.".into()
+        } else {
+            format!("Reset group {id} in {}.", count(after.len(), "partition"))
         })
     }
 
@@ -99,9 +92,10 @@ impl Arguments {
         admin: &Admin,
         commits: &BTreeMap<TopicPartition, Commit>,
     ) -> Result<Vec<TopicPartition>> {
-        let names: BTreeSet<&str> = match self.topic.is_empty() {
-            true => commits.keys().map(TopicPartition::topic).collect(),
-            false => self.topic.iter().map(String::as_str).collect(),
+        let names: BTreeSet<&str> = if self.topic.is_empty() {
+            commits.keys().map(TopicPartition::topic).collect()
+        } else {
+            self.topic.iter().map(String::as_str).collect()
         };
         if names.is_empty() {
             let message = format!("group {:?} has no offsets yet", self.group);
@@ -109,10 +103,7 @@ impl Arguments {
         }
         let mut partitions = Vec::new();
         for name in names {
-            partitions.extend(topic::select(
-                &topic::find(admin, name).await?,
-                &self.partition,
-            )?);
+            partitions.extend(topic::select(&topic::find(admin, name).await?, &self.partition)?);
         }
         Ok(partitions)
     }
@@ -139,14 +130,15 @@ impl Destination {
                 Some(shift) => commits.get(&partition)?.offset.saturating_add(shift),
                 None if self.to_beginning => start,
                 None if self.to_end => end,
-                None => (self.to_offset.or_else(|| times[&partition])).unwrap_or(end),
+                None => self.to_offset.or_else(|| times[&partition]).unwrap_or(end),
             };
             Some((partition, wanted.min(end).max(start)))
         });
         let offsets = BTreeMap::from_iter(offsets);
-        match offsets.is_empty() {
-            true => Err(Failure::failed("the group has no offsets there to shift")),
-            false => Ok(offsets),
+        if offsets.is_empty() {
+            Err(Failure::failed("the group has no offsets there to shift"))
+        } else {
+            Ok(offsets)
         }
     }
 }

@@ -54,16 +54,10 @@ async fn inspect(dir: &Path, out: &mut Output) -> Result {
             state.set_pos(done);
         })
     };
-    let examined = skidway_storage::examine(&host, dir, report)
-        .await
-        .map_err(Failure::failed)?;
+    let examined = skidway_storage::examine(&host, dir, report).await.map_err(Failure::failed)?;
     let metadata = match &examined.metadata_path {
-        Some(path) => (skidway_controller::examine(&host, path).await).map_err(Failure::failed)?,
-        None => ExaminedMetadata {
-            node: None,
-            cluster: None,
-            damaged: None,
-        },
+        Some(path) => skidway_controller::examine(&host, path).await.map_err(Failure::failed)?,
+        None => ExaminedMetadata { node: None, cluster: None, damaged: None },
     };
     bar.finish_and_clear();
 
@@ -71,9 +65,10 @@ async fn inspect(dir: &Path, out: &mut Output) -> Result {
     for it in &mut findings {
         it.file = it.file.strip_prefix(dir).unwrap_or(&it.file).into();
     }
-    let shown = match out.is_json {
-        true => out.json(&to_json(&examined, &metadata, &findings)),
-        false => show(out, &examined, &metadata, &findings),
+    let shown = if out.is_json {
+        out.json(&to_json(&examined, &metadata, &findings))
+    } else {
+        show(out, &examined, &metadata, &findings)
     };
     match findings.iter().filter(|it| it.is_damage).count() {
         0 => shown,
@@ -113,11 +108,7 @@ fn lock(dir: &Path) -> Result<Option<fs::File>> {
 fn findings(examined: &Examination, metadata: &ExaminedMetadata) -> Vec<Finding> {
     let mut findings = Vec::new();
     let mut add = |is_damage, file: &Path, text: &str| {
-        findings.push(Finding {
-            is_damage,
-            file: file.into(),
-            text: text.into(),
-        });
+        findings.push(Finding { is_damage, file: file.into(), text: text.into() });
     };
     if let Some(file) = &metadata.damaged {
         let text = "the metadata is damaged or missing; only other voters can replace it";
@@ -134,10 +125,8 @@ fn findings(examined: &Examination, metadata: &ExaminedMetadata) -> Vec<Finding>
     for log in &examined.logs {
         for it in &log.damage {
             let (first, last) = (it.offsets.start.0, it.offsets.end.0 - 1);
-            let text = format!(
-                "offsets {first} to {last} cannot be read, from byte {}",
-                it.position
-            );
+            let text =
+                format!("offsets {first} to {last} cannot be read, from byte {}", it.position);
             add(true, &it.file, &text);
         }
         if log.is_suspect && log.damage.is_empty() {
@@ -188,9 +177,10 @@ fn show(
     metadata: &ExaminedMetadata,
     findings: &[Finding],
 ) -> Result {
-    let stop = match examined.stopped_cleanly {
-        true => "clean",
-        false => "not clean; this is how the files will be once the journal is replayed",
+    let stop = if examined.stopped_cleanly {
+        "clean"
+    } else {
+        "not clean; this is how the files will be once the journal is replayed"
     };
     out.table(&match &examined.main_path {
         Some(main) => Table::of_facts([
@@ -204,15 +194,8 @@ fn show(
         ]),
     })?;
     if !examined.logs.is_empty() {
-        let mut table = Table::new(&[
-            "TOPIC",
-            "PARTITION",
-            "START",
-            "END",
-            "SEGMENTS",
-            "SIZE",
-            "STATE",
-        ]);
+        let mut table =
+            Table::new(&["TOPIC", "PARTITION", "START", "END", "SEGMENTS", "SIZE", "STATE"]);
         for it in &examined.logs {
             let (start, end) = (it.offsets.start.0, it.offsets.end.0);
             let state = Cell::from(state(it)).red_if(state(it) != "ok");
@@ -235,11 +218,9 @@ fn show(
         let label = if it.is_damage { "damage" } else { "warning" };
         out.line(format!("{label}: {}: {}", it.file.display(), it.text))?;
     }
-    match findings.iter().any(|it| it.is_damage) {
-        true => Ok(()),
-        false => out.line(format!(
-            "Found no damage in {}.",
-            count(examined.logs.len(), "partition")
-        )),
+    if findings.iter().any(|it| it.is_damage) {
+        Ok(())
+    } else {
+        out.line(format!("Found no damage in {}.", count(examined.logs.len(), "partition")))
     }
 }

@@ -116,7 +116,7 @@ impl Disk for Overlay {
 
 impl OverlayFile {
     fn read_into(&self, position: u64, len: usize, chunk: &mut Chunk) -> io::Result<()> {
-        let len = (self.size.get().saturating_sub(position)).min(len as u64);
+        let len = self.size.get().saturating_sub(position).min(len as u64);
         let mut bytes = vec![0; len as usize];
         if let Some(path) = &self.real {
             let file = fs::File::open(path)?;
@@ -141,9 +141,7 @@ impl File for OverlayFile {
     fn write(&self, mut position: u64, buffers: Vec<Bytes>, _: WriteMode) -> IoFuture<()> {
         for buffer in &buffers {
             for block in buffer.chunks(BLOCK) {
-                self.written
-                    .borrow_mut()
-                    .insert(position, buffer.slice_ref(block));
+                self.written.borrow_mut().insert(position, buffer.slice_ref(block));
                 position += BLOCK as u64;
             }
         }

@@ -23,15 +23,12 @@ pub(super) async fn read_layout(admin: &Admin, target: &Target, goal: &Goal) -> 
         .hint("wait until `skidway cluster status` shows none moving"));
     }
     let (cluster, partitions) = (admin.cluster().await?, topic::all_partitions(admin).await?);
-    let brokers = BTreeMap::from_iter(cluster.brokers.iter().map(|it| {
-        (
-            it.id,
-            Broker {
-                rack: it.rack.clone(),
-                is_live: !it.is_fenced,
-            },
-        )
-    }));
+    let brokers = BTreeMap::from_iter(
+        cluster
+            .brokers
+            .iter()
+            .map(|it| (it.id, Broker { rack: it.rack.clone(), is_live: !it.is_fenced })),
+    );
     check(admin, goal, &brokers, &partitions).await?;
     let mut sizes = BTreeMap::<TopicPartition, u64>::new();
     for (id, dirs) in disks(admin, target, live(&cluster)).await {
@@ -53,10 +50,7 @@ pub(super) async fn read_layout(admin: &Admin, target: &Target, goal: &Goal) -> 
         id: it.id,
         replicas: it.replicas,
     });
-    Ok(Layout {
-        brokers,
-        partitions: partitions.collect(),
-    })
+    Ok(Layout { brokers, partitions: partitions.collect() })
 }
 
 async fn check(
@@ -78,10 +72,7 @@ async fn check(
         }
         Goal::Drain(drained) => {
             for id in drained {
-                let mut held = partitions
-                    .iter()
-                    .filter(|it| it.replicas.contains(id))
-                    .peekable();
+                let mut held = partitions.iter().filter(|it| it.replicas.contains(id)).peekable();
                 if held.peek().is_none() && !brokers.contains_key(id) {
                     return Err(Failure::failed(format!("there is no broker {id}"))
                         .hint(format!("the brokers are {}", list(brokers.keys()))));
@@ -91,10 +82,7 @@ async fn check(
                         "{} has no leader to copy it from",
                         offline.id
                     ))
-                    .hint(format!(
-                        "start one of its brokers: {}",
-                        list(&offline.replicas)
-                    )));
+                    .hint(format!("start one of its brokers: {}", list(&offline.replicas))));
                 }
             }
         }

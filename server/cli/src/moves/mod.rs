@@ -89,20 +89,10 @@ pub(crate) async fn run(
 pub(crate) async fn unthrottle(admin: &Admin, out: &mut Output) -> Result {
     let mut resources = Vec::from_iter(live(&admin.cluster().await?).map(Resource::Broker));
     resources.push(Resource::AllBrokers);
-    resources.extend(
-        admin
-            .topics()
-            .await?
-            .into_iter()
-            .map(|it| Resource::Topic(it.name)),
-    );
+    resources.extend(admin.topics().await?.into_iter().map(|it| Resource::Topic(it.name)));
     let mut cleared = Vec::new();
     for resource in &resources {
-        cleared.extend(
-            throttle::clear(admin, resource)
-                .await?
-                .then(|| resource.to_string()),
-        );
+        cleared.extend(throttle::clear(admin, resource).await?.then(|| resource.to_string()));
     }
     let sentence = match &cleared[..] {
         [] => "There are no throttles.".into(),
@@ -113,54 +103,32 @@ pub(crate) async fn unthrottle(admin: &Admin, out: &mut Output) -> Result {
 
 fn too_few_brokers(partition: &Assignment) -> Failure {
     let (id, replicas) = (&partition.id, count(partition.replicas.len(), "replica"));
-    Failure::failed(format!(
-        "{id} has {replicas}, and fewer live brokers than that would remain"
-    ))
-    .hint("add a broker first")
+    Failure::failed(format!("{id} has {replicas}, and fewer live brokers than that would remain"))
+        .hint("add a broker first")
 }
 
 fn show(out: &mut Output, layout: &Layout, moves: &[Move], options: &MoveOptions) -> Result {
-    let shown = if options.dry_run {
-        moves.len()
-    } else {
-        MAX_ROWS
-    };
+    let shown = if options.dry_run { moves.len() } else { MAX_ROWS };
     let mut table = Table::new(&["TOPIC", "PARTITION", "FROM", "TO", "COPIES"]);
     for it in moves.iter().take(shown) {
         let copies = it.adding().next().map(|_| Cell::size(it.bytes_to_copy()));
-        row!(
-            table,
-            it.id.topic(),
-            it.id.partition(),
-            &it.from,
-            &it.to,
-            copies
-        );
+        row!(table, it.id.topic(), it.id.partition(), &it.from, &it.to, copies);
     }
     out.table(&table)?;
     if moves.len() > shown {
-        out.line(format!(
-            "and {} more, which --dry-run shows",
-            moves.len() - shown
-        ))?;
+        out.line(format!("and {} more, which --dry-run shows", moves.len() - shown))?;
     }
 
     let mut table = Table::new(&["BROKER", "RACK", "REPLICAS", "LEADERS"]);
     for (id, broker) in &layout.brokers {
         let change = |counts: &dyn Fn(&[i32]) -> bool| {
-            let before = layout
-                .partitions
-                .iter()
-                .filter(|it| counts(&it.replicas))
-                .count();
+            let before = layout.partitions.iter().filter(|it| counts(&it.replicas)).count();
             let gained = moves.iter().filter(|it| counts(&it.to)).count();
             let lost = moves.iter().filter(|it| counts(&it.from)).count();
             format!("{before} -> {}", before + gained - lost)
         };
-        let (replicas, leaders) = (
-            change(&|it| it.contains(id)),
-            change(&|it| it.first() == Some(id)),
-        );
+        let (replicas, leaders) =
+            (change(&|it| it.contains(id)), change(&|it| it.first() == Some(id)));
         row!(table, *id, broker.rack.as_ref(), replicas, leaders);
     }
     out.line("")?;
@@ -170,22 +138,11 @@ fn show(out: &mut Output, layout: &Layout, moves: &[Move], options: &MoveOptions
         let taken = moves.iter().filter(|it| it.adding().any(|to| to == id));
         taken.map(|it| it.bytes).fold(0, u64::saturating_add)
     };
-    let most = layout
-        .brokers
-        .keys()
-        .copied()
-        .map(intake)
-        .max()
-        .unwrap_or(0);
+    let most = layout.brokers.keys().copied().map(intake).max().unwrap_or(0);
     let time = HumanDuration(Duration::from_secs(most.div_ceil(options.throttle).max(1)));
-    let (bytes, rate) = (
-        HumanBytes(bytes_to_copy(moves)),
-        HumanBytes(options.throttle),
-    );
+    let (bytes, rate) = (HumanBytes(bytes_to_copy(moves)), HumanBytes(options.throttle));
     out.line("")?;
-    out.line(format!(
-        "Copying {bytes} at {rate}/s for each broker takes about {time} or more."
-    ))?;
+    out.line(format!("Copying {bytes} at {rate}/s for each broker takes about {time} or more."))?;
     out.flush()
 }
 
@@ -199,40 +156,25 @@ async fn execute(
     options: &MoveOptions,
 ) -> Result {
     let interrupt = Interrupt::catch()?;
-    let up = Vec::from_iter(
-        layout
-            .brokers
-            .iter()
-            .filter(|it| it.1.is_live)
-            .map(|it| *it.0),
-    );
+    let up = Vec::from_iter(layout.brokers.iter().filter(|it| it.1.is_live).map(|it| *it.0));
     let (mut throttles, mut mover) = (Throttles::default(), Mover::new(admin, target, moves));
     let mut outcome = throttles.apply(admin, moves, &up, options.throttle).await;
     if outcome.is_ok() {
         outcome = mover.run(options.parallel.into(), &interrupt).await;
     }
     if let Err(failure) = outcome {
-        let done = format!(
-            "{} of {} were moved",
-            mover.finished(),
-            count(moves.len(), "partition")
-        );
+        let done =
+            format!("{} of {} were moved", mover.finished(), count(moves.len(), "partition"));
         if let Err(stuck) = mover.cancel().await {
-            let left = format!(
-                "{done}; others are still moving, throttled: {}",
-                stuck.message()
-            );
-            return Err(failure
-                .note(left)
-                .hint(format!("once they are over, {UNTHROTTLE}")));
+            let left = format!("{done}; others are still moving, throttled: {}", stuck.message());
+            return Err(failure.note(left).hint(format!("once they are over, {UNTHROTTLE}")));
         }
         outcome = Err(failure.note(format!("{done}, and the others stay where they were")));
     }
     if let Err(stuck) = throttles.restore(admin).await {
-        let failure = outcome.err().unwrap_or(Failure::new(
-            stuck.kind,
-            "the moves are over, but a throttle remains",
-        ));
+        let failure = outcome
+            .err()
+            .unwrap_or(Failure::new(stuck.kind, "the moves are over, but a throttle remains"));
         return Err(failure
             .note(format!("cannot remove a throttle: {}", stuck.message()))
             .hint(UNTHROTTLE));
@@ -265,11 +207,8 @@ async fn verify_and_elect(
         match partitions.iter().find(is_off_plan) {
             None => break partitions,
             Some(it) if start.elapsed() > target.connect_timeout() => {
-                let message = format!(
-                    "{} is on {}, which was not the plan",
-                    it.id,
-                    list(&it.replicas)
-                );
+                let message =
+                    format!("{} is on {}, which was not the plan", it.id, list(&it.replicas));
                 return Err(Failure::new(FailureKind::Failed, message)
                     .hint("something else created or moved it meanwhile; run this again"));
             }
@@ -286,9 +225,7 @@ async fn verify_and_elect(
         free.contains(&it.id) && preferred.is_some_and(|&id| it.leader != Some(id))
     });
     for some in Vec::from_iter(not_preferred.map(|it| it.id)).chunks(1000) {
-        let outcomes = admin
-            .elect_leaders(Election::Preferred, some.to_vec())
-            .await?;
+        let outcomes = admin.elect_leaders(Election::Preferred, some.to_vec()).await?;
         if let Some((id, Err(error))) = outcomes.iter().find(|(_, outcome)| outcome.is_err()) {
             print_notice(format!("warning: {id} keeps its leader for now: {error}"));
         }

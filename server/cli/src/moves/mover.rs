@@ -71,16 +71,10 @@ impl<'a> Mover<'a> {
         let copies = |it: &Move| it.adding().next().is_some();
         let mut room =
             width.saturating_sub(self.under_way.values().filter(|it| copies(it)).count());
-        let fits = |it: &&Move| {
-            room.checked_sub(copies(it).into())
-                .map(|left| room = left)
-                .is_some()
-        };
+        let fits =
+            |it: &&Move| room.checked_sub(copies(it).into()).map(|left| room = left).is_some();
         let next = Vec::from_iter(
-            self.moves[self.started..]
-                .iter()
-                .take(MAX_PER_REQUEST)
-                .take_while(fits),
+            self.moves[self.started..].iter().take(MAX_PER_REQUEST).take_while(fits),
         );
         if next.is_empty() {
             return Ok(());
@@ -160,8 +154,7 @@ impl<'a> Mover<'a> {
                 .find_map(|dir| dir.replica_bytes.get(id).copied())
         };
         let partial = self.under_way.values().flat_map(|it| {
-            it.adding()
-                .map(|broker| size(broker, &it.id).unwrap_or(0).min(it.bytes))
+            it.adding().map(|broker| size(broker, &it.id).unwrap_or(0).min(it.bytes))
         });
         let copied = partial.fold(self.copied, u64::saturating_add);
         let moved = format!("Moved {} of {}", self.finished(), self.moves.len());

@@ -59,10 +59,7 @@ pub(crate) enum Goal {
 }
 
 pub(super) fn bytes_to_copy(moves: &[Move]) -> u64 {
-    moves
-        .iter()
-        .map(Move::bytes_to_copy)
-        .fold(0, u64::saturating_add)
+    moves.iter().map(Move::bytes_to_copy).fold(0, u64::saturating_add)
 }
 
 /// The moves that balance the live brokers.
@@ -124,11 +121,7 @@ impl<'a> Planner<'a> {
         let mut plan = Self {
             layout,
             live: live.map(|(&id, _)| id).collect(),
-            replicas: layout
-                .partitions
-                .iter()
-                .map(|it| it.replicas.clone())
-                .collect(),
+            replicas: layout.partitions.iter().map(|it| it.replicas.clone()).collect(),
             measure,
             of_all: Loads::new(),
             of_topic: BTreeMap::new(),
@@ -170,32 +163,20 @@ impl<'a> Planner<'a> {
     /// A broker's load of one topic, or of all.
     fn load(&self, topic: Option<&str>, broker: i32) -> usize {
         let loads = topic.map_or(Some(&self.of_all), |topic| self.of_topic.get(topic));
-        loads
-            .and_then(|loads| loads.get(&broker))
-            .copied()
-            .unwrap_or(0)
+        loads.and_then(|loads| loads.get(&broker)).copied().unwrap_or(0)
     }
 
     /// How many of a partition's replicas are in the rack of `broker`, among those for which
     /// `counts` is true.
     fn replicas_in_rack(&self, index: usize, broker: i32, counts: impl Fn(i32) -> bool) -> usize {
-        let rack = |id| {
-            self.layout
-                .brokers
-                .get(&id)
-                .and_then(|it| it.rack.as_deref())
-        };
+        let rack = |id| self.layout.brokers.get(&id).and_then(|it| it.rack.as_deref());
         let in_rack = self.replicas[index].iter().filter(|&&id| counts(id));
         in_rack.filter(|&&id| rack(id) == rack(broker)).count()
     }
 
     /// The best broker for one more replica beside those that are `staying`.
     fn best_broker(&self, index: usize, staying: impl Fn(i32) -> bool) -> Option<i32> {
-        let free = self
-            .live
-            .iter()
-            .copied()
-            .filter(|id| !self.replicas[index].contains(id));
+        let free = self.live.iter().copied().filter(|id| !self.replicas[index].contains(id));
         free.min_by_key(|&id| {
             let loads = (self.load(Some(self.topic(index)), id), self.load(None, id));
             (self.replicas_in_rack(index, id, &staying), loads)

@@ -8,14 +8,10 @@ use skidway_client::{Admin, ErrorKind};
 use super::plan::Move;
 use crate::failure::Result;
 
-const RATES: [&str; 2] = [
-    "leader.replication.throttled.rate",
-    "follower.replication.throttled.rate",
-];
-const REPLICAS: [&str; 2] = [
-    "leader.replication.throttled.replicas",
-    "follower.replication.throttled.replicas",
-];
+const RATES: [&str; 2] =
+    ["leader.replication.throttled.rate", "follower.replication.throttled.rate"];
+const REPLICAS: [&str; 2] =
+    ["leader.replication.throttled.replicas", "follower.replication.throttled.replicas"];
 
 /// The longest value that a config may have.
 const MAX_VALUE: usize = i16::MAX as usize;
@@ -38,8 +34,7 @@ impl Throttles {
         rate: u64,
     ) -> Result {
         for (resource, values) in wanted(moves, live, rate) {
-            self.0
-                .push((resource.clone(), read(admin, &resource).await?));
+            self.0.push((resource.clone(), read(admin, &resource).await?));
             write(admin, &resource, &values).await?;
         }
         Ok(())
@@ -47,9 +42,7 @@ impl Throttles {
 
     /// Whether somebody had set any of them before.
     pub(super) fn replaced_any(&self) -> bool {
-        self.0
-            .iter()
-            .any(|(_, before)| *before != Values::default())
+        self.0.iter().any(|(_, before)| *before != Values::default())
     }
 
     /// Puts back all that it can, and returns the first failure.
@@ -91,10 +84,10 @@ fn wanted(moves: &[Move], live: &[i32], rate: u64) -> Vec<(Resource, Values)> {
         list if list.len() <= MAX_VALUE => Some(list),
         _ => Some("*".into()),
     };
-    let brokers = (brokers.into_iter())
-        .map(|id| (Resource::Broker(id), RATES.map(|_| Some(rate.to_string()))));
+    let brokers =
+        brokers.into_iter().map(|id| (Resource::Broker(id), RATES.map(|_| Some(rate.to_string()))));
     let topics =
-        (topics.into_iter()).map(|(name, lists)| (Resource::Topic(name.into()), lists.map(join)));
+        topics.into_iter().map(|(name, lists)| (Resource::Topic(name.into()), lists.map(join)));
     brokers.chain(topics).collect()
 }
 
@@ -108,22 +101,14 @@ fn names(resource: &Resource) -> ([&'static str; 2], ConfigSource) {
 
 async fn read(admin: &Admin, resource: &Resource) -> Result<Values> {
     let ((names, source), configs) = (names(resource), admin.configs(resource).await?);
-    let own = |name| {
-        configs
-            .iter()
-            .find(|it| it.name == name && it.source == source)
-    };
+    let own = |name| configs.iter().find(|it| it.name == name && it.source == source);
     Ok(names.map(|name| own(name)?.value.clone()))
 }
 
 async fn write(admin: &Admin, resource: &Resource, values: &Values) -> skidway_client::Result<()> {
-    let changes = names(resource)
-        .0
-        .into_iter()
-        .zip(values)
-        .map(|(name, value)| match value {
-            Some(value) => ConfigChange::set(name, value),
-            None => ConfigChange::unset(name),
-        });
+    let changes = names(resource).0.into_iter().zip(values).map(|(name, value)| match value {
+        Some(value) => ConfigChange::set(name, value),
+        None => ConfigChange::unset(name),
+    });
     admin.alter_configs(resource, changes).await
 }

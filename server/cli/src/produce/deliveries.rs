@@ -58,10 +58,7 @@ impl Deliveries {
         };
         let mut account = format!("{sent}, and {} failed", self.failed);
         if self.stored > before {
-            account += &format!(
-                "; {} of those sent came after that line",
-                self.stored - before
-            );
+            account += &format!("; {} of those sent came after that line", self.stored - before);
         }
         Err(failure.note(account))
     }
@@ -72,12 +69,8 @@ impl Deliveries {
                 Ok(_) => self.stored += 1,
                 Err(error) => {
                     self.failed += 1;
-                    let first = || {
-                        (
-                            Failure::from(error).about(format!("line {line}")),
-                            self.stored,
-                        )
-                    };
+                    let first =
+                        || (Failure::from(error).about(format!("line {line}")), self.stored);
                     self.first_failure.get_or_insert_with(first);
                 }
             }

@@ -75,12 +75,9 @@ impl Syntax {
         let unreadable = |error| Failure::failed(format!("cannot read the input: {error}"));
         if self.format == Format::Raw {
             let mut value = Vec::new();
-            (input.take(self.limit as u64 + 1).read_to_end(&mut value)).map_err(unreadable)?;
+            input.take(self.limit as u64 + 1).read_to_end(&mut value).map_err(unreadable)?;
             if value.len() > self.limit {
-                return Err(too_large(format!(
-                    "the input is over {} bytes long",
-                    self.limit
-                )));
+                return Err(too_large(format!("the input is over {} bytes long", self.limit)));
             }
             give(1, InputRecord::new(None, value));
             return Ok(());
@@ -111,8 +108,7 @@ impl Syntax {
                     "each line must describe one record; to send lines as they are, use --format lines",
                 )
             })?;
-            let millis =
-                (record.timestamp).map(|time| json_record::in_millis(time, self.time_unit));
+            let millis = record.timestamp.map(|time| json_record::in_millis(time, self.time_unit));
             record.timestamp = millis.transpose().map_err(|message| {
                 Failure::invalid(message)
                     .hint("state the unit with --timestamp-unit s, ms, us or ns")
@@ -121,7 +117,7 @@ impl Syntax {
         }
         let mut key = None;
         if let Some(separator) = &self.key_separator {
-            let at = (line.windows(separator.len())).position(|it| it == separator.as_bytes());
+            let at = line.windows(separator.len()).position(|it| it == separator.as_bytes());
             let at =
                 at.ok_or_else(|| Failure::invalid(format!("it has no {separator:?} after a key")))?;
             key = (at > 0).then(|| line[..at].to_vec());

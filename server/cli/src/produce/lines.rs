@@ -139,10 +139,7 @@ mod tests {
         // One byte at a time, as a slow pipe may give them.
         let input = BufReader::with_capacity(1, input);
         let (mut lines, mut found) = (Lines::new(input, is_verbatim, 200).unwrap(), Vec::new());
-        while let Some(line) = lines
-            .next()
-            .map_err(|it| format!("{}: {it}", lines.number()))?
-        {
+        while let Some(line) = lines.next().map_err(|it| format!("{}: {it}", lines.number()))? {
             found.push((lines.number(), line));
         }
         Ok(found)
@@ -158,15 +155,8 @@ mod tests {
         let expected = vec![(2, b" a ".to_vec()), (5, b"b\rc".to_vec())];
         assert_eq!(read(b"\n a \r\n\r\n \t\nb\rc\n\x1a", false), Ok(expected));
         let long = [&b"a\n"[..], &[b'b'; 201]].concat();
-        assert_eq!(
-            read(&long, false),
-            Err("2: it is over 200 bytes long".into())
-        );
-        assert!(
-            read(b"\xff\xfea\0\n\0b", false)
-                .unwrap_err()
-                .starts_with("2: ")
-        );
+        assert_eq!(read(&long, false), Err("2: it is over 200 bytes long".into()));
+        assert!(read(b"\xff\xfea\0\n\0b", false).unwrap_err().starts_with("2: "));
     }
 
     #[test]
@@ -178,12 +168,9 @@ mod tests {
 
     #[test]
     fn verbatim_binary_that_starts_like_utf16_stays_binary() {
-        for value in [
-            &b"\xff\xfe"[..],
-            b"\xff\xfe\x00binary",
-            b"\xff\xfe\x01\x00\x02",
-            b"\xfe\xff\x80",
-        ] {
+        for value in
+            [&b"\xff\xfe"[..], b"\xff\xfe\x00binary", b"\xff\xfe\x01\x00\x02", b"\xfe\xff\x80"]
+        {
             let input = [value, b"\nnext\n"].concat();
             assert_eq!(values(&input, true), [value, b"next"]);
         }

@@ -104,9 +104,7 @@ impl Arguments {
         let input = Input::open(path.map(PathBuf::as_path))?;
         let admin = target.admin().await?;
         let topic = self.find_or_create(&admin, target).await?;
-        self.partition
-            .map(|it| topic::partition(&topic, it))
-            .transpose()?;
+        self.partition.map(|it| topic::partition(&topic, it)).transpose()?;
         let limit = largest_record(&admin, &topic).await;
         let producer = self.producer(target, limit)?;
         drop(admin);
@@ -167,9 +165,7 @@ impl Arguments {
             found => return Ok(found?),
         }
         let asker = builder!(target, Producer).idempotent(false);
-        let asker = asker
-            .unknown_topic_timeout(target.connect_timeout())
-            .build()?;
+        let asker = asker.unknown_topic_timeout(target.connect_timeout()).build()?;
         match asker.partition_count(name).await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 let hint =
@@ -179,10 +175,7 @@ impl Arguments {
             counted => counted?,
         };
         let topic = admin.await_topic(name).await?;
-        print_notice(format!(
-            "Created topic {name} with {}.",
-            topic::shape(&topic)
-        ));
+        print_notice(format!("Created topic {name} with {}.", topic::shape(&topic)));
         Ok(topic)
     }
 
@@ -193,11 +186,7 @@ impl Arguments {
             .max_block(2 * target.timeout)
             .max_request_size(limit)
             .buffer_memory((2 * limit).max(32 << 20))
-            .keyless(if self.round_robin {
-                Keyless::RoundRobin
-            } else {
-                Keyless::ByBatch
-            })
+            .keyless(if self.round_robin { Keyless::RoundRobin } else { Keyless::ByBatch })
             .compression(match self.compression {
                 Codec::None => producer::Compression::None,
                 Codec::Gzip => producer::Compression::Gzip,
@@ -221,56 +210,34 @@ impl Arguments {
         input_record: &InputRecord,
     ) -> Result<Delivery> {
         let mut record = Record::to(&topic.name);
-        if let Some(key) = input_record
-            .key
-            .as_deref()
-            .or(self.key.as_deref().map(str::as_bytes))
-        {
+        if let Some(key) = input_record.key.as_deref().or(self.key.as_deref().map(str::as_bytes)) {
             record = record.key(key);
         }
         if let Some(value) = &input_record.value {
             record = record.value(value);
         }
-        record = record.headers(
-            input_record
-                .headers
-                .iter()
-                .map(|(name, value)| (name, value.as_deref())),
-        );
-        record = record.headers(
-            self.header
-                .iter()
-                .map(|(name, value)| (name, Some(value.as_bytes()))),
-        );
-        record = input_record
-            .timestamp
-            .into_iter()
-            .fold(record, Record::timestamp);
-        if let Some(index) = self
-            .partition
-            .or(input_record.partition.filter(|_| !self.repartition))
+        record = record
+            .headers(input_record.headers.iter().map(|(name, value)| (name, value.as_deref())));
+        record =
+            record.headers(self.header.iter().map(|(name, value)| (name, Some(value.as_bytes()))));
+        record = input_record.timestamp.into_iter().fold(record, Record::timestamp);
+        if let Some(index) = self.partition.or(input_record.partition.filter(|_| !self.repartition))
         {
             let hint = "--repartition ignores the partitions in the input";
             topic::partition(topic, index).map_err(|failure| failure.hint(hint))?;
             record = record.partition(index);
         }
-        producer
-            .send(record)
-            .await
-            .map_err(|error| match error.kind() {
-                ErrorKind::TooLarge => too_large(error),
-                _ => error.into(),
-            })
+        producer.send(record).await.map_err(|error| match error.kind() {
+            ErrorKind::TooLarge => too_large(error),
+            _ => error.into(),
+        })
     }
 }
 
 /// The topic's limit, or the usual one for somebody who may not read its configs.
 async fn largest_record(admin: &Admin, topic: &Topic) -> usize {
     let configs = admin.configs(&Resource::Topic(topic.name.clone())).await;
-    let config = configs
-        .into_iter()
-        .flatten()
-        .find(|it| it.name == "max.message.bytes");
+    let config = configs.into_iter().flatten().find(|it| it.name == "max.message.bytes");
     let limit = config.and_then(|config| config.value?.parse().ok());
     limit.unwrap_or(1_usize << 20).clamp(1 << 10, 1 << 28)
 }

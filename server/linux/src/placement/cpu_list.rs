@@ -69,12 +69,7 @@ impl FromStr for CpuList {
     type Err = PlacementError;
 
     fn from_str(text: &str) -> Result<Self, PlacementError> {
-        let number = |word: &str| {
-            word.trim()
-                .parse::<usize>()
-                .ok()
-                .filter(|cpu| *cpu < CPU_LIMIT)
-        };
+        let number = |word: &str| word.trim().parse::<usize>().ok().filter(|cpu| *cpu < CPU_LIMIT);
         let mut cpus = BTreeSet::new();
         for range in text.split(',') {
             let (first, last) = range.split_once('-').unwrap_or((range, range));

@@ -87,20 +87,13 @@ impl Placement {
             }
             None => (cpus.clone(), usable.len()),
         };
-        let (asked, most) = (
-            shards.unwrap_or(for_shards),
-            MAX_OVERSUBSCRIBED_SHARDS.max(cpus.len()),
-        );
+        let (asked, most) =
+            (shards.unwrap_or(for_shards), MAX_OVERSUBSCRIBED_SHARDS.max(cpus.len()));
         if !(1..=most).contains(&asked) {
             return Err(PlacementError::ShardCount { asked, most });
         }
         Ok(Self {
-            shards: usable
-                .iter()
-                .map(|cpu| cpu.id)
-                .cycle()
-                .take(asked)
-                .collect(),
+            shards: usable.iter().map(|cpu| cpu.id).cycle().take(asked).collect(),
             controller,
             cpus,
         })
@@ -116,11 +109,11 @@ fn usable_cpus(topology: &Topology, asked: Option<&CpuList>) -> Result<Vec<Cpu>,
     }
     let list = asked.unwrap_or(&topology.affinity);
     let listed = Vec::from_iter(topology.cpus.iter().filter(|cpu| list.contains(cpu.id)));
-    let quota = (topology.quota).filter(|quota| asked.is_none() && *quota < listed.len());
+    let quota = topology.quota.filter(|quota| asked.is_none() && *quota < listed.len());
 
     // Containers with a quota share one mask, and would all pick its first CPUs. The scheduler
     // spread them out when it started them, so each begins where it is.
-    let start = (listed.iter()).find(|cpu| quota.is_some() && cpu.id == topology.current);
+    let start = listed.iter().find(|cpu| quota.is_some() && cpu.id == topology.current);
     let (first_node, first_core) = start.map_or((0, 0), |cpu| (cpu.numa_node, cpu.core));
 
     let mut usable = Vec::from_iter(listed.iter().map(|cpu| **cpu));
@@ -155,9 +148,6 @@ impl fmt::Display for Placement {
         let shards = named(&self.shards.iter().copied().collect());
         let controller = named(&self.controller);
         let s = plural(count);
-        write!(
-            f,
-            "{count} shard{s} on {shards}, controller on {controller}"
-        )
+        write!(f, "{count} shard{s} on {shards}, controller on {controller}")
     }
 }

@@ -2,21 +2,12 @@ use super::*;
 
 /// A machine numbered as x86 usually is: the first thread of every core, then the second.
 fn machine(numa_nodes: usize, cores: usize, threads_per_core: usize) -> Topology {
-    let cpu = |id| Cpu {
-        id,
-        core: id % cores,
-        numa_node: id % cores / (cores / numa_nodes),
-    };
+    let cpu = |id| Cpu { id, core: id % cores, numa_node: id % cores / (cores / numa_nodes) };
     described((0..cores * threads_per_core).map(cpu).collect())
 }
 
 fn described(cpus: Vec<Cpu>) -> Topology {
-    Topology {
-        affinity: cpus.iter().map(|cpu| cpu.id).collect(),
-        cpus,
-        quota: None,
-        current: 0,
-    }
+    Topology { affinity: cpus.iter().map(|cpu| cpu.id).collect(), cpus, quota: None, current: 0 }
 }
 
 fn plan(topology: &Topology, cpus: Option<&str>, shards: Option<usize>) -> String {
@@ -60,11 +51,7 @@ fn sixty_four_cpus_on_two_nodes_lose_one_core_to_the_controller() {
 #[test]
 fn a_few_shards_get_whole_cores_on_one_node() {
     // Siblings are neighbours, and the nodes alternate from core to core.
-    let cpu = |id: usize| Cpu {
-        id,
-        core: id / 2 * 2,
-        numa_node: id / 2 % 2,
-    };
+    let cpu = |id: usize| Cpu { id, core: id / 2 * 2, numa_node: id / 2 % 2 };
     let topology = described((0..64).map(cpu).collect());
     let expected = "4 shards on CPUs 4,8,12,16, controller on CPU 0";
     assert_eq!(plan(&topology, None, Some(4)), expected);

@@ -56,14 +56,8 @@ fn describe(id: usize) -> Cpu {
     let siblings = fs::read_to_string(format!("{dir}/topology/thread_siblings_list"));
     let siblings = siblings.ok().and_then(|text| text.parse::<CpuList>().ok());
     let mut entries = fs::read_dir(dir).into_iter().flatten().flatten();
-    let numa_node = entries.find_map(|entry| {
-        entry
-            .file_name()
-            .to_str()?
-            .strip_prefix("node")?
-            .parse()
-            .ok()
-    });
+    let numa_node =
+        entries.find_map(|entry| entry.file_name().to_str()?.strip_prefix("node")?.parse().ok());
     Cpu {
         id,
         core: siblings.and_then(|list| list.iter().next()).unwrap_or(id),

@@ -40,13 +40,7 @@ fn a_file_is_direct_and_closes_after_its_last_operation() {
         let path = site.dir.canonicalize().unwrap().join("file");
         let file = host.disk.open(&path, OpenMode::Create).await.unwrap();
         let is_direct = descriptors_for(&path)[0] & libc::O_DIRECT != 0;
-        assert_eq!(
-            is_direct,
-            DataDir::existing(&site.dir)
-                .unwrap()
-                .missing_feature
-                .is_none()
-        );
+        assert_eq!(is_direct, DataDir::existing(&site.dir).unwrap().missing_feature.is_none());
         let write = file.write(0, vec![blocks(1).bytes()], WriteMode::Flushed);
         drop(file);
         write.await.unwrap();
@@ -102,7 +96,7 @@ fn a_thread_ends_only_after_the_disk_operations_that_it_left() {
             let file = host.disk.open(&site.dir.join("draft"), OpenMode::Create);
             let (file, buffers) = (file.await.unwrap(), vec![blocks(1).bytes(); 2000]);
             drop(file.write(0, buffers, WriteMode::Flushed));
-            drop((host.disk).rename(&site.dir.join("draft"), &site.dir.join("file")));
+            drop(host.disk.rename(&site.dir.join("draft"), &site.dir.join("file")));
         });
     });
     for io in super::backends() {
@@ -143,28 +137,16 @@ fn a_buffered_write_counts_as_flushed_only_after_a_flush_and_none_succeeds_after
 #[test]
 fn every_address_of_a_name_that_is_this_machines_gets_one_port() {
     use crate::bind_all;
-    let addresses = [
-        "[::1]:0",
-        "192.0.2.1:0",
-        "127.0.0.1:0",
-        "127.0.0.2:0",
-        "127.0.0.1:0",
-    ];
+    let addresses = ["[::1]:0", "192.0.2.1:0", "127.0.0.1:0", "127.0.0.2:0", "127.0.0.1:0"];
     let sockets = bind_all(&addresses.map(|it| it.parse().unwrap())).unwrap();
-    let bound = Vec::from_iter(
-        sockets
-            .iter()
-            .map(|it| it.local_addr().unwrap().as_socket().unwrap()),
-    );
+    let bound =
+        Vec::from_iter(sockets.iter().map(|it| it.local_addr().unwrap().as_socket().unwrap()));
     assert_eq!(
         [bound[0].ip(), bound[1].ip()],
         [[127, 0, 0, 1], [127, 0, 0, 2]].map(std::net::IpAddr::from)
     );
     assert!(bound.iter().all(|it| it.port() == bound[0].port()));
-    assert_eq!(
-        bind_all(&bound[1..]).unwrap_err().kind(),
-        ErrorKind::AddrInUse
-    );
+    assert_eq!(bind_all(&bound[1..]).unwrap_err().kind(), ErrorKind::AddrInUse);
 }
 
 #[test]
@@ -219,7 +201,7 @@ fn a_drained_socket_is_known_to_be_so_without_another_call() {
     on_a_shard!(async |host, site| {
         let (client, server) = pair(&host, &site).await;
         let is_readable =
-            || (server.poll_readable(&mut Context::from_waker(Waker::noop()))).is_ready();
+            || server.poll_readable(&mut Context::from_waker(Waker::noop())).is_ready();
         send(&*client, "one two").await.unwrap();
         assert_eq!(receive(&*server, 4).await, "one ");
         assert!(is_readable());

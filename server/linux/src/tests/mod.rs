@@ -33,10 +33,7 @@ pub(super) fn has_io_uring() -> bool {
         return true;
     };
     let test = std::thread::current().name().unwrap_or_default().to_owned();
-    let _ = writeln!(
-        std::io::stderr(),
-        "skipped for io_uring: {test}, since {cause}"
-    );
+    let _ = writeln!(std::io::stderr(), "skipped for io_uring: {test}, since {cause}");
     false
 }
 
@@ -60,10 +57,7 @@ fn run_on(io: IoChoice, is_buffered: bool, case: Case) {
     let scratch = scratch_dir();
     let mut dir = DataDir::existing(scratch.path()).unwrap();
     dir.missing_feature = dir.missing_feature.or(is_buffered.then_some("direct I/O"));
-    let (machine, ip) = (
-        machine_with(io, vec![dir.clone()]),
-        Ipv4Addr::LOCALHOST.into(),
-    );
+    let (machine, ip) = (machine_with(io, vec![dir.clone()]), Ipv4Addr::LOCALHOST.into());
     let verdict = case.start(&machine, TestSite { dir: dir.path, ip });
     machine.join();
     verdict.assert_passed();

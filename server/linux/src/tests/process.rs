@@ -53,10 +53,7 @@ fn assert_falls_back(is_the_cause: fn(&NoUring) -> bool) {
     let (placement, scratch) = (Placement::detect(None, None).unwrap(), super::scratch_dir());
     let dirs = vec![DataDir::existing(scratch.path()).unwrap()];
     let refusal = LinuxMachine::new(placement, IoChoice::Uring, dirs).err();
-    assert!(
-        matches!(&refusal, Some(StartError::NoUring(it)) if is_the_cause(it)),
-        "{refusal:?}"
-    );
+    assert!(matches!(&refusal, Some(StartError::NoUring(it)) if is_the_cause(it)), "{refusal:?}");
     let machine = super::machine(IoChoice::Auto, &[scratch.path()]);
     let main = |host: Host| host.sleep(Duration::from_millis(1));
     machine.spawn(ThreadRole::Shard(0), Box::new(main)).unwrap();
@@ -70,11 +67,7 @@ fn a_filter_on_any_io_uring_call_is_found_at_the_start() {
     if !super::has_io_uring() {
         return;
     }
-    for call in [
-        libc::SYS_io_uring_setup,
-        libc::SYS_io_uring_enter,
-        libc::SYS_io_uring_register,
-    ] {
+    for call in [libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register] {
         let filtered = thread::spawn(move || {
             super::forbid(call, libc::EPERM);
             // Other tests may have taken all the locked memory.
@@ -103,10 +96,7 @@ fn a_thread_that_is_refused_a_ring_works_with_those_that_have_one() {
     let mixed = || {
         let scratch = super::scratch_dir();
         let machine = super::machine(IoChoice::Auto, &[scratch.path()]);
-        let site = TestSite {
-            dir: scratch.path().into(),
-            ip: [127, 0, 0, 1].into(),
-        };
+        let site = TestSite { dir: scratch.path().into(), ip: [127, 0, 0, 1].into() };
         let case = Case(network::a_socket_moves_to_another_thread_with_its_unread_bytes);
         let verdict = case.start(&RingsRunOut(&machine), site);
         assert!(machine.threads_on(Backend::Portable) > 0 && machine.why_portable().is_some());

@@ -12,24 +12,14 @@ use crate::security::{PASSWORD, second_listener, set, with_acls, with_listener, 
 /// A node with a second listener, and the path of its authority's certificate.
 fn node(protocol: &str, authority: &CertificateAuthority) -> (Node, String) {
     let node = with_listener(Node::isolated(), protocol);
-    let keys = write(
-        &node,
-        "node.pem",
-        &authority.issue("node", node.address().ip()),
-    );
+    let keys = write(&node, "node.pem", &authority.issue("node", node.address().ip()));
     let trusted = write(&node, "ca.pem", &authority.certificate());
-    (
-        set(node, &[&format!("ssl.keystore.location={keys}")]),
-        trusted,
-    )
+    (set(node, &[&format!("ssl.keystore.location={keys}")]), trusted)
 }
 
 /// A command for the second listener.
 fn guest(node: &Node, line: &str) -> Skidway {
-    Skidway::new(&format!(
-        "{line} --bootstrap {} --timeout 2m",
-        second_listener(node)
-    ))
+    Skidway::new(&format!("{line} --bootstrap {} --timeout 2m", second_listener(node)))
 }
 
 /// A broker learns of a change a moment after it is made.
@@ -46,40 +36,29 @@ fn each_missing_flag_is_named_and_a_password_may_come_from_anywhere_but_the_comm
     let (mut node, ca) = node("SASL_SSL", &CertificateAuthority::new());
     node.spawn_with(|it| _ = it.env("SKIDWAY_CLIENT_PASSWORD", "not a setting"));
     node.await_ready();
-    let other = write(
-        &node,
-        "other.pem",
-        &CertificateAuthority::new().certificate(),
-    );
+    let other = write(&node, "other.pem", &CertificateAuthority::new().certificate());
     let list = |flags: &str| guest(&node, format!("topic list {flags}").trim());
     let alice = format!("--tls-ca {ca} --user alice");
     let from_file = || list(&format!("{alice} --password-file input"));
 
     list("").fails(1, &["expects TLS", "--tls"]);
     list(&format!("--tls-ca {other}")).fails(1, &["untrusted", "--tls-ca"]);
-    list("--tls-ca input")
-        .fed("text")
-        .fails(2, &["input", "no certificate"]);
+    list("--tls-ca input").fed("text").fails(2, &["input", "no certificate"]);
     list("--tls-ca input").fed([0xce; 4]).fails(2, &["keytool"]);
     let samples = concat!(env!("CARGO_MANIFEST_DIR"), "/../engine/tls/tests/samples");
     let store =
         || list("--tls-ca input").fed(std::fs::read(format!("{samples}/trust.p12")).unwrap());
     store().fails(2, &["needs a password", "--tls-ca-password-file"]);
-    (store().with(|it| it.env("SKIDWAY_CLIENT_TLS_CA_PASSWORD", "secret")))
-        .fails(1, &["untrusted"]);
+    store().with(|it| it.env("SKIDWAY_CLIENT_TLS_CA_PASSWORD", "secret")).fails(1, &["untrusted"]);
     list(&format!("--tls-ca {ca}")).fails(1, &["wants a login", "--user"]);
     list(&alice).fails(2, &["no password", "--password-file"]);
     list("--password-file input").fails(2, &["no user"]);
     from_file().fails(2, &["cannot read a password"]);
-    let finished = from_file()
-        .fed("hunter3")
-        .fails(1, &["invalid user name or password"]);
+    let finished = from_file().fed("hunter3").fails(1, &["invalid user name or password"]);
     assert!(!finished.stderr.contains("hunter3"));
     let blank = from_file().fed("hunter3 \n");
     blank.fails(1, &["ends with a blank", "invalid user name or password"]);
-    let plain = from_file()
-        .fed(PASSWORD)
-        .with(|it| it.arg("--mechanism=plain"));
+    let plain = from_file().fed(PASSWORD).with(|it| it.arg("--mechanism=plain"));
     plain.fails(1, &["only SCRAM-SHA-256", "--mechanism"]);
     skidway(&node, &format!("topic list --tls-ca {ca}")).fails(1, &["has no TLS"]);
 
@@ -92,15 +71,11 @@ fn each_missing_flag_is_named_and_a_password_may_come_from_anywhere_but_the_comm
         ("SKIDWAY_CLIENT_MECHANISM", "SCRAM-SHA-512"),
     ];
     list("").with(|it| it.envs(variables)).text();
-    list("--user bob")
-        .with(|it| it.envs(variables))
-        .fails(2, &["no password"]);
+    list("--user bob").with(|it| it.envs(variables)).fails(2, &["no password"]);
 
     let (mut screen, terminal) = terminal();
     let keyboard = terminal.try_clone().unwrap();
-    let mut asking = list(&alice)
-        .with(|it| it.stdin(keyboard).stderr(terminal))
-        .start();
+    let mut asking = list(&alice).with(|it| it.stdin(keyboard).stderr(terminal)).start();
     let mut prompt = [0; "Password of alice: ".len()];
     screen.read_exact(&mut prompt).unwrap();
     assert_eq!(&prompt, b"Password of alice: ");
@@ -118,11 +93,7 @@ fn a_java_clients_file_works_as_it_is_and_yields_to_flags() {
     let authority = CertificateAuthority::new();
     let (node, ca) = node("SASL_SSL", &authority);
     let trusted = format!("ssl.truststore.location={ca}");
-    let node = set(
-        node,
-        &[&trusted, "listener.name.sasl_ssl.ssl.client.auth=required"],
-    )
-    .started();
+    let node = set(node, &[&trusted, "listener.name.sasl_ssl.ssl.client.auth=required"]).started();
     let identity = authority.issue("client", node.address().ip());
     let (key, certificate) = identity.split_at(identity.find("-----BEGIN CERT").unwrap());
     let [inline_key, inline_chain] =
@@ -141,12 +112,7 @@ fn a_java_clients_file_works_as_it_is_and_yields_to_flags() {
         let command =
             Skidway::new(line.trim()).fed(format!("{common}{more}").replace('\n', "\r\n"));
         // Nothing listens there.
-        command.with(|it| {
-            it.env(
-                "SKIDWAY_BOOTSTRAP",
-                format!("{}:21099", node.address().ip()),
-            )
-        })
+        command.with(|it| it.env("SKIDWAY_BOOTSTRAP", format!("{}:21099", node.address().ip())))
     };
     run("", &inline).text();
     run("", "").fails(1, &["wants a certificate", "--tls-cert"]);
@@ -162,10 +128,7 @@ fn a_new_user_can_do_what_the_acls_allow_until_either_is_removed() {
     let node = with_acls(with_listener(Node::isolated(), "SASL_PLAINTEXT")).started();
     let admin = |line: &str| skidway(&node, line);
     let carol = |line: &str| {
-        let command = guest(
-            &node,
-            &format!("{line} --user carol --mechanism scram-sha-512"),
-        );
+        let command = guest(&node, &format!("{line} --user carol --mechanism scram-sha-512"));
         command.with(|it| it.env("SKIDWAY_CLIENT_PASSWORD", " a b"))
     };
     admin("user set carol").fails(2, &["standard input", "empty"]);
@@ -198,17 +161,11 @@ fn a_new_user_can_do_what_the_acls_allow_until_either_is_removed() {
         "principal": "User:*", "permission": "deny", "operation": "write",
         "resource_type": "topic", "name": "*", "pattern": "literal", "host": "127.0.0.1",
     }]);
-    assert_eq!(
-        admin(&format!("acl add {denial}")).json()["added"],
-        described
-    );
+    assert_eq!(admin(&format!("acl add {denial}")).json()["added"], described);
     until_it_exits(1, produce);
     assert_eq!(admin("acl list --topic other").json(), described);
     assert_eq!(admin("acl list bob").json(), described);
-    assert_eq!(
-        admin(&format!("acl remove {denial}")).json()["removed"],
-        described
-    );
+    assert_eq!(admin(&format!("acl remove {denial}")).json()["removed"], described);
     admin("acl remove carol --operation read --topic ord").fails(1, &["no such ACL"]);
     admin("acl remove bob --all --if-exists").text();
     assert_eq!(admin("acl remove carol --all").rows()[0], "Removed 6 ACLs.");
@@ -225,16 +182,10 @@ fn an_acl_that_would_not_do_what_it_says_is_refused_before_any_connection() {
     for (line, fault) in [
         ("add a --topic t", "no operation"),
         ("add a --producer", "no resource"),
-        (
-            "add a --producer --topic t --group g",
-            "no operation is given for group",
-        ),
+        ("add a --producer --topic t --group g", "no operation is given for group"),
         ("add a --deny --operation write --group g", "means nothing"),
         ("add a --consumer --topic orders-*", "--prefix"),
-        (
-            "add a --consumer --topic t --host 10.0.0.0/8",
-            "one IP address",
-        ),
+        ("add a --consumer --topic t --host 10.0.0.0/8", "one IP address"),
         ("remove a", "no resource"),
         ("remove a --all --topic t", "cannot be used with"),
     ] {

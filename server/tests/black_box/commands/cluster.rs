@@ -12,17 +12,11 @@ fn cluster_in(racks: &[&str]) -> Cluster {
     roles[0] = Cluster::COMBINED;
     let mut cluster = Cluster::isolated(&roles);
     for (id, rack) in (1..).zip(racks) {
-        cluster
-            .node(id)
-            .change("--set", format!("broker.rack={rack}"));
-        cluster
-            .node(id)
-            .change("--set", "broker.session.timeout.ms=100000");
+        cluster.node(id).change("--set", format!("broker.rack={rack}"));
+        cluster.node(id).change("--set", "broker.session.timeout.ms=100000");
     }
     let mut cluster = cluster.started();
-    await_status(cluster.node(1), |it| {
-        column(it, "state") == json!(vec!["up"; racks.len()])
-    });
+    await_status(cluster.node(1), |it| column(it, "state") == json!(vec!["up"; racks.len()]));
     cluster
 }
 
@@ -36,19 +30,11 @@ fn await_status(node: &Node, holds: impl Fn(&Value) -> bool) -> Value {
 
 /// One field of every broker.
 fn column(status: &Value, name: &str) -> Value {
-    status["brokers"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|it| it[name].clone())
-        .collect()
+    status["brokers"].as_array().unwrap().iter().map(|it| it[name].clone()).collect()
 }
 
 fn assert_unthrottled(node: &Node) {
-    assert_eq!(
-        skidway(node, "cluster unthrottle").json(),
-        json!({ "unthrottled": [] })
-    );
+    assert_eq!(skidway(node, "cluster unthrottle").json(), json!({ "unthrottled": [] }));
 }
 
 #[test]
@@ -57,14 +43,9 @@ fn status_tells_a_healthy_cluster_from_one_that_lost_a_broker() {
     skidway(cluster.node(1), "topic create both -r 2").text();
     skidway(cluster.node(1), "topic create each -r 1 -p 2").text();
     // A command may ask either broker, and the second hears of a change a little later.
-    let status = await_status(cluster.node(1), |it| {
-        column(it, "replicas") == json!([2, 2])
-    });
+    let status = await_status(cluster.node(1), |it| column(it, "replicas") == json!([2, 2]));
     skidway(cluster.node(1), "cluster status --check").text();
-    assert_eq!(
-        (&status["controller"], &status["partitions"]),
-        (&json!(1), &json!([]))
-    );
+    assert_eq!((&status["controller"], &status["partitions"]), (&json!(1), &json!([])));
     assert_eq!(
         (column(&status, "rack"), column(&status, "replicas")),
         (json!(["a", "b"]), json!([2, 2]))
@@ -72,26 +53,13 @@ fn status_tells_a_healthy_cluster_from_one_that_lost_a_broker() {
 
     cluster.node(2).stop();
     let node = cluster.node(1);
-    let problems = json!([
-        "broker 2 is down",
-        "1 offline partition",
-        "1 under-replicated partition"
-    ]);
+    let problems =
+        json!(["broker 2 is down", "1 offline partition", "1 under-replicated partition"]);
     await_status(node, |status| status["problems"] == problems);
-    let shown = skidway(node, "cluster status --check")
-        .fails(4, &["broker 2 is down"])
-        .stdout;
+    let shown = skidway(node, "cluster status --check").fails(4, &["broker 2 is down"]).stdout;
     assert!(String::from_utf8(shown).unwrap().contains("  offline\n"));
-    assert!(
-        skidway(node, "topic list")
-            .rows()
-            .contains(&"each 2 1 1 offline".into())
-    );
-    assert!(
-        skidway(node, "topic describe each")
-            .text()
-            .contains("1 offline")
-    );
+    assert!(skidway(node, "topic list").rows().contains(&"each 2 1 1 offline".into()));
+    assert!(skidway(node, "topic describe each").text().contains("1 offline"));
     skidway(node, "cluster drain 2").fails(1, &["has no leader to copy it from"]);
 }
 
@@ -99,7 +67,7 @@ fn status_tells_a_healthy_cluster_from_one_that_lost_a_broker() {
 fn a_new_cluster_is_at_the_newest_version_and_names_the_release_of_every_node() {
     let mut cluster = Cluster::isolated(&["controller", "broker"]);
     for id in [1, 2] {
-        (cluster.node(id)).change("--set", "cluster.upgrade.automatic=false");
+        cluster.node(id).change("--set", "cluster.upgrade.automatic=false");
     }
     let mut cluster = cluster.started();
     let (node, release) = (cluster.node(2), env!("CARGO_PKG_VERSION"));
@@ -108,10 +76,7 @@ fn a_new_cluster_is_at_the_newest_version_and_names_the_release_of_every_node() 
     assert_eq!(status["version"], 2);
     assert_eq!(column(&status, "release"), json!([release]));
     let shown = skidway(node, "cluster status").text();
-    assert!(
-        shown.contains(&format!("{release} on nodes 1, 2\n")),
-        "{shown}"
-    );
+    assert!(shown.contains(&format!("{release} on nodes 1, 2\n")), "{shown}");
     let upgraded = skidway(node, "cluster upgrade").text();
     assert_eq!(upgraded, "The cluster is at version 2 already.\n");
 }
@@ -121,9 +86,7 @@ fn a_drain_and_a_rebalance_keep_every_record_and_every_rack() {
     let mut cluster = cluster_in(&["a", "b", "b"]);
     let node = cluster.node(1);
     skidway(node, "topic create t -p 6 -r 2").text();
-    skidway(node, "produce t --round-robin")
-        .fed(numbers(0..600))
-        .text();
+    skidway(node, "produce t --round-robin").fed(numbers(0..600)).text();
     let replicas = || column(&skidway(node, "cluster status").json(), "replicas");
     assert_eq!(replicas(), json!([6, 3, 3]));
 
@@ -144,10 +107,7 @@ fn a_drain_and_a_rebalance_keep_every_record_and_every_rack() {
     skidway(node, "cluster rebalance").text();
     assert_eq!(replicas(), json!([6, 3, 3]));
     await_status(node, |status| column(status, "leaders") == json!([2, 2, 2]));
-    assert_eq!(
-        skidway(node, "cluster rebalance").json()["moves"],
-        json!([])
-    );
+    assert_eq!(skidway(node, "cluster rebalance").json()["moves"], json!([]));
     assert_unthrottled(node);
 
     let mut records = skidway(node, "consume t --from-beginning").rows();
@@ -165,15 +125,10 @@ fn an_interrupted_drain_undoes_its_throttled_move_and_a_killed_one_can_be_tidied
     )
     .text();
     // At the throttle, this takes far longer than the test may.
-    skidway(node, "produce t")
-        .fed(format!("{}\n", "x".repeat(30_000)).repeat(250))
-        .text();
+    skidway(node, "produce t").fed(format!("{}\n", "x".repeat(30_000)).repeat(250)).text();
     let describe = || skidway(node, "topic describe t").json();
     let before = describe();
-    let drain = format!(
-        "cluster drain {} --throttle 32KiB",
-        before["partitions"][0]["leader"]
-    );
+    let drain = format!("cluster drain {} --throttle 32KiB", before["partitions"][0]["leader"]);
     let is_moving = |status: &Value| status["partitions"][0]["state"] == "moving";
 
     let draining = skidway(node, &drain).start();
@@ -192,29 +147,17 @@ fn an_interrupted_drain_undoes_its_throttled_move_and_a_killed_one_can_be_tidied
         "{finished:?}"
     );
     let after = describe();
-    assert_eq!(
-        after["partitions"][0]["replicas"],
-        before["partitions"][0]["replicas"]
-    );
+    assert_eq!(after["partitions"][0]["replicas"], before["partitions"][0]["replicas"]);
     assert_eq!(after["configs"], before["configs"]);
-    assert_eq!(
-        skidway(node, "cluster unthrottle").json()["unthrottled"],
-        json!(["topic \"t\""])
-    );
+    assert_eq!(skidway(node, "cluster unthrottle").json()["unthrottled"], json!(["topic \"t\""]));
 
     let draining = skidway(node, &drain).start();
     await_status(node, is_moving);
     drop(draining);
     let cleared = skidway(node, "cluster unthrottle").text();
-    assert_eq!(
-        cleared,
-        "Removed the throttles of broker 1, broker 2, topic \"t\".\n"
-    );
+    assert_eq!(cleared, "Removed the throttles of broker 1, broker 2, topic \"t\".\n");
     await_status(node, |status| status["partitions"] == json!([]));
-    assert_ne!(
-        describe()["partitions"][0]["replicas"],
-        before["partitions"][0]["replicas"]
-    );
+    assert_ne!(describe()["partitions"][0]["replicas"], before["partitions"][0]["replicas"]);
 }
 
 #[test]
@@ -223,26 +166,16 @@ fn status_warns_of_partitions_that_share_a_rack_until_they_are_spread() {
     // With its rack down, the topic can only meet its minimum within the other.
     cluster.node(3).kill();
     await_status(cluster.node(1), |it| column(it, "state")[2] == "down");
-    skidway(
-        cluster.node(1),
-        "topic create t -r 2 -c min.insync.replicas=2",
-    )
-    .text();
+    skidway(cluster.node(1), "topic create t -r 2 -c min.insync.replicas=2").text();
     let warning = "1 partition with replicas doubled up in one rack";
     let status = skidway(cluster.node(1), "cluster status").json();
     assert_eq!(status["warnings"], json!([warning]));
     assert_eq!(status["partitions"][0]["state"], "shares-rack");
-    assert!(
-        skidway(cluster.node(1), "cluster status")
-            .text()
-            .contains(warning)
-    );
+    assert!(skidway(cluster.node(1), "cluster status").text().contains(warning));
 
     // A broker is given replicas once it has been up for two session timeouts.
     cluster.node(1).stop();
-    cluster
-        .node(1)
-        .change("--set", "broker.session.timeout.ms=1500");
+    cluster.node(1).change("--set", "broker.session.timeout.ms=1500");
     cluster.node(3).spawn();
     cluster.node(1).start();
     await_status(cluster.node(1), |it| {

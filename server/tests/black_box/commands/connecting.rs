@@ -8,13 +8,8 @@ use skidway_test_kit::Node;
 
 use super::Skidway;
 
-const COMMANDS: [&str; 5] = [
-    "topic list",
-    "produce a",
-    "consume a",
-    "group list",
-    "cluster status",
-];
+const COMMANDS: [&str; 5] =
+    ["topic list", "produce a", "consume a", "group list", "cluster status"];
 
 fn aimed_at(address: SocketAddr, command: &str) -> Skidway {
     Skidway::new(&format!("{command} --bootstrap {address} --timeout 2m"))
@@ -44,9 +39,7 @@ fn a_server_that_is_silent_or_no_broker_is_given_up() {
     let address = listener.local_addr().unwrap();
     let server = thread::spawn(move || {
         let (mut stream, _) = listener.accept().unwrap();
-        stream
-            .write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n")
-            .unwrap();
+        stream.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n").unwrap();
         (listener, stream)
     });
     aimed_at(address, "topic list").fails(1, &[&address.to_string()]);
@@ -61,10 +54,5 @@ fn the_variable_that_names_the_cluster_yields_to_the_flag_and_is_no_setting() {
     node.spawn_with(|it| _ = it.env("SKIDWAY_BOOTSTRAP", &absent));
     node.await_ready();
     let listing = aimed_at(node.address(), "topic list");
-    assert_eq!(
-        listing
-            .with(|it| it.env("SKIDWAY_BOOTSTRAP", &absent))
-            .text(),
-        ""
-    );
+    assert_eq!(listing.with(|it| it.env("SKIDWAY_BOOTSTRAP", &absent)).text(), "");
 }

@@ -32,9 +32,7 @@ fn contents(node: &Node) -> Vec<(Vec<u8>, PathBuf)> {
 }
 
 fn findings_of_damage(node: &Node) -> Value {
-    let finished = inspect(&node.data_dir())
-        .with(|it| it.arg("--json"))
-        .fails(4, &["is damaged"]);
+    let finished = inspect(&node.data_dir()).with(|it| it.arg("--json")).fails(4, &["is damaged"]);
     serde_json::from_slice(&finished.stdout).unwrap()
 }
 
@@ -79,19 +77,13 @@ fn each_damaged_file_is_named_with_what_is_lost() {
     let lost =
         json!([{ "start_offset": 3, "end_offset": 4 }, { "start_offset": 10, "end_offset": 20 }]);
     assert_eq!(
-        (
-            &found["partitions"][0]["damage"],
-            &found["partitions"][1]["state"]
-        ),
+        (&found["partitions"][0]["damage"], &found["partitions"][1]["state"]),
         (&lost, &json!("ok"))
     );
     assert!(segments[0].ends_with(found["findings"][0]["file"].as_str().unwrap()));
 
     spoil("metadata/head");
-    assert_eq!(
-        findings_of_damage(&node)["findings"][0]["file"],
-        "metadata/head"
-    );
+    assert_eq!(findings_of_damage(&node)["findings"][0]["file"], "metadata/head");
 }
 
 #[test]

@@ -44,10 +44,7 @@ struct Finished {
 
 /// A client command for the cluster of `node`. Its arguments have no spaces in them.
 fn skidway(node: &Node, line: &str) -> Skidway {
-    Skidway::new(&format!(
-        "{line} --bootstrap {} --timeout 2m",
-        node.address()
-    ))
+    Skidway::new(&format!("{line} --bootstrap {} --timeout 2m", node.address()))
 }
 
 impl Skidway {
@@ -56,10 +53,7 @@ impl Skidway {
         let file = |name| File::create(dir.path().join(name)).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_skidway"));
         command.env_clear().current_dir(&dir).args(line.split(' '));
-        command
-            .stdin(Stdio::null())
-            .stdout(file("stdout"))
-            .stderr(file("stderr"));
+        command.stdin(Stdio::null()).stdout(file("stdout")).stderr(file("stderr"));
         Self { command, dir }
     }
 
@@ -115,12 +109,7 @@ impl Skidway {
     fn fails(self, code: i32, words: &[&str]) -> Finished {
         let finished = self.run();
         let said = words.iter().all(|word| finished.stderr.contains(word));
-        assert!(
-            finished.code == Some(code) && said,
-            "{:?}: {}",
-            finished.code,
-            finished.stderr
-        );
+        assert!(finished.code == Some(code) && said, "{:?}: {}", finished.code, finished.stderr);
         finished
     }
 
@@ -166,12 +155,7 @@ impl Running {
 fn terminal() -> (File, File) {
     let open = |path: &str| {
         let mut options = File::options();
-        options
-            .read(true)
-            .write(true)
-            .custom_flags(libc::O_NOCTTY)
-            .open(path)
-            .unwrap()
+        options.read(true).write(true).custom_flags(libc::O_NOCTTY).open(path).unwrap()
     };
     let screen = open("/dev/ptmx");
     let mut number: libc::c_uint = 0;
@@ -179,10 +163,7 @@ fn terminal() -> (File, File) {
     // SAFETY: the descriptor is open, and TIOCGPTN writes one unsigned integer.
     let outcomes = unsafe {
         let descriptor = screen.as_raw_fd();
-        [
-            libc::unlockpt(descriptor),
-            libc::ioctl(descriptor, libc::TIOCGPTN, &raw mut number),
-        ]
+        [libc::unlockpt(descriptor), libc::ioctl(descriptor, libc::TIOCGPTN, &raw mut number)]
     };
     assert_eq!(outcomes, [0, 0]);
     (screen, open(&format!("/dev/pts/{number}")))
@@ -197,9 +178,6 @@ fn numbers(range: std::ops::Range<usize>) -> String {
 fn each_shell_gets_a_script_that_knows_the_commands() {
     for shell in ["bash", "zsh", "fish"] {
         let script = Skidway::new(&format!("completions {shell}")).text();
-        assert!(
-            script.contains("rebalance") && script.contains("from-beginning"),
-            "{shell}"
-        );
+        assert!(script.contains("rebalance") && script.contains("from-beginning"), "{shell}");
     }
 }

@@ -28,10 +28,7 @@ fn follow(heading: &str, node: &Node) -> String {
     shell.env("BACKUP", node.directory().join("backup.tar"));
     let answers = node.directory().join("answers");
     fs::write(&answers, "y\n").unwrap();
-    let output = shell
-        .stdin(fs::File::open(answers).unwrap())
-        .output()
-        .unwrap();
+    let output = shell.stdin(fs::File::open(answers).unwrap()).output().unwrap();
     let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     assert!(output.status.success(), "{said}");
     said
@@ -67,11 +64,7 @@ fn produce(node: &Node, values: std::ops::Range<usize>) {
 }
 
 fn read(node: &Node, topic: &str) -> String {
-    skidway(
-        node,
-        &format!("consume {topic} --from-beginning --read-committed"),
-    )
-    .text()
+    skidway(node, &format!("consume {topic} --from-beginning --read-committed")).text()
 }
 
 /// Waits for three voters and three brokers, with every replica in sync, and gives the status.
@@ -80,10 +73,7 @@ fn await_whole(node: &Node) -> Value {
         let status = skidway(node, "cluster status").json();
         let has_three = |name| status[name].as_array().unwrap().len() == 3;
         let is_quiet = status["healthy"] == true && status["partitions"] == json!([]);
-        ensure!(
-            is_quiet && has_three("voters") && has_three("brokers"),
-            "{status}"
-        );
+        ensure!(is_quiet && has_three("voters") && has_three("brokers"), "{status}");
         Ok(status)
     })
 }
@@ -115,9 +105,7 @@ fn one_survivor_of_three_serves_alone_refuses_the_old_nodes_and_grows_back() {
     [1, 3].into_iter().for_each(|id| cluster.node(id).kill());
 
     recover(cluster.node(2), "").fails(1, &["voters (1,3)", "is lost", "--yes"]);
-    recover(cluster.node(2), "")
-        .fed("n\n")
-        .fails(1, &["nothing was changed"]);
+    recover(cluster.node(2), "").fed("n\n").fails(1, &["nothing was changed"]);
     let said = follow("Losing a majority", cluster.node(2));
     assert!(said.contains("Node 2 is the only voter"), "{said}");
     assert!(recover(cluster.node(2), "").text().contains("already"));
@@ -149,35 +137,21 @@ fn one_survivor_of_three_serves_alone_refuses_the_old_nodes_and_grows_back() {
     assert_eq!(read(cluster.node(1), "refunds"), "paid\n");
     // One replica is no longer enough.
     cluster.node(3).kill();
-    let alone = format!(
-        "produce orders --timeout 2s --bootstrap {}",
-        cluster.node(1).address()
-    );
+    let alone = format!("produce orders --timeout 2s --bootstrap {}", cluster.node(1).address());
     assert_ne!(Skidway::new(&alone).fed("30\n").run().code, Some(0));
 }
 
 #[test]
 fn a_node_with_several_directories_is_recovered_in_its_main_one() {
     let mut cluster = Cluster::isolated(&[Cluster::COMBINED; 3]);
-    let (main, second) = (
-        cluster.node(1).data_dir(),
-        cluster.node(1).directory().join("second"),
-    );
+    let (main, second) = (cluster.node(1).data_dir(), cluster.node(1).directory().join("second"));
     let (main, second) = (main.display(), second.display());
-    cluster
-        .node(1)
-        .change("--data-dir", format!("{main},{second}"));
+    cluster.node(1).change("--data-dir", format!("{main},{second}"));
     let mut cluster = cluster.started();
     await_whole(cluster.node(1));
-    skidway(
-        cluster.node(1),
-        &format!("topic create orders --partitions 2 {STRICT}"),
-    )
-    .text();
+    skidway(cluster.node(1), &format!("topic create orders --partitions 2 {STRICT}")).text();
     let produce = |node: &Node, partition, value| {
-        skidway(node, &format!("produce orders --partition {partition}"))
-            .fed(value)
-            .text()
+        skidway(node, &format!("produce orders --partition {partition}")).fed(value).text()
     };
     (0..2).for_each(|partition| _ = produce(cluster.node(1), partition, "old"));
     await_whole(cluster.node(1));
@@ -190,25 +164,16 @@ fn a_node_with_several_directories_is_recovered_in_its_main_one() {
     Skidway::new(&format!("recover {scratch} --yes")).fails(2, &["not a data directory"]);
     let report = recover(cluster.node(1), " --dry-run").json();
     let behind = [0, 1].map(|index| json!({ "topic": "orders", "partition": index }));
-    assert_eq!(
-        (&report["out_of_sync"], &report["recovered"]),
-        (&json!(behind), &json!(false))
-    );
+    assert_eq!((&report["out_of_sync"], &report["recovered"]), (&json!(behind), &json!(false)));
     let finished = Skidway::new(&format!("recover {second} {main} --yes")).run();
     let warning =
         "2 partitions may have lost records, since this node was not in sync:\n  orders: 0,1";
-    assert!(
-        finished.code == Some(0) && finished.stderr.contains(warning),
-        "{finished:?}"
-    );
+    assert!(finished.code == Some(0) && finished.stderr.contains(warning), "{finished:?}");
 
     cluster.node(1).start();
     for partition in 0..2 {
         produce(cluster.node(1), partition, "new");
-        assert_eq!(
-            read(cluster.node(1), &format!("orders --partition {partition}")),
-            "old\nnew\n"
-        );
+        assert_eq!(read(cluster.node(1), &format!("orders --partition {partition}")), "old\nnew\n");
     }
 }
 
@@ -234,11 +199,7 @@ fn a_single_node_is_restored_from_its_backup() {
 #[test]
 fn one_node_of_a_cluster_and_then_all_of_them_are_restored_from_backups() {
     let mut cluster = cluster_with_orders();
-    skidway(
-        cluster.node(1),
-        "topic create lone --replicas 1 --partitions 3",
-    )
-    .text();
+    skidway(cluster.node(1), "topic create lone --replicas 1 --partitions 3").text();
     for partition in 0..3 {
         let command = format!("produce lone --partition {partition}");
         skidway(cluster.node(1), &command).fed("only").text();
@@ -276,8 +237,5 @@ fn one_node_of_a_cluster_and_then_all_of_them_are_restored_from_backups() {
     assert_eq!(read(cluster.node(3), "lone"), "only\n".repeat(3));
     produce(cluster.node(3), 100..110);
     cluster.node(2).stop();
-    assert_eq!(
-        read(cluster.node(3), "orders"),
-        numbers(0..20) + &numbers(100..110)
-    );
+    assert_eq!(read(cluster.node(3), "orders"), numbers(0..20) + &numbers(100..110));
 }

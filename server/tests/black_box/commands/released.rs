@@ -17,13 +17,7 @@ fn node_of(release: &str) -> Node {
     let mut unpack = Command::new("tar");
     unpack.args(["--extract", "--no-same-owner", "--file"]);
     unpack.arg(samples.join(format!("{release}.tar.gz")));
-    assert!(
-        unpack
-            .current_dir(node.directory())
-            .status()
-            .unwrap()
-            .success()
-    );
+    assert!(unpack.current_dir(node.directory()).status().unwrap().success());
     let directories = format!("{0}/data,{0}/second", node.directory().display());
     node.with("--data-dir", directories)
         .with(
@@ -58,10 +52,7 @@ fn assert_whole(node: &Node) {
 fn version_of_status(node: &Node, copy: &str) -> u32 {
     let (magic, version) = (*b"SKIDDATA", 0);
     let contents = fs::read(node.directory().join(copy)).unwrap();
-    Format { magic, version }
-        .decode(contents.into())
-        .unwrap()
-        .version
+    Format { magic, version }.decode(contents.into()).unwrap().version
 }
 
 #[test]
@@ -78,11 +69,7 @@ fn the_files_of_the_first_release_are_read_and_migrated() {
 #[test]
 fn a_migration_that_tore_its_first_write_is_done_again() {
     let node = node_of("0.1.0");
-    for torn in [
-        "data/status.a",
-        "second/status.a",
-        "data/checkpoints/base.a",
-    ] {
+    for torn in ["data/status.a", "second/status.a", "data/checkpoints/base.a"] {
         fs::write(node.directory().join(torn), [0; 4096]).unwrap();
     }
     assert_whole(&node.started());

@@ -8,16 +8,10 @@ fn a_topic_is_created_listed_described_altered_and_deleted() {
     let node = &Node::isolated().started();
     assert_eq!(skidway(node, "topic list").json(), json!([]));
     let created = skidway(node, "topic create orders -p 2 -c retention.ms=5000000").text();
-    assert_eq!(
-        created,
-        "Created topic orders with 2 partitions and 1 replica.\n"
-    );
+    assert_eq!(created, "Created topic orders with 2 partitions and 1 replica.\n");
     skidway(node, "produce orders -p 1").fed("a\nb\n").text();
     let listed = skidway(node, "topic list").rows();
-    assert_eq!(
-        listed,
-        ["TOPIC PARTITIONS REPLICAS HEALTH", "orders 2 1 ok"]
-    );
+    assert_eq!(listed, ["TOPIC PARTITIONS REPLICAS HEALTH", "orders 2 1 ok"]);
     let described = skidway(node, "topic describe orders").rows();
     for row in ["0 1 1 1 0 0", "1 1 1 1 0 2", "retention.ms topic 5000000"] {
         assert!(described.contains(&row.into()), "{described:?}");
@@ -31,14 +25,8 @@ fn a_topic_is_created_listed_described_altered_and_deleted() {
     let all = skidway(node, "topic describe orders --all").json();
     assert_eq!(all["configs"]["retention.ms"], "604800000");
 
-    assert_eq!(
-        skidway(node, "topic delete orders").text(),
-        "Deleted topic orders.\n"
-    );
-    assert_eq!(
-        skidway(node, "topic delete orders --if-exists").json(),
-        json!({ "deleted": [] })
-    );
+    assert_eq!(skidway(node, "topic delete orders").text(), "Deleted topic orders.\n");
+    assert_eq!(skidway(node, "topic delete orders --if-exists").json(), json!({ "deleted": [] }));
     assert_eq!(skidway(node, "topic list").text(), "");
 }
 
@@ -47,10 +35,7 @@ fn a_mistake_is_named_and_changes_nothing() {
     let node = &Node::isolated().started();
     skidway(node, "topic create orders -p 2").text();
     skidway(node, "topic create orders").fails(1, &["exists already"]);
-    assert_eq!(
-        skidway(node, "topic create orders --if-not-exists").json()["created"],
-        false
-    );
+    assert_eq!(skidway(node, "topic create orders --if-not-exists").json()["created"], false);
     skidway(node, "topic create a/b").fails(2, &["a/b"]);
     skidway(node, "topic create wide -r 3").fails(2, &["wide"]);
     skidway(node, "topic describe odrers").fails(1, &["did you mean \"orders\""]);

@@ -101,11 +101,7 @@ fn a_user_sees_what_it_may_describe_until_it_is_deleted() {
     let topic = grant("User:bob", "orders", &[(Describe, Topic)]);
     admin.call(3, &topic).unwrap();
     assert_eq!(names_shown(&node, &bob), ["orders", "readers"]);
-    assert!(
-        ask(&node, "/metrics", &bob)
-            .1
-            .contains("skidway_group_lag{")
-    );
+    assert!(ask(&node, "/metrics", &bob).1.contains("skidway_group_lag{"));
 
     admin.call(3, &revoke("User:bob")).unwrap();
     admin.call(3, &topic).unwrap();

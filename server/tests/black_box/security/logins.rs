@@ -24,7 +24,7 @@ fn node(settings: &[&str]) -> Node {
 
 pub(super) fn delete_user(node: &Node, user: &'static str) {
     let deletions = Hash::ALL.map(|hash| {
-        (ScramCredentialDeletion::default().with_name(user.into())).with_mechanism(hash as i8)
+        ScramCredentialDeletion::default().with_name(user.into()).with_mechanism(hash as i8)
     });
     let request = AlterUserScramCredentialsRequest::default().with_deletions(deletions.into());
     let response = connect(node.address()).call(0, &request).unwrap();
@@ -52,17 +52,9 @@ fn each_mechanism_lets_in_only_the_right_password_and_shows_it_nowhere() {
         command.env("RUST_LOG", "skidway=trace");
     });
     node.await_ready();
-    for (version, mechanism) in [0, 1]
-        .into_iter()
-        .flat_map(|v| Mechanism::ALL.map(|it| (v, it)))
-    {
+    for (version, mechanism) in [0, 1].into_iter().flat_map(|v| Mechanism::ALL.map(|it| (v, it))) {
         let mut connection = connect(second_listener(&node));
-        assert_eq!(
-            connection
-                .log_in(version, mechanism, "alice", PASSWORD)
-                .unwrap(),
-            0
-        );
+        assert_eq!(connection.log_in(version, mechanism, "alice", PASSWORD).unwrap(), 0);
         let port = connection.metadata().unwrap().brokers[0].port;
         assert_eq!(port, i32::from(second_listener(&node).port()));
         for (user, password) in [("alice", "hunter2"), ("hunter2", PASSWORD)] {
@@ -76,7 +68,7 @@ fn each_mechanism_lets_in_only_the_right_password_and_shows_it_nowhere() {
         }
     }
     let broker = DescribeConfigsResource::default().with_resource_type(4);
-    let broker = (broker.with_resource_name("1".into())).with_configuration_keys(None);
+    let broker = broker.with_resource_name("1".into()).with_configuration_keys(None);
     let request = DescribeConfigsRequest::default().with_resources(vec![broker]);
     let configs = format!("{:?}", connect(node.address()).call(4, &request).unwrap());
     let (_, metrics) = get(node.http_address(), "/metrics").unwrap();
@@ -84,12 +76,7 @@ fn each_mechanism_lets_in_only_the_right_password_and_shows_it_nowhere() {
     node.await_line("SCRAM-SHA-512 login as");
     let files = files_under(&node.data_dir().join("metadata")).into_iter();
     let stored = Vec::from_iter(files.flat_map(|path| std::fs::read(path).unwrap()));
-    for shown in [
-        configs,
-        metrics,
-        node.log(),
-        String::from_utf8_lossy(&stored).into(),
-    ] {
+    for shown in [configs, metrics, node.log(), String::from_utf8_lossy(&stored).into()] {
         assert!(!shown.contains("hunter2"));
     }
 }
@@ -107,9 +94,7 @@ fn before_its_login_a_client_may_send_little_and_only_in_order() {
     for version in [None, Some(0), Some(1)] {
         let mut connection = connect(second_listener(&node));
         version.inspect(|&version| drop(connection.call(version, &handshake).unwrap()));
-        connection
-            .send_bytes(&(16 * 1024 + 1_u32).to_be_bytes())
-            .unwrap();
+        connection.send_bytes(&(16 * 1024 + 1_u32).to_be_bytes()).unwrap();
         assert!(connection.is_closed());
     }
     let mut connection = connect(second_listener(&node));
@@ -123,15 +108,9 @@ fn before_its_login_a_client_may_send_little_and_only_in_order() {
 fn a_session_ends_unless_the_same_user_logs_in_again() {
     let lasting = node(&["connections.max.reauth.ms=3600000"]).started();
     let mut connection = connect_as(&lasting, "alice");
-    assert_eq!(
-        connection.log_in(1, SCRAM, "alice", PASSWORD).unwrap(),
-        3_600_000
-    );
+    assert_eq!(connection.log_in(1, SCRAM, "alice", PASSWORD).unwrap(), 3_600_000);
     connection.metadata().unwrap();
-    assert_eq!(
-        error_of(connection.log_in(1, SCRAM, "bob", PASSWORD)),
-        SaslAuthenticationFailed
-    );
+    assert_eq!(error_of(connection.log_in(1, SCRAM, "bob", PASSWORD)), SaslAuthenticationFailed);
     assert!(connection.is_closed());
 
     let brief = node(&["connections.max.reauth.ms=1"]).started();
@@ -149,7 +128,7 @@ fn changed_users_outlast_a_restart_and_the_file_of_first_users() {
     let mut node = node(&[]).started();
     let upsertion = new_password("alice", Hash::Sha256, "new");
     let delete = |user: &'static str, mechanism| {
-        (ScramCredentialDeletion::default().with_name(user.into())).with_mechanism(mechanism)
+        ScramCredentialDeletion::default().with_name(user.into()).with_mechanism(mechanism)
     };
     let alter = |deletions, upsertions| {
         let request = AlterUserScramCredentialsRequest::default().with_deletions(deletions);
@@ -158,14 +137,11 @@ fn changed_users_outlast_a_restart_and_the_file_of_first_users() {
     };
     let weak = upsertion.clone().with_iterations(1);
     assert_eq!(alter(vec![delete("alice", 2)], vec![weak]), [93]);
-    assert_eq!(
-        alter(vec![delete("bob", 1), delete("bob", 2)], vec![upsertion]),
-        [0, 0]
-    );
+    assert_eq!(alter(vec![delete("bob", 1), delete("bob", 2)], vec![upsertion]), [0, 0]);
     node.kill();
     node.start();
     let works = |mechanism, user, password| {
-        (connect(second_listener(&node)).log_in(1, mechanism, user, password)).is_ok()
+        connect(second_listener(&node)).log_in(1, mechanism, user, password).is_ok()
     };
     assert!(works(SCRAM, "alice", "new") && !works(SCRAM, "alice", PASSWORD));
     assert!(works(Mechanism::Scram(Hash::Sha512), "alice", PASSWORD));
@@ -179,8 +155,8 @@ fn a_deleted_users_connections_are_closed_whatever_they_are_doing() {
     let as_alice = || connect_as(&node, "alice");
     let [idle, mut waiting, mut moved] = [(); 3].map(|()| as_alice());
     let mut bob = connect_as(&node, "bob");
-    let fetch = (fetch_request(0, 0).with_min_bytes(1)).with_max_wait_ms(i32::MAX);
-    (waiting.send_bytes(&encode_request(12, 0, &fetch).unwrap())).unwrap();
+    let fetch = fetch_request(0, 0).with_min_bytes(1).with_max_wait_ms(i32::MAX);
+    waiting.send_bytes(&encode_request(12, 0, &fetch).unwrap()).unwrap();
     for shard in [0, 1] {
         let request = shard_request(Some(shard));
         moved.call(3, &request).unwrap();
@@ -212,8 +188,7 @@ fn a_session_outlasts_a_new_password_but_not_a_new_user_of_its_name() {
     let mut connection = connect_as(&node, "alice");
     let alter = |deleted: &[Hash], new: &[Hash], password| {
         let deletion = |&hash: &Hash| {
-            (ScramCredentialDeletion::default().with_name("alice".into()))
-                .with_mechanism(hash as i8)
+            ScramCredentialDeletion::default().with_name("alice".into()).with_mechanism(hash as i8)
         };
         let upsertions = new.iter().map(|&it| new_password("alice", it, password));
         let request = AlterUserScramCredentialsRequest::default()

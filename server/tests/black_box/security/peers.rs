@@ -51,18 +51,12 @@ fn nodes_with_certificates_keep_out_one_that_has_only_a_client_certificate() {
         let files = [
             file("ssl.keystore.location", identity),
             file("ssl.truststore.location", for_clients.certificate()),
-            file(
-                "listener.name.controller.ssl.truststore.location",
-                for_nodes.certificate(),
-            ),
+            file("listener.name.controller.ssl.truststore.location", for_nodes.certificate()),
         ];
         let node = set(node, &files.each_ref().map(String::as_str));
         node.with("--set", "listener.security.protocol.map=CONTROLLER:SSL")
     });
-    assert_third_is_kept_out(
-        &mut nodes,
-        "no authority that is trusted here has signed it",
-    );
+    assert_third_is_kept_out(&mut nodes, "no authority that is trusted here has signed it");
 }
 
 #[test]
@@ -73,21 +67,12 @@ fn a_client_hears_only_of_the_brokers_that_have_its_listener() {
     second.await_ready();
     first.client().create(2, 1, &[]);
     let metadata = connect_as(&first, "bob").metadata().unwrap();
-    let brokers = metadata
-        .brokers
-        .iter()
-        .map(|it| (it.node_id.0, it.port as u16));
-    assert_eq!(
-        Vec::from_iter(brokers),
-        [(1, second_listener(&first).port())]
-    );
+    let brokers = metadata.brokers.iter().map(|it| (it.node_id.0, it.port as u16));
+    assert_eq!(Vec::from_iter(brokers), [(1, second_listener(&first).port())]);
     let partitions = metadata.topics[0].partitions.iter();
     let mut leaders = Vec::from_iter(partitions.map(|it| (it.leader_id.0, it.error_code)));
     leaders.sort();
-    assert_eq!(
-        leaders,
-        [(-1, ResponseError::ListenerNotFound.code()), (1, 0)]
-    );
+    assert_eq!(leaders, [(-1, ResponseError::ListenerNotFound.code()), (1, 0)]);
 }
 
 #[test]

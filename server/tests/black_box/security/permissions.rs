@@ -34,21 +34,11 @@ struct AclFixture {
 
 impl AclFixture {
     fn new(settings: &[&str]) -> Self {
-        let node = set(
-            with_acls(with_listener(Node::isolated(), "SASL_PLAINTEXT")),
-            settings,
-        );
-        let small = [
-            "offsets.topic.num.partitions=1",
-            "transaction.state.log.num.partitions=1",
-        ];
+        let node = set(with_acls(with_listener(Node::isolated(), "SASL_PLAINTEXT")), settings);
+        let small = ["offsets.topic.num.partitions=1", "transaction.state.log.num.partitions=1"];
         let node = set(node, &small).started();
         node.client().create(1, 1, &[]);
-        Self {
-            admin: connect(node.address()),
-            alice: connect_as(&node, "alice"),
-            node,
-        }
+        Self { admin: connect(node.address()), alice: connect_as(&node, "alice"), node }
     }
 
     /// Leaves alice with exactly these permissions on what is called `name`.
@@ -64,7 +54,7 @@ impl AclFixture {
         let mut commit = offset_commit_request::OffsetCommitRequestTopic::default();
         (commit.name, commit.partitions) = (text(ORDERS), vec![<_>::default()]);
         let commit =
-            (OffsetCommitRequest::default().with_group_id(text(ORDERS))).with_topics(vec![commit]);
+            OffsetCommitRequest::default().with_group_id(text(ORDERS)).with_topics(vec![commit]);
         let init = InitProducerIdRequest::default().with_transactional_id(Some(text(ORDERS)));
         let init = init.with_transaction_timeout_ms(60_000);
         eventually(|| {
@@ -90,8 +80,7 @@ fn text<T: From<StrBytes>>(text: &'static str) -> T {
 /// Whether any error code of a reply says that a permission is missing.
 fn is_denial(response: &impl Debug) -> bool {
     let text = format!("{response:?}");
-    let mut codes =
-        (text.split("error_code: ").skip(1)).filter_map(|it| it.split([',', ' ']).next());
+    let mut codes = text.split("error_code: ").skip(1).filter_map(|it| it.split([',', ' ']).next());
     codes.any(|code| ["29", "30", "31", "53"].contains(&code))
 }
 
@@ -114,29 +103,19 @@ impl Visitor for PermissionChecker {
         fixture.allow(ORDERS, &[]);
         for version in versions.clone() {
             let mut stranger = connect(second_listener(&fixture.node));
-            (stranger.send_bytes(&encode_request(version, 0, &request(version)).unwrap())).unwrap();
+            stranger.send_bytes(&encode_request(version, 0, &request(version)).unwrap()).unwrap();
             assert!(stranger.is_closed(), "{api:?} v{version} without a login");
 
             let response = fixture.alice.call(version, &request(version)).unwrap();
             let has_no_code = api == ApiKey::DescribeLogDirs && version < 3;
             let is_refused = is_denial(&response) || has_no_code;
-            assert_eq!(
-                is_refused,
-                !needs.is_empty(),
-                "{api:?} v{version}: {response:?}"
-            );
+            assert_eq!(is_refused, !needs.is_empty(), "{api:?} v{version}: {response:?}");
             assert!(!format!("{response:?}").contains("log_dir"));
         }
         // Its later versions are only for Kafka's brokers.
-        let version = if api == ApiKey::AddPartitionsToTxn {
-            3
-        } else {
-            *versions.end()
-        };
+        let version = if api == ApiKey::AddPartitionsToTxn { 3 } else { *versions.end() };
         for missing in (0..needs.len()).map(Some).chain([None]) {
-            let held = (0..)
-                .zip(needs)
-                .filter(|(index, _)| Some(*index) != missing);
+            let held = (0..).zip(needs).filter(|(index, _)| Some(*index) != missing);
             let held = Vec::from_iter(held.map(|(_, &need)| need));
             fixture.allow(ORDERS, &held);
             let response = fixture.alice.call(version, &request(version)).unwrap();
@@ -153,28 +132,18 @@ impl Visitor for PermissionChecker {
 fn every_advertised_api_refuses_a_client_without_a_login_and_a_user_without_the_permission() {
     let mut fixture = AclFixture::new(&[]);
     fixture.populate();
-    let versions = fixture
-        .admin
-        .call(0, &ApiVersionsRequest::default())
-        .unwrap();
+    let versions = fixture.admin.call(0, &ApiVersionsRequest::default()).unwrap();
     let advertised =
-        (versions.api_keys.iter()).map(|it| (it.api_key, it.min_version..=it.max_version));
+        versions.api_keys.iter().map(|it| (it.api_key, it.min_version..=it.max_version));
     let id = fixture.node.client().metadata().unwrap().topics[0].topic_id;
-    let open = [
-        ApiKey::ApiVersions,
-        ApiKey::SaslHandshake,
-        ApiKey::SaslAuthenticate,
-    ];
+    let open = [ApiKey::ApiVersions, ApiKey::SaslHandshake, ApiKey::SaslAuthenticate];
     let mut walk = PermissionChecker {
         fixture,
         advertised: advertised.collect(),
         visited: open.map(|api| api as i16).into(),
     };
     samples::walk(ORDERS, id, &mut walk);
-    let unvisited = walk
-        .advertised
-        .keys()
-        .filter(|key| !walk.visited.contains(key));
+    let unvisited = walk.advertised.keys().filter(|key| !walk.visited.contains(key));
     let unvisited = Vec::from_iter(unvisited.map(|&key| ApiKey::try_from(key)));
     assert!(unvisited.is_empty(), "add {unvisited:?} to samples.rs");
 }
@@ -190,36 +159,16 @@ fn lists_leave_out_what_a_user_may_not_describe() {
         let partitions = DescribeTopicPartitionsRequest::default();
         [
             alice.metadata().unwrap().topics.len(),
-            alice
-                .call(0, &MetadataRequest::default())
-                .unwrap()
-                .topics
-                .len(),
+            alice.call(0, &MetadataRequest::default()).unwrap().topics.len(),
             alice.call(0, &partitions).unwrap().topics.len(),
-            alice
-                .call(7, &offsets.with_topics(None))
-                .unwrap()
-                .topics
-                .len(),
-            alice
-                .call(5, &ListGroupsRequest::default())
-                .unwrap()
-                .groups
-                .len(),
-            (alice
-                .call(0, &ListTransactionsRequest::default())
-                .unwrap()
-                .transaction_states)
-                .len(),
+            alice.call(7, &offsets.with_topics(None)).unwrap().topics.len(),
+            alice.call(5, &ListGroupsRequest::default()).unwrap().groups.len(),
+            alice.call(0, &ListTransactionsRequest::default()).unwrap().transaction_states.len(),
         ]
     };
     assert_eq!(listed(&mut fixture, &[]), [0; 6]);
     assert_eq!(listed(&mut fixture, &[(Read, Group)]), [0, 0, 0, 0, 1, 0]);
-    let all = [
-        (Read, Group),
-        (Read, Topic),
-        (Write, ResourceType::TransactionalId),
-    ];
+    let all = [(Read, Group), (Read, Topic), (Write, ResourceType::TransactionalId)];
     assert_eq!(listed(&mut fixture, &all), [1; 6]);
 }
 
@@ -227,17 +176,12 @@ fn lists_leave_out_what_a_user_may_not_describe() {
 fn the_controller_gets_only_the_part_of_a_request_that_is_allowed() {
     let mut fixture = AclFixture::new(&[]);
     fixture.allow("mine", &[(Create, Topic), (Delete, Topic)]);
-    let topic = |name| {
-        CreatableTopic::default()
-            .with_name(text(name))
-            .with_num_partitions(1)
-    };
+    let topic = |name| CreatableTopic::default().with_name(text(name)).with_num_partitions(1);
     let topics = ["theirs", "mine"].map(|name| topic(name).with_replication_factor(1));
     let request = CreateTopicsRequest::default().with_topics(topics.into());
     let created = fixture.alice.call(7, &request).unwrap().topics;
-    let codes = created
-        .iter()
-        .map(|it| (it.name.as_str(), it.error_code, it.topic_config_error_code));
+    let codes =
+        created.iter().map(|it| (it.name.as_str(), it.error_code, it.topic_config_error_code));
     assert_eq!(Vec::from_iter(codes), [("mine", 0, 29), ("theirs", 29, 0)]);
     assert_eq!(AclFixture::topics_of(&mut fixture.admin), ["mine", ORDERS]);
 
@@ -262,15 +206,10 @@ fn asking_for_a_topic_creates_it_only_with_the_permission_to() {
 fn a_revoked_permission_reaches_into_a_fetch_session() {
     let mut fixture = AclFixture::new(&[]);
     fixture.allow(ORDERS, &[(Read, Topic)]);
-    let opened = fixture
-        .alice
-        .call(12, &fetch_request(0, 0).with_session_epoch(0));
+    let opened = fixture.alice.call(12, &fetch_request(0, 0).with_session_epoch(0));
     let next = FetchRequest::default().with_session_id(opened.unwrap().session_id);
     fixture.allow(ORDERS, &[]);
-    fixture
-        .node
-        .client()
-        .produce(0, &batch_of(b"private").finish());
+    fixture.node.client().produce(0, &batch_of(b"private").finish());
     let response = fixture.alice.call(12, &next.with_session_epoch(1)).unwrap();
     let partition = &response.responses[0].partitions[0];
     assert!(is_denial(partition) && partition.records.as_ref().unwrap().is_empty());
@@ -282,11 +221,8 @@ fn a_revoked_permission_reaches_into_a_fetch_session() {
 fn a_fetch_that_waits_gets_nothing_that_is_written_after_its_permission_is_revoked() {
     let mut fixture = AclFixture::new(&[]);
     fixture.allow(ORDERS, &[(Read, Topic)]);
-    let fetch = (fetch_request(0, 0).with_min_bytes(1)).with_max_wait_ms(i32::MAX);
-    (fixture
-        .alice
-        .send_bytes(&encode_request(12, 0, &fetch).unwrap()))
-    .unwrap();
+    let fetch = fetch_request(0, 0).with_min_bytes(1).with_max_wait_ms(i32::MAX);
+    fixture.alice.send_bytes(&encode_request(12, 0, &fetch).unwrap()).unwrap();
     eventually(|| {
         let (_, page) = get(fixture.node.http_address(), "/metrics")?;
         let is_counted = |it: &str| it.starts_with("skidway_fetch_requests") && it.ends_with(" 1");
@@ -326,7 +262,7 @@ impl Member {
         self.epoch = response.member_epoch;
         if let Some(assignment) = response.assignment {
             self.owned = Vec::from_iter(assignment.topic_partitions.into_iter().map(|it| {
-                (consumer_group_heartbeat_request::TopicPartitions::default())
+                consumer_group_heartbeat_request::TopicPartitions::default()
                     .with_topic_id(it.topic_id)
                     .with_partitions(it.partitions)
             }));
@@ -365,10 +301,7 @@ fn a_transactional_batch_takes_the_permission_for_its_id() {
     let request = request.with_transactional_id(Some(text("theirs")));
     let response = fixture.alice.call(PRODUCE_VERSION, &request).unwrap();
     let denied = ResponseError::TransactionalIdAuthorizationFailed.code();
-    assert_eq!(
-        response.responses[0].partition_responses[0].error_code,
-        denied
-    );
+    assert_eq!(response.responses[0].partition_responses[0].error_code, denied);
 }
 
 #[test]

@@ -30,18 +30,14 @@ fn records_pass_whole_while_the_connection_moves_and_its_reader_lags() {
     let authority = CertificateAuthority::new();
     let node = node("SASL_SSL", &authority).started();
     node.client().create(1, 1, &[]);
-    let mut connection = log_in(
-        connect_tls(second_listener(&node), &authority, None).unwrap(),
-        "alice",
-    );
+    let mut connection =
+        log_in(connect_tls(second_listener(&node), &authority, None).unwrap(), "alice");
     let value = |size: usize| Vec::from_iter((0..size).map(|at| (at % 251) as u8));
     let sizes = [1, 16_384, 900_000, 70_000];
     for (shard, size) in [0, 1, 0, 1].into_iter().zip(sizes) {
         let request = shard_request(Some(shard));
         assert_eq!(
-            ConnectionShard::read(&connection.call(3, &request).unwrap())
-                .unwrap()
-                .shard,
+            ConnectionShard::read(&connection.call(3, &request).unwrap()).unwrap().shard,
             shard
         );
         let request = produce_request([(0, batch_of(&value(size)).finish().into_bytes())]);
@@ -76,9 +72,7 @@ fn a_certificate_of_the_right_authority_names_its_user() {
     let topics = |issuer: Option<&CertificateAuthority>, name| {
         let identity = issuer.map(|it| it.issue(name, node.address().ip()));
         let connection = connect_tls(second_listener(&node), &authority, identity.as_deref());
-        connection
-            .and_then(|mut connection| Ok(connection.metadata()?.topics.len()))
-            .ok()
+        connection.and_then(|mut connection| Ok(connection.metadata()?.topics.len())).ok()
     };
     assert_eq!(topics(Some(&authority), "app-Alice"), Some(1));
     assert_eq!(topics(Some(&authority), "app-bob"), Some(0));
@@ -158,10 +152,7 @@ fn an_expired_certificate_fails_a_check_and_stops_only_a_node_that_could_serve_n
     assert_eq!(hours_to_expiry(&node), -1);
     node.kill();
 
-    node.change(
-        "--set",
-        format!("listeners=SSL://{}", second_listener(&node)),
-    );
+    node.change("--set", format!("listeners=SSL://{}", second_listener(&node)));
     node.spawn();
     node.assert_refuses(&["node.pem", "expired at"]);
 }
@@ -177,10 +168,7 @@ fn an_invalid_key_store_is_named_with_its_fault() {
         (key.into(), "no certificate"),
         (certificate.into(), "ssl.key.location"),
         ([key, certificate].concat(), "not the private key's"),
-        (
-            one.replace("PRIVATE", "ENCRYPTED PRIVATE"),
-            "ssl.key.password",
-        ),
+        (one.replace("PRIVATE", "ENCRYPTED PRIVATE"), "ssl.key.password"),
     ] {
         write(&node, "node.pem", &contents);
         node.spawn();

@@ -143,7 +143,8 @@ fn escape(text: &str) -> String {
 
 fn cache_directory() -> Result<PathBuf> {
     let named = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-    let base = (named.filter(|path| path.is_absolute()))
+    let base = named
+        .filter(|path| path.is_absolute())
         .or_else(|| Some(env::home_dir()?.join(".cache")))
         .context("no cache directory for Kafka's jars: set HOME or XDG_CACHE_HOME")?;
     Ok(base.join("skidway"))

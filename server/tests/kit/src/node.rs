@@ -77,9 +77,7 @@ impl Node {
     pub fn member(mut self, id: i32, roles: &str, voters: &str) -> Self {
         self.id = id;
         self.change("--peer-listen", self.peer_address());
-        self.with("--node-id", id)
-            .with("--roles", roles)
-            .with("--voters", voters)
+        self.with("--node-id", id).with("--roles", roles).with("--voters", voters)
     }
 
     /// Runs an isolated node as `skidway --container serve`.

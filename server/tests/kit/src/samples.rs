@@ -45,9 +45,7 @@ pub fn grant(principal: &str, name: &str, needs: &[Need]) -> CreateAclsRequest {
             permission_type: Permission::Allow as i8,
         })
     });
-    new!(CreateAclsRequest {
-        creations: creations.collect()
-    })
+    new!(CreateAclsRequest { creations: creations.collect() })
 }
 
 /// The request that deletes every ACL of `principal`.
@@ -61,9 +59,7 @@ pub fn revoke(principal: &str) -> DeleteAclsRequest {
         operation: 1,
         permission_type: 1,
     });
-    new!(DeleteAclsRequest {
-        filters: vec![filter]
-    })
+    new!(DeleteAclsRequest { filters: vec![filter] })
 }
 
 /// `name` is that of a group, of a transactional id and of the topic `id`. If the last sample is

@@ -21,11 +21,7 @@ pub struct Skidway {
 impl Skidway {
     /// The binary at `path`.
     pub fn at(path: impl Into<PathBuf>) -> Self {
-        Self {
-            binary: path.into(),
-            flags: Vec::new(),
-            open_files: None,
-        }
+        Self { binary: path.into(), flags: Vec::new(), open_files: None }
     }
 
     /// Has Cargo bring this workspace's binary up to date, in the profile `dev` or `release`.
@@ -68,9 +64,7 @@ impl Skidway {
     /// Makes nodes small enough that many can run at once. Each has two shards, so that some
     /// requests cross shards on any machine.
     pub fn small(self) -> Self {
-        self.with("--shards", 2)
-            .with("--memory", "128MiB")
-            .with("--set", "journal.bytes=4194304")
+        self.with("--shards", 2).with("--memory", "128MiB").with("--set", "journal.bytes=4194304")
     }
 }
 

@@ -54,11 +54,8 @@ fn range_splits_topics_alike_and_orders_static_members_by_instance() {
 
 #[test]
 fn round_robin_deals_on_from_topic_to_topic_and_skips_who_does_not_subscribe() {
-    let mut members = [
-        member("x", &["a", "b", "c"]),
-        member("y", &["a", "b"]),
-        member("z", &["b", "c"]),
-    ];
+    let mut members =
+        [member("x", &["a", "b", "c"]), member("y", &["a", "b"]), member("z", &["b", "c"])];
     let counts = [("a", 1), ("b", 3), ("c", 2), ("unread", 1)];
     assert_eq!(
         shares(Assignor::RoundRobin, &mut members, &counts),
@@ -102,10 +99,7 @@ fn sticky_gives_out_everything_evenly_and_never_what_another_has() {
                 let mut owners = partitions_of(topic, count).map(owners);
                 assert!(owners.all(|owners| owners == expected), "seed {seed}");
             }
-            for (rich, poor) in members
-                .iter()
-                .flat_map(|a| members.iter().map(move |b| (a, b)))
-            {
+            for (rich, poor) in members.iter().flat_map(|a| members.iter().map(move |b| (a, b))) {
                 let could_give = rich.owned.iter().any(|it| poor.topics.contains(it.topic()));
                 let is_uneven = rich.owned.len() > poor.owned.len() + 1;
                 assert!(!(could_give && is_uneven), "seed {seed}");

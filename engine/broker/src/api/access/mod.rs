@@ -105,11 +105,7 @@ impl Authorizer {
     #[inline]
     pub(crate) fn of(shard: &Rc<Shard>, client: &Client) -> Option<Self> {
         let caller = client.login.borrow().restricted()?.clone();
-        Some(Self {
-            shard: Rc::clone(shard),
-            view: shard.env.view(),
-            caller,
-        })
+        Some(Self { shard: Rc::clone(shard), view: shard.env.view(), caller })
     }
 
     pub(super) fn image(&self) -> &Image {
@@ -120,16 +116,13 @@ impl Authorizer {
     pub(super) fn if_changed(&self) -> Option<Self> {
         let view = self.shard.env.view();
         let has_changed = view.image.acls().changed_since(self.image().acls());
-        has_changed.then(|| Self {
-            view,
-            ..self.clone()
-        })
+        has_changed.then(|| Self { view, ..self.clone() })
     }
 
     /// For what the client did not name, or has another way to: a no leaves no trace.
     pub(super) fn allows(&self, operation: Operation, resource: Resource) -> bool {
         let (kind, name) = resource.in_acls();
-        let authorization = (self.image().acls()).verdict(&self.caller, operation, kind, name);
+        let authorization = self.image().acls().verdict(&self.caller, operation, kind, name);
         authorization.unwrap_or(self.shard.env.settings.allow_without_acls)
     }
 
@@ -143,12 +136,7 @@ impl Authorizer {
             return Ok(());
         }
         self.shard.env.metrics().denied_operations.add(1);
-        if self
-            .shard
-            .env
-            .log_rate_limit
-            .has_room(self.shard.env.host.now())
-        {
+        if self.shard.env.log_rate_limit.has_room(self.shard.env.host.now()) {
             let (Caller { principal, ip }, (kind, name)) = (&self.caller, resource.in_acls());
             let name = &name[..name.floor_char_boundary(256)];
             tracing::info!("{principal} at {ip} is denied {operation:?} on {kind:?} {name:?}");

@@ -42,9 +42,10 @@ pub(super) fn merge<R: Authorize, T: 'static>(
 where
     R::Response: 'static,
 {
-    match nothing_left {
-        true => Authorization::Refuse(refusals),
-        false => Authorization::amend(move |response| list(response).append(list(&mut refusals))),
+    if nothing_left {
+        Authorization::Refuse(refusals)
+    } else {
+        Authorization::amend(move |response| list(response).append(list(&mut refusals)))
     }
 }
 
@@ -63,7 +64,5 @@ pub(super) fn require_cluster<R: Authorize>(
     operation: Operation,
     refuse: impl FnOnce(Failure) -> R::Response,
 ) -> Authorization<R> {
-    Authorization::whole(access.check(operation, Cluster), |_| {
-        refuse(denied(Cluster.denial()))
-    })
+    Authorization::whole(access.check(operation, Cluster), |_| refuse(denied(Cluster.denial())))
 }

@@ -48,9 +48,7 @@ impl Api for DescribeAcls {
 impl Authorize for DescribeAclsRequest {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Describe, |Failure { code, message }| {
-            Self::Response::default()
-                .with_error_code(code)
-                .with_error_message(message)
+            Self::Response::default().with_error_code(code).with_error_message(message)
         })
     }
 }
@@ -116,5 +114,5 @@ fn describe(acls: &[Acl]) -> DescribeAclsResource {
 fn enabled(call: &Call) -> Result<(), Failure> {
     let why = "No Authorizer is configured on the broker: set authorizer.class.name.";
     let disabled = || Failure::new(ResponseError::SecurityDisabled, why);
-    (call.shard.env.settings.authorizes.then_some(())).ok_or_else(disabled)
+    call.shard.env.settings.authorizes.then_some(()).ok_or_else(disabled)
 }

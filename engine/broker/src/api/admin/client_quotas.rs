@@ -29,7 +29,7 @@ impl Api for DescribeClientQuotas {
             return undescribed(failure);
         }
         let image = call.shard.env.image();
-        let chosen = (image.quotas().iter()).filter(|(entity, _)| matches(&request, entity));
+        let chosen = image.quotas().iter().filter(|(entity, _)| matches(&request, entity));
         let entries = chosen.map(|(entity, quota)| {
             let entity = parts(entity).map(|(kind, name)| {
                 described::EntityData::default()
@@ -40,7 +40,8 @@ impl Api for DescribeClientQuotas {
                 let value = described::ValueData::default().with_key(flow.key().into());
                 Some(value.with_value(quota.rate(flow)? as f64))
             });
-            (described::EntryData::default().with_entity(entity.collect()))
+            described::EntryData::default()
+                .with_entity(entity.collect())
                 .with_values(values.collect())
         });
         DescribeResponse::default().with_entries(Some(entries.collect()))
@@ -66,9 +67,7 @@ impl Api for AlterClientQuotas {
 
 impl Authorize for AlterRequest {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        require_cluster(access, Operation::AlterConfigs, |failure| {
-            self.fail(&failure)
-        })
+        require_cluster(access, Operation::AlterConfigs, |failure| self.fail(&failure))
     }
 }
 
@@ -100,9 +99,7 @@ fn parts(entity: &QuotaEntity) -> impl Iterator<Item = (&'static str, Option<&st
 fn check_filter(components: &[ComponentData]) -> Result<(), Failure> {
     let kinds = || components.iter().map(|it| it.entity_type.as_str());
     if kinds().any(str::is_empty) || !repeated(kinds()).is_empty() {
-        return Err(Failure::invalid(
-            "Each part of a filter names another type of entity.",
-        ));
+        return Err(Failure::invalid("Each part of a filter names another type of entity."));
     }
     for component in components {
         let kind = component.entity_type.as_str();
@@ -117,9 +114,10 @@ fn check_filter(components: &[ComponentData]) -> Result<(), Failure> {
             ));
         }
     }
-    match components.len() > 1 && kinds().any(|kind| kind == IP) {
-        true => Err(Failure::invalid("A filter for an ip has no other part.")),
-        false => Ok(()),
+    if components.len() > 1 && kinds().any(|kind| kind == IP) {
+        Err(Failure::invalid("A filter for an ip has no other part."))
+    } else {
+        Ok(())
     }
 }
 

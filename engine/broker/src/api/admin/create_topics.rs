@@ -71,20 +71,16 @@ const IMPLICIT_TIMEOUT: Duration = Duration::from_millis(500);
 /// knows the names as refused, they go to it in parts that it must refuse too.
 async fn report_refusal(call: &Call, request: &CreateTopicsRequest) {
     let too_large = |topic: &CreatableTopic| {
-        (CreatableTopic::default().with_name(topic.name.clone()))
+        CreatableTopic::default()
+            .with_name(topic.name.clone())
             .with_num_partitions(i32::MAX)
             .with_replication_factor(-1)
     };
     // A cluster could hold no more.
-    for part in request
-        .topics
-        .chunks(MAX_ITEMS)
-        .take(admin::MAX_PARTITIONS / MAX_ITEMS)
-    {
+    for part in request.topics.chunks(MAX_ITEMS).take(admin::MAX_PARTITIONS / MAX_ITEMS) {
         let part = CreateTopicsRequest::default().with_topics(part.iter().map(too_large).collect());
         let response = forward(call, &part, Some(request.timeout_ms)).await;
-        if (response.topics.iter()).any(|it| it.error_code == ResponseError::RequestTimedOut.code())
-        {
+        if response.topics.iter().any(|it| it.error_code == ResponseError::RequestTimedOut.code()) {
             return;
         }
     }

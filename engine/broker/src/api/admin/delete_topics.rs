@@ -39,8 +39,8 @@ impl Authorize for DeleteTopicsRequest {
             refusals.responses.extend(refusal);
             passes
         };
-        (self.topic_names).retain(|name| passes(Some(name), Uuid::nil()));
-        (self.topics)
+        self.topic_names.retain(|name| passes(Some(name), Uuid::nil()));
+        self.topics
             .retain(|DeleteTopicState { name, topic_id, .. }| passes(name.as_ref(), *topic_id));
         let nothing_left = self.topics.is_empty() && self.topic_names.is_empty();
         merge::<Self, _>(nothing_left, refusals, |it| &mut it.responses)
@@ -65,8 +65,5 @@ fn refuse_deletion(
     };
     let name = name.filter(|_| is_visible || given.is_some());
     let result = DeletableTopicResult::default().with_name(name.map(topic_name));
-    Some(
-        (result.with_topic_id(id).with_error_code(failure.code))
-            .with_error_message(failure.message),
-    )
+    Some(result.with_topic_id(id).with_error_code(failure.code).with_error_message(failure.message))
 }

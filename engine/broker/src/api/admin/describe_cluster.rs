@@ -31,22 +31,17 @@ impl Api for DescribeCluster {
                 _ => ResponseError::UnsupportedEndpointType,
             };
             let message = text("This is a broker's endpoint, and it describes only brokers.");
-            return (response.with_error_code(error.code())).with_error_message(Some(message));
+            return response.with_error_code(error.code()).with_error_message(Some(message));
         }
         if request.include_cluster_authorized_operations {
             response.cluster_authorized_operations = CLUSTER_OPERATIONS;
         }
         let image = call.shard.env.image();
-        let brokers =
-            (image.brokers()).filter(|it| request.include_fenced_brokers || is_listed(it));
+        let brokers = image.brokers().filter(|it| request.include_fenced_brokers || is_listed(it));
         response
             .with_cluster_id(cluster_id(&image).unwrap_or_default())
             .with_controller_id(controller_id(&image, call.shard.env.node_id()))
-            .with_brokers(
-                brokers
-                    .filter_map(|broker| describe(call, broker))
-                    .collect(),
-            )
+            .with_brokers(brokers.filter_map(|broker| describe(call, broker)).collect())
     }
 }
 

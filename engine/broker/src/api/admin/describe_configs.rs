@@ -30,9 +30,7 @@ impl Api for DescribeConfigs {
         let settings = image.settings(&call.shard.env.settings);
         let mut results = Vec::new();
         // Answering each once keeps the reply in proportion to the metadata.
-        for resource in distinct(&request.resources, |it| {
-            (it.resource_type, &it.resource_name)
-        }) {
+        for resource in distinct(&request.resources, |it| (it.resource_type, &it.resource_name)) {
             let mut described = describe(&image, &settings, resource);
             let keys = resource.configuration_keys.as_deref().unwrap_or_default();
             let wanted =
@@ -61,7 +59,8 @@ impl Authorize for DescribeConfigsRequest {
         });
         let refusals = refused.into_iter().map(|it| {
             let Failure { code, message } = denied(configured(it.resource_type, "").denial());
-            (DescribeConfigsResult::default().with_error_code(code))
+            DescribeConfigsResult::default()
+                .with_error_code(code)
                 .with_error_message(message)
                 .with_resource_type(it.resource_type)
                 .with_resource_name(it.resource_name)
@@ -102,7 +101,7 @@ fn entry(request: &DescribeConfigsRequest, config: Described) -> DescribeConfigs
             .with_value(synonym.value.map(Into::into))
             .with_source(synonym.source as i8)
     };
-    let synonyms = (config.synonyms.into_iter()).filter(|_| request.include_synonyms);
+    let synonyms = config.synonyms.into_iter().filter(|_| request.include_synonyms);
     let doc = StrBytes::from_static_str(config.doc);
     DescribeConfigsResourceResult::default()
         .with_name(StrBytes::from_static_str(config.name))

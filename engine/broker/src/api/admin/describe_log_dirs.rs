@@ -57,18 +57,10 @@ async fn describe(
     path: &Path,
     replicas: &[ReplicaSize],
 ) -> Option<DescribeLogDirsResult> {
-    let mut directories = call
-        .shard
-        .replicas
-        .stores
-        .iter()
-        .map(|store| store.directory());
+    let mut directories = call.shard.replicas.stores.iter().map(|store| store.directory());
     let index = directories.position(|dir| dir.path() == path && !dir.has_failed())?;
     let host = &call.shard.env.host;
-    let space = host
-        .within(DISK_TIMEOUT, host.disk.space(path))
-        .await?
-        .ok()?;
+    let space = host.within(DISK_TIMEOUT, host.disk.space(path)).await?.ok()?;
     let bytes = |count: u64| i64::try_from(count).unwrap_or(i64::MAX);
     let held = replicas.iter().filter(|replica| replica.directory == index);
     let result = DescribeLogDirsResult::default()
@@ -85,7 +77,7 @@ fn topics<'a>(
 ) -> Vec<DescribeLogDirsTopic> {
     let asked: Option<BTreeSet<_>> = request.topics.as_ref().map(|topics| {
         let all =
-            (topics.iter()).flat_map(|it| it.partitions.iter().map(|&i| (it.topic.as_str(), i)));
+            topics.iter().flat_map(|it| it.partitions.iter().map(|&i| (it.topic.as_str(), i)));
         all.collect()
     });
     let image = call.shard.env.image();
@@ -93,9 +85,7 @@ fn topics<'a>(
     for replica in replicas {
         let index = replica.partition.index;
         if let Some(topic) = image.topic(replica.partition.topic)
-            && asked
-                .as_ref()
-                .is_none_or(|asked| asked.contains(&(&topic.name, index)))
+            && asked.as_ref().is_none_or(|asked| asked.contains(&(&topic.name, index)))
         {
             let partition = DescribeLogDirsPartition::default()
                 .with_partition_index(index)
@@ -105,7 +95,7 @@ fn topics<'a>(
         }
     }
     let topics = topics.into_iter().map(|(name, partitions)| {
-        (DescribeLogDirsTopic::default().with_name(topic_name(name))).with_partitions(partitions)
+        DescribeLogDirsTopic::default().with_name(topic_name(name)).with_partitions(partitions)
     });
     topics.collect()
 }

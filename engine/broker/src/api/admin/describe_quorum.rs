@@ -37,8 +37,7 @@ impl Api for DescribeQuorum {
             Ok(status) => describe(&status, call.shard.env.wall_clock(), call.version),
             Err(error) => {
                 let Failure { code, message } = error.into();
-                (DescribeQuorumResponse::default().with_error_code(code))
-                    .with_error_message(message)
+                DescribeQuorumResponse::default().with_error_code(code).with_error_message(message)
             }
         }
     }
@@ -47,9 +46,7 @@ impl Api for DescribeQuorum {
 impl Authorize for DescribeQuorumRequest {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Describe, |Failure { code, message }| {
-            Self::Response::default()
-                .with_error_code(code)
-                .with_error_message(message)
+            Self::Response::default().with_error_code(code).with_error_message(message)
         })
     }
 }
@@ -91,12 +88,7 @@ fn unknown(request: &DescribeQuorumRequest) -> DescribeQuorumResponse {
 }
 
 fn describe(status: &Status, now: Timestamp, version: i16) -> DescribeQuorumResponse {
-    let members = |votes| {
-        status
-            .members
-            .iter()
-            .filter(move |it| it.member.votes == votes)
-    };
+    let members = |votes| status.members.iter().filter(move |it| it.member.votes == votes);
     let replicas = |votes| members(votes).map(|it| replica(it, now, version)).collect();
     let partition = PartitionData::default()
         .with_leader_id(status.leader.0.into())
@@ -108,7 +100,7 @@ fn describe(status: &Status, now: Timestamp, version: i16) -> DescribeQuorumResp
         .with_topic_name(topic_name(Topic::METADATA_LOG))
         .with_partitions(vec![partition]);
     let nodes = members(true).filter(|_| version >= 2).map(node);
-    (DescribeQuorumResponse::default().with_topics(vec![topic])).with_nodes(nodes.collect())
+    DescribeQuorumResponse::default().with_topics(vec![topic]).with_nodes(nodes.collect())
 }
 
 fn replica(status: &MemberStatus, now: Timestamp, version: i16) -> ReplicaState {

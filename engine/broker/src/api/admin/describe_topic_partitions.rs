@@ -32,8 +32,7 @@ impl Api for DescribeTopicPartitions {
     async fn handle(call: &Call, request: Request) -> Response {
         let image = call.shard.env.image();
         let mut names: BTreeSet<&str> = request.topics.iter().map(|it| it.name.as_str()).collect();
-        let cursor =
-            (request.cursor.as_ref()).map(|it| (it.topic_name.as_str(), it.partition_index));
+        let cursor = request.cursor.as_ref().map(|it| (it.topic_name.as_str(), it.partition_index));
         let is_astray = |(name, index)| index < 0 || !(names.is_empty() || names.contains(name));
         if cursor.is_some_and(is_astray) {
             let code = ResponseError::InvalidRequest.code();
@@ -57,7 +56,7 @@ impl Authorize for Request {
         let is_sound = self.topics.is_empty() || self.topics.iter().any(|it| it.name == from);
         if self.topics.is_empty() {
             let image = access.shard.env.image();
-            let visible = (image.topics()).filter(|it| access.allows(Describe, Topic(&it.name)));
+            let visible = image.topics().filter(|it| access.allows(Describe, Topic(&it.name)));
             let asked = visible.map(|it| TopicRequest::default().with_name(topic_name(&it.name)));
             self.topics.extend(asked);
         } else {
@@ -69,7 +68,8 @@ impl Authorize for Request {
         }
         let denied = denied.into_iter().filter(move |it| it.name >= from);
         let refusals = denied.map(|topic| {
-            (DescribeTopicPartitionsResponseTopic::default().with_error_code(TOPIC_DENIED))
+            DescribeTopicPartitionsResponseTopic::default()
+                .with_error_code(TOPIC_DENIED)
                 .with_name(Some(topic.name))
         });
         // An empty list would ask for all topics.
@@ -102,7 +102,8 @@ fn page(image: &Image, names: &BTreeSet<&str>, from: (&str, i32), mut room: usiz
         if room > 0 {
             let partitions = rest.by_ref().take(room);
             let partitions = partitions.map(|(id, it)| partition(image, id.index, it));
-            let entry = (entry.with_topic_id(topic.id.0))
+            let entry = entry
+                .with_topic_id(topic.id.0)
                 .with_is_internal(topic.is_internal())
                 .with_partitions(partitions.collect());
             room -= entry.partitions.len();

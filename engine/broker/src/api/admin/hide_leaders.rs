@@ -15,7 +15,7 @@ pub(super) fn hide_leaders(
     let mut still_leads = false;
     for answer in &mut response.topics {
         let topic = TopicId(answer.topic_id);
-        for partition in (answer.partitions.iter_mut()).filter(|it| it.leader_id == me.0) {
+        for partition in answer.partitions.iter_mut().filter(|it| it.leader_id == me.0) {
             let index = partition.partition_index;
             if doubted.covers(PartitionId { topic, index }) {
                 partition.error_code = ResponseError::LeaderNotAvailable.code();

@@ -30,9 +30,7 @@ impl Authorize for Request {
         let refused = access.remove_denied(&mut self.resources, Operation::AlterConfigs, |it| {
             configured(it.resource_type, &it.resource_name)
         });
-        let mut refusals = Self::default()
-            .with_resources(refused)
-            .fail(&topic_denied());
+        let mut refusals = Self::default().with_resources(refused).fail(&topic_denied());
         for refusal in &mut refusals.responses {
             refusal.error_code = configured(refusal.resource_type, "").denial().code();
         }

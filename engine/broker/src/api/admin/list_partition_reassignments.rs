@@ -28,32 +28,27 @@ impl Api for ListPartitionReassignments {
     async fn handle(call: &Call, request: Request) -> Response {
         let mut asked: BTreeMap<&str, BTreeSet<i32>> = BTreeMap::new();
         for topic in request.topics.iter().flatten() {
-            asked
-                .entry(&topic.name)
-                .or_default()
-                .extend(&topic.partition_indexes);
+            asked.entry(&topic.name).or_default().extend(&topic.partition_indexes);
         }
         let wanted = |name: &str, index| {
             request.topics.is_none() || asked.get(name).is_some_and(|it| it.contains(&index))
         };
         let image = call.shard.env.image();
-        let topics = (image.topics()).filter_map(|it| moves(it, |index| wanted(&it.name, index)));
-        (Response::default().with_error_message(None)).with_topics(topics.collect())
+        let topics = image.topics().filter_map(|it| moves(it, |index| wanted(&it.name, index)));
+        Response::default().with_error_message(None).with_topics(topics.collect())
     }
 }
 
 impl Authorize for Request {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Describe, |Failure { code, message }| {
-            Self::Response::default()
-                .with_error_code(code)
-                .with_error_message(message)
+            Self::Response::default().with_error_code(code).with_error_message(message)
         })
     }
 }
 
 fn moves(topic: &Topic, wanted: impl Fn(i32) -> bool) -> Option<OngoingTopicReassignment> {
-    let moving = (topic.iter()).filter(|(id, it)| it.is_reassigning() && wanted(id.index));
+    let moving = topic.iter().filter(|(id, it)| it.is_reassigning() && wanted(id.index));
     let partitions = moving.map(|(id, partition)| {
         OngoingPartitionReassignment::default()
             .with_partition_index(id.index)

@@ -41,7 +41,7 @@ impl Api for Metadata {
         let mut image = call.shard.env.image();
         let wants_owners = shards::asks_owners(&request);
         // Version 0 has no null, and asks for all topics with an empty list.
-        let asked = (request.topics).filter(|topics| call.version > 0 || !topics.is_empty());
+        let asked = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
         let mut topics: Vec<_> = match &asked {
             None => image.topics().map(|it| describe(&image, it)).collect(),
             Some(asked) if !asked.iter().all(|it| is_well_formed(it, call.version)) => {
@@ -92,15 +92,14 @@ impl Authorize for MetadataRequest {
             (_, id) if !id.is_nil() => name_of(access, id)
                 .map_or(Ok(()), |name| access.check(Describe, Resource::Topic(name))),
             (None, _) => Ok(()),
-            (Some(name), _) => access
-                .check(Describe, Resource::Topic(name))
-                .and_then(|()| {
-                    let would_create = creates && shown.topic_named(name).is_none();
-                    match would_create && !access.allows(Create, Cluster) {
-                        true => access.check(Create, Resource::Topic(name)),
-                        false => Ok(()),
-                    }
-                }),
+            (Some(name), _) => access.check(Describe, Resource::Topic(name)).and_then(|()| {
+                let would_create = creates && shown.topic_named(name).is_none();
+                if would_create && !access.allows(Create, Cluster) {
+                    access.check(Create, Resource::Topic(name))
+                } else {
+                    Ok(())
+                }
+            }),
         };
         let topics = self.topics.iter_mut();
         let denied =
@@ -121,7 +120,8 @@ impl Authorize for MetadataRequest {
             });
             let refusals = distinct(&denied, |it| (&it.name, it.topic_id)).map(|asked| {
                 let by_id = !asked.topic_id.is_nil() && version >= 12;
-                (MetadataResponseTopic::default().with_error_code(TOPIC_DENIED))
+                MetadataResponseTopic::default()
+                    .with_error_code(TOPIC_DENIED)
                     .with_name((!by_id).then(|| asked.name.clone().unwrap_or_default()))
                     .with_topic_id(asked.topic_id)
             });
@@ -132,10 +132,7 @@ impl Authorize for MetadataRequest {
 }
 
 fn is_well_formed(topic: &MetadataRequestTopic, version: i16) -> bool {
-    match topic.topic_id.is_nil() {
-        true => topic.name.is_some(),
-        false => version >= FIRST_WITH_IDS,
-    }
+    if topic.topic_id.is_nil() { topic.name.is_some() } else { version >= FIRST_WITH_IDS }
 }
 
 fn refuse(asked: &[MetadataRequestTopic]) -> MetadataResponse {
@@ -177,9 +174,11 @@ fn look_up(image: &Image, asked: &[MetadataRequestTopic]) -> Vec<MetadataRespons
 async fn create_missing(shard: &Shard, answers: &[MetadataResponseTopic]) -> bool {
     let settings = &shard.env.settings;
     // What this broker was not told is left to the controller's settings.
-    let partitions = (settings.is_set("num.partitions")).then_some(settings.num_partitions);
-    let replicas = (settings.default_replication_factor).map(|count| count as i16);
-    let missing = (answers.iter().filter(|topic| topic.error_code != 0))
+    let partitions = settings.is_set("num.partitions").then_some(settings.num_partitions);
+    let replicas = settings.default_replication_factor.map(|count| count as i16);
+    let missing = answers
+        .iter()
+        .filter(|topic| topic.error_code != 0)
         .filter_map(|topic| topic.name.as_ref())
         .filter(|name| check_topic_name(name).is_ok() && !Topic::is_internal_name(name));
     let topics = missing.map(|name| {
@@ -195,13 +194,7 @@ async fn create_missing(shard: &Shard, answers: &[MetadataResponseTopic]) -> boo
 
 fn add_owners(shard: &Shard, answer: &mut MetadataResponseTopic) {
     let topic = TopicId(answer.topic_id);
-    let owner = |index| {
-        shard
-            .replicas
-            .topics
-            .owner(PartitionId { topic, index })
-            .ok()
-    };
+    let owner = |index| shard.replicas.topics.owner(PartitionId { topic, index }).ok();
     shards::write_owners(answer, |index| owner(index).map(|shard| shard as u16));
 }
 

@@ -37,16 +37,14 @@ impl Api for AddRaftVoter {
             added.await.map_err(failure)
         };
         let (code, message) = Failure::fields(added.await);
-        (AddRaftVoterResponse::default().with_error_code(code)).with_error_message(message)
+        AddRaftVoterResponse::default().with_error_code(code).with_error_message(message)
     }
 }
 
 impl Authorize for AddRaftVoterRequest {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Alter, |Failure { code, message }| {
-            Self::Response::default()
-                .with_error_code(code)
-                .with_error_message(message)
+            Self::Response::default().with_error_code(code).with_error_message(message)
         })
     }
 }
@@ -68,16 +66,14 @@ impl Api for RemoveRaftVoter {
             removed.await.map_err(failure)
         };
         let (code, message) = Failure::fields(removed.await);
-        (RemoveRaftVoterResponse::default().with_error_code(code)).with_error_message(message)
+        RemoveRaftVoterResponse::default().with_error_code(code).with_error_message(message)
     }
 }
 
 impl Authorize for RemoveRaftVoterRequest {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Alter, |Failure { code, message }| {
-            Self::Response::default()
-                .with_error_code(code)
-                .with_error_message(message)
+            Self::Response::default().with_error_code(code).with_error_message(message)
         })
     }
 }

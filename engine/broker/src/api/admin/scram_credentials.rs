@@ -46,7 +46,8 @@ impl Api for DescribeUserScramCredentials {
                 credentials => Ok(credentials),
             };
             let infos = found.iter().copied().flatten().map(|credential| {
-                (CredentialInfo::default().with_mechanism(credential.hash as i8))
+                CredentialInfo::default()
+                    .with_mechanism(credential.hash as i8)
                     .with_iterations(credential.iterations as i32)
             });
             let result = DescribeUserScramCredentialsResult::default()
@@ -64,7 +65,8 @@ impl Authorize for DescribeRequest {
         Authorization::whole(access.check(Describe, Cluster), |code| {
             let message = denied(Cluster.denial()).message;
             let results = self.users.iter().flatten().map(|_| {
-                (DescribeUserScramCredentialsResult::default().with_error_code(code))
+                DescribeUserScramCredentialsResult::default()
+                    .with_error_code(code)
                     .with_error_message(message.clone())
             });
             let response = Self::Response::default().with_results(results.collect());

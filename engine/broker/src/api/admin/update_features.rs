@@ -56,12 +56,12 @@ async fn check_controller(shard: &Shard) -> Result<(), Failure> {
         return Ok(());
     }
     let status = describe_quorum::status(shard).await?;
-    let old = (status.members.iter()).filter(|it| it.release.as_deref() == Some(FIRST_RELEASE));
+    let old = status.members.iter().filter(|it| it.release.as_deref() == Some(FIRST_RELEASE));
     let old = Vec::from_iter(old.map(|it| it.member.node));
     if !old.contains(&status.leader) {
         return Ok(());
     }
-    let old = (old.iter()).map(|node| format!("node {node} runs release {FIRST_RELEASE}"));
+    let old = old.iter().map(|node| format!("node {node} runs release {FIRST_RELEASE}"));
     let old = Vec::from_iter(old).join("; ");
     let message = format!("The cluster can't go to version 2 yet: {old}.");
     Err(Failure::new(InvalidUpdateVersion, message))

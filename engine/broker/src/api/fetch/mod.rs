@@ -35,10 +35,7 @@ async fn answer(call: Call) -> Result<Response, BadRequest> {
     let mut context = match FetchContext::new(&call, &request) {
         Ok(context) => context,
         Err(error) => {
-            let reply = fetch::Reply {
-                error_code: error.code(),
-                ..fetch::Reply::default()
-            };
+            let reply = fetch::Reply { error_code: error.code(), ..fetch::Reply::default() };
             let (pieces, charges) = (reply.encode(header), Vec::new());
             return Ok(Response { pieces, charges });
         }
@@ -49,7 +46,7 @@ async fn answer(call: Call) -> Result<Response, BadRequest> {
     let (mut partitions, charges, forwarded) = gather(&call, context.entries(), limits).await;
     trim(&mut partitions, context.entries(), max_bytes);
     // Its next request starts only once the socket has taken this reply.
-    (call.client.has_fetched).update(|before| before || !charges.is_empty());
+    call.client.has_fetched.update(|before| before || !charges.is_empty());
     let mut leaders = Vec::new();
     for (entry, partition) in context.entries().iter().zip(&mut partitions) {
         if partition.error_code != 0
@@ -86,7 +83,7 @@ fn limits(call: &Call, request: &FetchRequest, meter: Option<&Meter>) -> ReadLim
     let size = |bytes: i32| usize::try_from(bytes).unwrap_or(0);
     let now = call.shard.env.host.now();
     let allowance = meter.map_or(usize::MAX, |meter| meter.allowance(now));
-    let max_bytes = (size(request.max_bytes).min(settings.fetch_max_bytes)).min(allowance);
+    let max_bytes = size(request.max_bytes).min(settings.fetch_max_bytes).min(allowance);
     let wait = Duration::from_millis(request.max_wait_ms.try_into().unwrap_or(0));
     let names_rack = settings.fetch_from_followers && !request.rack_id.is_empty();
     ReadLimits {
@@ -103,11 +100,7 @@ fn limits(call: &Call, request: &FetchRequest, meter: Option<&Meter>) -> ReadLim
 }
 
 fn partition_id(shard: &Shard, entry: &CachedPartition) -> Result<PartitionId, ResponseError> {
-    Ok(shard
-        .replicas
-        .topics
-        .find(&entry.topic)?
-        .partition_id(entry.index))
+    Ok(shard.replicas.topics.find(&entry.topic)?.partition_id(entry.index))
 }
 
 /// An answer for each entry, once they have enough bytes between them or time is up; and
@@ -165,10 +158,7 @@ fn by_topic(partitions: Vec<(TopicRef, fetch::Partition)>) -> Vec<fetch::Topic> 
     for (topic, partition) in partitions {
         match topics.last_mut() {
             Some(last) if last.topic == topic => last.partitions.push(partition),
-            _ => topics.push(fetch::Topic {
-                topic,
-                partitions: vec![partition],
-            }),
+            _ => topics.push(fetch::Topic { topic, partitions: vec![partition] }),
         }
     }
     topics

@@ -41,11 +41,7 @@ impl FetchContext {
             }
             let by_id = |entry: &CachedPartition| matches!(entry.topic, TopicRef::Id(_));
             let wants_ids = call.version >= TopicRef::IDS_SINCE;
-            if session
-                .entries
-                .first()
-                .is_some_and(|e| by_id(e) != wants_ids)
-            {
+            if session.entries.first().is_some_and(|e| by_id(e) != wants_ids) {
                 return Err(ResponseError::FetchSessionTopicIdError);
             }
             entries = std::mem::take(&mut session.entries);
@@ -57,9 +53,10 @@ impl FetchContext {
         let size = entries.iter().map(CachedPartition::size).sum();
         let fits = shard.session_slots.available() > 0 && shard.session_memory.available() >= size;
         let session = (epoch != SESSIONLESS && fits).then(|| FetchSession {
-            id: match incremental {
-                true => id,
-                false => ((shard.env.host.system.random() >> 33) as i32).max(1),
+            id: if incremental {
+                id
+            } else {
+                ((shard.env.host.system.random() >> 33) as i32).max(1)
             },
             next_epoch: epoch.checked_add(1).unwrap_or(1),
             entries: Vec::new(),
@@ -69,11 +66,7 @@ impl FetchContext {
         if incremental && session.is_none() {
             return Err(ResponseError::FetchSessionIdNotFound);
         }
-        Ok(Self {
-            entries,
-            incremental,
-            session,
-        })
+        Ok(Self { entries, incremental, session })
     }
 
     pub(super) fn entries(&self) -> &[CachedPartition] {
@@ -87,11 +80,7 @@ impl FetchContext {
     ) -> Vec<(TopicRef, fetch::Partition)> {
         let (mut news, mut served) = (Vec::new(), Vec::new());
         for (mut entry, answer) in std::mem::take(&mut self.entries).into_iter().zip(answers) {
-            let state = [
-                answer.high_watermark,
-                answer.last_stable_offset,
-                answer.log_start_offset,
-            ];
+            let state = [answer.high_watermark, answer.last_stable_offset, answer.log_start_offset];
             let ordinary = answer.error_code == 0
                 && answer.preferred_read_replica.is_none()
                 && answer.diverging_epoch.is_none();
@@ -102,10 +91,7 @@ impl FetchContext {
                 news.push((entry.topic.clone(), answer));
             }
             // Those that had records go last, so that a byte limit starves no partition.
-            match has_records {
-                true => served.push(entry),
-                false => self.entries.push(entry),
-            }
+            if has_records { served.push(entry) } else { self.entries.push(entry) }
         }
         self.entries.append(&mut served);
         news
@@ -140,9 +126,12 @@ fn revise(
     incremental: bool,
 ) {
     // A name is copied, or the session would keep the request's whole buffer.
-    let topic_ref = |name: &TopicName, id: Uuid| match version >= TopicRef::IDS_SINCE {
-        true => TopicRef::Id(id),
-        false => TopicRef::Name(StrBytes::from_string(name.to_string())),
+    let topic_ref = |name: &TopicName, id: Uuid| {
+        if version >= TopicRef::IDS_SINCE {
+            TopicRef::Id(id)
+        } else {
+            TopicRef::Name(StrBytes::from_string(name.to_string()))
+        }
     };
     let mut named = Vec::new();
     for topic in &request.topics {
@@ -166,9 +155,8 @@ fn revise(
         entry.wanted = limits.remove(&key(entry)).unwrap_or(entry.wanted);
     }
     for entry in named {
-        entries.extend(
-            (limits.remove(&key(&entry))).map(|wanted| CachedPartition { wanted, ..entry }),
-        );
+        entries
+            .extend(limits.remove(&key(&entry)).map(|wanted| CachedPartition { wanted, ..entry }));
     }
 
     let mut forgotten = BTreeSet::new();

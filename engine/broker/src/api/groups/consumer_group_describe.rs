@@ -67,16 +67,13 @@ impl Authorize for ConsumerGroupDescribeRequest {
                 let assignments = members.flat_map(|it| [&it.assignment, &it.target_assignment]);
                 let topics = assignments.flat_map(|it| &it.topic_partitions);
                 let names = Vec::from_iter(topics.map(|it| &it.topic_name));
-                if !names
-                    .iter()
-                    .all(|name| access.allows(Describe, Topic(name)))
-                {
+                if !names.iter().all(|name| access.allows(Describe, Topic(name))) {
                     let why = "The group has topics that the client may not describe.";
                     *group = refusal(group.group_id.clone(), TOPIC_DENIED)
                         .with_error_message(Some(why.into()));
                 }
             }
-            (response.groups).extend(denied.into_iter().map(|id| refusal(id, GROUP_DENIED)));
+            response.groups.extend(denied.into_iter().map(|id| refusal(id, GROUP_DENIED)));
         })
     }
 }
@@ -113,12 +110,10 @@ fn member(member: &MemberView, image: &Image) -> Member {
 }
 
 fn assignment(partitions: &Partitions, image: &Image) -> Assignment {
-    let topics = by_topic(partitions)
-        .into_iter()
-        .filter_map(|(id, partitions)| {
-            let name = topic_name(&image.topic(id)?.name);
-            let topic = TopicPartitions::default().with_topic_id(id.0);
-            Some(topic.with_topic_name(name).with_partitions(partitions))
-        });
+    let topics = by_topic(partitions).into_iter().filter_map(|(id, partitions)| {
+        let name = topic_name(&image.topic(id)?.name);
+        let topic = TopicPartitions::default().with_topic_id(id.0);
+        Some(topic.with_topic_name(name).with_partitions(partitions))
+    });
     Assignment::default().with_topic_partitions(topics.collect())
 }

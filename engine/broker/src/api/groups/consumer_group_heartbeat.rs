@@ -33,26 +33,21 @@ impl Api for ConsumerGroupHeartbeat {
             0 => RequestKind::Write,
             _ => RequestKind::RareWrite,
         };
-        let standing = ask_group(
-            &call.shard.coordinators,
-            group,
-            access,
-            move |rules, cx, group| {
+        let standing =
+            ask_group(&call.shard.coordinators, group, access, move |rules, cx, group| {
                 rules.consumer_heartbeat(cx, group, &heartbeat(&request, client, permissions))
-            },
-        );
-        (standing.await.map_err(HeartbeatError::from).flatten()).map_or_else(failure, success)
+            });
+        standing.await.map_err(HeartbeatError::from).flatten().map_or_else(failure, success)
     }
 }
 
 impl Authorize for ConsumerGroupHeartbeatRequest {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let mut topics = self.subscribed_topic_names.iter().flatten();
-        let allowed = (access.check(Read, Group(&self.group_id)))
+        let allowed = access
+            .check(Read, Group(&self.group_id))
             .and_then(|()| topics.try_for_each(|name| access.check(Describe, Topic(name))));
-        Authorization::whole(allowed, |code| {
-            Self::Response::default().with_error_code(code)
-        })
+        Authorization::whole(allowed, |code| Self::Response::default().with_error_code(code))
     }
 }
 
@@ -64,7 +59,7 @@ fn heartbeat(
     let owned = request.topic_partitions.as_ref().map(|topics| {
         Partitions::from_iter(topics.iter().flat_map(|owned| {
             let topic = TopicId(owned.topic_id);
-            (owned.partitions.iter()).map(move |&index| PartitionId { topic, index })
+            owned.partitions.iter().map(move |&index| PartitionId { topic, index })
         }))
     });
     let topics = request.subscribed_topic_names.as_ref();
@@ -86,7 +81,7 @@ fn heartbeat(
 fn success(standing: HeartbeatReply) -> ConsumerGroupHeartbeatResponse {
     let assignment = standing.assignment.map(|partitions| {
         let topics = by_topic(&partitions).into_iter().map(|(id, partitions)| {
-            (TopicPartitions::default().with_topic_id(id.0)).with_partitions(partitions)
+            TopicPartitions::default().with_topic_id(id.0).with_partitions(partitions)
         });
         Assignment::default().with_topic_partitions(topics.collect())
     });

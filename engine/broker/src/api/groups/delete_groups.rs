@@ -38,7 +38,7 @@ impl Authorize for DeleteGroupsRequest {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let denied = access.remove_denied(&mut self.groups_names, Delete, |id| Group(id));
         let refusals = denied.into_iter().map(|id| {
-            (DeletableGroupResult::default().with_group_id(id)).with_error_code(GROUP_DENIED)
+            DeletableGroupResult::default().with_group_id(id).with_error_code(GROUP_DENIED)
         });
         Authorization::<Self>::amend(|response| response.results.extend(refusals))
     }

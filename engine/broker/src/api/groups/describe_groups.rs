@@ -39,7 +39,7 @@ impl Api for DescribeGroups {
             };
             let operations =
                 operations(request.include_authorized_operations && group.error_code == 0);
-            groups.push((group.with_group_id(id.clone())).with_authorized_operations(operations));
+            groups.push(group.with_group_id(id.clone()).with_authorized_operations(operations));
         }
         DescribeGroupsResponse::default().with_groups(groups)
     }
@@ -65,7 +65,8 @@ fn dead(call: &Call, id: &str, why: &str) -> DescribedGroup {
     let group = DescribedGroup::default().with_group_state("Dead".into());
     match call.version {
         ..6 => group,
-        _ => (group.with_error_code(ResponseError::GroupIdNotFound.code()))
+        _ => group
+            .with_error_code(ResponseError::GroupIdNotFound.code())
             .with_error_message(Some(format!("Group {id} {why}.").into())),
     }
 }

@@ -28,7 +28,7 @@ pub(super) fn code<T>(result: &Result<T, ResponseError>) -> i16 {
 pub(super) fn codes(
     results: &Result<Vec<Result<(), ResponseError>>, ResponseError>,
 ) -> impl Iterator<Item = i16> {
-    (results.iter().flatten().map(code)).chain(std::iter::repeat(code(results)))
+    results.iter().flatten().map(code).chain(std::iter::repeat(code(results)))
 }
 
 pub(super) fn new_offset<'a>(

@@ -71,7 +71,8 @@ impl Authorize for FindCoordinatorRequest {
         };
         if version < 4 {
             return Authorization::whole(check(&self.key), |code| {
-                (FindCoordinatorResponse::default().with_error_code(code))
+                FindCoordinatorResponse::default()
+                    .with_error_code(code)
                     .with_error_message(Some("Authorization failed.".into()))
                     .with_node_id((-1).into())
                     .with_port(-1)
@@ -104,7 +105,7 @@ fn find<R: StateMachine>(
 ) -> Coordinator {
     let leader = coordinator_of::<R>(image, key);
     if leader.is_some_and(|leader| leader.id == call.shard.env.node_id())
-        && (doubted.zip(partition_of::<R>(image, key))).is_some_and(|(it, id)| it.covers(id))
+        && doubted.zip(partition_of::<R>(image, key)).is_some_and(|(it, id)| it.covers(id))
     {
         return nobody(
             ResponseError::CoordinatorNotAvailable,

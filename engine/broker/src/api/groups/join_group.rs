@@ -28,10 +28,8 @@ impl Api for JoinGroup {
         let Some(session_timeout) = duration(request.session_timeout_ms) else {
             return refusal(ResponseError::InvalidSessionTimeout, member, version);
         };
-        let answer = ask_and_wait(
-            &call.shard.coordinators,
-            &group,
-            move |rules, cx, group, waiter| {
+        let answer =
+            ask_and_wait(&call.shard.coordinators, &group, move |rules, cx, group, waiter| {
                 let protocols = request.protocols.iter().map(|protocol| Protocol {
                     name: protocol.name.as_str().into(),
                     metadata: Bytes::copy_from_slice(&protocol.metadata),
@@ -50,8 +48,7 @@ impl Api for JoinGroup {
                     permissions,
                 };
                 rules.join(cx, group, join, waiter);
-            },
-        );
+            });
         match answer.await {
             Answer::Joined(joined) => success(joined),
             Answer::MemberIdRequired(id) => {
@@ -66,7 +63,8 @@ impl Api for JoinGroup {
 impl Authorize for JoinGroupRequest {
     fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self> {
         Authorization::whole(access.check(Read, Group(&self.group_id)), |code| {
-            (JoinGroupResponse::default().with_error_code(code))
+            JoinGroupResponse::default()
+                .with_error_code(code)
                 .with_protocol_name((version < 7).then(StrBytes::default))
         })
     }

@@ -23,9 +23,10 @@ impl Api for LeaveGroup {
 
     async fn handle(call: &Call, request: Self::Request) -> LeaveGroupResponse {
         let names_one = call.version < 3;
-        let members = Arc::new(match names_one {
-            true => vec![MemberIdentity::default().with_member_id(request.member_id)],
-            false => request.members,
+        let members = Arc::new(if names_one {
+            vec![MemberIdentity::default().with_member_id(request.member_id)]
+        } else {
+            request.members
         });
         let (group, leaving) = (request.group_id.0, Arc::clone(&members));
         let results = ask_group(

@@ -25,19 +25,14 @@ impl Api for ListGroups {
             Ok(groups) => groups.into_iter(),
             Err(error) => return ListGroupsResponse::default().with_error_code(error.code()),
         };
-        let (state, kind) = (
-            filter(&request.states_filter),
-            filter(&request.types_filter),
-        );
-        let groups = groups
-            .filter(|it| state(it.state) && kind(it.kind))
-            .map(|group| {
-                ListedGroup::default()
-                    .with_group_id(GroupId(text(&group.id)))
-                    .with_protocol_type(text(&group.protocol_type))
-                    .with_group_state(group.state.into())
-                    .with_group_type(group.kind.into())
-            });
+        let (state, kind) = (filter(&request.states_filter), filter(&request.types_filter));
+        let groups = groups.filter(|it| state(it.state) && kind(it.kind)).map(|group| {
+            ListedGroup::default()
+                .with_group_id(GroupId(text(&group.id)))
+                .with_protocol_type(text(&group.protocol_type))
+                .with_group_state(group.state.into())
+                .with_group_type(group.kind.into())
+        });
         ListGroupsResponse::default().with_groups(groups.collect())
     }
 }
@@ -49,7 +44,7 @@ impl Authorize for ListGroupsRequest {
         }
         let access = access.clone();
         Authorization::<Self>::amend(move |response| {
-            (response.groups).retain(|it| access.allows(Describe, Group(&it.group_id)));
+            response.groups.retain(|it| access.allows(Describe, Group(&it.group_id)));
         })
     }
 }

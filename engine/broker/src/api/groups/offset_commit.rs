@@ -66,10 +66,12 @@ impl Authorize for OffsetCommitRequest {
         let refuse = |topics: Vec<OffsetCommitRequestTopic>, code| {
             Vec::from_iter(topics.into_iter().map(|topic| {
                 let partitions = topic.partitions.iter().map(|it| {
-                    (OffsetCommitResponsePartition::default().with_error_code(code))
+                    OffsetCommitResponsePartition::default()
+                        .with_error_code(code)
                         .with_partition_index(it.partition_index)
                 });
-                (OffsetCommitResponseTopic::default().with_partitions(partitions.collect()))
+                OffsetCommitResponseTopic::default()
+                    .with_partitions(partitions.collect())
                     .with_name(topic.name)
             }))
         };
@@ -80,9 +82,10 @@ impl Authorize for OffsetCommitRequest {
             ),
             Err(_) => refuse(std::mem::take(&mut self.topics), GROUP_DENIED),
         };
-        match self.topics.is_empty() {
-            true => Authorization::Refuse(OffsetCommitResponse::default().with_topics(refusals)),
-            false => Authorization::<Self>::amend(|response| response.topics.extend(refusals)),
+        if self.topics.is_empty() {
+            Authorization::Refuse(OffsetCommitResponse::default().with_topics(refusals))
+        } else {
+            Authorization::<Self>::amend(|response| response.topics.extend(refusals))
         }
     }
 }
@@ -90,11 +93,6 @@ impl Authorize for OffsetCommitRequest {
 fn offsets(topic: &OffsetCommitRequestTopic) -> impl Iterator<Item = NewOffset<'_>> {
     topic.partitions.iter().map(|it| {
         let position = (it.committed_offset, it.committed_leader_epoch);
-        new_offset(
-            &topic.name,
-            it.partition_index,
-            position,
-            &it.committed_metadata,
-        )
+        new_offset(&topic.name, it.partition_index, position, &it.committed_metadata)
     })
 }

@@ -30,7 +30,7 @@ impl Api for OffsetDelete {
             RequestKind::Write,
             move |rules, cx, group| {
                 let partitions = asked.iter().flat_map(|topic| {
-                    (topic.partitions.iter()).map(|it| (topic.name.as_str(), it.partition_index))
+                    topic.partitions.iter().map(|it| (topic.name.as_str(), it.partition_index))
                 });
                 rules.delete_offsets(cx, group, &Vec::from_iter(partitions))
             },
@@ -64,10 +64,12 @@ impl Authorize for OffsetDeleteRequest {
         let denied = access.remove_denied(&mut self.topics, Read, |it| Topic(&it.name));
         let refusals = denied.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|it| {
-                (OffsetDeleteResponsePartition::default().with_error_code(TOPIC_DENIED))
+                OffsetDeleteResponsePartition::default()
+                    .with_error_code(TOPIC_DENIED)
                     .with_partition_index(it.partition_index)
             });
-            (OffsetDeleteResponseTopic::default().with_partitions(partitions.collect()))
+            OffsetDeleteResponseTopic::default()
+                .with_partitions(partitions.collect())
                 .with_name(topic.name)
         });
         Authorization::<Self>::amend(|response| {

@@ -51,26 +51,29 @@ impl Authorize for OffsetFetchRequest {
             let topics = group.topics.iter_mut();
             let denied =
                 topics.flat_map(|all| access.remove_denied(all, Describe, |it| Topic(&it.name)));
-            (hidden.entry(group.group_id.clone()).or_default()).extend(denied);
+            hidden.entry(group.group_id.clone()).or_default().extend(denied);
         }
         let refuse_topic = |topic: OffsetFetchRequestTopics| {
             let partitions = topic.partition_indexes.iter().map(|&index| {
-                (OffsetFetchResponsePartitions::default().with_error_code(TOPIC_DENIED))
+                OffsetFetchResponsePartitions::default()
+                    .with_error_code(TOPIC_DENIED)
                     .with_partition_index(index)
                     .with_committed_offset(-1)
             });
-            (OffsetFetchResponseTopics::default().with_partitions(partitions.collect()))
+            OffsetFetchResponseTopics::default()
+                .with_partitions(partitions.collect())
                 .with_name(topic.name)
         };
         let access = access.clone();
         Authorization::<Self>::amend(move |response| {
             for group in response.groups.iter_mut().filter(|it| it.error_code == 0) {
-                (group.topics).retain(|it| access.allows(Describe, Topic(&it.name)));
+                group.topics.retain(|it| access.allows(Describe, Topic(&it.name)));
                 let hidden = hidden.remove(&group.group_id).unwrap_or_default();
                 group.topics.extend(hidden.into_iter().map(refuse_topic));
             }
             response.groups.extend(denied.into_iter().map(|group| {
-                (OffsetFetchResponseGroup::default().with_error_code(GROUP_DENIED))
+                OffsetFetchResponseGroup::default()
+                    .with_error_code(GROUP_DENIED)
                     .with_group_id(group.group_id)
             }));
         })
@@ -85,11 +88,13 @@ fn authorize_one_group(
     let refuse = |topics: Option<Vec<OffsetFetchRequestTopic>>, code| {
         Vec::from_iter(topics.into_iter().flatten().map(|topic| {
             let partitions = topic.partition_indexes.iter().map(|&index| {
-                (OffsetFetchResponsePartition::default().with_error_code(code))
+                OffsetFetchResponsePartition::default()
+                    .with_error_code(code)
                     .with_partition_index(index)
                     .with_committed_offset(-1)
             });
-            (OffsetFetchResponseTopic::default().with_partitions(partitions.collect()))
+            OffsetFetchResponseTopic::default()
+                .with_partitions(partitions.collect())
                 .with_name(topic.name)
         }))
     };
@@ -104,7 +109,7 @@ fn authorize_one_group(
     let denied = topics.map(|all| access.remove_denied(all, Describe, |it| Topic(&it.name)));
     let (refusals, access) = (refuse(denied, TOPIC_DENIED), access.clone());
     Authorization::<OffsetFetchRequest>::amend(move |response| {
-        (response.topics).retain(|it| access.allows(Describe, Topic(&it.name)));
+        response.topics.retain(|it| access.allows(Describe, Topic(&it.name)));
         if response.error_code == 0 || version < 2 {
             response.topics.extend(refusals);
         }
@@ -119,22 +124,18 @@ async fn fetch(
 ) -> OffsetFetchResponseGroup {
     let group = asked.group_id.0.clone();
     let response = OffsetFetchResponseGroup::default().with_group_id(asked.group_id.clone());
-    let topics = ask_group(
-        &call.shard.coordinators,
-        group,
-        RequestKind::Read,
-        move |rules, _, group| {
+    let topics =
+        ask_group(&call.shard.coordinators, group, RequestKind::Read, move |rules, _, group| {
             let sender = MemberRef {
                 member: asked.member_id.as_deref().unwrap_or_default(),
                 instance: None,
                 generation: asked.member_epoch,
             };
-            (rules.offsets(group, sender)).map(|offsets| match &asked.topics {
+            rules.offsets(group, sender).map(|offsets| match &asked.topics {
                 Some(topics) => chosen(offsets, topics, stable),
                 None => all(offsets, stable),
             })
-        },
-    );
+        });
     match topics.await.flatten() {
         Ok(topics) => response.with_topics(topics),
         Err(error) => response.with_error_code(error.code()),
@@ -159,7 +160,7 @@ fn chosen(
 
 fn all(offsets: &Offsets, stable: bool) -> Vec<OffsetFetchResponseTopics> {
     let topics = offsets.topics().map(|(name, partitions)| {
-        let found = (partitions.keys()).map(|&index| partition(offsets, name, index, stable));
+        let found = partitions.keys().map(|&index| partition(offsets, name, index, stable));
         topic(topic_name(name), found)
     });
     topics.collect()
@@ -169,7 +170,7 @@ fn topic(
     name: TopicName,
     partitions: impl Iterator<Item = OffsetFetchResponsePartitions>,
 ) -> OffsetFetchResponseTopics {
-    (OffsetFetchResponseTopics::default().with_name(name)).with_partitions(partitions.collect())
+    OffsetFetchResponseTopics::default().with_name(name).with_partitions(partitions.collect())
 }
 
 fn partition(
@@ -181,16 +182,10 @@ fn partition(
     let is_unstable = stable && offsets.is_pending(topic, index);
     let committed = offsets.get(topic, index).filter(|_| !is_unstable);
     OffsetFetchResponsePartitions::default()
-        .with_error_code(if is_unstable {
-            ResponseError::UnstableOffsetCommit.code()
-        } else {
-            0
-        })
+        .with_error_code(if is_unstable { ResponseError::UnstableOffsetCommit.code() } else { 0 })
         .with_partition_index(index)
         .with_committed_offset(Offset::to_wire(committed.map(|it| it.offset)))
-        .with_committed_leader_epoch(LeaderEpoch::to_wire(
-            committed.and_then(|it| it.leader_epoch),
-        ))
+        .with_committed_leader_epoch(LeaderEpoch::to_wire(committed.and_then(|it| it.leader_epoch)))
         .with_metadata(Some(text(committed.map_or("", |it| &it.metadata))))
 }
 
@@ -198,17 +193,13 @@ fn partition(
 async fn fetch_one_group(call: &Call, request: OffsetFetchRequest) -> OffsetFetchResponse {
     let topics = request.topics.map(|topics| {
         Vec::from_iter(topics.into_iter().map(|topic| {
-            (OffsetFetchRequestTopics::default().with_name(topic.name))
+            OffsetFetchRequestTopics::default()
+                .with_name(topic.name)
                 .with_partition_indexes(topic.partition_indexes)
         }))
     });
     let asked = OffsetFetchRequestGroup::default().with_group_id(request.group_id);
-    let mut group = fetch(
-        call,
-        asked.with_topics(topics.clone()),
-        request.require_stable,
-    )
-    .await;
+    let mut group = fetch(call, asked.with_topics(topics.clone()), request.require_stable).await;
     if group.error_code != 0 && call.version < 2 {
         // It has no field for the group's error, so every partition carries it.
         group.topics = chosen(&Offsets::default(), &topics.unwrap_or_default(), false);
@@ -225,8 +216,9 @@ async fn fetch_one_group(call: &Call, request: OffsetFetchRequest) -> OffsetFetc
                     code => code,
                 })
         });
-        (OffsetFetchResponseTopic::default().with_name(topic.name))
+        OffsetFetchResponseTopic::default()
+            .with_name(topic.name)
             .with_partitions(partitions.collect())
     });
-    (OffsetFetchResponse::default().with_topics(topics.collect())).with_error_code(group.error_code)
+    OffsetFetchResponse::default().with_topics(topics.collect()).with_error_code(group.error_code)
 }

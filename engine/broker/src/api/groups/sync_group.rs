@@ -26,10 +26,8 @@ impl Api for SyncGroup {
         {
             return response.with_error_code(ResponseError::InconsistentGroupProtocol.code());
         }
-        let answer = ask_and_wait(
-            &call.shard.coordinators,
-            &group,
-            move |rules, cx, group, waiter| {
+        let answer =
+            ask_and_wait(&call.shard.coordinators, &group, move |rules, cx, group, waiter| {
                 let assignments = request.assignments.iter();
                 let sync = Sync {
                     sender: MemberRef {
@@ -39,13 +37,10 @@ impl Api for SyncGroup {
                     },
                     protocol_type: request.protocol_type.as_deref(),
                     protocol: request.protocol_name.as_deref(),
-                    assignments: assignments
-                        .map(|it| (&*it.member_id, &*it.assignment))
-                        .collect(),
+                    assignments: assignments.map(|it| (&*it.member_id, &*it.assignment)).collect(),
                 };
                 rules.sync(cx, group, &sync, waiter);
-            },
-        );
+            });
         match answer.await {
             Answer::Synced(synced) => response
                 .with_protocol_type(Some(text(&synced.protocol_type)))

@@ -49,14 +49,17 @@ impl Authorize for TxnOffsetCommitRequest {
         let refuse = |topics: Vec<TxnOffsetCommitRequestTopic>, code| {
             Vec::from_iter(topics.into_iter().map(|topic| {
                 let partitions = topic.partitions.iter().map(|it| {
-                    (TxnOffsetCommitResponsePartition::default().with_error_code(code))
+                    TxnOffsetCommitResponsePartition::default()
+                        .with_error_code(code)
                         .with_partition_index(it.partition_index)
                 });
-                (TxnOffsetCommitResponseTopic::default().with_partitions(partitions.collect()))
+                TxnOffsetCommitResponseTopic::default()
+                    .with_partitions(partitions.collect())
                     .with_name(topic.name)
             }))
         };
-        let allowed = (access.check(Write, TransactionalId(&self.transactional_id)))
+        let allowed = access
+            .check(Write, TransactionalId(&self.transactional_id))
             .and_then(|()| access.check(Read, Group(&self.group_id)));
         let refusals = match allowed {
             Ok(()) => refuse(
@@ -65,9 +68,10 @@ impl Authorize for TxnOffsetCommitRequest {
             ),
             Err(error) => refuse(std::mem::take(&mut self.topics), error.code()),
         };
-        match self.topics.is_empty() {
-            true => Authorization::Refuse(TxnOffsetCommitResponse::default().with_topics(refusals)),
-            false => Authorization::<Self>::amend(|response| response.topics.extend(refusals)),
+        if self.topics.is_empty() {
+            Authorization::Refuse(TxnOffsetCommitResponse::default().with_topics(refusals))
+        } else {
+            Authorization::<Self>::amend(|response| response.topics.extend(refusals))
         }
     }
 }
@@ -114,12 +118,7 @@ async fn commit(
 fn offsets(topic: &TxnOffsetCommitRequestTopic) -> impl Iterator<Item = NewOffset<'_>> {
     topic.partitions.iter().map(|it| {
         let position = (it.committed_offset, it.committed_leader_epoch);
-        new_offset(
-            &topic.name,
-            it.partition_index,
-            position,
-            &it.committed_metadata,
-        )
+        new_offset(&topic.name, it.partition_index, position, &it.committed_metadata)
     })
 }
 

@@ -84,9 +84,10 @@ impl Appends {
         part: PartitionBatches,
         now: Timestamp,
     ) {
-        let partition = match self.has_cost_enough(shard) {
-            true => partition.and(Err(ResponseError::RequestTimedOut)),
-            false => partition,
+        let partition = if self.has_cost_enough(shard) {
+            partition.and(Err(ResponseError::RequestTimedOut))
+        } else {
+            partition
         };
         let offer = ProduceBatch {
             records: &part.records,
@@ -95,13 +96,14 @@ impl Appends {
             may_overtake: part.may_overtake,
             allow_transactional: self.options.is_transactional,
         };
-        let accepted = (partition.map_err(ProduceError::from))
+        let accepted = partition
+            .map_err(ProduceError::from)
             .and_then(|partition| partition.produce(offer, now));
         match accepted {
             Ok(accepted) => {
                 self.growth += accepted.size.saturating_sub(part.records.len());
                 let place = self.replies.len();
-                (self.pending_acks)
+                self.pending_acks
                     .extend(accepted.pending_ack.map(|pending_ack| (place, pending_ack)));
                 self.replies.push(PartitionReply {
                     base_offset: accepted.base.0,
@@ -155,13 +157,9 @@ impl Appends {
             return;
         };
         self.replies[place] = later.replies.remove(0);
-        (self.pending_acks).extend(
-            later
-                .pending_acks
-                .pop()
-                .map(|(_, pending_ack)| (place, pending_ack)),
-        );
-        (self.confirmations).extend(later.confirmations.pop().map(|(_, it)| (place, it)));
+        self.pending_acks
+            .extend(later.pending_acks.pop().map(|(_, pending_ack)| (place, pending_ack)));
+        self.confirmations.extend(later.confirmations.pop().map(|(_, it)| (place, it)));
     }
 
     pub(super) fn reject(
@@ -172,7 +170,7 @@ impl Appends {
         refusal: &ProduceError,
     ) {
         if refusal.is_retriable() {
-            (shard.first_batches).refuse(shard.env.host.now(), part.index, &part.records);
+            shard.first_batches.refuse(shard.env.host.now(), part.index, &part.records);
         }
         let partition = partition.filter(|_| refusal.concerns_the_batch());
         if let Some(partition) = partition
@@ -180,7 +178,7 @@ impl Appends {
             && self.options.acks != Acks::None
         {
             let confirmation = partition.confirm_leadership().boxed_local();
-            (self.confirmations).push((self.replies.len(), confirmation));
+            self.confirmations.push((self.replies.len(), confirmation));
         }
         let reply = PartitionReply {
             log_start_offset: partition.map_or(-1, |partition| partition.log.start().0),

@@ -71,21 +71,11 @@ async fn run(
             Box::pin(transactional::append(owner, transaction, parts, options)).await
         }
         None => {
-            shard
-                .replicas
-                .append_queue
-                .admit(move || append(&owner.replicas, parts, options))
-                .await
+            shard.replicas.append_queue.admit(move || append(&owner.replicas, parts, options)).await
         }
     };
     let acknowledged = poll_fn(|cx| appends.poll(cx));
-    if shard
-        .env
-        .host
-        .before(options.deadline, acknowledged)
-        .await
-        .is_none()
-    {
+    if shard.env.host.before(options.deadline, acknowledged).await.is_none() {
         appends.time_out();
     }
     appends.replies

@@ -56,7 +56,8 @@ impl PendingProduce {
     ) -> Result<Self, BadRequest> {
         let (header, produce) = (request.header(), Produce::read(request)?);
         shard.env.metrics().produce_requests.add(1);
-        let throttle_ms = (client.meter(&shard.quotas, request, Flow::Produce))
+        let throttle_ms = client
+            .meter(&shard.quotas, request, Flow::Produce)
             .map_or(0, |meter| meter.count(request.frame().len(), now));
         let acks = Acks::from_wire(produce.acks).ok_or(ResponseError::InvalidRequiredAcks);
         let (transaction, refusal) = match Transaction::of(&produce) {
@@ -96,10 +97,8 @@ impl PendingProduce {
                     index,
                     records,
                 };
-                let routed = topic
-                    .as_deref()
-                    .map_err(|&e| e)
-                    .and_then(|t| route(t, index, refusal));
+                let routed =
+                    topic.as_deref().map_err(|&e| e).and_then(|t| route(t, index, refusal));
                 let routed = match routed {
                     Ok((_, ReplicaLocation::Here(partition))) if transaction.is_none() => {
                         Either::Left(Ok(partition))
@@ -125,7 +124,9 @@ impl PendingProduce {
                 }
             }
         }
-        let elsewhere: Vec<_> = (by_shard.into_iter().enumerate())
+        let elsewhere: Vec<_> = by_shard
+            .into_iter()
+            .enumerate()
             .filter(|(_, batches)| !batches.parts.is_empty())
             .map(|(owner, batches)| {
                 ForwardedAppend::send(shard, owner, batches, transaction.clone(), here.options)
@@ -150,11 +151,7 @@ impl PendingProduce {
 
     /// When it must be polled even if nothing wakes it.
     pub(crate) fn deadline(&self) -> Instant {
-        if self.here.is_waiting() {
-            self.here.options.deadline
-        } else {
-            Instant::NEVER
-        }
+        if self.here.is_waiting() { self.here.options.deadline } else { Instant::NEVER }
     }
 
     /// Ready when every batch has its answer.
@@ -218,9 +215,8 @@ impl PendingProduce {
             for reply in replies.filter(|reply| reply.error_code != 0) {
                 shard.env.metrics().refused_batches.add(1);
                 let id = topic.as_ref().map(|topic| topic.partition_id(reply.index));
-                if let Some(leader) = id
-                    .ok()
-                    .and_then(|id| redirection(shard, id, reply.error_code))
+                if let Some(leader) =
+                    id.ok().and_then(|id| redirection(shard, id, reply.error_code))
                 {
                     reply.detail.get_or_insert_default().current_leader = Some(leader);
                     leaders.push(leader);
@@ -244,8 +240,9 @@ fn route(
     let location = topic.location(index);
     let location = location.ok_or(ResponseError::UnknownTopicOrPartition)?;
     refusal.map_or(Ok(()), Err)?;
-    match topic.metadata.is_internal() {
-        true => Err(ResponseError::InvalidTopicException),
-        false => Ok((topic.partition_id(index), location)),
+    if topic.metadata.is_internal() {
+        Err(ResponseError::InvalidTopicException)
+    } else {
+        Ok((topic.partition_id(index), location))
     }
 }

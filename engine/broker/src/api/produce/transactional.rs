@@ -83,13 +83,7 @@ pub(super) async fn append(
             && let Ok(leadership) = partition.serving_leadership()
         {
             let guard = leadership.verifications().ask(producer.id);
-            entries.insert(
-                *id,
-                Entry {
-                    guard,
-                    verification: None,
-                },
-            );
+            entries.insert(*id, Entry { guard, verification: None });
             if asks && !partition.continues_transaction(producer) && !partition.has_fenced(producer)
             {
                 opening.push(*id);
@@ -97,10 +91,8 @@ pub(super) async fn append(
         }
     }
     if let Some(Ok(first)) = opening.first().map(|&id| shard.replicas.topics.here(id)) {
-        let (name, deadline) = (
-            &transaction.id,
-            options.deadline.min(shard.env.host.now() + TIMEOUT),
-        );
+        let (name, deadline) =
+            (&transaction.id, options.deadline.min(shard.env.host.now() + TIMEOUT));
         let verifications = add_partitions_to_txn(
             &shard.coordinators,
             name,
@@ -113,27 +105,19 @@ pub(super) async fn append(
         let verifications = first.while_leading(verifications).await;
         let verifications = verifications.unwrap_or_else(|error| vec![Err(error); opening.len()]);
         for (id, verification) in opening.into_iter().zip(verifications) {
-            entries
-                .entry(id)
-                .and_modify(|entry| entry.verification = Some(verification));
+            entries.entry(id).and_modify(|entry| entry.verification = Some(verification));
         }
     }
     for entry in entries.values() {
         entry.guard.turn().await;
     }
     for (id, part) in &parts {
-        if let Some(sender) = BatchHeader::parse(&part.records)
-            .ok()
-            .and_then(|it| it.producer())
+        if let Some(sender) = BatchHeader::parse(&part.records).ok().and_then(|it| it.producer())
             && let Ok(partition) = shard.replicas.topics.here(*id)
             && partition.log.needs_lookup(sender.id)
         {
             // If this fails, the batch is refused, and its producer tries again.
-            (shard
-                .env
-                .host
-                .before(options.deadline, partition.log.look_up(sender.id)))
-            .await;
+            shard.env.host.before(options.deadline, partition.log.look_up(sender.id)).await;
         }
     }
 
@@ -178,9 +162,7 @@ fn clear(
         return Ok(());
     }
     // If nobody was asked, the transaction was open when the batch came, and has ended since.
-    let verification = entry
-        .verification
-        .unwrap_or(Err(ResponseError::InvalidTxnState));
+    let verification = entry.verification.unwrap_or(Err(ResponseError::InvalidTxnState));
     let admitted = verification.and_then(|stamp| partition.admit(&entry.guard, stamp));
     admitted.map_err(|error| explain(error, version))
 }

@@ -25,14 +25,15 @@ impl Api for AddOffsetsToTxn {
 
     async fn handle(call: &Call, request: Self::Request) -> AddOffsetsToTxnResponse {
         let added = add(call, &request).await;
-        let code = (added.err()).map_or(0, |error| error_code(error, call.version >= 2));
+        let code = added.err().map_or(0, |error| error_code(error, call.version >= 2));
         AddOffsetsToTxnResponse::default().with_error_code(code)
     }
 }
 
 impl Authorize for AddOffsetsToTxnRequest {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        let allowed = (access.check(Write, TransactionalId(&self.transactional_id)))
+        let allowed = access
+            .check(Write, TransactionalId(&self.transactional_id))
             .and_then(|()| access.check(Read, Group(&self.group_id)));
         Authorization::whole(allowed, |code| {
             AddOffsetsToTxnResponse::default().with_error_code(code)
@@ -49,12 +50,6 @@ async fn add(call: &Call, request: &AddOffsetsToTxnRequest) -> Result<(), Respon
     let partitions = [(Topic::CONSUMER_OFFSETS.into(), partition.index)];
     let producer = producer(request.producer_id, request.producer_epoch);
     let add =
-        move |it: TxnAttempt| (it.rules).add(it.cx, it.id, producer, &partitions, Protocol::Old);
-    ask_transaction(
-        &shard.coordinators,
-        &request.transactional_id,
-        RequestKind::Write,
-        add,
-    )
-    .await
+        move |it: TxnAttempt| it.rules.add(it.cx, it.id, producer, &partitions, Protocol::Old);
+    ask_transaction(&shard.coordinators, &request.transactional_id, RequestKind::Write, add).await
 }

@@ -65,14 +65,14 @@ impl Authorize for AddPartitionsToTxnRequest {
             return Authorization::Pass;
         }
         let results = topics.iter().zip(outcomes).map(|(topic, authorization)| {
-            let error = authorization
-                .err()
-                .unwrap_or(ResponseError::OperationNotAttempted);
+            let error = authorization.err().unwrap_or(ResponseError::OperationNotAttempted);
             let partitions = topic.partitions.iter().map(|&index| {
-                (AddPartitionsToTxnPartitionResult::default().with_partition_index(index))
+                AddPartitionsToTxnPartitionResult::default()
+                    .with_partition_index(index)
                     .with_partition_error_code(error.code())
             });
-            (AddPartitionsToTxnTopicResult::default().with_name(topic.name.clone()))
+            AddPartitionsToTxnTopicResult::default()
+                .with_name(topic.name.clone())
                 .with_results_by_partition(partitions.collect())
         });
         Authorization::Refuse(response.with_results_by_topic_v3_and_below(results.collect()))
@@ -103,7 +103,7 @@ async fn add(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Vec<Option<R
     // Every shard has applied this image, so the coordinator's will know where the markers go.
     let image = &call.shard.env.image();
     let found = asked.topics.iter().flat_map(|topic| {
-        (topic.partitions.iter()).map(move |&index| find(image, &topic.name, index))
+        topic.partitions.iter().map(move |&index| find(image, &topic.name, index))
     });
     let found: Vec<_> = found.collect();
     let count = found.len();
@@ -119,24 +119,14 @@ async fn add(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Vec<Option<R
     };
     let job = move |it: TxnAttempt| {
         if adds {
-            (it.rules).add(it.cx, it.id, producer, &partitions, protocol)?;
+            it.rules.add(it.cx, it.id, producer, &partitions, protocol)?;
         }
         it.rules.verify(it.id, producer, &partitions)
     };
-    let access = if adds {
-        RequestKind::Write
-    } else {
-        RequestKind::Read
-    };
-    match ask_transaction(
-        &call.shard.coordinators,
-        &asked.transactional_id,
-        access,
-        job,
-    )
-    .await
-    {
-        Ok((_, included)) => (included.into_iter())
+    let access = if adds { RequestKind::Write } else { RequestKind::Read };
+    match ask_transaction(&call.shard.coordinators, &asked.transactional_id, access, job).await {
+        Ok((_, included)) => included
+            .into_iter()
             .map(|included| (!included).then_some(ResponseError::TransactionAbortable))
             .collect(),
         Err(error) => vec![Some(error); count],

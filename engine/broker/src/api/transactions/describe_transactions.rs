@@ -42,15 +42,14 @@ impl Api for DescribeTransactions {
 
 impl Authorize for DescribeTransactionsRequest {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        let denied = access.remove_denied(&mut self.transactional_ids, Describe, |id| {
-            TransactionalId(id)
-        });
+        let denied =
+            access.remove_denied(&mut self.transactional_ids, Describe, |id| TransactionalId(id));
         let access = access.clone();
         Authorization::<Self>::amend(move |response| {
             for state in &mut response.transaction_states {
-                (state.topics).retain(|it| access.allows(Describe, Topic(&it.topic)));
+                state.topics.retain(|it| access.allows(Describe, Topic(&it.topic)));
             }
-            (response.transaction_states).extend(denied.into_iter().map(|id| {
+            response.transaction_states.extend(denied.into_iter().map(|id| {
                 describe_transactions_response::TransactionState::default()
                     .with_error_code(ResponseError::TransactionalIdAuthorizationFailed.code())
                     .with_transactional_id(id)

@@ -22,17 +22,13 @@ impl Api for EndTxn {
 
     async fn handle(call: &Call, request: Self::Request) -> EndTxnResponse {
         let producer = producer(request.producer_id, request.producer_epoch);
-        let outcome = match request.committed {
-            true => Outcome::Commit,
-            false => Outcome::Abort,
-        };
+        let outcome = if request.committed { Outcome::Commit } else { Outcome::Abort };
         let protocol = match call.version {
             ..5 => Protocol::Old,
             _ => Protocol::Bumping,
         };
-        let end = move |it: TxnAttempt| {
-            (it.rules).end(it.cx, it.id, producer, outcome, protocol, it.fresh)
-        };
+        let end =
+            move |it: TxnAttempt| it.rules.end(it.cx, it.id, producer, outcome, protocol, it.fresh);
         let response = EndTxnResponse::default();
         match ask_transaction(
             &call.shard.coordinators,
@@ -43,9 +39,9 @@ impl Api for EndTxn {
         .await
         {
             Ok(_) if protocol == Protocol::Old => response,
-            Ok(next) => response
-                .with_producer_id(next.id.0.into())
-                .with_producer_epoch(next.epoch.0),
+            Ok(next) => {
+                response.with_producer_id(next.id.0.into()).with_producer_epoch(next.epoch.0)
+            }
             Err(error) => response.with_error_code(error_code(error, call.version >= 2)),
         }
     }
@@ -53,9 +49,8 @@ impl Api for EndTxn {
 
 impl Authorize for EndTxnRequest {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        Authorization::whole(
-            access.check(Write, TransactionalId(&self.transactional_id)),
-            |code| Self::Response::default().with_error_code(code),
-        )
+        Authorization::whole(access.check(Write, TransactionalId(&self.transactional_id)), |code| {
+            Self::Response::default().with_error_code(code)
+        })
     }
 }

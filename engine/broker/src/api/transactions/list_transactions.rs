@@ -66,9 +66,9 @@ async fn list(
     call: &Call,
     request: &ListTransactionsRequest,
 ) -> Result<Vec<TransactionState>, ResponseError> {
-    let pattern = (request.transactional_id_pattern.as_deref()).filter(|it| !it.is_empty());
+    let pattern = request.transactional_id_pattern.as_deref().filter(|it| !it.is_empty());
     let pattern = pattern.map(|pattern| Pattern::new(pattern, MAX_COMPILED_BYTES));
-    let pattern = (pattern.transpose()).or(Err(ResponseError::InvalidRegularExpression))?;
+    let pattern = pattern.transpose().or(Err(ResponseError::InvalidRegularExpression))?;
     let states = BTreeSet::from_iter(request.state_filters.iter().map(|name| name.as_str()));
     let producers = BTreeSet::from_iter(request.producer_id_filters.iter().map(|id| id.0));
     let (now, least_age) = (call.shard.env.wall_clock(), request.duration_filter);
@@ -76,13 +76,10 @@ async fn list(
         (states.is_empty() || states.contains(it.state.name()))
             && (producers.is_empty() || producers.contains(&it.producer.0))
             && (least_age < 0 || now.0 - Timestamp::to_wire(it.started) > least_age)
-            && (pattern.as_ref()).is_none_or(|pattern| pattern.matches(&it.id))
+            && pattern.as_ref().is_none_or(|pattern| pattern.matches(&it.id))
     };
     let mut wanted = Vec::new();
-    for some in list_all(&call.shard.coordinators, gather)
-        .await?
-        .chunks(IDS_AT_ONCE)
-    {
+    for some in list_all(&call.shard.coordinators, gather).await?.chunks(IDS_AT_ONCE) {
         wanted.extend(some.iter().filter(is_wanted).map(|it| {
             TransactionState::default()
                 .with_transactional_id(text(&it.id).into())

@@ -20,10 +20,7 @@ pub(super) const ROUTES: &[Route] = &[
 ];
 
 pub(super) fn producer(id: messages::ProducerId, epoch: i16) -> Producer {
-    Producer {
-        id: ProducerId(id.0),
-        epoch: ProducerEpoch(epoch),
-    }
+    Producer { id: ProducerId(id.0), epoch: ProducerEpoch(epoch) }
 }
 
 /// The code of `error` for a client that may be too old to know of `ProducerFenced`.

@@ -60,9 +60,10 @@ impl BrokerLifecycle {
         let clear = |shard: Rc<Shard>| async move {
             let stores = &shard.replicas.stores;
             let clear = |(index, id, is_needless)| async move {
-                match is_needless {
-                    true => stores.get(index).delete(id).await,
-                    false => stores.get(index).set_aside(id).await,
+                if is_needless {
+                    stores.get(index).delete(id).await
+                } else {
+                    stores.get(index).set_aside(id).await
                 }
             };
             join_all(strays.into_iter().map(clear)).await;
@@ -81,7 +82,7 @@ impl BrokerLifecycle {
     ) -> MetadataUpdate {
         let (opened, without_room) = (dirs.opened().len(), self.node.without_room());
         for index in 0..opened {
-            (publisher.log_dirs).set_full(index, without_room >> index & 1 == 1);
+            publisher.log_dirs.set_full(index, without_room >> index & 1 == 1);
         }
         let offline = self.settings.data_dirs.len() - opened + failed.len();
         self.node.metrics.offline_directories.set(offline as u64);
@@ -99,7 +100,7 @@ impl BrokerLifecycle {
             self.controller.changed.until(any).await;
             let sender = Sender {
                 node: self.settings.node_id,
-                epoch: (self.control().broker_epoch()).expect("metadata has been published"),
+                epoch: self.control().broker_epoch().expect("metadata has been published"),
             };
             let some = {
                 let all = self.resignations.borrow();

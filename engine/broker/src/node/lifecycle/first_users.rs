@@ -29,21 +29,17 @@ pub(super) async fn create(lifecycle: &BrokerLifecycle) {
             Ok(_) => tracing::info!("created the users of sasl.first.users.file: {count}"),
             Err(error) => tracing::warn!("cannot create the first users yet: {error}"),
         }
-        (host.before(deadline, control.changed().until(has_users))).await;
+        host.before(deadline, control.changed().until(has_users)).await;
     }
 }
 
 async fn request(lifecycle: &BrokerLifecycle) -> Bytes {
     let (host, iterations) = (&lifecycle.host, *ITERATIONS.start());
-    let (mut request, password_hasher) = (
-        AlterUserScramCredentialsRequest::default(),
-        PasswordHasher::default(),
-    );
+    let (mut request, password_hasher) =
+        (AlterUserScramCredentialsRequest::default(), PasswordHasher::default());
     for (user, password) in &lifecycle.settings.secrets().first_users {
         for hash in Hash::ALL {
-            let salt = [(); 4]
-                .map(|()| host.system.random().to_le_bytes())
-                .concat();
+            let salt = [(); 4].map(|()| host.system.random().to_le_bytes()).concat();
             let derivation = Derivation::new(hash, password, &salt, iterations);
             let salted = password_hasher.salt(host, derivation).await;
             request.upsertions.push(

@@ -20,7 +20,7 @@ impl BrokerLifecycle {
         if self.control().bound_address().is_some() {
             let found = Generation(dirs.main().generation());
             let first = self.raise_generation(dirs, found).await;
-            (self.host).spawn(Rc::clone(self).keep_raising_generation(Arc::clone(dirs), first));
+            self.host.spawn(Rc::clone(self).keep_raising_generation(Arc::clone(dirs), first));
         }
     }
 
@@ -30,8 +30,7 @@ impl BrokerLifecycle {
         let has_generations = || control.image().format() >= FormatVersion::V2;
         control.changed().until(has_generations).await;
         // This changes nothing for an old copy, which must catch up before it gets a new generation.
-        self.record_generation(Generation(dirs.main().generation()))
-            .await;
+        self.record_generation(Generation(dirs.main().generation())).await;
         self.begin_generations(&dirs).await;
     }
 

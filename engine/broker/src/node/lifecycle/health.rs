@@ -81,8 +81,8 @@ impl BrokerLifecycle {
             _ => {}
         }
         let metrics = &self.node.metrics;
-        (metrics.disk_stalled).set((fault == Some(NotReady::DiskStalled)).into());
-        (metrics.cut_off).set((fault == Some(NotReady::CutOff)).into());
+        metrics.disk_stalled.set((fault == Some(NotReady::DiskStalled)).into());
+        metrics.cut_off.set((fault == Some(NotReady::CutOff)).into());
         metrics.unreachable_brokers.set(unreachable as u64);
         fault
     }

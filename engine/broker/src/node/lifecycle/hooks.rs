@@ -53,10 +53,7 @@ fn serve(shard: &Rc<Shard>, accepted: Accepted) {
     match (attach_broker(&shard.env.host, accepted), purpose) {
         (Ok(connection), Purpose::Calls) => {
             let coordinators = Rc::clone(&shard.coordinators);
-            shard
-                .env
-                .host
-                .spawn(serve_broker(coordinators, node, connection));
+            shard.env.host.spawn(serve_broker(coordinators, node, connection));
         }
         (Ok(connection), _) => receive_replication(&shard.replicas, node, connection),
         (Err(error), _) => tracing::warn!(%error, "cannot take over a connection from a broker"),

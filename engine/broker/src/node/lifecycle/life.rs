@@ -34,10 +34,8 @@ pub(crate) async fn run(
     on_event: Box<dyn Fn(Event)>,
 ) {
     let (host, mail) = (&lifecycle.host, &lifecycle.mail);
-    let recipients: Recipients = vec![
-        Box::new(Rc::clone(&lifecycle)),
-        Box::new(Rc::clone(&lifecycle.controller)),
-    ];
+    let recipients: Recipients =
+        vec![Box::new(Rc::clone(&lifecycle)), Box::new(Rc::clone(&lifecycle.controller))];
     host.spawn(Rc::clone(mail).deliver(recipients, Vec::new()));
     let shards = lifecycle.node.shards.len();
     let opened = DataDirs::open(host, &lifecycle.settings.data_dirs, shards).await;
@@ -71,7 +69,7 @@ async fn live(
     let (host, settings) = (&lifecycle.host, &lifecycle.settings);
     let mut clients = Vec::new();
     if settings.roles.broker {
-        clients = (lifecycle.mail.call(0, connection::listen)).await?;
+        clients = lifecycle.mail.call(0, connection::listen).await?;
     }
     let control = start_control(lifecycle, dirs).await?;
     let peers = control.bound_address();
@@ -99,9 +97,7 @@ async fn live(
         Either::Right((fatal, _)) => Err(fatal.into()),
     };
     lifecycle.stopping.set(true);
-    lifecycle
-        .reported_health
-        .set_readiness(Err(NotReady::Stopping));
+    lifecycle.reported_health.set_readiness(Err(NotReady::Stopping));
     control.hand_over().await;
     // So that the shards can tell waiting clients who leads now.
     let informed = lifecycle.controller.shards_have(control.index());
@@ -127,9 +123,7 @@ async fn start_control(
         peers_accepted: Cell::new(0),
     });
     let control = ControllerHandle::start(lifecycle.host.clone(), config, hooks).await?;
-    Ok(Rc::clone(
-        lifecycle.controller.control.get_or_init(|| control),
-    ))
+    Ok(Rc::clone(lifecycle.controller.control.get_or_init(|| control)))
 }
 
 fn registration(
@@ -141,10 +135,8 @@ fn registration(
     let listeners = settings.listeners().into_iter().zip(bound);
     let listeners = listeners.map(|(listener, bound)| {
         let advertised = settings.advertised(&listener, bound.port());
-        let Address { host, port } = advertised.unwrap_or(Address {
-            host: listener.address.host,
-            port: bound.port(),
-        });
+        let Address { host, port } =
+            advertised.unwrap_or(Address { host: listener.address.host, port: bound.port() });
         (listener.name, Endpoint { host, port })
     });
     let profile = Profile::new(

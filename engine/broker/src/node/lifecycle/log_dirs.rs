@@ -61,12 +61,8 @@ impl LogDirAssignment {
         locations: &ReplicaLocations,
         image: &Image,
     ) -> Self {
-        let directory = |&id: &Uuid| Directory {
-            id,
-            replicas: 0,
-            has_failed: false,
-            is_full: false,
-        };
+        let directory =
+            |&id: &Uuid| Directory { id, replicas: 0, has_failed: false, is_full: false };
         let mut log_dirs = Self {
             node,
             directories: opened.iter().map(directory).collect(),
@@ -79,7 +75,7 @@ impl LogDirAssignment {
         for (&directory, holdings) in &locations.0 {
             found.extend(holdings.partitions.iter().map(|&id| (id, directory)));
         }
-        found.retain(|&id, _| (image.partition(id)).is_some_and(|it| it.replicas.contains(&node)));
+        found.retain(|&id, _| image.partition(id).is_some_and(|it| it.replicas.contains(&node)));
         for (id, directory) in found {
             match opened.iter().position(|&it| it == directory) {
                 Some(index) => log_dirs.settle(id, index),
@@ -257,10 +253,7 @@ mod tests {
 
     /// As [`partition`], once the controller has heard that our replica is offline.
     fn heard(epoch: i32, isr: &[i32]) -> Partition {
-        Partition {
-            offline: [ME].into_iter().collect(),
-            ..partition(epoch, isr)
-        }
+        Partition { offline: [ME].into_iter().collect(), ..partition(epoch, isr) }
     }
 
     fn log_dirs(disks: usize) -> LogDirAssignment {
@@ -283,10 +276,7 @@ mod tests {
         let (mut log_dirs, state) = (log_dirs(3), partition(0, &[1]));
         let place =
             |log_dirs: &mut LogDirAssignment, index| log_dirs.place(id(index), &state).unwrap();
-        assert_eq!(
-            [0, 1, 2, 3].map(|it| place(&mut log_dirs, it)),
-            [0, 1, 2, 0]
-        );
+        assert_eq!([0, 1, 2, 3].map(|it| place(&mut log_dirs, it)), [0, 1, 2, 0]);
         log_dirs.set_full(1, true);
         assert_eq!([1, 4, 5].map(|it| place(&mut log_dirs, it)), [1, 2, 0]);
         log_dirs.fail(2);
@@ -298,10 +288,7 @@ mod tests {
         let mut log_dirs = log_dirs(1);
         log_dirs.place(id(0), &partition(0, &[1]));
         log_dirs.forget(id(0).topic);
-        assert_eq!(
-            (log_dirs.of(id(0)), log_dirs.take_locations()),
-            (None, None)
-        );
+        assert_eq!((log_dirs.of(id(0)), log_dirs.take_locations()), (None, None));
     }
 
     #[test]
@@ -324,10 +311,7 @@ mod tests {
     fn a_replica_stays_offline_and_on_the_location_list_until_its_partition_has_a_leader() {
         let mut log_dirs = after_a_failure(&partition(5, &[1]));
         assert_eq!(log_dirs.place(id(1), &heard(6, &[])), None);
-        let holdings = DirReplicas {
-            has_failed: true,
-            partitions: vec![id(1)],
-        };
+        let holdings = DirReplicas { has_failed: true, partitions: vec![id(1)] };
         let locations = ReplicaLocations([(DISKS[1], holdings)].into());
         assert_eq!(log_dirs.take_locations(), Some(locations));
         assert_eq!(log_dirs.place(id(1), &partition(7, &[1])), Some(0));

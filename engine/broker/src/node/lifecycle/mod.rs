@@ -84,12 +84,11 @@ impl BrokerLifecycle {
 
     /// Completes once the node has a part in its cluster.
     async fn joined(&self) {
-        match self.settings.roles.broker {
-            true => self.controller.changed.until(|| self.active.get()).await,
-            false => {
-                let control = self.control();
-                control.changed().until(|| control.leader().is_some()).await;
-            }
+        if self.settings.roles.broker {
+            self.controller.changed.until(|| self.active.get()).await
+        } else {
+            let control = self.control();
+            control.changed().until(|| control.leader().is_some()).await;
         }
     }
 
@@ -165,16 +164,14 @@ impl BrokerLifecycle {
         let active = image.brokers().filter(|broker| image.is_active(broker.id));
         metrics.active_brokers.set(active.count() as u64);
         metrics.offline_partitions.set(offline);
-        (metrics.offline_replicas).set(log_dirs.offline_replicas() as u64);
+        metrics.offline_replicas.set(log_dirs.offline_replicas() as u64);
         metrics.replica_rebuilds.set(log_dirs.rebuilds());
         metrics.metadata_index.set(self.controller.published.get());
     }
 
     async fn serve_stats(self: Rc<Self>, dirs: Arc<DataDirs>) {
         let disks = (&self.settings.data_dirs[..], &*dirs);
-        self.stats
-            .serve(&self.host, &self.mail, &self.node, disks, self.control())
-            .await;
+        self.stats.serve(&self.host, &self.mail, &self.node, disks, self.control()).await;
     }
 
     async fn watch_health(self: Rc<Self>) {
@@ -207,7 +204,7 @@ impl BrokerLifecycle {
         metrics.controller_elections.set(counters.elections);
         metrics.heals.set(counters.heals);
         metrics.metadata_snapshots.set(counters.snapshots);
-        (metrics.metadata_snapshots_installed).set(counters.snapshots_installed);
+        metrics.metadata_snapshots_installed.set(counters.snapshots_installed);
     }
 }
 

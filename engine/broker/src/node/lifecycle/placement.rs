@@ -21,10 +21,7 @@ pub(super) struct ShardAssignment {
 
 impl ShardAssignment {
     pub(super) fn new(shards: usize) -> Self {
-        Self {
-            topics: BTreeMap::new(),
-            loads: vec![[0; 2]; shards],
-        }
+        Self { topics: BTreeMap::new(), loads: vec![[0; 2]; shards] }
     }
 
     /// The shard for each of a topic's partitions that this node has a replica of.

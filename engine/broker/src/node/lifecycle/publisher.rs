@@ -22,12 +22,7 @@ pub(super) struct MetadataPublisher {
 impl MetadataPublisher {
     /// `view` has our registration and settings, and an empty image.
     pub(super) fn new(view: MetadataView, shards: usize, log_dirs: LogDirAssignment) -> Self {
-        Self {
-            view,
-            placement: ShardAssignment::new(shards),
-            log_dirs,
-            configs: BTreeMap::new(),
-        }
+        Self { view, placement: ShardAssignment::new(shards), log_dirs, configs: BTreeMap::new() }
     }
 
     /// `failed` has the data directories that have failed, now or before.
@@ -57,17 +52,10 @@ impl MetadataPublisher {
             changed.push(self.place(topic));
             let before = earlier.topic(id).into_iter().flat_map(|it| &it.partitions);
             let pairs = before.zip(&topic.partitions);
-            leader_changes += pairs
-                .filter(|(a, b)| b.leader.is_some() && a.leader != b.leader)
-                .count();
+            leader_changes +=
+                pairs.filter(|(a, b)| b.leader.is_some() && a.leader != b.leader).count();
         }
-        MetadataUpdate {
-            view: self.view.clone(),
-            changed,
-            deleted,
-            failed,
-            leader_changes,
-        }
+        MetadataUpdate { view: self.view.clone(), changed, deleted, failed, leader_changes }
     }
 
     fn place(&mut self, topic: &Arc<Topic>) -> PlacedTopic {
@@ -81,22 +69,11 @@ impl MetadataPublisher {
         self.configs.insert(topic.id, entry);
         let assign_directory = |(id, partition): (_, &Arc<_>)| self.log_dirs.place(id, partition);
         let directories: Vec<_> = topic.iter().map(assign_directory).collect();
-        let roles = topic
-            .partitions
-            .iter()
-            .zip(&directories)
-            .map(|(partition, directory)| {
-                directory.as_ref()?;
-                let rank = partition
-                    .replicas
-                    .iter()
-                    .position(|&id| id == settings.node_id)?;
-                Some(if rank == 0 {
-                    ReplicaRole::Lead
-                } else {
-                    ReplicaRole::Follow
-                })
-            });
+        let roles = topic.partitions.iter().zip(&directories).map(|(partition, directory)| {
+            directory.as_ref()?;
+            let rank = partition.replicas.iter().position(|&id| id == settings.node_id)?;
+            Some(if rank == 0 { ReplicaRole::Lead } else { ReplicaRole::Follow })
+        });
         let shards = self.placement.place(topic.id, roles);
         let placement = |(shard, directory): (Option<usize>, Option<usize>)| {
             let (shard, directory) = shard.zip(directory)?;

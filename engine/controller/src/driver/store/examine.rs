@@ -42,9 +42,7 @@ pub async fn examine(host: &Host, dir: &Path) -> Result<ExaminedMetadata, StartE
     };
     Ok(ExaminedMetadata {
         node: head.map(|head| head.node),
-        cluster: cluster
-            .or_else(|| head?.quorum_state.cluster)
-            .map(kafka_text),
+        cluster: cluster.or_else(|| head?.quorum_state.cluster).map(kafka_text),
         damaged,
     })
 }

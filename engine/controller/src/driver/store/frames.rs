@@ -8,10 +8,7 @@ use skidway_host::document::Format;
 
 use super::head::Head;
 
-const FORMAT: Format = Format {
-    magic: *b"SKIDMLOG",
-    version: 1,
-};
+const FORMAT: Format = Format { magic: *b"SKIDMLOG", version: 1 };
 
 /// What [`Format`] puts before a body.
 const HEADER: usize = 24;
@@ -62,11 +59,7 @@ mod tests {
 
     #[test]
     fn stale_bytes_that_look_like_a_short_frame_end_the_log() {
-        let quorum_state = QuorumState {
-            cluster: None,
-            blank: false,
-            sole_voter: true,
-        };
+        let quorum_state = QuorumState { cluster: None, blank: false, sole_voter: true };
         let head = Head {
             sequence: 0,
             node: NodeId(1),

@@ -10,10 +10,7 @@ use skidway_host::document::{Document, Format, ReadError};
 use skidway_records::NodeId;
 use uuid::Uuid;
 
-const FORMAT: Format = Format {
-    magic: *b"SKIDMHED",
-    version: 1,
-};
+const FORMAT: Format = Format { magic: *b"SKIDMHED", version: 1 };
 
 /// What must be known of a node even when its log is lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

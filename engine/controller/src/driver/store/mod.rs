@@ -156,10 +156,7 @@ impl Store {
     }
 
     async fn write_frame(&self, head: &mut Head, writes: &[Bytes]) -> io::Result<()> {
-        let (position, frame) = (
-            head.flushed,
-            frames::encode(head.salt, head.flushed, writes),
-        );
+        let (position, frame) = (head.flushed, frames::encode(head.salt, head.flushed, writes));
         head.flushed += frame.len() as u64;
         let file = &self.logs[head.file];
         file.write(position, vec![frame], WriteMode::Flushed).await
@@ -168,7 +165,7 @@ impl Store {
     async fn write_head(&mut self, mut head: Head) -> io::Result<()> {
         head.sequence = self.head.next_sequence();
         let written =
-            (self.head_file).write(head.position(), vec![head.encode()], WriteMode::Flushed);
+            self.head_file.write(head.position(), vec![head.encode()], WriteMode::Flushed);
         // It may have landed even so, and then a second try must not overwrite what it points at.
         written.await.map_err(io::Error::other)?;
         self.head = head;

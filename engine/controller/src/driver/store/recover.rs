@@ -22,11 +22,7 @@ pub(super) async fn recover(host: &Host, config: &Config) -> Result<(Head, Log),
     let path = dir.join(HEAD);
     let contents = read(host, &path).await?;
     let head = Head::decode(&contents.clone().unwrap_or_default(), &path);
-    let mut quorum_state = QuorumState {
-        cluster: None,
-        blank: false,
-        sole_voter: false,
-    };
+    let mut quorum_state = QuorumState { cluster: None, blank: false, sole_voter: false };
     let damaged = match head.map_err(StartError::Newer)? {
         Some(head) if head.node != node => {
             let (dir, stored, given) = (dir.clone(), head.node, node);
@@ -143,18 +139,12 @@ async fn replace(
         host.disk.rename(&draft, &path).await?;
         host.disk.flush_dir(dir).await
     };
-    replaced
-        .await
-        .map_err(|error| StartError::Io(path.clone(), error))
+    replaced.await.map_err(|error| StartError::Io(path.clone(), error))
 }
 
 async fn set_aside(host: &Host, dir: &Path) -> Result<(), StartError> {
     for path in LOGS.map(|name| dir.join(name)) {
-        match host
-            .disk
-            .rename(&path, &path.with_added_extension("damaged"))
-            .await
-        {
+        match host.disk.rename(&path, &path.with_added_extension("damaged")).await {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 return Err(StartError::Io(path, error));
             }

@@ -61,11 +61,7 @@ impl Recovery {
         let voters = old.latest_membership();
         let others = voters.voters().map(|it| it.node).filter(|&it| it != node);
         let (outcome, log) = if is_repeat {
-            let unchanged = Recovered {
-                image,
-                out_of_sync: Vec::new(),
-                absent: Vec::new(),
-            };
+            let unchanged = Recovered { image, out_of_sync: Vec::new(), absent: Vec::new() };
             (unchanged, old)
         } else {
             let outcome = recover(&image, node, host.clock.unix_millis());
@@ -87,11 +83,8 @@ impl Recovery {
     /// Replaces the log, as a snapshot does: after a crash it is the old one or the new one, whole.
     /// A repeat writes too, since the run before may have ended short of its last flush.
     pub async fn commit(&self, host: &Host) -> Result<(), RecoveryError> {
-        let quorum_state = QuorumState {
-            cluster: self.log.cluster(),
-            blank: false,
-            sole_voter: true,
-        };
+        let quorum_state =
+            QuorumState { cluster: self.log.cluster(), blank: false, sole_voter: true };
         let replaced =
             Store::resume(host, &self.dir, self.head, (&self.log, quorum_state), 0).await;
         replaced.map_err(|error| StartError::Io(self.dir.clone(), error))?;

@@ -7,12 +7,7 @@ use crate::raft::membership::Member;
 use crate::raft::message::Message;
 
 fn member(node: i32, votes: bool) -> Member {
-    Member {
-        node: NodeId(node),
-        directory: Uuid::nil(),
-        address: String::new(),
-        votes,
-    }
+    Member { node: NodeId(node), directory: Uuid::nil(), address: String::new(), votes }
 }
 
 /// Node 1, whose Raft id is 1, as the founder among `voters`. Its first write is under way.
@@ -147,7 +142,7 @@ fn no_message_in_any_state_causes_a_panic_or_a_log_that_cannot_be_read_back() {
             }
             consensus.advance();
             led += usize::from(consensus.leads());
-            (consensus.outbox.drain(..)).for_each(|message| drop(Message::new(message).encode()));
+            consensus.outbox.drain(..).for_each(|message| drop(Message::new(message).encode()));
             for effect in consensus.effects.drain(..) {
                 match effect {
                     Effect::Write(Write::Replace(bytes)) => file = vec![bytes],
@@ -157,11 +152,7 @@ fn no_message_in_any_state_causes_a_panic_or_a_log_that_cannot_be_read_back() {
             }
         }
         let restarted = Consensus::new(1, Log::replay(&file).unwrap(), seed);
-        assert_eq!(
-            restarted.last_index(),
-            consensus.last_index(),
-            "seed {seed}"
-        );
+        assert_eq!(restarted.last_index(), consensus.last_index(), "seed {seed}");
         assert_eq!(restarted.term(), consensus.term(), "seed {seed}");
     }
     assert!(led > 300, "it led in only {led} steps");

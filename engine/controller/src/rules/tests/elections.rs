@@ -46,8 +46,7 @@ fn lowering_the_minimum_ends_eligibility() {
     let id = rig.partition_on(&[1, 2, 3], &[]);
     rig.set_isr(id, &[1]);
     assert_eq!(sorted(&rig.state(id).eligible), [2, 3]);
-    rig.configure(ConfigResource::AllBrokers, &[("min.insync.replicas", "1")])
-        .unwrap();
+    rig.configure(ConfigResource::AllBrokers, &[("min.insync.replicas", "1")]).unwrap();
     rig.lose(&[1]);
     assert_eq!(rig.leader(id), None);
 }
@@ -56,18 +55,11 @@ fn lowering_the_minimum_ends_eligibility() {
 fn a_brokers_own_settings_count_when_the_controller_has_none() {
     let mut rig = Rig::new(3);
     let id = rig.partition_on(&[1, 2, 3], &[]);
-    let own = rig.partition_on(
-        &[1, 2, 3],
-        &[("min.insync.replicas", "1"), ("write.caching", "false")],
-    );
-    rig.start_with(3, |it| {
-        (it.profile.min_isr, it.profile.write_caching) = (Some(3), true)
-    });
+    let own =
+        rig.partition_on(&[1, 2, 3], &[("min.insync.replicas", "1"), ("write.caching", "false")]);
+    rig.start_with(3, |it| (it.profile.min_isr, it.profile.write_caching) = (Some(3), true));
     let rules = |id: PartitionId| {
-        (
-            rig.state(id).min_isr,
-            rig.image.topic(id.topic).unwrap().has_cached_writes,
-        )
+        (rig.state(id).min_isr, rig.image.topic(id.topic).unwrap().has_cached_writes)
     };
     assert_eq!([rules(id), rules(own)], [(3, true), (1, false)]);
 }
@@ -75,12 +67,9 @@ fn a_brokers_own_settings_count_when_the_controller_has_none() {
 #[test]
 fn after_power_loss_one_replica_is_enough_only_if_it_never_cached_writes() {
     let mut rig = Rig::new(3);
-    let (flushed, cached) = (
-        rig.partition_on(&[1, 2, 3], &[]),
-        rig.partition_on(&[1, 2, 3], CACHING),
-    );
-    rig.configure(ConfigResource::Topic(cached.topic), &[])
-        .unwrap();
+    let (flushed, cached) =
+        (rig.partition_on(&[1, 2, 3], &[]), rig.partition_on(&[1, 2, 3], CACHING));
+    rig.configure(ConfigResource::Topic(cached.topic), &[]).unwrap();
     rig.lose(&[1, 2, 3]);
     rig.start_after_power_loss(3);
     assert_eq!((rig.leader(flushed), rig.leader(cached)), (Some(3), None));
@@ -164,10 +153,7 @@ fn a_wiped_last_replica_does_not_truncate_one_that_fell_behind_long_ago() {
 #[test]
 fn an_unclean_election_takes_the_config_or_an_operator() {
     let mut rig = Rig::new(2);
-    let (by_config, by_hand) = (
-        rig.partition_on(&[1, 2], &[]),
-        rig.partition_on(&[1, 2], &[]),
-    );
+    let (by_config, by_hand) = (rig.partition_on(&[1, 2], &[]), rig.partition_on(&[1, 2], &[]));
     rig.lose(&[2]);
     rig.lose(&[1]);
     let elect = |rig: &mut Rig| {
@@ -175,18 +161,11 @@ fn an_unclean_election_takes_the_config_or_an_operator() {
             rig.decide(|it, draft| admin::elect_leader(it, draft, by_hand, Election::Unclean));
         elected.map_err(|refused| refused.kind)
     };
-    assert_eq!(
-        elect(&mut rig),
-        Err(AdminErrorKind::EligibleLeadersNotAvailable)
-    );
+    assert_eq!(elect(&mut rig), Err(AdminErrorKind::EligibleLeadersNotAvailable));
     rig.start(2);
     let unclean = [("unclean.leader.election.enable", "true")];
-    rig.configure(ConfigResource::Topic(by_config.topic), &unclean)
-        .unwrap();
-    assert_eq!(
-        (rig.leader(by_config), rig.leader(by_hand)),
-        (Some(2), None)
-    );
+    rig.configure(ConfigResource::Topic(by_config.topic), &unclean).unwrap();
+    assert_eq!((rig.leader(by_config), rig.leader(by_hand)), (Some(2), None));
     assert_eq!(elect(&mut rig), Ok(()));
     assert_eq!(elect(&mut rig), Err(AdminErrorKind::ElectionNotNeeded));
 }
@@ -219,18 +198,12 @@ fn a_refused_proposal_cannot_pass_later() {
 #[test]
 fn a_leader_that_resigns_is_the_last_choice_and_always_gets_a_new_epoch() {
     let mut rig = Rig::new(3);
-    let (shared, alone) = (
-        rig.partition_on(&[1, 2, 3], &[]),
-        rig.partition_on(&[1], &[]),
-    );
+    let (shared, alone) = (rig.partition_on(&[1, 2, 3], &[]), rig.partition_on(&[1], &[]));
     rig.set_isr(shared, &[1]);
     rig.resign(1, shared, RemainingLog::Whole);
     assert_ne!(rig.leader(shared), Some(1));
     rig.resign(1, alone, RemainingLog::Whole);
-    assert_eq!(
-        (rig.leader(alone), rig.state(alone).leader_epoch),
-        (Some(1), LeaderEpoch(1))
-    );
+    assert_eq!((rig.leader(alone), rig.state(alone).leader_epoch), (Some(1), LeaderEpoch(1)));
     rig.resign(1, alone, RemainingLog::Part);
     assert!(rig.state(alone).awaits_log_ends());
 }

@@ -41,10 +41,7 @@ fn settings(pairs: &[(&str, &str)]) -> Settings {
 }
 
 fn configs(pairs: &[(&str, &str)]) -> Configs {
-    pairs
-        .iter()
-        .map(|&(name, value)| (name.into(), value.into()))
-        .collect()
+    pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect()
 }
 
 fn nodes(ids: &[i32]) -> Nodes {
@@ -59,14 +56,8 @@ fn sorted(nodes: &[NodeId]) -> Vec<i32> {
 
 /// A log whose `epochs` start at the given offsets.
 fn log(epochs: &[(i32, i64)], end: i64) -> LogEnd {
-    let entry = |&(epoch, start)| EpochStart {
-        epoch: LeaderEpoch(epoch),
-        start: Offset(start),
-    };
-    LogEnd {
-        end: Offset(end),
-        epochs: epochs.iter().map(entry).collect(),
-    }
+    let entry = |&(epoch, start)| EpochStart { epoch: LeaderEpoch(epoch), start: Offset(start) };
+    LogEnd { end: Offset(end), epochs: epochs.iter().map(entry).collect() }
 }
 
 impl Rig {
@@ -121,10 +112,7 @@ impl Rig {
         self.incarnations += 1;
         let known = self.image.broker(NodeId(node));
         let directory = known.map_or(DirectoryId::default(), |it| it.profile.directory);
-        let client = Endpoint {
-            host: format!("broker{node}"),
-            port: 9092,
-        };
+        let client = Endpoint { host: format!("broker{node}"), port: 9092 };
         let incarnation = Incarnation(Uuid::from_u128(self.incarnations));
         Registration {
             node: NodeId(node),
@@ -152,9 +140,7 @@ impl Rig {
     }
 
     fn start_wiped(&mut self, node: i32) {
-        self.start_with(node, |it| {
-            it.profile.directory = DirectoryId(it.profile.incarnation.0)
-        });
+        self.start_with(node, |it| it.profile.directory = DirectoryId(it.profile.incarnation.0));
     }
 
     fn start_with(&mut self, node: i32, change: impl FnOnce(&mut Registration)) {
@@ -169,16 +155,7 @@ impl Rig {
             has_room: true,
             unreachable: Nodes::new(),
         };
-        self.running.insert(
-            node,
-            (
-                Sender {
-                    node: NodeId(node),
-                    epoch,
-                },
-                heartbeat,
-            ),
-        );
+        self.running.insert(node, (Sender { node: NodeId(node), epoch }, heartbeat));
         self.beat(node, |_| {});
     }
 
@@ -219,11 +196,7 @@ impl Rig {
         layout: Layout,
         pairs: &[(&str, &str)],
     ) -> Result<TopicId, AdminError> {
-        let topic = NewTopic {
-            name,
-            layout,
-            configs: configs(pairs),
-        };
+        let topic = NewTopic { name, layout, configs: configs(pairs) };
         self.decide(|controller, draft| admin::create_topic(controller, draft, topic))
     }
 
@@ -231,10 +204,7 @@ impl Rig {
     fn partition_on(&mut self, replicas: &[i32], pairs: &[(&str, &str)]) -> PartitionId {
         let name = format!("topic{}", self.image.topics().count());
         let topic = self.create(&name, Layout::Assigned(vec![nodes(replicas)]), pairs);
-        PartitionId {
-            topic: topic.unwrap(),
-            index: 0,
-        }
+        PartitionId { topic: topic.unwrap(), index: 0 }
     }
 
     fn configure(
@@ -296,21 +266,13 @@ impl Rig {
 
     fn report(&mut self, node: i32, id: PartitionId, log: LogEnd) {
         let leader_epoch = self.state(id).leader_epoch;
-        let report = LogReport {
-            partition: id,
-            leader_epoch,
-            log,
-        };
+        let report = LogReport { partition: id, leader_epoch, log };
         self.ask(Request::ReportLogEnds(self.sender(node), vec![report]));
     }
 
     fn resign(&mut self, node: i32, id: PartitionId, remains: RemainingLog) {
         let leader_epoch = self.state(id).leader_epoch;
-        let resignation = Resignation {
-            partition: id,
-            leader_epoch,
-            remains,
-        };
+        let resignation = Resignation { partition: id, leader_epoch, remains };
         self.ask(Request::Resign(self.sender(node), vec![resignation]));
     }
 }
@@ -325,10 +287,7 @@ fn check_invariants(before: &Image, image: &Image) {
     }
     for (id, it) in image.partitions() {
         let known = sorted(&[&it.isr[..], &it.eligible, &it.last_known].concat());
-        assert!(
-            known.is_sorted_by(|a, b| a < b) && !known.is_empty(),
-            "{it:?}"
-        );
+        assert!(known.is_sorted_by(|a, b| a < b) && !known.is_empty(), "{it:?}");
         assert!(sorted(&it.replicas).is_sorted_by(|a, b| a < b), "{it:?}");
         let mut named = nodes(&known)
             .into_iter()
@@ -337,30 +296,16 @@ fn check_invariants(before: &Image, image: &Image) {
             .chain(it.removing.clone());
         assert!(named.all(|node| it.replicas.contains(&node)), "{it:?}");
         assert_eq!(it.leader.is_some(), !it.isr.is_empty(), "{it:?}");
-        assert!(
-            it.leader.is_none_or(|node| it.isr.contains(&node)),
-            "{it:?}"
-        );
-        assert!(
-            it.isr
-                .iter()
-                .all(|&node| image.state_of(node) != BrokerState::Fenced),
-            "{it:?}"
-        );
+        assert!(it.leader.is_none_or(|node| it.isr.contains(&node)), "{it:?}");
+        assert!(it.isr.iter().all(|&node| image.state_of(node) != BrokerState::Fenced), "{it:?}");
         let mut believed = it.isr.iter().chain(&it.eligible);
         assert!(believed.all(|node| !it.offline.contains(node)), "{it:?}");
         let mut unconfirmed = it.unconfirmed.iter();
         assert!(unconfirmed.all(|node| it.eligible.contains(node)), "{it:?}");
         assert!(it.eligible.is_empty() || it.is_under_min_isr(), "{it:?}");
         if let Some(old) = before.partition(id).filter(|&old| old != it) {
-            assert!(
-                it.epoch > old.epoch && it.leader_epoch >= old.leader_epoch,
-                "{it:?}"
-            );
-            assert!(
-                it.leader == old.leader || it.leader_epoch > old.leader_epoch,
-                "{it:?}"
-            );
+            assert!(it.epoch > old.epoch && it.leader_epoch >= old.leader_epoch, "{it:?}");
+            assert!(it.leader == old.leader || it.leader_epoch > old.leader_epoch, "{it:?}");
         }
     }
 }

@@ -8,17 +8,11 @@ const ROUND: Duration = Duration::from_secs(1);
 
 fn counted(partitions: i32, replicas: Option<i16>) -> Layout {
     let partitions = Some(partitions);
-    Layout::Counted {
-        partitions,
-        replicas,
-    }
+    Layout::Counted { partitions, replicas }
 }
 
 fn building(rig: &Rig) -> usize {
-    rig.image
-        .partitions()
-        .filter(|(_, it)| it.is_reassigning())
-        .count()
+    rig.image.partitions().filter(|(_, it)| it.is_reassigning()).count()
 }
 
 #[test]
@@ -29,10 +23,7 @@ fn old_replicas_go_only_once_all_new_ones_are_in_sync() {
     rig.set_isr(id, &[1, 2, 3]);
     assert_eq!(rig.state(id).replicas, nodes(&[4, 3, 1, 2]));
     rig.set_isr(id, &[1, 2, 3, 4]);
-    assert_eq!(
-        (rig.state(id).replicas, rig.leader(id)),
-        (nodes(&[4, 3]), Some(4))
-    );
+    assert_eq!((rig.state(id).replicas, rig.leader(id)), (nodes(&[4, 3]), Some(4)));
 }
 
 #[test]
@@ -56,10 +47,7 @@ fn cancelling_restores_the_original_replicas_even_after_a_change_of_target() {
     assert_eq!(sorted(&rig.state(id).replicas), [1, 2, 3, 5]);
     rig.cancel(id).unwrap();
     assert_eq!(sorted(&rig.state(id).replicas), [1, 2]);
-    assert_eq!(
-        rig.cancel(id).unwrap_err().kind,
-        AdminErrorKind::NoReassignmentInProgress
-    );
+    assert_eq!(rig.cancel(id).unwrap_err().kind, AdminErrorKind::NoReassignmentInProgress);
 }
 
 #[test]
@@ -69,10 +57,7 @@ fn cancelling_never_drops_the_only_complete_replica() {
     rig.reassign(id, &[2, 3]).unwrap();
     rig.set_isr(id, &[1, 2]);
     rig.lose(&[1]);
-    assert_eq!(
-        rig.cancel(id).unwrap_err().kind,
-        AdminErrorKind::InvalidReplicaAssignment
-    );
+    assert_eq!(rig.cancel(id).unwrap_err().kind, AdminErrorKind::InvalidReplicaAssignment);
 }
 
 #[test]
@@ -88,11 +73,7 @@ fn a_lost_brokers_replicas_are_rebuilt_after_the_delay_and_a_few_at_a_time() {
     rig.catch_up();
     rig.run(ROUND);
     rig.catch_up();
-    assert!(
-        rig.image
-            .partitions()
-            .all(|(_, it)| sorted(&it.replicas) == [2, 3, 4])
-    );
+    assert!(rig.image.partitions().all(|(_, it)| sorted(&it.replicas) == [2, 3, 4]));
 }
 
 #[test]
@@ -115,8 +96,7 @@ fn an_unregistered_broker_is_replaced_at_once_and_so_is_its_lost_replacement() {
     let id = rig.partition_on(&[1, 2], &[]);
     let unregister = |rig: &mut Rig, node| {
         rig.running.remove(&node);
-        rig.decide(|it, draft| admin::unregister_broker(it, draft, NodeId(node)))
-            .unwrap();
+        rig.decide(|it, draft| admin::unregister_broker(it, draft, NodeId(node))).unwrap();
         rig.run(ROUND * 2);
     };
     unregister(&mut rig, 1);
@@ -138,15 +118,9 @@ fn a_topic_with_no_stated_factor_grows_to_three_replicas_and_spreads_its_leaders
     rig.catch_up();
     rig.run(ROUND * 4);
     let partitions = &rig.image.topic(grows).unwrap().partitions;
-    assert!(
-        partitions
-            .iter()
-            .all(|it| (it.isr.len(), it.min_isr) == (3, 2))
-    );
+    assert!(partitions.iter().all(|it| (it.isr.len(), it.min_isr) == (3, 2)));
     for node in 1..=4 {
-        let led = partitions
-            .iter()
-            .filter(|it| it.leader == Some(NodeId(node)));
+        let led = partitions.iter().filter(|it| it.leader == Some(NodeId(node)));
         assert!((2..=4).contains(&led.count()), "{partitions:?}");
     }
     assert_eq!(rig.state(fixed).replicas, nodes(&[1]));

@@ -3,10 +3,8 @@
 use super::*;
 use crate::admin::Election;
 
-const UNCLEAN: [(&str, &str); 2] = [
-    ("unclean.leader.election.enable", "true"),
-    ("min.insync.replicas", "1"),
-];
+const UNCLEAN: [(&str, &str); 2] =
+    [("unclean.leader.election.enable", "true"), ("min.insync.replicas", "1")];
 
 impl Rig {
     fn elect_uncleanly(&mut self, id: PartitionId) -> Option<i32> {
@@ -28,10 +26,7 @@ fn an_unclean_topic_waits_for_any_replica_that_is_not_offline() {
     rig.start_with(1, |it| it.offline = vec![id]);
     assert_eq!(rig.leader(id), None);
     rig.start(2);
-    assert_eq!(
-        (rig.leader(id), sorted(&rig.state(id).offline)),
-        (Some(2), vec![1])
-    );
+    assert_eq!((rig.leader(id), sorted(&rig.state(id).offline)), (Some(2), vec![1]));
     rig.catch_up();
     assert!(rig.state(id).offline.is_empty());
 }

@@ -9,10 +9,7 @@ impl Rig {
 
     pub(super) fn start_from_old_copy(&mut self, node: i32) {
         let old = self.image.generation(NodeId(node));
-        self.ask(Request::RecordGeneration(
-            NodeId(node),
-            Generation(old.0 + 1),
-        ));
+        self.ask(Request::RecordGeneration(NodeId(node), Generation(old.0 + 1)));
         self.start_with(node, |it| it.generation = old);
     }
 
@@ -69,9 +66,7 @@ fn after_a_crash_the_longest_log_leads_in_any_order_of_return() {
         for min_isr in ["1", "2"] {
             let mut rig = Rig::new(3);
             let id = rig.partition_on(&[1, 2, 3], &[("min.insync.replicas", min_isr)]);
-            order
-                .iter()
-                .for_each(|&node| rig.start_after_crash_of_all(node));
+            order.iter().for_each(|&node| rig.start_after_crash_of_all(node));
             for node in 1..=3 {
                 rig.beat(node, |_| {});
             }
@@ -114,7 +109,7 @@ fn only_an_election_that_may_lose_records_is_marked_unclean() {
     let (mut rig, id) = all_down(&[]);
     rig.start_wiped(1);
     let election = admin::Election::Unclean;
-    (rig.decide(|controller, draft| admin::elect_leader(controller, draft, id, election))).unwrap();
+    rig.decide(|controller, draft| admin::elect_leader(controller, draft, id, election)).unwrap();
     let unclean = rig.state(id).leader_epoch;
     rig.start(2);
     rig.catch_up();

@@ -29,16 +29,7 @@ fn create(
 ) -> PartitionId {
     let name = format!("topic{}", rig.image.topics().count());
     let partitions = Some(partitions);
-    let topic = rig
-        .create(
-            &name,
-            Layout::Counted {
-                partitions,
-                replicas,
-            },
-            pairs,
-        )
-        .unwrap();
+    let topic = rig.create(&name, Layout::Counted { partitions, replicas }, pairs).unwrap();
     PartitionId { topic, index: 0 }
 }
 
@@ -50,9 +41,7 @@ fn spans(rig: &Rig) -> BTreeSet<usize> {
 }
 
 fn moving(rig: &Rig) -> usize {
-    (rig.image.partitions())
-        .filter(|(_, it)| it.is_reassigning())
-        .count()
+    rig.image.partitions().filter(|(_, it)| it.is_reassigning()).count()
 }
 
 fn run_and_catch_up(rig: &mut Rig, rounds: usize) {

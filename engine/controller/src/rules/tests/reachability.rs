@@ -65,14 +65,10 @@ fn any_broken_links_settle_with_a_leader_that_reaches_its_whole_isr() {
         let mut replicas = [1, 2, 3, 4];
         rng.shuffle(&mut replicas);
         let min_isr = rng.usize(1..=2).to_string();
-        let id = rig.partition_on(
-            &replicas[rng.usize(..3)..],
-            &[("min.insync.replicas", &min_isr)],
-        );
+        let id =
+            rig.partition_on(&replicas[rng.usize(..3)..], &[("min.insync.replicas", &min_isr)]);
         let broken = [(); 4].map(|()| Vec::from_iter((1..=4).filter(|_| rng.u8(..3) == 0)));
-        (1..)
-            .zip(&broken)
-            .for_each(|(from, to)| rig.report_unreachable(from, to));
+        (1..).zip(&broken).for_each(|(from, to)| rig.report_unreachable(from, to));
         rig.run(3 * SESSION);
         let settled = rig.state(id);
         rig.run(2 * SESSION);

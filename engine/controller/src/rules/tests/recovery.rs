@@ -33,22 +33,11 @@ fn old_and_new_topics_take_writes_alone_and_regain_their_minimum_as_brokers_retu
     let old = rig.partition_on(&[1, 2, 3], STRICT);
     recover_from(&mut rig, 2);
     let (partitions, replicas) = (Some(1), Some(3));
-    let topic = rig
-        .create(
-            "new",
-            Layout::Counted {
-                partitions,
-                replicas,
-            },
-            STRICT,
-        )
-        .unwrap();
+    let topic = rig.create("new", Layout::Counted { partitions, replicas }, STRICT).unwrap();
     let both = [old, PartitionId { topic, index: 0 }];
-    for (node, isr, min_isr) in [
-        (None, vec![2], 1),
-        (Some(1), vec![1, 2], 2),
-        (Some(3), vec![1, 2, 3], 2),
-    ] {
+    for (node, isr, min_isr) in
+        [(None, vec![2], 1), (Some(1), vec![1, 2], 2), (Some(3), vec![1, 2, 3], 2)]
+    {
         node.into_iter().for_each(|node| rig.start_wiped(node));
         rig.catch_up();
         rig.run(SESSION);
@@ -85,14 +74,8 @@ fn it_names_the_partitions_that_the_survivor_lagged_in_or_lacks() {
     rig.set_isr(lagging, &[2, 3]);
     rig.reassign(leaving, &[2, 3, 4]).unwrap();
     let recovered = recover_from(&mut rig, 1);
-    assert_eq!(
-        (recovered.out_of_sync, recovered.absent),
-        (vec![lagging], vec![elsewhere])
-    );
-    assert_eq!(
-        [whole, lagging, leaving].map(|id| rig.leader(id)),
-        [Some(1); 3]
-    );
+    assert_eq!((recovered.out_of_sync, recovered.absent), (vec![lagging], vec![elsewhere]));
+    assert_eq!([whole, lagging, leaving].map(|id| rig.leader(id)), [Some(1); 3]);
 
     // The survivor may not have heard that broker 2 had left the ISR.
     rig.start(2);
@@ -115,14 +98,10 @@ fn no_number_that_the_lost_majority_gave_out_is_given_out_again() {
     }
     let numbers = |image: &Image| {
         let epoch = image.partition(id).unwrap().leader_epoch.0;
-        [
-            image.next_producer_id().0,
-            image.next_broker_epoch().0,
-            epoch.into(),
-        ]
+        [image.next_producer_id().0, image.next_broker_epoch().0, epoch.into()]
     };
     let is_ahead =
-        |new, old| (numbers(new).into_iter().zip(numbers(old))).all(|(new, old)| new > old);
+        |new, old| numbers(new).into_iter().zip(numbers(old)).all(|(new, old)| new > old);
     let [without_a_clock, first, a_day_later] =
         [0, NOW, NOW + 86_400_000].map(|now| recover(&stale, NodeId(3), now).image);
     assert!(is_ahead(&without_a_clock, &rig.image) && is_ahead(&first, &rig.image));
@@ -151,14 +130,9 @@ fn from_any_state_the_survivor_leads_what_it_holds_and_the_rest_catch_up() {
         let survivor = before.replicas[rng.usize(..before.replicas.len())].0;
         recover_from(&mut rig, survivor);
         assert_eq!(durability(&rig, id), (vec![survivor], 1), "seed {seed}");
-        (1..=4)
-            .filter(|&it| it != survivor)
-            .for_each(|it| rig.start_wiped(it));
+        (1..=4).filter(|&it| it != survivor).for_each(|it| rig.start_wiped(it));
         rig.catch_up();
         assert_eq!(rig.state(id).replicas, before.target(), "seed {seed}");
-        assert_eq!(
-            usize::from(rig.state(id).min_isr),
-            before.target().len().min(2)
-        );
+        assert_eq!(usize::from(rig.state(id).min_isr), before.target().len().min(2));
     }
 }

@@ -61,10 +61,7 @@ fn no_leader_lacks_a_committed_record() {
         comparisons += model.comparisons;
         committed += model.committed.len();
     }
-    assert!(
-        comparisons > 40 && committed > 400,
-        "{comparisons}, {committed}"
-    );
+    assert!(comparisons > 40 && committed > 400, "{comparisons}, {committed}");
 }
 
 impl Model {
@@ -73,10 +70,7 @@ impl Model {
         let mut rig = Rig::new(BROKERS);
         let caching = rng.bool();
         // So long that nobody is forgotten: the model's disks don't flush by themselves.
-        let pairs = [
-            ("write.caching", &*caching.to_string()),
-            ("flush.ms", "86400000"),
-        ];
+        let pairs = [("write.caching", &*caching.to_string()), ("flush.ms", "86400000")];
         Self {
             id: rig.partition_on(&[1, 2, 3][..rng.usize(2..=3)], &pairs),
             disks: (1..=BROKERS).map(|node| (node, Disk::default())).collect(),
@@ -113,11 +107,7 @@ impl Model {
             32 => self.stop(node, Loss::Cut),
             33 => self.stop(node, Loss::Wiped),
             34 if running => {
-                let remains = [
-                    RemainingLog::Whole,
-                    RemainingLog::Part,
-                    RemainingLog::Offline,
-                ];
+                let remains = [RemainingLog::Whole, RemainingLog::Part, RemainingLog::Offline];
                 self.rig.resign(node, self.id, remains[self.rng.usize(..3)]);
             }
             35 => self.configure(),
@@ -161,10 +151,7 @@ impl Model {
         }
         self.witnesses.extend(sorted(&state.isr));
         if let Some(leader) = self.leader() {
-            assert!(
-                self.disks[&leader].log.starts_with(&self.committed),
-                "{state:?}"
-            );
+            assert!(self.disks[&leader].log.starts_with(&self.committed), "{state:?}");
         }
     }
 
@@ -220,11 +207,7 @@ impl Model {
         // The end of a move drops replicas on the word of others, whose loss may not be known yet.
         let is_moving = self.rig.state(self.id).is_reassigning();
         let holds = |it: &i32| {
-            let log = if *it == node {
-                &disk.log
-            } else {
-                &self.disks[it].log
-            };
+            let log = if *it == node { &disk.log } else { &self.disks[it].log };
             log.starts_with(&self.committed)
         };
         if loss <= Loss::Crash || (!is_moving && self.witnesses.iter().any(holds)) {
@@ -249,24 +232,13 @@ impl Model {
             return;
         };
         let source = self.disks[&leader].log.clone();
-        let shared = source
-            .iter()
-            .zip(&self.disks[&node].log)
-            .take_while(|(a, b)| a == b)
-            .count();
-        let end = if node == leader {
-            source.len()
-        } else {
-            self.rng.usize(shared..source.len() + 4)
-        };
+        let shared = source.iter().zip(&self.disks[&node].log).take_while(|(a, b)| a == b).count();
+        let end =
+            if node == leader { source.len() } else { self.rng.usize(shared..source.len() + 4) };
         let flushes = !self.caching && self.rng.u32(0..4) > 0;
         let disk = self.disk(node);
         disk.log = source[..end.min(source.len())].to_vec();
-        disk.flushed = if flushes {
-            disk.log.len()
-        } else {
-            disk.flushed.min(shared)
-        };
+        disk.flushed = if flushes { disk.log.len() } else { disk.flushed.min(shared) };
         disk.followed = Some(state.leader_epoch);
     }
 
@@ -275,11 +247,7 @@ impl Model {
         let disk = &self.disks[&node];
         let follows = self.rig.running.contains_key(&node)
             && disk.followed == Some(self.rig.state(self.id).leader_epoch);
-        follows.then_some(if self.caching {
-            disk.log.len()
-        } else {
-            disk.flushed
-        })
+        follows.then_some(if self.caching { disk.log.len() } else { disk.flushed })
     }
 
     fn commit(&mut self) {
@@ -315,16 +283,13 @@ impl Model {
         let mut epochs: Vec<_> = entries.iter().map(|entry| entry.0).zip(0..).collect();
         epochs.dedup_by_key(|&mut (epoch, _)| epoch);
         epochs.drain(..epochs.len().saturating_sub(LogEnd::MAX_EPOCHS));
-        self.rig
-            .report(node, self.id, log(&epochs, entries.len() as i64));
+        self.rig.report(node, self.id, log(&epochs, entries.len() as i64));
         self.comparisons += usize::from(self.rig.leader(self.id).is_some());
     }
 
     fn configure(&mut self) {
         let minimum = [("min.insync.replicas", &*self.rng.u32(1..=3).to_string())];
-        self.rig
-            .configure(ConfigResource::AllBrokers, &minimum)
-            .unwrap();
+        self.rig.configure(ConfigResource::AllBrokers, &minimum).unwrap();
     }
 
     fn reassign(&mut self) {
@@ -334,9 +299,7 @@ impl Model {
         let mut target = Vec::from_iter(1..=BROKERS);
         self.rng.shuffle(&mut target);
         if self.rng.bool() || self.rig.cancel(self.id).is_err() {
-            self.rig
-                .reassign(self.id, &target[..self.rng.usize(2..=3)])
-                .unwrap();
+            self.rig.reassign(self.id, &target[..self.rng.usize(2..=3)]).unwrap();
         }
     }
 }

@@ -52,8 +52,7 @@ fn fail_over(rig: &mut Rig, heard: &[i32]) {
         rig.controller.idle(rig.now);
         for (node, (sender, heartbeat)) in &rig.running {
             if tick == 0 || heard.contains(node) {
-                rig.controller
-                    .observe(rig.now, &Request::Heartbeat(*sender, heartbeat.clone()));
+                rig.controller.observe(rig.now, &Request::Heartbeat(*sender, heartbeat.clone()));
             }
         }
     }
@@ -105,16 +104,10 @@ fn producer_ids_are_never_given_twice() {
 #[test]
 fn a_broker_that_shuts_down_hands_over_all_that_another_can_lead() {
     let mut rig = Rig::new(3);
-    let (shared, lagging) = (
-        rig.partition_on(&[1, 2, 3], &[]),
-        rig.partition_on(&[1, 2], &[]),
-    );
+    let (shared, lagging) = (rig.partition_on(&[1, 2, 3], &[]), rig.partition_on(&[1, 2], &[]));
     rig.set_isr(lagging, &[1]);
     rig.beat(1, |it| it.wanted = BrokerState::ShuttingDown);
-    assert_eq!(
-        (rig.leader(shared), sorted(&rig.state(shared).isr)),
-        (Some(2), vec![2, 3])
-    );
+    assert_eq!((rig.leader(shared), sorted(&rig.state(shared).isr)), (Some(2), vec![2, 3]));
     assert_eq!(rig.leader(lagging), Some(1));
     rig.set_isr(lagging, &[1, 2]);
     assert_eq!(rig.leader(lagging), Some(2));

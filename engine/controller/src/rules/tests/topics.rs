@@ -6,10 +6,7 @@ use super::*;
 use crate::admin::AdminErrorKind::*;
 
 fn counted(partitions: i32, replicas: i16) -> Layout {
-    Layout::Counted {
-        partitions: Some(partitions),
-        replicas: Some(replicas),
-    }
+    Layout::Counted { partitions: Some(partitions), replicas: Some(replicas) }
 }
 
 fn loads(rig: &Rig) -> BTreeSet<(usize, usize)> {
@@ -38,11 +35,7 @@ fn a_bad_topic_gets_kafkas_error_and_changes_nothing() {
         ("x", assigned(&[&[1, 1]]), InvalidReplicaAssignment),
         ("x", assigned(&[&[1], &[1, 2]]), InvalidReplicaAssignment),
     ] {
-        assert_eq!(
-            rig.create(name, layout, &[]).unwrap_err().kind,
-            kind,
-            "{name}"
-        );
+        assert_eq!(rig.create(name, layout, &[]).unwrap_err().kind, kind, "{name}");
     }
     let refused = rig.create("x", counted(1, 1), &[("retention.ms", "soon")]);
     assert_eq!(refused.unwrap_err().kind, InvalidConfig);
@@ -53,8 +46,7 @@ fn a_bad_topic_gets_kafkas_error_and_changes_nothing() {
 fn a_deleted_topic_is_told_from_an_unknown_one_and_its_name_is_free() {
     let mut rig = Rig::new(1);
     let old = rig.create("a.b", counted(2, 1), &[]).unwrap();
-    rig.decide(|it, draft| admin::delete_topic(it, draft, old))
-        .unwrap();
+    rig.decide(|it, draft| admin::delete_topic(it, draft, old)).unwrap();
     assert!(rig.image.was_deleted(old) && !rig.image.was_deleted(TopicId(Uuid::max())));
     assert_ne!(rig.create("a_b", counted(1, 1), &[]).unwrap(), old);
     assert_eq!(loads(&rig), [(1, 1)].into());
@@ -64,11 +56,9 @@ fn a_deleted_topic_is_told_from_an_unknown_one_and_its_name_is_free() {
 fn one_large_topic_and_many_small_ones_are_spread_evenly() {
     let mut rig = Rig::new(5);
     let topic = rig.create("large", counted(13, 3), &[]).unwrap();
-    rig.decide(|it, draft| admin::add_partitions(it, draft, topic, 30, None))
-        .unwrap();
+    rig.decide(|it, draft| admin::add_partitions(it, draft, topic, 30, None)).unwrap();
     for index in 0..20 {
-        rig.create(&format!("small{index}"), counted(1, 3), &[])
-            .unwrap();
+        rig.create(&format!("small{index}"), counted(1, 3), &[]).unwrap();
     }
     let is_even =
         |&(preferred, replicas): &(usize, usize)| preferred == 10 && replicas.abs_diff(30) <= 1;
@@ -80,10 +70,7 @@ fn a_lost_brokers_leaderships_go_to_all_the_others() {
     let mut rig = Rig::new(3);
     rig.create("orders", counted(60, 3), &[]).unwrap();
     rig.lose(&[1]);
-    let led = rig
-        .image
-        .partitions()
-        .filter(|(_, it)| it.leader == Some(NodeId(2)));
+    let led = rig.image.partitions().filter(|(_, it)| it.leader == Some(NodeId(2)));
     assert!((24..=36).contains(&led.count()));
 }
 
@@ -96,10 +83,7 @@ fn replicas_share_no_rack_while_there_is_another() {
     rig.create("orders", counted(24, 3), &[]).unwrap();
     for (_, partition) in rig.image.partitions() {
         let rack = |&node: &NodeId| &rig.image.broker(node).unwrap().profile.rack;
-        assert_eq!(
-            BTreeSet::from_iter(partition.replicas.iter().map(rack)).len(),
-            3
-        );
+        assert_eq!(BTreeSet::from_iter(partition.replicas.iter().map(rack)).len(), 3);
     }
 }
 
@@ -111,37 +95,19 @@ fn a_fenced_broker_gets_replicas_only_when_it_is_needed() {
     assert_eq!(rig.image.load(NodeId(3)), Load::default());
     let topic = rig.create("three", counted(1, 3), &[]).unwrap();
     let state = rig.state(PartitionId { topic, index: 0 });
-    assert_eq!(
-        (sorted(&state.replicas), sorted(&state.isr)),
-        (vec![1, 2, 3], vec![1, 2])
-    );
+    assert_eq!((sorted(&state.replicas), sorted(&state.isr)), (vec![1, 2, 3], vec![1, 2]));
 }
 
 #[test]
 fn a_brokers_dynamic_config_beats_the_clusters_and_a_bad_one_changes_nothing() {
     let mut rig = Rig::new(2);
     let size = |bytes| [("message.max.bytes", bytes)];
-    rig.configure(ConfigResource::AllBrokers, &size("10"))
-        .unwrap();
-    rig.configure(ConfigResource::Broker(NodeId(2)), &size("20"))
-        .unwrap();
-    assert!(
-        rig.configure(ConfigResource::Broker(NodeId(2)), &size("large"))
-            .is_err()
-    );
-    assert!(
-        rig.configure(ConfigResource::Broker(NodeId(3)), &size("30"))
-            .is_err()
-    );
-    let in_force = |node| {
-        rig.image
-            .settings(&settings(&[("node.id", node)]))
-            .topic(configs(&[]))
-    };
-    assert_eq!(
-        ["1", "2"].map(|node| in_force(node).max_message_bytes),
-        [10, 20]
-    );
+    rig.configure(ConfigResource::AllBrokers, &size("10")).unwrap();
+    rig.configure(ConfigResource::Broker(NodeId(2)), &size("20")).unwrap();
+    assert!(rig.configure(ConfigResource::Broker(NodeId(2)), &size("large")).is_err());
+    assert!(rig.configure(ConfigResource::Broker(NodeId(3)), &size("30")).is_err());
+    let in_force = |node| rig.image.settings(&settings(&[("node.id", node)])).topic(configs(&[]));
+    assert_eq!(["1", "2"].map(|node| in_force(node).max_message_bytes), [10, 20]);
 }
 
 #[test]

@@ -26,7 +26,7 @@ fn old_cluster() -> Rig {
 
 /// The version after the controller has seen `nodes`, numbered from 1.
 fn version_with<const N: usize>(rig: &mut Rig, nodes: [Option<Versions>; N]) -> Version {
-    (rig.controller).observe_versions((1..).map(NodeId).zip(nodes).collect());
+    rig.controller.observe_versions((1..).map(NodeId).zip(nodes).collect());
     rig.decide(|controller, draft| admin::raise_format_automatically(controller, draft));
     rig.image.format()
 }
@@ -44,32 +44,19 @@ fn the_version_rises_only_once_every_node_runs_the_new_release() {
     assert_eq!(version_with(rig, [current()]), Version::V1);
     // Node 3 is only a controller.
     assert_eq!(version_with(rig, [current(), current(), None]), Version::V1);
-    assert_eq!(
-        version_with(rig, [current(), current(), released()]),
-        Version::V1
-    );
-    assert_eq!(
-        version_with(rig, [current(), current(), current()]),
-        Version::V2
-    );
+    assert_eq!(version_with(rig, [current(), current(), released()]), Version::V1);
+    assert_eq!(version_with(rig, [current(), current(), current()]), Version::V2);
 }
 
 #[test]
 fn one_node_can_leave_the_upgrade_to_an_operator() {
     let rig = &mut old_cluster();
-    let cautious = Versions {
-        upgrades_automatically: false,
-        ..Versions::default()
-    };
+    let cautious = Versions { upgrades_automatically: false, ..Versions::default() };
     assert_eq!(version_with(rig, [current(), Some(cautious)]), Version::V1);
     raise(rig, Version::V2).unwrap();
     assert_eq!(rig.image.format(), Version::V2);
     raise(rig, Version::V2).unwrap();
-    assert!(
-        raise(rig, Version::V1)
-            .unwrap_err()
-            .contains("can't be lowered")
-    );
+    assert!(raise(rig, Version::V1).unwrap_err().contains("can't be lowered"));
 }
 
 #[test]
@@ -77,10 +64,7 @@ fn a_refusal_names_the_nodes_that_hold_the_upgrade_up() {
     let rig = &mut old_cluster();
     version_with(rig, [current(), released(), None]);
     let refusal = raise(rig, Version::V2).unwrap_err();
-    assert!(
-        refusal.ends_with("yet: node 2 runs release 0.1.0; node 3 is down."),
-        "{refusal}"
-    );
+    assert!(refusal.ends_with("yet: node 2 runs release 0.1.0; node 3 is down."), "{refusal}");
 }
 
 #[test]

@@ -67,10 +67,7 @@ pub async fn group_stats(shard: &Rc<ShardCoordinators>, replicas: &NodeReplicaSt
     };
     let stats = measure_all(shard, &mut ends).await;
     ends.elsewhere = ask_leaders(shard, std::mem::take(&mut ends.unseen)).await;
-    match ends.elsewhere.is_empty() {
-        true => stats,
-        false => measure_all(shard, &mut ends).await,
-    }
+    if ends.elsewhere.is_empty() { stats } else { measure_all(shard, &mut ends).await }
 }
 
 /// What is known of where partitions end.
@@ -85,7 +82,7 @@ struct Ends<'a> {
 impl Ends<'_> {
     fn high_watermark(&mut self, id: PartitionId) -> Option<Offset> {
         let here = self.replicas.find(id).filter(|replica| replica.in_sync);
-        let found = (here.map(|it| it.high_watermark)).or_else(|| self.elsewhere.get(&id).copied());
+        let found = here.map(|it| it.high_watermark).or_else(|| self.elsewhere.get(&id).copied());
         self.unseen.extend(found.is_none().then_some(id));
         found
     }
@@ -98,9 +95,7 @@ async fn measure_all(shard: &ShardCoordinators, ends: &mut Ends<'_>) -> GroupSta
         for stride in listings.unwrap_or_default().chunks(STRIDE) {
             // A coordinator that has just stopped has nothing to report.
             let _ = coordinator.look(|it| {
-                let groups = stride
-                    .iter()
-                    .filter_map(|group| measure(&it.rules, group, ends));
+                let groups = stride.iter().filter_map(|group| measure(&it.rules, group, ends));
                 groups.for_each(|group| stats.add(group));
             });
             shard.env.host.system.yield_now().await;
@@ -128,10 +123,7 @@ impl GroupStats {
 }
 
 fn measure(rules: &Coordinator, listing: &Listing, ends: &mut Ends<'_>) -> Option<GroupLag> {
-    let offsets = rules
-        .offsets(&listing.id, MemberRef::NON_MEMBER)
-        .ok()?
-        .topics();
+    let offsets = rules.offsets(&listing.id, MemberRef::NON_MEMBER).ok()?.topics();
     let topics = offsets.filter_map(|(name, offsets)| topic_lag(name, offsets, ends));
     let mut topics: Vec<_> = topics.collect();
     topics.sort_by_key(|topic| Reverse(topic.lag));
@@ -166,10 +158,5 @@ fn topic_lag(
             None => unseen += 1,
         }
     }
-    Some(TopicLag {
-        topic: Arc::clone(name),
-        committed,
-        lag,
-        unseen,
-    })
+    Some(TopicLag { topic: Arc::clone(name), committed, lag, unseen })
 }

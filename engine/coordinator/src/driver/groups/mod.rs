@@ -32,10 +32,7 @@ pub(crate) struct Groups {
 
 impl Groups {
     pub(crate) fn new(memory: usize) -> Self {
-        Self {
-            active: ActiveCoordinators::new(),
-            memory: Budget::new(memory),
-        }
+        Self { active: ActiveCoordinators::new(), memory: Budget::new(memory) }
     }
 
     /// Follows an `update` of the metadata, before any request can see it.
@@ -51,15 +48,10 @@ impl Groups {
             return;
         }
         let is_resized = |topic: &&Topic| {
-            (earlier.topic(topic.id))
-                .is_none_or(|old| old.partitions.len() != topic.partitions.len())
+            earlier.topic(topic.id).is_none_or(|old| old.partitions.len() != topic.partitions.len())
         };
-        let resized = update
-            .changed
-            .iter()
-            .map(|it| &*it.metadata)
-            .filter(is_resized);
-        let deleted = (update.deleted.iter()).filter_map(|&id| Some(&**earlier.topic(id)?));
+        let resized = update.changed.iter().map(|it| &*it.metadata).filter(is_resized);
+        let deleted = update.deleted.iter().filter_map(|&id| Some(&**earlier.topic(id)?));
         let mut names: Vec<Text> = resized.chain(deleted).map(|it| it.name.clone()).collect();
         names.sort();
         if !names.is_empty() {
@@ -74,8 +66,8 @@ impl Groups {
     /// leadership.
     pub(crate) fn review(&self, shard: &Rc<ShardCoordinators>) {
         self.active.review(shard);
-        (shard.env.metrics().groups).set(self.active.sum(|it| it.rules.list().len()));
-        (shard.env.metrics().group_memory_bytes).set(self.memory.used() as u64);
+        shard.env.metrics().groups.set(self.active.sum(|it| it.rules.list().len()));
+        shard.env.metrics().group_memory_bytes.set(self.memory.used() as u64);
     }
 }
 

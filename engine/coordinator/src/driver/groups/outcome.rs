@@ -39,7 +39,7 @@ impl GroupResult for Result<HeartbeatReply, HeartbeatError> {
 
 impl<T: GroupResult> GroupResult for Result<T, ResponseError> {
     fn has_final_refusal(&self) -> bool {
-        (self.as_ref()).map_or_else(|&error| is_final(error), T::has_final_refusal)
+        self.as_ref().map_or_else(|&error| is_final(error), T::has_final_refusal)
     }
 }
 

@@ -40,27 +40,17 @@ pub async fn ask_group_in_transaction<R: GroupResult>(
                     group: StrBytes| async move {
         coordinator.admit(RequestKind::Write)?;
         let (partition, producer) = (&coordinator.writer.partition, transaction.producer);
-        let guard = coordinator
-            .writer
-            .leadership
-            .verifications()
-            .ask(producer.id);
+        let guard = coordinator.writer.leadership.verifications().ask(producer.id);
         let deadline = shard.env.host.now() + shard.env.settings.offsets_commit_timeout;
         let (id, add) = (&transaction.id, transaction.adds_partition);
         let enlisted =
             add_partitions_to_txn(&shard, id, producer, vec![partition.id], add, deadline);
         // The guard hears of later markers, and the log must know of the earlier ones.
-        let logged = coordinator
-            .writer
-            .committed(coordinator.look(|it| it.last_marker)?);
+        let logged = coordinator.writer.committed(coordinator.look(|it| it.last_marker)?);
         let (mut stamps, logged) = join(enlisted, logged).await;
         let stamp = stamps.remove(0)?;
         logged?;
-        (shard
-            .env
-            .host
-            .before(deadline, partition.log.look_up(producer.id)))
-        .await;
+        shard.env.host.before(deadline, partition.log.look_up(producer.id)).await;
         if partition.log.needs_lookup(producer.id) {
             return Err(ResponseError::CoordinatorLoadInProgress);
         }
@@ -94,9 +84,7 @@ pub(crate) async fn write_marker(
             return Ok(());
         }
         let round = coordinator.with(shard, |it, cx| {
-            it.last_marker = it
-                .rules
-                .end_transaction(cx, txn_marker.producer, txn_marker.marker);
+            it.last_marker = it.rules.end_transaction(cx, txn_marker.producer, txn_marker.marker);
             it.last_marker
         })?;
         writer.committed(round).await

@@ -56,25 +56,17 @@ pub async fn add_partitions_to_txn(
     let verification = async {
         Coordinator::check_id(id)?;
         let node = coordinator_of::<TransactionRules>(&shard.env.view().image, id).map(|it| it.id);
-        let request = AddPartitions {
-            id: id.to_owned().into(),
-            producer,
-            partitions,
-            add,
-        };
+        let request = AddPartitions { id: id.to_owned().into(), producer, partitions, add };
         match node.ok_or(UNAVAILABLE)? {
             node if node == shard.env.node_id() => decide(shard, request).await,
             node => ask_node(shard, node, request).await,
         }
     };
     match shard.env.host.before(deadline, verification).await {
-        Some(Ok(Verification { stamp, included })) if included.len() == count => (included
-            .into_iter())
-        .map(|it| {
-            it.then_some(stamp)
-                .ok_or(ResponseError::TransactionAbortable)
-        })
-        .collect(),
+        Some(Ok(Verification { stamp, included })) if included.len() == count => included
+            .into_iter()
+            .map(|it| it.then_some(stamp).ok_or(ResponseError::TransactionAbortable))
+            .collect(),
         Some(Err(error)) => vec![Err(error); count],
         _ => vec![Err(UNAVAILABLE); count],
     }
@@ -95,21 +87,14 @@ async fn decide(
         let named: Option<Vec<_>> = request.partitions.iter().map(name).collect();
         let named = named.ok_or(UNAVAILABLE)?;
         if add {
-            (attempt.rules).add(attempt.cx, attempt.id, producer, &named, Protocol::Bumping)?;
+            attempt.rules.add(attempt.cx, attempt.id, producer, &named, Protocol::Bumping)?;
         }
         let (serial, included) = attempt.rules.verify(attempt.id, producer, &named)?;
         attempt.refuses.set(included.contains(&false));
-        let stamp = CoordinatorStamp {
-            coordinator_epoch: attempt.epoch.0,
-            serial,
-        };
+        let stamp = CoordinatorStamp { coordinator_epoch: attempt.epoch.0, serial };
         Ok(Verification { stamp, included })
     };
-    let access = if add {
-        RequestKind::Write
-    } else {
-        RequestKind::Read
-    };
+    let access = if add { RequestKind::Write } else { RequestKind::Read };
     let verification = ask_transaction(shard, &request.id, access, decide).await;
     verification.map_err(|error| match error {
         ResponseError::NotCoordinator | ResponseError::CoordinatorLoadInProgress => UNAVAILABLE,
@@ -135,11 +120,8 @@ async fn ask_node(
         .with_verify_only(!request.add)
         .with_topics(runs.map(topic).collect());
     let request = AddPartitionsToTxnRequest::default().with_transactions(vec![transaction]);
-    let mut answer = shard
-        .brokers
-        .call(&shard.env, node, VERSION, &request)
-        .await
-        .or(Err(UNAVAILABLE))?;
+    let mut answer =
+        shard.brokers.call(&shard.env, node, VERSION, &request).await.or(Err(UNAVAILABLE))?;
     ResponseError::try_from_code(answer.error_code).map_or(Ok(()), Err)?;
     let field = answer.unknown_tagged_fields.remove(&VERIFICATION_TAG);
     field.and_then(Verification::decode).ok_or(UNAVAILABLE)
@@ -150,8 +132,7 @@ impl AddPartitions {
         let (asked, mut partitions) = (request.transactions.pop()?, Vec::new());
         for run in asked.topics {
             let topic = run.name.parse().ok()?;
-            partitions
-                .extend((run.partitions.into_iter()).map(|index| PartitionId { topic, index }));
+            partitions.extend(run.partitions.into_iter().map(|index| PartitionId { topic, index }));
         }
         Some(Self {
             id: asked.transactional_id.0,
@@ -169,9 +150,7 @@ impl Verification {
     fn encode(self) -> Bytes {
         let epoch = self.stamp.coordinator_epoch.to_be_bytes().into_iter();
         let stamp = epoch.chain(self.stamp.serial.to_be_bytes());
-        stamp
-            .chain(self.included.into_iter().map(u8::from))
-            .collect()
+        stamp.chain(self.included.into_iter().map(u8::from)).collect()
     }
 
     fn decode(mut field: Bytes) -> Option<Self> {

@@ -52,15 +52,11 @@ impl StateMachine for TransactionRules {
     async fn load(shard: &ShardCoordinators, writer: &PartitionWriter) -> Option<Self> {
         let mut loader = Loader::default();
         read_log(&shard.replicas, writer, |batch, codecs| {
-            each_record(batch, codecs, |key, record| {
-                loader.replay(key, record.value)
-            })
+            each_record(batch, codecs, |key, record| loader.replay(key, record.value))
         })
         .await?;
-        let (config, memory) = (
-            transaction_config(&shard.env.settings),
-            shard.transactions.memory.clone(),
-        );
+        let (config, memory) =
+            (transaction_config(&shard.env.settings), shard.transactions.memory.clone());
         shard.env.metrics().transaction_coordinator_loads.add(1);
         Some(Self {
             rules: in_context(&shard.env, |cx| loader.finish(cx, config, memory)),
@@ -96,10 +92,7 @@ impl StateMachine for TransactionRules {
     fn follow_up(&mut self, shard: &Rc<ShardCoordinators>, coordinator: &TxnCoordinator) {
         while let Some(decision) = self.rules.next_decision() {
             let (owner, coordinator) = (Rc::clone(shard), Rc::clone(coordinator));
-            shard
-                .env
-                .host
-                .spawn(markers::send_markers(owner, coordinator, decision));
+            shard.env.host.spawn(markers::send_markers(owner, coordinator, decision));
         }
         let (counted, metrics) = (self.rules.take_counters(), shard.env.metrics());
         metrics.transactions_committed.add(counted.committed);

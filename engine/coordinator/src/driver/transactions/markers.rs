@@ -138,18 +138,11 @@ async fn send_to_leader(
     }
     let request = encode(txn_marker, &targets);
     let called = shard.brokers.call(&shard.env, node, VERSION, &request);
-    let reply = shard
-        .env
-        .host
-        .before(deadline, called)
-        .await
-        .and_then(Result::ok);
+    let reply = shard.env.host.before(deadline, called).await.and_then(Result::ok);
     let codes = reply.and_then(|mut reply| reply.unknown_tagged_fields.remove(&TAG));
     let mut codes = codes.unwrap_or_default();
     let mut answer = || {
-        let code = codes
-            .try_get_i16()
-            .or(Err(ResponseError::NetworkException))?;
+        let code = codes.try_get_i16().or(Err(ResponseError::NetworkException))?;
         ResponseError::try_from_code(code).map_or(Ok(()), Err)
     };
     targets.iter().map(|_| answer()).collect()
@@ -162,16 +155,9 @@ fn encode(txn_marker: TxnMarker, targets: &[Target]) -> WriteTxnMarkersRequest {
             .with_partition_indexes(run.iter().map(|(id, _)| id.index).collect())
     };
     let runs = targets.chunk_by(|(a, _), (b, _)| a.topic == b.topic);
-    let epochs = (targets.iter()).flat_map(|&(_, epoch)| LeaderEpoch::to_wire(epoch).to_be_bytes());
-    let serial = txn_marker
-        .serial
-        .unwrap_or_default()
-        .to_be_bytes()
-        .into_iter();
-    let field: Bytes = serial
-        .chain([txn_marker.bumped.into()])
-        .chain(epochs)
-        .collect();
+    let epochs = targets.iter().flat_map(|&(_, epoch)| LeaderEpoch::to_wire(epoch).to_be_bytes());
+    let serial = txn_marker.serial.unwrap_or_default().to_be_bytes().into_iter();
+    let field: Bytes = serial.chain([txn_marker.bumped.into()]).chain(epochs).collect();
     let marker = WritableTxnMarker::default()
         .with_producer_id(txn_marker.producer.id.0.into())
         .with_producer_epoch(txn_marker.producer.epoch.0)
@@ -191,10 +177,7 @@ fn decode(mut request: WriteTxnMarkersRequest) -> Option<(TxnMarker, Vec<Target>
             epoch: ProducerEpoch(marker.producer_epoch),
         },
         marker: Marker {
-            outcome: match marker.transaction_result {
-                true => Outcome::Commit,
-                false => Outcome::Abort,
-            },
+            outcome: if marker.transaction_result { Outcome::Commit } else { Outcome::Abort },
             coordinator_epoch: marker.coordinator_epoch,
         },
         serial: Some(field.try_get_u64().ok()?),

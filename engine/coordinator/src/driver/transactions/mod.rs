@@ -58,10 +58,10 @@ impl Transactions {
     pub(crate) fn review(&self, shard: &Rc<ShardCoordinators>) {
         let (active, metrics) = (&self.active, shard.env.metrics());
         active.review(shard);
-        (metrics.transactional_ids).set(active.sum(|it| it.rules.list().len()));
-        (metrics.open_transactions).set(active.sum(|it| it.rules.open()));
-        (metrics.completing_transactions).set(active.sum(|it| it.rules.completing()));
-        (metrics.transaction_memory_bytes).set(self.memory.used() as u64);
+        metrics.transactional_ids.set(active.sum(|it| it.rules.list().len()));
+        metrics.open_transactions.set(active.sum(|it| it.rules.open()));
+        metrics.completing_transactions.set(active.sum(|it| it.rules.completing()));
+        metrics.transaction_memory_bytes.set(self.memory.used() as u64);
     }
 
     /// The replies have no field for the cause.
@@ -149,9 +149,7 @@ pub async fn ask_transaction<T: Send + 'static>(
 
 /// A producer id that nobody has had.
 pub async fn producer_id(env: &ShardEnv) -> Result<ProducerId, ResponseError> {
-    let id = env
-        .on_controller_thread(ControllerClient::producer_id)
-        .await;
+    let id = env.on_controller_thread(ControllerClient::producer_id).await;
     // Clients retry this one, as they would while Kafka waits for a block of ids.
     id.ok_or(ResponseError::CoordinatorLoadInProgress)
 }

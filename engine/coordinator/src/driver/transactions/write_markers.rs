@@ -27,28 +27,23 @@ pub async fn write_markers(
         answers.push(owner.map(|owner| by_shard[owner].push((place, id, epoch))));
     }
     let asked = by_shard.into_iter().enumerate();
-    let calls = asked
-        .filter(|(_, it)| !it.is_empty())
-        .map(|(owner, asked)| {
-            shard.on(owner, move |shard| async move {
-                let write = async |id, epoch| {
-                    shard.replicas.append_queue.admit(|| ()).await;
-                    let partition = shard.replicas.topics.here(id)?;
-                    partition.log.look_up(txn_marker.producer.id).await;
-                    partition.leadership()?;
-                    partition.check_epoch(epoch)?;
-                    write_marker(&shard, &partition, txn_marker).await
-                };
-                let writes = asked.into_iter().map(async |(place, id, epoch)| {
-                    let written = shard.env.host.before(deadline, write(id, epoch)).await;
-                    (
-                        place,
-                        written.unwrap_or(Err(ResponseError::RequestTimedOut)),
-                    )
-                });
-                join_all(writes).await
-            })
-        });
+    let calls = asked.filter(|(_, it)| !it.is_empty()).map(|(owner, asked)| {
+        shard.on(owner, move |shard| async move {
+            let write = async |id, epoch| {
+                shard.replicas.append_queue.admit(|| ()).await;
+                let partition = shard.replicas.topics.here(id)?;
+                partition.log.look_up(txn_marker.producer.id).await;
+                partition.leadership()?;
+                partition.check_epoch(epoch)?;
+                write_marker(&shard, &partition, txn_marker).await
+            };
+            let writes = asked.into_iter().map(async |(place, id, epoch)| {
+                let written = shard.env.host.before(deadline, write(id, epoch)).await;
+                (place, written.unwrap_or(Err(ResponseError::RequestTimedOut)))
+            });
+            join_all(writes).await
+        })
+    });
     for (place, answer) in join_all(calls).await.into_iter().flatten() {
         answers[place] = answer;
     }
@@ -62,7 +57,7 @@ async fn write_marker(
 ) -> Result<(), ResponseError> {
     if partition.internal {
         let is = |name| {
-            (shard.replicas.topics.named(name)).is_ok_and(|it| it.metadata.id == partition.id.topic)
+            shard.replicas.topics.named(name).is_ok_and(|it| it.metadata.id == partition.id.topic)
         };
         if is(Topic::CONSUMER_OFFSETS) {
             return crate::driver::groups::transactions::write_marker(
@@ -79,11 +74,7 @@ async fn write_marker(
     if !partition.judge_marker(&leadership, &txn_marker)? {
         return Ok(());
     }
-    let batch = txn_marker
-        .marker
-        .to_batch(txn_marker.producer, shard.env.wall_clock());
+    let batch = txn_marker.marker.to_batch(txn_marker.producer, shard.env.wall_clock());
     let end = partition.append_internal(&leadership, &ValidBatch::trusted(batch));
-    leadership
-        .pending_ack(Acks::All, end.map_err(|error| append_error(&error))?)
-        .await
+    leadership.pending_ack(Acks::All, end.map_err(|error| append_error(&error))?).await
 }

@@ -18,10 +18,7 @@ fn markers_wait_until_the_outcome_is_committed() {
     assert_eq!(bench.rules.next_decision(), None);
     let decision = bench.complete();
     let partitions = Vec::from_iter(decision.partitions.iter().map(|(_, index)| index));
-    assert_eq!(
-        (decision.producer, decision.bumped, partitions),
-        (producer, false, vec![0, 2])
-    );
+    assert_eq!((decision.producer, decision.bumped, partitions), (producer, false, vec![0, 2]));
 }
 
 #[test]
@@ -61,17 +58,11 @@ fn a_repeated_bumping_end_gets_the_same_epoch() {
     let mut bench = Bench::new();
     let first = bench.begin();
     assert_eq!(bench.end(first, Commit, Bumping), Ok(producer(1, 1)));
-    assert_eq!(
-        bench.end(first, Commit, Bumping),
-        Err(TransactionError::Completing)
-    );
+    assert_eq!(bench.end(first, Commit, Bumping), Err(TransactionError::Completing));
     assert!(bench.complete().bumped);
     assert_eq!(bench.end(first, Commit, Bumping), Ok(producer(1, 1)));
     assert_eq!(bench.end(first, Abort, Bumping), refused(InvalidTxnState));
-    assert_eq!(
-        bench.end(producer(1, 1), Commit, Bumping),
-        refused(InvalidTxnState)
-    );
+    assert_eq!(bench.end(producer(1, 1), Commit, Bumping), refused(InvalidTxnState));
 }
 
 #[test]
@@ -112,10 +103,7 @@ fn verifications_are_ordered_among_the_markers() {
     let (before, included) = bench.rules.verify(ID, producer, &asked).unwrap();
     assert_eq!(included, [true, false]);
     bench.end(producer, Abort, Old).unwrap();
-    assert_eq!(
-        bench.rules.verify(ID, producer, &asked),
-        Err(TransactionError::Completing)
-    );
+    assert_eq!(bench.rules.verify(ID, producer, &asked), Err(TransactionError::Completing));
     let marker = bench.complete().serial;
     let (after, included) = bench.rules.verify(ID, producer, &asked).unwrap();
     assert_eq!(included, [false, false]);

@@ -42,18 +42,11 @@ impl Topics for NoTopics {
 }
 
 fn context(now: Instant) -> Context<'static> {
-    Context {
-        now,
-        wall: Timestamp((now.as_nanos() / 1_000_000) as i64),
-        topics: &NoTopics,
-    }
+    Context { now, wall: Timestamp((now.as_nanos() / 1_000_000) as i64), topics: &NoTopics }
 }
 
 fn producer(id: i64, epoch: i16) -> Producer {
-    Producer {
-        id: ProducerId(id),
-        epoch: ProducerEpoch(epoch),
-    }
+    Producer { id: ProducerId(id), epoch: ProducerEpoch(epoch) }
 }
 
 fn refused<T>(error: ResponseError) -> Result<T, TransactionError> {

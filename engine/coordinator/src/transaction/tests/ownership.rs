@@ -16,10 +16,7 @@ fn a_new_instance_fences_the_last() {
     assert_eq!(bench.add(first, 0), refused(ProducerFenced));
     assert_eq!(bench.end(first, Abort, Bumping), refused(ProducerFenced));
     assert_eq!(bench.init(Some(first)), refused(ProducerFenced));
-    assert_eq!(
-        bench.add(producer(2, 1), 0),
-        refused(InvalidProducerIdMapping)
-    );
+    assert_eq!(bench.add(producer(2, 1), 0), refused(InvalidProducerIdMapping));
     assert_eq!(bench.add(second, 0), Ok(()));
 }
 
@@ -30,10 +27,7 @@ fn a_new_instance_waits_until_the_open_transaction_is_aborted() {
     assert_eq!(bench.init(None), refused(ConcurrentTransactions));
     assert_eq!(bench.init(None), Err(TransactionError::Completing));
     let decision = bench.complete();
-    assert_eq!(
-        (decision.producer, decision.outcome),
-        (producer(1, 1), Abort)
-    );
+    assert_eq!((decision.producer, decision.outcome), (producer(1, 1), Abort));
     assert_eq!(bench.init(None), Ok(producer(1, 2)));
 }
 
@@ -83,10 +77,7 @@ fn a_commit_in_the_last_epoch_is_marked_under_the_old_producer_id() {
     assert_eq!(bench.end(last, Commit, Bumping), Ok(producer(2, 0)));
     bench.flush();
     bench.fail_over();
-    assert_eq!(
-        bench.add(producer(2, 0), 0),
-        Err(TransactionError::Completing)
-    );
+    assert_eq!(bench.add(producer(2, 0), 0), Err(TransactionError::Completing));
     assert_eq!(bench.complete().producer, producer(1, i16::MAX));
     assert_eq!(bench.end(last, Commit, Bumping), Ok(producer(2, 0)));
     assert_eq!(bench.add(producer(2, 0), 0), Ok(()));
@@ -134,14 +125,8 @@ fn bad_ids_and_timeouts_are_refused() {
     assert_eq!(init("", TIMEOUT), refused(InvalidRequest));
     assert_eq!(init(&"x".repeat(1025), TIMEOUT), refused(InvalidRequest));
     assert_eq!(init(ID, Duration::ZERO), refused(InvalidTransactionTimeout));
-    assert_eq!(
-        init(ID, CONFIG.max_timeout + SECOND),
-        refused(InvalidTransactionTimeout)
-    );
-    assert_eq!(
-        init(&"x".repeat(1024), CONFIG.max_timeout),
-        Ok(producer(1, 0))
-    );
+    assert_eq!(init(ID, CONFIG.max_timeout + SECOND), refused(InvalidTransactionTimeout));
+    assert_eq!(init(&"x".repeat(1024), CONFIG.max_timeout), Ok(producer(1, 0)));
 }
 
 #[test]
@@ -149,12 +134,10 @@ fn a_flood_of_ids_leaves_room_for_the_transactions_of_those_that_exist() {
     let mut bench = Bench::with_memory(64 << 10);
     let producer = bench.init(None).unwrap();
     let refusal = (0..1000).find_map(|id| {
-        (bench.ask(|it, cx, fresh| it.init(cx, &id.to_string(), None, TIMEOUT, fresh))).err()
+        bench.ask(|it, cx, fresh| it.init(cx, &id.to_string(), None, TIMEOUT, fresh)).err()
     });
     assert_eq!(refusal, Some(PolicyViolation.into()));
-    let added = (0..)
-        .take_while(|&it| bench.add(producer, it).is_ok())
-        .count();
+    let added = (0..).take_while(|&it| bench.add(producer, it).is_ok()).count();
     assert!(added > 500 && bench.memory.used() <= bench.memory.limit());
     assert_eq!(bench.end(producer, Commit, Old), Ok(producer));
 }

@@ -106,7 +106,7 @@ impl World {
                 self.serve(request);
             }
             20..23 if !self.delayed.is_empty() => {
-                let request = (self.delayed).swap_remove(self.rng.usize(..self.delayed.len()));
+                let request = self.delayed.swap_remove(self.rng.usize(..self.delayed.len()));
                 self.serve(request);
             }
             23..55 => self.write_log(),
@@ -128,9 +128,7 @@ impl World {
                 bench.end(producer, outcome, request.protocol)
             }
             Ask::Write(producer, index) => bench.add(producer, index as i32).map(|()| {
-                let verified = bench
-                    .rules
-                    .verify(ID, producer, &[("a".into(), index as i32)]);
+                let verified = bench.rules.verify(ID, producer, &[("a".into(), index as i32)]);
                 let (at, included) = verified.unwrap();
                 assert_eq!(included, [true]);
                 serial = at;
@@ -138,7 +136,7 @@ impl World {
             }),
         };
         let round = bench.rules.last_write(ID);
-        (self.replies).push((round, request, result, (self.term, serial)));
+        self.replies.push((round, request, result, (self.term, serial)));
     }
 
     fn write_log(&mut self) {
@@ -150,7 +148,7 @@ impl World {
             let (round, batches) = self.bench.rules.take_batches();
             let entries = entries(&batches);
             let (key, value) = entries.last().unwrap();
-            let (_, read) = (TransactionRecord::decode(key, value.as_deref()).unwrap()).unwrap();
+            let (_, read) = TransactionRecord::decode(key, value.as_deref()).unwrap().unwrap();
             assert_eq!(read.as_ref(), self.bench.rules.describe(ID));
             self.in_flight = Some((round, entries));
         }
@@ -205,11 +203,7 @@ impl World {
                 }
                 assert!(producer.epoch.0 < i16::MAX);
                 let owner = self.owners.entry((producer.id, producer.epoch));
-                assert_eq!(
-                    *owner.or_insert(client.instance),
-                    client.instance,
-                    "two owners"
-                );
+                assert_eq!(*owner.or_insert(client.instance), client.instance, "two owners");
                 client.current.transaction = self.numbers;
                 Ask::Write(producer, rng.usize(..PARTITIONS))
             }
@@ -221,11 +215,7 @@ impl World {
     fn mark(&mut self) {
         let Some((decision, unmarked)) = &mut self.marking else {
             self.marking = self.bench.rules.next_decision().map(|decision| {
-                let indexes = decision
-                    .partitions
-                    .iter()
-                    .map(|(_, it)| it as usize)
-                    .collect();
+                let indexes = decision.partitions.iter().map(|(_, it)| it as usize).collect();
                 (decision, indexes)
             });
             return;
@@ -237,12 +227,9 @@ impl World {
         };
         let partition = &mut self.partitions[index];
         partition.marked = (self.term, decision.serial);
-        for transaction in (partition.open.remove(&decision.producer.id)).unwrap_or_default() {
+        for transaction in partition.open.remove(&decision.producer.id).unwrap_or_default() {
             let outcome = self.outcomes.entry(transaction).or_insert(decision.outcome);
-            assert_eq!(
-                *outcome, decision.outcome,
-                "half of transaction {transaction}"
-            );
+            assert_eq!(*outcome, decision.outcome, "half of transaction {transaction}");
         }
     }
 
@@ -252,9 +239,7 @@ impl World {
         }
         // Replies that had left the coordinator may still arrive.
         self.replies.retain(|reply| reply.0 <= self.committed);
-        self.replies
-            .iter_mut()
-            .for_each(|it| it.0 = Round::default());
+        self.replies.iter_mut().for_each(|it| it.0 = Round::default());
         (self.committed, self.marking) = (Round::default(), None);
         self.term += 1;
         self.bench.fail_over();
@@ -270,16 +255,9 @@ impl World {
                 self.mark();
             }
         }
-        assert!(
-            self.partitions.iter().all(|it| it.open.is_empty()),
-            "one hangs"
-        );
+        assert!(self.partitions.iter().all(|it| it.open.is_empty()), "one hangs");
         for (transaction, outcome) in &self.told {
-            assert_eq!(
-                self.outcomes.get(transaction),
-                Some(outcome),
-                "{transaction}"
-            );
+            assert_eq!(self.outcomes.get(transaction), Some(outcome), "{transaction}");
         }
         for (transaction, &outcome) in &self.outcomes {
             assert!(outcome == Outcome::Abort || self.asked_to_commit.contains(transaction));

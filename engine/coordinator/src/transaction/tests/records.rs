@@ -12,7 +12,7 @@ fn a_prepared_commit_is_written_in_version_1() {
     let mut bench = Bench::new();
     let producer = bench.begin();
     bench.pass(SECOND);
-    (bench.end(producer, Outcome::Commit, Protocol::Bumping)).unwrap();
+    bench.end(producer, Outcome::Commit, Protocol::Bumping).unwrap();
     bench.flush();
     let value = [
         &[0, 1][..],
@@ -43,7 +43,7 @@ fn a_newer_version_is_refused_and_an_unknown_type_is_passed_over() {
 fn damaged_records_are_refused_or_loaded_but_never_panic() {
     let mut bench = Bench::new();
     let producer = bench.begin();
-    (bench.end(producer, Outcome::Commit, Protocol::Bumping)).unwrap();
+    bench.end(producer, Outcome::Commit, Protocol::Bumping).unwrap();
     bench.flush();
     let (log, mut refused) = (bench.log.clone(), 0);
     for seed in 0..2000 {

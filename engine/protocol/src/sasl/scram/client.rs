@@ -22,11 +22,7 @@ impl ClientLogin {
         let (user, nonce) = (user.replace('=', "=3D").replace(',', "=2C"), base64(nonce));
         let message = format!("n={user},r={nonce}");
         let token = format!("{HEADER}{message}").into();
-        let greeting = Self {
-            hash,
-            message,
-            nonce,
-        };
+        let greeting = Self { hash, message, nonce };
         (greeting, token)
     }
 
@@ -35,12 +31,15 @@ impl ClientLogin {
         let challenge = text(token)?;
         let mut attributes = Attributes::new(challenge);
         let nonce = attributes.text("r=", "nonce")?;
-        if (nonce.strip_prefix(&self.nonce)).is_none_or(str::is_empty) {
+        if nonce.strip_prefix(&self.nonce).is_none_or(str::is_empty) {
             return Err(LoginError::Malformed("nonce"));
         }
         let salt = attributes.bytes("s=", "salt")?;
         // With too few, a fake server could guess the password cheaply from our proof.
-        let iterations = (attributes.text("i=", "iteration count")?.parse().ok())
+        let iterations = attributes
+            .text("i=", "iteration count")?
+            .parse()
+            .ok()
             .filter(|count| (*ITERATIONS.start()..=MAX_ITERATIONS).contains(count))
             .ok_or(LoginError::Malformed("iteration count"))?;
         Ok(ServerChallenge {
@@ -94,8 +93,6 @@ impl ServerSignature {
     /// Checks the server's final message.
     pub fn verify(&self, token: &[u8]) -> Result<(), LoginError> {
         let signature = Attributes::new(text(token)?).bytes("v=", "signature")?;
-        (Secret::new(signature) == self.0)
-            .then_some(())
-            .ok_or(LoginError::WrongServer)
+        (Secret::new(signature) == self.0).then_some(()).ok_or(LoginError::WrongServer)
     }
 }

@@ -91,7 +91,7 @@ impl Credential {
         let mut salt = Vec::from_iter(bytes.take(self.salt.len()));
         // Kafka's tools write a salt in base 36.
         if self.salt.iter().all(|byte| ALPHABET.contains(byte)) {
-            (salt.iter_mut()).for_each(|byte| *byte = ALPHABET[usize::from(*byte) % 36]);
+            salt.iter_mut().for_each(|byte| *byte = ALPHABET[usize::from(*byte) % 36]);
         }
         Self::new(hash, &salt, self.iterations, &block(0))
     }
@@ -121,12 +121,7 @@ impl Derivation {
     pub fn new(hash: Hash, password: &Secret, salt: &[u8], iterations: u32) -> Self {
         let key = hmac::Key::new(hash.hmac(), password.expose());
         let last = hmac::sign(&key, &[salt, &1_u32.to_be_bytes()].concat());
-        Self {
-            sum: last.as_ref().into(),
-            left: iterations.saturating_sub(1),
-            key,
-            last,
-        }
+        Self { sum: last.as_ref().into(), left: iterations.saturating_sub(1), key, last }
     }
 
     /// Does up to `iterations` more, and gives the salted password once all are done.

@@ -54,12 +54,7 @@ impl Compactor<'_> {
             (inputs, dirty, state.truncations)
         };
         let records = usize::try_from(dirty.end - dirty.start).ok()?;
-        let mut keys = KeyMap::new(
-            dirty.start,
-            records,
-            env.config.compaction_bytes,
-            env.random(),
-        );
+        let mut keys = KeyMap::new(dirty.start, records, env.config.compaction_bytes, env.random());
         let _charge = env.cache.memory.charge(keys.memory());
         let mapped_to = self.map_keys(&inputs, dirty.start, &mut keys).await?;
 
@@ -90,9 +85,7 @@ impl Compactor<'_> {
         keys: &mut KeyMap,
     ) -> Option<Offset> {
         for &input in inputs.iter().filter(|input| input.end.offset > from) {
-            let start = self
-                .reader
-                .last_indexed_boundary(input.id, |it| it.offset <= from);
+            let start = self.reader.last_indexed_boundary(input.id, |it| it.offset <= from);
             let mut full_at = None;
             let insert = async |batch: &CheckedBatch, is_aborted| {
                 if is_aborted || batch.header().is_control() {

@@ -69,10 +69,7 @@ pub struct RepairSource<F> {
 impl<F: AsyncFn(Offset, Offset) -> Option<RepairBatches>> RepairSource<F> {
     /// `fetch` has the replica call [`crate::Log::read_for_repair`] with the two offsets.
     pub fn new(fetch: F) -> Self {
-        Self {
-            fetch,
-            pruned_below: Offset(0),
-        }
+        Self { fetch, pruned_below: Offset(0) }
     }
 
     async fn fetch(&self, from: Offset, purged_below: Offset) -> Option<RepairBatches> {
@@ -201,10 +198,7 @@ impl Repair<'_> {
             let mut spans = batches.iter().map(|batch| span(batch.header()));
             spans.any(|span| span.contains(&damage.from.offset))
         };
-        let damage = manifest
-            .damage()
-            .find(starts_here)
-            .filter(|_| state.mode == Mode::Open);
+        let damage = manifest.damage().find(starts_here).filter(|_| state.mode == Mode::Open);
         let damage = *damage.ok_or(RepairError::NotDamaged)?;
         let (mut next, mut chosen) = (damage.from.offset, Vec::new());
         for batch in &batches {
@@ -238,7 +232,7 @@ impl Repair<'_> {
         if let Some(rest) = &rest {
             let copy = async || {
                 let target = self.files.create(rest.id()).await?;
-                (self.copy(id, damage.to.position, rest.size(), &*target)).await
+                self.copy(id, damage.to.position, rest.size(), &*target).await
             };
             let path = self.files.path(rest.base, SegmentFile::Log);
             io.retry("write", &path, copy).await;

@@ -23,13 +23,7 @@ pub(super) async fn prune(
     damaged: Offset,
     fetch: impl AsyncFn(Offset) -> Option<Bytes>,
 ) -> Option<()> {
-    let mut pruner = Pruner {
-        env,
-        state,
-        fetch,
-        fetched: VecDeque::new(),
-        from: state.start(),
-    };
+    let mut pruner = Pruner { env, state, fetch, fetched: VecDeque::new(), from: state.start() };
     while pruner.from < damaged {
         let input = {
             let state = state.borrow();

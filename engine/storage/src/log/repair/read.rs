@@ -144,7 +144,7 @@ impl RepairReader<'_> {
         for batch in batches.iter().filter(|it| !it.header().is_control()) {
             let records = batch.records(codecs).into_iter().flatten();
             for record in records.map_while(Result::ok) {
-                (record.key.into_iter()).for_each(|key| look(key, record.offset));
+                record.key.into_iter().for_each(|key| look(key, record.offset));
             }
         }
     }

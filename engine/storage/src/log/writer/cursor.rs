@@ -185,10 +185,7 @@ impl WriteCursor {
         }
         let wanted = end.min(env.config.preallocate_bytes);
         let length = end + env.disk_space.allocate_ahead(wanted);
-        length
-            .min(segment_bytes)
-            .max(end)
-            .next_multiple_of(BLOCK as u64)
+        length.min(segment_bytes).max(end).next_multiple_of(BLOCK as u64)
     }
 
     /// Gives the size of the write, with padding.

@@ -215,11 +215,7 @@ impl SegmentWriter {
 
     /// Queues any I/O that the log needs and has not queued.
     pub(super) fn schedule(&self, state: &LogState) {
-        self.queue_io(
-            state,
-            &self.progress.borrow(),
-            &mut self.cursor.borrow_mut(),
-        );
+        self.queue_io(state, &self.progress.borrow(), &mut self.cursor.borrow_mut());
     }
 
     #[inline]
@@ -237,14 +233,10 @@ impl SegmentWriter {
             queues.journal.flush_through(round);
         }
         if cursor.begin_flush(progress) {
-            queues
-                .workers
-                .submit(host, self.this.clone(), SegmentJob::Flush);
+            queues.workers.submit(host, self.this.clone(), SegmentJob::Flush);
         }
         if cursor.begin_write(progress.pending >= direct_bytes, state) {
-            queues
-                .workers
-                .submit(host, self.this.clone(), SegmentJob::Write);
+            queues.workers.submit(host, self.this.clone(), SegmentJob::Write);
         }
     }
 
@@ -253,8 +245,7 @@ impl SegmentWriter {
     fn request_mark(&self) {
         let (state, progress) = (self.state.borrow(), self.progress.borrow());
         self.queued.mark.set(false);
-        self.mark_wanted
-            .set(state.mode == Mode::Open && progress.marked < progress.flushed);
+        self.mark_wanted.set(state.mode == Mode::Open && progress.marked < progress.flushed);
         self.schedule(&state);
     }
 
@@ -304,8 +295,7 @@ impl SegmentWriter {
             self.schedule(&state);
             state.truncations
         };
-        self.until(truncations, || self.cursor.borrow().stored >= end)
-            .await;
+        self.until(truncations, || self.cursor.borrow().stored >= end).await;
     }
 
     /// Puts all of the log into flushed segments, and makes that the snapshot that checkpoints record.
@@ -357,9 +347,7 @@ impl SegmentWriter {
     fn next_step(&self) -> Option<(SegmentId, WriteStep)> {
         let (state, progress) = (&*self.state.borrow(), &mut *self.progress.borrow_mut());
         self.may_write(state).then_some(())?;
-        self.cursor
-            .borrow_mut()
-            .next_step(progress, state, &self.env)
+        self.cursor.borrow_mut().next_step(progress, state, &self.env)
     }
 
     async fn write(&self, id: SegmentId, write: &SegmentWrite) -> io::Result<()> {
@@ -442,10 +430,8 @@ impl SegmentWriter {
     fn on_io_completed(&self) {
         let has_news = {
             let (state, queues, queued) = (&*self.state.borrow(), &*self.queues, &self.queued);
-            let (progress, cursor) = (
-                &mut *self.progress.borrow_mut(),
-                &mut *self.cursor.borrow_mut(),
-            );
+            let (progress, cursor) =
+                (&mut *self.progress.borrow_mut(), &mut *self.cursor.borrow_mut());
             let moved = progress.advance(cursor.stored, cursor.flushed, queues.journal.done());
             if progress.is_in_unflushed_round() && !queued.journal_flush.replace(true) {
                 queues.journal.notify_on_flush(self.this.clone());

@@ -58,9 +58,10 @@ impl Progress {
     /// `written`, but not past a transactional batch that is not flushed.
     #[inline]
     pub(super) fn counts_as_written(&self) -> Offset {
-        match self.flushed < self.transactional.end {
-            true => self.written.min(self.transactional.start.max(self.flushed)),
-            false => self.written,
+        if self.flushed < self.transactional.end {
+            self.written.min(self.transactional.start.max(self.flushed))
+        } else {
+            self.written
         }
     }
 
@@ -72,11 +73,7 @@ impl Progress {
     /// Notes that what was pending, up to `end`, is in `round`.
     pub(super) fn submit_in_round(&mut self, end: Offset, round: u64) {
         let from = self.submitted;
-        self.spans.push_back(JournalSpan {
-            from,
-            to: end,
-            round,
-        });
+        self.spans.push_back(JournalSpan { from, to: end, round });
         self.submit(end);
     }
 
@@ -91,7 +88,7 @@ impl Progress {
 
     /// The round that must be flushed for `flush_wanted` to be reached.
     pub(super) fn round_to_flush(&self) -> Option<u64> {
-        let after = (self.spans).partition_point(|span| span.from < self.flush_wanted);
+        let after = self.spans.partition_point(|span| span.from < self.flush_wanted);
         Some(self.spans[after.checked_sub(1)?].round).filter(|_| self.flushed < self.flush_wanted)
     }
 
@@ -105,11 +102,7 @@ impl Progress {
         let before = (self.written, self.flushed);
         self.written = self.extend(self.written.max(stored), rounds.written);
         self.flushed = self.extend(self.flushed.max(stored_flushed), rounds.flushed);
-        while self
-            .spans
-            .pop_front_if(|span| span.to <= self.flushed)
-            .is_some()
-        {}
+        while self.spans.pop_front_if(|span| span.to <= self.flushed).is_some() {}
         (self.written, self.flushed) != before
     }
 
@@ -135,16 +128,10 @@ mod tests {
         let mut progress = Progress::at(Offset(0));
         progress.submit(Offset(10));
         progress.submit_in_round(Offset(11), 1);
-        let rounds = Rounds {
-            written: 1,
-            flushed: 1,
-        };
+        let rounds = Rounds { written: 1, flushed: 1 };
         assert!(!progress.advance(Offset(0), Offset(0), rounds));
         progress.advance(Offset(10), Offset(0), rounds);
-        assert_eq!(
-            (progress.written, progress.flushed),
-            (Offset(11), Offset(0))
-        );
+        assert_eq!((progress.written, progress.flushed), (Offset(11), Offset(0)));
         progress.advance(Offset(10), Offset(10), rounds);
         assert_eq!(progress.flushed, Offset(11));
         assert!(!progress.is_in_unflushed_round());

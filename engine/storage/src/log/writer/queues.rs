@@ -32,10 +32,7 @@ impl WriteQueues {
     pub(crate) fn new(journal: Journal<SegmentWriter>, workers: usize) -> Self {
         Self {
             journal,
-            workers: Rc::new(Workers {
-                idle: Cell::new(workers),
-                queue: RefCell::default(),
-            }),
+            workers: Rc::new(Workers { idle: Cell::new(workers), queue: RefCell::default() }),
             write_behind: WriteBehind::default(),
             flush_ahead: FlushAhead::default(),
             flush_timers: FlushTimers::default(),

@@ -15,10 +15,7 @@ use super::{Producer, Producers, REMEMBERED};
 use crate::decode::{Malformed, decode_list};
 
 /// The body is what [`Producers::encode`] writes.
-pub(crate) const SPILL_FORMAT: Format = Format {
-    magic: *b"SKIDPROD",
-    version: 1,
-};
+pub(crate) const SPILL_FORMAT: Format = Format { magic: *b"SKIDPROD", version: 1 };
 
 /// What a file may know of a producer that its entry in memory does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,14 +51,15 @@ impl SpillFile {
     /// Whether their ranges of ids rise and do not overlap.
     pub(crate) fn are_ordered(files: &[Self]) -> bool {
         files.iter().all(|file| file.first_id <= file.last_id)
-            && (files.array_windows()).all(|[one, next]| one.last_id < next.first_id)
+            && files.array_windows().all(|[one, next]| one.last_id < next.first_id)
     }
 
     /// The producers in its `body`, without what has been truncated or has expired since.
     pub(crate) fn decode_body(&self, mut body: Bytes) -> Result<Producers, Malformed> {
         let mut producers = Producers::decode(&mut body)?;
         producers.truncate(self.end);
-        (producers.resident)
+        producers
+            .resident
             .retain(|id, it| it.last_seen > self.expired_until && self.ids().contains(id));
         Ok(producers)
     }
@@ -88,11 +86,11 @@ impl Spill {
 
     /// Whether a file may remember the batch of this producer at `base`.
     pub(super) fn may_remember(&self, id: ProducerId, base: Offset) -> bool {
-        (self.file_for(id)).is_some_and(|file| (file.from..file.end).contains(&base))
+        self.file_for(id).is_some_and(|file| (file.from..file.end).contains(&base))
     }
 
     pub(super) fn truncate(&mut self, end: Offset) {
-        (self.files.iter_mut()).for_each(|file| file.end = file.end.min(end));
+        self.files.iter_mut().for_each(|file| file.end = file.end.min(end));
     }
 }
 
@@ -127,7 +125,7 @@ impl Producer {
         };
         let before = &earlier.recent[..earlier.recent.partition_point(|it| it.base < first)];
         let surplus = (before.len() + self.recent.len()).saturating_sub(REMEMBERED);
-        (self.recent).insert_from_slice(0, &before[surplus.min(before.len())..]);
+        self.recent.insert_from_slice(0, &before[surplus.min(before.len())..]);
     }
 }
 
@@ -139,7 +137,7 @@ impl Producers {
     /// The first file that has ids from `id` on.
     pub(crate) fn file_from(&self, id: ProducerId) -> Option<SpillFile> {
         let files = self.files();
-        (files.get(files.partition_point(|file| file.last_id < id))).copied()
+        files.get(files.partition_point(|file| file.last_id < id)).copied()
     }
 
     /// Makes `files` its only ones.
@@ -197,11 +195,13 @@ impl Producers {
         most: usize,
         busy: impl Fn(ProducerId) -> bool,
     ) -> Option<Eviction> {
-        let mut idle = (self.resident.range(after..))
+        let mut idle = self
+            .resident
+            .range(after..)
             .filter(|&(&id, producer)| id > after && producer.last_seen <= time && !busy(id))
             .peekable();
         let (&first, files) = (idle.peek()?.0, self.files());
-        let index = (files.partition_point(|file| file.first_id <= first)).saturating_sub(1);
+        let index = files.partition_point(|file| file.first_id <= first).saturating_sub(1);
         let next_file = files.get(index + 1);
         let resident: BTreeMap<_, _> = idle
             .take_while(|&(&id, _)| next_file.is_none_or(|next| id < next.first_id))
@@ -266,7 +266,7 @@ impl Producers {
     /// of the files that hold no others.
     pub(crate) fn expire_files(&mut self, time: Timestamp) -> Vec<u64> {
         let files = &mut self.spill.files;
-        (files.iter_mut()).for_each(|file| file.expired_until = file.expired_until.max(time));
+        files.iter_mut().for_each(|file| file.expired_until = file.expired_until.max(time));
         let expired = files.extract_if(.., |file| file.last_seen <= time);
         expired.map(|file| file.name).collect()
     }
@@ -283,7 +283,7 @@ impl Producers {
             out.put_i64_le(file.last_seen.0);
             out.put_i64_le(file.expired_until.0);
         }
-        let partial = (self.resident.iter()).filter(|(_, it)| it.on_disk != OnDisk::Nothing);
+        let partial = self.resident.iter().filter(|(_, it)| it.on_disk != OnDisk::Nothing);
         out.put_u32_le(partial.clone().count() as u32);
         for (id, producer) in partial {
             out.put_i64_le(id.0);
@@ -310,7 +310,7 @@ impl Producers {
                 _ => OnDisk::Batches,
             };
         }
-        (SpillFile::are_ordered(self.files()).then_some(())).ok_or(Malformed)
+        SpillFile::are_ordered(self.files()).then_some(()).ok_or(Malformed)
     }
 }
 
@@ -339,7 +339,7 @@ mod tests {
         let sender = skidway_records::Producer { id, epoch };
         let mut batch = BatchBuilder::new().producer(sender, Sequence(sequence));
         batch.push(Timestamp(1), None, None, &[]);
-        (batch.finish().header()).stamped(Offset(base as i64), LeaderEpoch(0))
+        batch.finish().header().stamped(Offset(base as i64), LeaderEpoch(0))
     }
 
     impl Pair {
@@ -349,7 +349,7 @@ mod tests {
         }
 
         fn sent_by(&self, id: i64) -> impl DoubleEndedIterator<Item = &BatchHeader> {
-            (self.log.iter()).filter(move |it| it.producer().unwrap().id.0 == id)
+            self.log.iter().filter(move |it| it.producer().unwrap().id.0 == id)
         }
 
         /// As a follower does, with no lookup.
@@ -358,20 +358,18 @@ mod tests {
             self.spilling.record(&header, None, NOW);
             self.reference.record(&header, None, NOW);
             self.log.push(header);
-            self.committed = self
-                .committed
-                .max(self.log.len().saturating_sub(REMEMBERED));
+            self.committed = self.committed.max(self.log.len().saturating_sub(REMEMBERED));
         }
 
         fn truncate(&mut self, count: usize) {
-            (self.log).truncate(self.log.len().saturating_sub(count).max(self.committed));
+            self.log.truncate(self.log.len().saturating_sub(count).max(self.committed));
             self.spilling.truncate(Offset(self.log.len() as i64));
             self.reference.truncate(Offset(self.log.len() as i64));
         }
 
         /// `racer` appends while the file is being written.
         fn spill(&mut self, after: i64, racer: Option<i64>) {
-            let eviction = (self.spilling).next_eviction(ProducerId(after), NOW, 2, |_| false);
+            let eviction = self.spilling.next_eviction(ProducerId(after), NOW, 2, |_| false);
             let Some(eviction) = eviction else { return };
             let mut all = eviction.file.map(|it| self.read(it)).unwrap_or_default();
             all.update(&eviction.producers, ProducerId(0)..=eviction.last_id);
@@ -381,7 +379,7 @@ mod tests {
             self.bodies.extend(bodies.into_iter().map(Bytes::from));
             racer.into_iter().for_each(|id| self.append(id));
             let old = eviction.file.map(|file| file.name);
-            (self.spilling).replace_file(old, &files, &eviction.producers);
+            self.spilling.replace_file(old, &files, &eviction.producers);
         }
 
         fn restart(&mut self) {

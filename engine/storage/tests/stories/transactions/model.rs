@@ -31,12 +31,10 @@ impl Model {
         let Event::Write(Some(id), _) = self.events[offset] else {
             return Some(Outcome::Commit);
         };
-        self.events[offset..committed]
-            .iter()
-            .find_map(|&event| match event {
-                Event::End(ended, outcome) if ended == id => Some(outcome),
-                _ => None,
-            })
+        self.events[offset..committed].iter().find_map(|&event| match event {
+            Event::End(ended, outcome) if ended == id => Some(outcome),
+            _ => None,
+        })
     }
 
     fn check(&mut self) {
@@ -47,10 +45,7 @@ impl Model {
         let stable = log.last_stable_offset().0 as usize;
         // A transaction whose records are all deleted may be forgotten.
         let bounds = [0, start].map(|from| first_undecided(from).unwrap_or(committed).max(start));
-        assert!(
-            (bounds[0]..=bounds[1]).contains(&stable),
-            "{stable} is outside {bounds:?}"
-        );
+        assert!((bounds[0]..=bounds[1]).contains(&stable), "{stable} is outside {bounds:?}");
 
         let from = self.rng.usize(start..=stable);
         let visible =
@@ -82,10 +77,8 @@ impl Model {
                 self.events.push(Event::Write(id, key));
             }
             45..70 => {
-                let (id, outcome) = (
-                    rng.i64(1..4),
-                    [Outcome::Abort, Outcome::Commit][rng.usize(..2)],
-                );
+                let (id, outcome) =
+                    (rng.i64(1..4), [Outcome::Abort, Outcome::Commit][rng.usize(..2)]);
                 end(node, id, outcome);
                 self.events.push(Event::End(id, outcome));
             }
@@ -126,19 +119,10 @@ fn readers_get_exactly_what_was_committed_through_truncation_compaction_and_powe
     for seed in seeds(0..24) {
         let run = || {
             let is_compacted = seed % 2 == 1;
-            let mut node = if is_compacted {
-                compacting(seed, seed % 3)
-            } else {
-                Node::new(seed)
-            };
+            let mut node = if is_compacted { compacting(seed, seed % 3) } else { Node::new(seed) };
             node.log_config.segment_bytes = 2000;
             let (events, rng) = (Vec::new(), Rng::with_seed(seed));
-            let mut model = Model {
-                events,
-                is_compacted,
-                rng,
-                node,
-            };
+            let mut model = Model { events, is_compacted, rng, node };
             (0..500).for_each(|_| model.act());
             model.check();
             model.node.store(0).counters().compacted_bytes

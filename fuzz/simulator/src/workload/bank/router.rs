@@ -125,11 +125,8 @@ impl Router {
                     | KafkaStorageError
             ),
         };
-        let broken = |check: Check| {
-            Err(check
-                .fails(format!("{:?} got {error} at {to:?}", self.id))
-                .into())
-        };
+        let broken =
+            |check: Check| Err(check.fails(format!("{:?} got {error} at {to:?}", self.id)).into());
         match code {
             _ if is_retriable => Ok(()),
             ConcurrentTransactions | UnknownTopicOrPartition => Ok(()),

@@ -68,13 +68,8 @@ struct TransferClient {
 pub(super) async fn run(mut actor: Actor, protocol: Protocol) -> Result<(), Violation> {
     let env = Rc::clone(&actor.env);
     let timeout = env.plan.session * one_of(&mut actor.rng, &[1, 2, 3]);
-    let mut client = TransferClient {
-        router: Router::new(actor),
-        env,
-        protocol,
-        timeout,
-        late: None,
-    };
+    let mut client =
+        TransferClient { router: Router::new(actor), env, protocol, timeout, late: None };
     let mut claimed = None;
     loop {
         match client.run_until_reinit(&mut claimed).await {
@@ -110,10 +105,7 @@ impl TransferClient {
             {
                 return Ok(is_last);
             }
-            self.router
-                .actor
-                .think_up_to(2 * self.env.plan.session)
-                .await;
+            self.router.actor.think_up_to(2 * self.env.plan.session).await;
         }
     }
 
@@ -127,16 +119,12 @@ impl TransferClient {
         });
         let producer = init.await?;
         self.router.has_unanswered = false;
-        let resumed = self.router.retry(GROUPS, async |client, node| {
-            client.stable_offset(node, &id, LEDGER).await
-        });
+        let resumed = self
+            .router
+            .retry(GROUPS, async |client, node| client.stable_offset(node, &id, LEDGER).await);
         Ok(ProducerState {
             number: resumed.await?.unwrap_or(0),
-            identity: TransactionalProducer {
-                id,
-                producer,
-                protocol,
-            },
+            identity: TransactionalProducer { id, producer, protocol },
             sequences: BTreeMap::new(),
         })
     }
@@ -203,11 +191,7 @@ impl TransferClient {
             state.number = next;
         }
         if one_in(&mut self.router.actor.rng, 3) {
-            self.late = Some(DelayedRequests {
-                from: by,
-                outcome,
-                unsent: None,
-            });
+            self.late = Some(DelayedRequests { from: by, outcome, unsent: None });
         }
         Ok(())
     }
@@ -222,38 +206,20 @@ impl TransferClient {
         let all = actor.bank_partitions().into_iter();
         let (ledger, receipts): (Vec<_>, Vec<_>) =
             all.partition(|&it| actor.topic_name(it) == LEDGER);
-        let leg = |partition, key, amount| Leg {
-            partition,
-            key,
-            amount,
-            offset: None,
-            was_read: false,
-        };
+        let leg =
+            |partition, key, amount| Leg { partition, key, amount, offset: None, was_read: false };
         let rng = &mut actor.rng;
         let mut amounts = Vec::from_iter((0..rng.usize(1..=2)).map(|_| rng.i64(1..1000)));
         amounts.push(-amounts.iter().sum::<i64>());
         let mut legs = Vec::from_iter(amounts.into_iter().map(|amount| {
             let account = rng.usize(..ACCOUNTS);
-            leg(
-                ledger[account % ledger.len()],
-                format!("account{account}"),
-                amount,
-            )
+            leg(ledger[account % ledger.len()], format!("account{account}"), amount)
         }));
         for _ in 0..rng.usize(..3) {
-            legs.push(leg(
-                one_of(rng, &receipts),
-                format!("slot{}", rng.u8(..6)),
-                0,
-            ));
+            legs.push(leg(one_of(rng, &receipts), format!("slot{}", rng.u8(..6)), 0));
         }
         let transfers = &mut self.env.history.borrow_mut().bank.transfers;
-        transfers.push(Transfer {
-            owner,
-            number,
-            legs,
-            progress: Progress::Uncommitted,
-        });
+        transfers.push(Transfer { owner, number, legs, progress: Progress::Uncommitted });
         transfers.len() - 1
     }
 
@@ -268,11 +234,7 @@ impl TransferClient {
                 .producer(state.identity.producer, Sequence(*sequence))
                 .transactional();
             *sequence += 1;
-            let value = bank.value(
-                id,
-                place,
-                one_of(&mut actor.rng, &[0, 0, 0, 200, 200, 2500]),
-            );
+            let value = bank.value(id, place, one_of(&mut actor.rng, &[0, 0, 0, 200, 200, 2500]));
             batch.push(now, Some(key.as_bytes()), Some(value.as_bytes()), &[]);
             let empty = || PartitionBatches {
                 partition: *partition,
@@ -313,10 +275,7 @@ impl TransferClient {
         let named = (&*self.router.actor.topic_name(partition), partition.index);
         let send = async |client: &Client, node| {
             let unsent = &delivery.batches[offsets.len()..];
-            let mut answers = client
-                .produce_in(node, by, named, unsent)
-                .await?
-                .into_iter();
+            let mut answers = client.produce_in(node, by, named, unsent).await?.into_iter();
             answers.try_for_each(|answer| answer.map(|it| offsets.push(it)))
         };
         let leader = Destination::Leader(partition);
@@ -354,21 +313,15 @@ impl TransferClient {
             self.try_once(by, delivery).await == delivery.batches.len()
         };
         let (accepted, ended) = join(send_late_batch, self.end_once(by, Outcome::Abort)).await;
-        self.env.count(
-            "bank: batches that lost a race with an abort",
-            usize::from(!accepted),
-        );
+        self.env.count("bank: batches that lost a race with an abort", usize::from(!accepted));
         // The partition's sequence is in doubt then, too.
         self.router.has_unanswered |= !accepted || !ended;
     }
 
     async fn send_late(&mut self, current: &TransactionalProducer) -> Result<(), Violation> {
         // The old protocol cannot tell two transactions of one epoch apart.
-        let Some(DelayedRequests {
-            from,
-            outcome,
-            unsent,
-        }) = self.late.take_if(|it| it.from.producer != current.producer)
+        let Some(DelayedRequests { from, outcome, unsent }) =
+            self.late.take_if(|it| it.from.producer != current.producer)
         else {
             return Ok(());
         };

@@ -11,12 +11,8 @@ use super::client::{Attempt, CoordinatorClient, Membership, group_id};
 use super::{GROUP, is_removed_from_group};
 use crate::{ClientError, Violation};
 
-const EXPECTED_ERRORS: &[ResponseError] = &[
-    UnknownMemberId,
-    FencedInstanceId,
-    IllegalGeneration,
-    RebalanceInProgress,
-];
+const EXPECTED_ERRORS: &[ResponseError] =
+    &[UnknownMemberId, FencedInstanceId, IllegalGeneration, RebalanceInProgress];
 
 /// Ends after the faults have ended, once a heartbeat and a commit have succeeded.
 pub(super) async fn run(mut client: CoordinatorClient) -> Result<(), Violation> {
@@ -61,15 +57,10 @@ async fn join(client: &mut CoordinatorClient, member: &mut Membership) -> Attemp
         .with_session_timeout_ms(2 * session)
         .with_rebalance_timeout_ms(session * 3 / 4)
         .with_protocol_type("slots".into())
-        .with_protocols(vec![
-            JoinGroupRequestProtocol::default().with_name("random".into()),
-        ]);
+        .with_protocols(vec![JoinGroupRequestProtocol::default().with_name("random".into())]);
     // Version 3 needs no first round for an id, and a static member never does.
     let version = if client.instance.is_some() { 9 } else { 3 };
-    let joined = match client
-        .call(version, &request, |it| it.error_code, EXPECTED_ERRORS)
-        .await?
-    {
+    let joined = match client.call(version, &request, |it| it.error_code, EXPECTED_ERRORS).await? {
         Ok(joined) => joined,
         Err(error) => return Ok(Err(error)),
     };
@@ -79,9 +70,7 @@ async fn join(client: &mut CoordinatorClient, member: &mut Membership) -> Attemp
         .with_member_id(member.id.clone())
         .with_generation_id(joined.generation_id)
         .with_assignments(assign(client, &joined));
-    let synced = client
-        .call(3, &request, |it| it.error_code, EXPECTED_ERRORS)
-        .await?;
+    let synced = client.call(3, &request, |it| it.error_code, EXPECTED_ERRORS).await?;
     if let Ok(synced) = &synced {
         member.generation = Some(joined.generation_id);
         member.slots = synced.assignment.iter().map(|&slot| slot.into()).collect();
@@ -102,7 +91,8 @@ fn assign(
         }
     }
     let assignments = joined.members.iter().zip(shares).map(|(member, share)| {
-        (SyncGroupRequestAssignment::default().with_member_id(member.member_id.clone()))
+        SyncGroupRequestAssignment::default()
+            .with_member_id(member.member_id.clone())
             .with_assignment(share.into())
     });
     assignments.collect()
@@ -118,17 +108,11 @@ async fn heartbeat(
         .with_member_id(member.id.clone())
         .with_group_instance_id(client.instance.clone())
         .with_generation_id(generation);
-    Ok(client
-        .call(4, &request, |it| it.error_code, EXPECTED_ERRORS)
-        .await?
-        .map(drop))
+    Ok(client.call(4, &request, |it| it.error_code, EXPECTED_ERRORS).await?.map(drop))
 }
 
 async fn leave(client: &mut CoordinatorClient, member: &Membership) -> Result<(), Violation> {
     let request = LeaveGroupRequest::default().with_group_id(group_id(GROUP));
     let request = request.with_member_id(member.id.clone());
-    client
-        .call(2, &request, |it| it.error_code, EXPECTED_ERRORS)
-        .await
-        .map(drop)
+    client.call(2, &request, |it| it.error_code, EXPECTED_ERRORS).await.map(drop)
 }

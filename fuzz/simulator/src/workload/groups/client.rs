@@ -90,10 +90,7 @@ impl CoordinatorClient {
             return Ok(node);
         }
         let (via, group) = (self.actor.any_broker(), GROUP.into());
-        let node = self
-            .actor
-            .client
-            .coordinator(via, Coordinator::Group, &group);
+        let node = self.actor.client.coordinator(via, Coordinator::Group, &group);
         Ok(*self.coordinator.insert(node.await?))
     }
 
@@ -109,12 +106,7 @@ impl CoordinatorClient {
             .with_member_id(member.id.clone())
             .with_generation_id_or_member_epoch(member.generation.unwrap_or(-1));
         let code = |reply: &OffsetCommitResponse| reply.topics[0].partitions[0].error_code;
-        let expected = [
-            UnknownMemberId,
-            IllegalGeneration,
-            RebalanceInProgress,
-            StaleMemberEpoch,
-        ];
+        let expected = [UnknownMemberId, IllegalGeneration, RebalanceInProgress, StaleMemberEpoch];
         Ok(self.call(9, &request, code, &expected).await?.map(drop))
     }
 
@@ -122,9 +114,8 @@ impl CoordinatorClient {
     pub(super) fn own(&self, member: &Membership) -> Result<(), Violation> {
         let (mut history, generation) =
             (self.history.borrow_mut(), member.generation.unwrap_or(-1));
-        (self.actor.env).count("check: partition owners verified", member.slots.len());
-        (member.slots.iter())
-            .try_for_each(|&slot| history.grant(slot, generation, &self.actor.name))
+        self.actor.env.count("check: partition owners verified", member.slots.len());
+        member.slots.iter().try_for_each(|&slot| history.grant(slot, generation, &self.actor.name))
     }
 
     /// Commits for one of the member's partitions. Returns true if that worked, or it has none.
@@ -133,7 +124,7 @@ impl CoordinatorClient {
             return Ok(true);
         };
         let slot = one_of(&mut self.actor.rng, &member.slots);
-        let successor = (self.history.borrow()).successor(slot, generation, &self.actor.name);
+        let successor = self.history.borrow().successor(slot, generation, &self.actor.name);
         let offset = self.history.borrow_mut().begin_commit(slot);
         let outcome = self.send_commit(GROUP, member, slot, offset).await?;
         self.history.borrow_mut().end_commit(offset, &outcome);
@@ -148,11 +139,7 @@ impl CoordinatorClient {
     /// Pauses between requests; now and then, while faults last, for longer than a session.
     pub(super) async fn pause(&mut self) {
         let stalls = self.actor.env.has_faults() && one_in(&mut self.actor.rng, 50);
-        let pause = if stalls {
-            self.session * 3
-        } else {
-            self.session / self.actor.rng.u32(3..8)
-        };
+        let pause = if stalls { self.session * 3 } else { self.session / self.actor.rng.u32(3..8) };
         self.actor.think(pause).await;
     }
 

@@ -8,13 +8,8 @@ use super::client::{Attempt, CoordinatorClient, Membership, group_id};
 use super::{GROUP, is_removed_from_group};
 use crate::Violation;
 
-const EXPECTED_ERRORS: &[ResponseError] = &[
-    UnknownMemberId,
-    FencedInstanceId,
-    FencedMemberEpoch,
-    UnreleasedInstanceId,
-    GroupIdNotFound,
-];
+const EXPECTED_ERRORS: &[ResponseError] =
+    &[UnknownMemberId, FencedInstanceId, FencedMemberEpoch, UnreleasedInstanceId, GroupIdNotFound];
 
 /// Ends after the faults have ended, once a heartbeat and a commit have succeeded.
 pub(super) async fn run(mut client: CoordinatorClient) -> Result<(), Violation> {
@@ -46,10 +41,7 @@ pub(super) async fn run(mut client: CoordinatorClient) -> Result<(), Violation> 
 }
 
 fn new_member(client: &mut CoordinatorClient) -> Membership {
-    Membership {
-        id: client.actor.rng.u64(..).to_string().into(),
-        ..Membership::default()
-    }
+    Membership { id: client.actor.rng.u64(..).to_string().into(), ..Membership::default() }
 }
 
 fn request(client: &CoordinatorClient, member: &Membership, epoch: i32) -> Heartbeat {
@@ -69,24 +61,18 @@ async fn heartbeat(
         .with_rebalance_timeout_ms(client.session.as_millis() as i32)
         .with_subscribed_topic_regex(Some("topic[0-9]+|passing".into()))
         .with_topic_partitions(Some(owned.clone()));
-    let reply = match client
-        .call(1, &request, |it| it.error_code, EXPECTED_ERRORS)
-        .await?
-    {
+    let reply = match client.call(1, &request, |it| it.error_code, EXPECTED_ERRORS).await? {
         Ok(reply) => reply,
         Err(error) => return Ok(Err(error)),
     };
-    let given = reply
-        .assignment
-        .into_iter()
-        .flat_map(|it| it.topic_partitions);
+    let given = reply.assignment.into_iter().flat_map(|it| it.topic_partitions);
     *owned = Vec::from_iter(given.map(|topic| {
-        (TopicPartitions::default().with_topic_id(topic.topic_id)).with_partitions(topic.partitions)
+        TopicPartitions::default().with_topic_id(topic.topic_id).with_partitions(topic.partitions)
     }));
     let history = client.history.borrow();
     let is_owned = |&slot: &usize| {
         let id = history.partitions[slot].1;
-        (owned.iter()).any(|it| it.topic_id == id.topic.0 && it.partitions.contains(&id.index))
+        owned.iter().any(|it| it.topic_id == id.topic.0 && it.partitions.contains(&id.index))
     };
     member.slots = (0..history.partitions.len()).filter(is_owned).collect();
     member.generation = Some(reply.member_epoch);
@@ -100,8 +86,5 @@ async fn leave(
     epoch: i32,
 ) -> Result<(), Violation> {
     let request = request(client, member, epoch);
-    client
-        .call(1, &request, |it| it.error_code, EXPECTED_ERRORS)
-        .await
-        .map(drop)
+    client.call(1, &request, |it| it.error_code, EXPECTED_ERRORS).await.map(drop)
 }

@@ -54,10 +54,7 @@ impl GroupHistory {
         generation: i32,
         member: &str,
     ) -> Result<(), Violation> {
-        let owner = self
-            .owners
-            .entry((slot, generation))
-            .or_insert(member.into());
+        let owner = self.owners.entry((slot, generation)).or_insert(member.into());
         require!(
             Check::OneOwner,
             owner == member,
@@ -70,9 +67,7 @@ impl GroupHistory {
     /// Another member that has been given the partition after `generation`.
     pub(super) fn successor(&self, slot: Slot, generation: i32, member: &str) -> Option<String> {
         let mut later = self.owners.range((slot, generation + 1)..=(slot, i32::MAX));
-        later
-            .find(|(_, owner)| *owner != member)
-            .map(|(_, owner)| owner.clone())
+        later.find(|(_, owner)| *owner != member).map(|(_, owner)| owner.clone())
     }
 
     /// The offset for a new commit.

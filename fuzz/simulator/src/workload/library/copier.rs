@@ -30,7 +30,8 @@ fn is_done(user: &LibraryUser) -> bool {
 
 /// Runs one process. When it returns, the caller crashes the process.
 async fn live(user: &mut LibraryUser, program: &Program) -> Result<(), Violation> {
-    let producer = (user.producer(program))
+    let producer = user
+        .producer(program)
         .transactional_id(&user.actor.name)
         .transaction_timeout(10 * user.session)
         .__second_generation(user.actor.rng.bool());
@@ -52,7 +53,7 @@ async fn live(user: &mut LibraryUser, program: &Program) -> Result<(), Violation
             continue;
         };
         let mut ending = copy(user, &producer, &consumer, &records).await;
-        if (ending.as_ref()).is_err_and(|error| error.kind() == ErrorKind::MustAbort) {
+        if ending.as_ref().is_err_and(|error| error.kind() == ErrorKind::MustAbort) {
             ending = producer.abort_transaction().await.map(|()| Ending::Aborted);
         }
         match ending {
@@ -60,7 +61,7 @@ async fn live(user: &mut LibraryUser, program: &Program) -> Result<(), Violation
             Ok(Ending::Aborted) => {
                 user.count("client: transactions aborted", 1);
                 for partition in consumer.assignment() {
-                    (consumer.seek(&partition, Seek::Committed)).map_err(unexpected)?;
+                    consumer.seek(&partition, Seek::Committed).map_err(unexpected)?;
                 }
             }
             Ok(Ending::Crashed) => {
@@ -120,16 +121,14 @@ pub(super) async fn audit(mut user: LibraryUser) -> Result<(), Violation> {
         let polled = consumer.poll_timeout(user.session / 2).await;
         if let Some(Event::Records(records)) = polled.map_err(unexpected)? {
             let mut history = user.history.borrow_mut();
-            (records.iter()).try_for_each(|record| history.read_copy(&record))?;
+            records.iter().try_for_each(|record| history.read_copy(&record))?;
             user.count("client: copies verified", records.len());
         }
         if ends.is_none() && user.history.borrow().copiers == 0 {
             ends = consumer.end_offsets(&partitions).await.ok();
         }
-        let is_at_end = |it| {
-            ends.as_ref()
-                .is_some_and(|ends| consumer.position(it) >= ends.get(it))
-        };
+        let is_at_end =
+            |it| ends.as_ref().is_some_and(|ends| consumer.position(it) >= ends.get(it));
         if partitions.iter().all(is_at_end) {
             return Ok(());
         }

@@ -41,9 +41,7 @@ impl LibraryHistory {
 
     fn identify(&self, record: &ConsumedRecord<'_>) -> Result<usize, Violation> {
         let bytes = record.value().unwrap_or_default();
-        let number = bytes
-            .first_chunk()
-            .map(|it| u32::from_be_bytes(*it) as usize);
+        let number = bytes.first_chunk().map(|it| u32::from_be_bytes(*it) as usize);
         let number = number.filter(|&number| number < self.made && value(number) == bytes);
         number.ok_or_else(|| Check::OnlyWhatWasSent.fails(format!("{record:?}")))
     }
@@ -76,8 +74,7 @@ impl LibraryHistory {
     /// Checks a record of the input against all that anyone has been told.
     pub(super) fn read(&mut self, record: &ConsumedRecord<'_>) -> Result<Position, Violation> {
         let position = (record.partition(), record.offset());
-        self.place(self.identify(record)?, position)
-            .map(|()| position)
+        self.place(self.identify(record)?, position).map(|()| position)
     }
 
     /// Whether every record known is below its partition's `position`.

@@ -138,7 +138,7 @@ impl Member<'_> {
         for partition in partitions {
             self.owned.remove(&partition.partition());
         }
-        (self.uncommitted).retain(|(index, _)| self.owned.contains_key(index));
+        self.uncommitted.retain(|(index, _)| self.owned.contains_key(index));
     }
 
     async fn commit(&mut self) -> Result<(), Violation> {
@@ -148,9 +148,9 @@ impl Member<'_> {
         if let Err(error) = self.consumer.commit().await {
             return allow_commit_failure(error);
         }
-        (self.user).count("client: records committed", self.uncommitted.len());
+        self.user.count("client: records committed", self.uncommitted.len());
         let mut history = self.user.history.borrow_mut();
-        (self.uncommitted.drain(..)).try_for_each(|position| history.commit(position))
+        self.uncommitted.drain(..).try_for_each(|position| history.commit(position))
     }
 }
 

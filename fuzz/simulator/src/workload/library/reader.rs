@@ -30,7 +30,7 @@ pub(super) async fn run(mut user: LibraryUser) -> Result<(), Violation> {
         } else if user.disrupts(30) {
             let next = &mut next[index as usize];
             *next -= user.actor.rng.i64(0..=(*next).min(10));
-            (consumer.seek(&partition(index), Seek::Offset(*next))).map_err(unexpected)?;
+            consumer.seek(&partition(index), Seek::Offset(*next)).map_err(unexpected)?;
         } else if user.disrupts(10) {
             user.actor.think_up_to(2 * user.session).await;
         }

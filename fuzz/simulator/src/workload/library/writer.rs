@@ -29,24 +29,18 @@ pub(super) async fn run(mut user: LibraryUser) -> Result<(), Violation> {
         builder = builder.delivery_timeout(user.session);
     }
     let producer = builder.build().map_err(unexpected)?;
-    let mut writer = Writer {
-        user,
-        has_short_timeout,
-        pending: VecDeque::new(),
-        last: BTreeMap::new(),
-    };
+    let mut writer =
+        Writer { user, has_short_timeout, pending: VecDeque::new(), last: BTreeMap::new() };
     let mut sent = 0;
     while writer.user.actor.env.has_faults() && sent < MAX_RECORDS {
         let LibraryUser { actor, history, .. } = &mut writer.user;
         let fault_is_near = actor.think_up_to(actor.env.plan.session).await;
         for _ in 0..actor.rng.usize(1..if fault_is_near { 25 } else { 5 }) {
             let ((number, value), key) = (history.borrow_mut().make(), [actor.rng.u8(..)]);
-            let record = match actor.rng.bool() {
-                true => Record::to(INPUT).key(&key),
-                false => Record::to(INPUT),
-            };
+            let record =
+                if actor.rng.bool() { Record::to(INPUT).key(&key) } else { Record::to(INPUT) };
             let delivery = producer.send(record.value(&value)).await;
-            (writer.pending).push_back((number, delivery.map_err(unexpected)?));
+            writer.pending.push_back((number, delivery.map_err(unexpected)?));
             sent += 1;
         }
         writer.collect()?;
@@ -58,11 +52,7 @@ pub(super) async fn run(mut user: LibraryUser) -> Result<(), Violation> {
     }
     writer.collect()?;
     let left = writer.pending.len();
-    require!(
-        Check::Recovers,
-        left == 0,
-        "{left} records are pending after close"
-    );
+    require!(Check::Recovers, left == 0, "{left} records are pending after close");
     Ok(())
 }
 
@@ -88,7 +78,7 @@ impl Writer {
                 before < offset,
                 "record {number} is at {offset} of partition {index}, after one at {before}"
             );
-            (self.user.history.borrow_mut()).acknowledge(number, (index, offset))?;
+            self.user.history.borrow_mut().acknowledge(number, (index, offset))?;
             self.user.count("client: records acknowledged", 1);
         }
         Ok(())

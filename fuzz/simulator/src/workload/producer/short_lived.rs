@@ -38,7 +38,7 @@ pub(in crate::workload) async fn run(actor: Actor) -> Result<(), Violation> {
             producer.retry(&gone[chosen]).await?;
         }
         let pause = if count < MOST_PRODUCERS { 50 } else { 1000 };
-        (producer.actor.think_up_to(Duration::from_millis(pause))).await;
+        producer.actor.think_up_to(Duration::from_millis(pause)).await;
     }
     Ok(())
 }
@@ -62,11 +62,7 @@ impl Producer {
         let history = self.actor.env.history.borrow();
         let topic = &history.topics[&partition.topic].plan;
         let lasts = !topic.write_caching && topic.retention.is_none();
-        Ok(offset.filter(|_| lasts).map(|offset| Acknowledged {
-            partition,
-            batch,
-            offset,
-        }))
+        Ok(offset.filter(|_| lasts).map(|offset| Acknowledged { partition, batch, offset }))
     }
 
     async fn retry(&mut self, first: &Acknowledged) -> Result<(), Violation> {

@@ -4,19 +4,14 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 fn layout(racks: &[&str], topics: &[&[&[i32]]]) -> Layout {
-    let broker = |rack: &&str| Broker {
-        rack: Some(rack.to_string()),
-        is_live: true,
-    };
+    let broker = |rack: &&str| Broker { rack: Some(rack.to_string()), is_live: true };
     let partitions = topics.iter().enumerate().flat_map(|(topic, partitions)| {
-        (0..)
-            .zip(*partitions)
-            .map(move |(index, replicas)| Assignment {
-                id: TopicPartition::new(topic.to_string(), index),
-                replicas: replicas.to_vec(),
-                bytes: 100 - index as u64,
-                is_pinned: false,
-            })
+        (0..).zip(*partitions).map(move |(index, replicas)| Assignment {
+            id: TopicPartition::new(topic.to_string(), index),
+            replicas: replicas.to_vec(),
+            bytes: 100 - index as u64,
+            is_pinned: false,
+        })
     });
     Layout {
         brokers: (1..).zip(racks.iter().map(broker)).collect(),
@@ -70,13 +65,8 @@ fn racks_of<'a>(layout: &Layout, brokers: impl IntoIterator<Item = &'a i32>) -> 
 
 /// How many more replicas of `topic`, or of all, the fullest broker has than the emptiest.
 fn spread(layout: &Layout, topic: Option<&str>) -> usize {
-    let counted = (layout.partitions.iter()).filter(|it| topic.is_none_or(|t| it.id.topic() == t));
-    let load = |id| {
-        counted
-            .clone()
-            .filter(|it| it.replicas.contains(id))
-            .count()
-    };
+    let counted = layout.partitions.iter().filter(|it| topic.is_none_or(|t| it.id.topic() == t));
+    let load = |id| counted.clone().filter(|it| it.replicas.contains(id)).count();
     let loads = layout.brokers.keys().map(load);
     loads.clone().max().unwrap() - loads.min().unwrap()
 }
@@ -85,22 +75,11 @@ fn spread(layout: &Layout, topic: Option<&str>) -> usize {
 fn a_new_broker_gets_its_share_and_no_more_is_copied_than_that() {
     let before = layout(&["a"; 3], &[&[&[1, 2][..]; 6]]);
     let moves = rebalance(&before);
-    let copied = Vec::from_iter(
-        moves
-            .iter()
-            .flat_map(|it| it.adding().map(|to| (it.id.partition(), to))),
-    );
-    assert_eq!(
-        copied,
-        [(2, 3), (3, 3), (4, 3), (5, 3)],
-        "the smallest move"
-    );
-    let mut leaders = Vec::from_iter(
-        after(&before, &moves)
-            .partitions
-            .iter()
-            .map(|it| it.replicas[0]),
-    );
+    let copied =
+        Vec::from_iter(moves.iter().flat_map(|it| it.adding().map(|to| (it.id.partition(), to))));
+    assert_eq!(copied, [(2, 3), (3, 3), (4, 3), (5, 3)], "the smallest move");
+    let mut leaders =
+        Vec::from_iter(after(&before, &moves).partitions.iter().map(|it| it.replicas[0]));
     leaders.sort();
     assert_eq!(leaders, [1, 1, 2, 2, 3, 3]);
 }
@@ -109,13 +88,7 @@ fn a_new_broker_gets_its_share_and_no_more_is_copied_than_that() {
 fn a_broker_alone_in_its_rack_keeps_more_than_its_share() {
     let before = layout(&["a", "b", "b", "b"], &[&[&[1, 2][..]; 6]]);
     let after = after(&before, &rebalance(&before));
-    let load = |id| {
-        after
-            .partitions
-            .iter()
-            .filter(|it| it.replicas.contains(&id))
-            .count()
-    };
+    let load = |id| after.partitions.iter().filter(|it| it.replicas.contains(&id)).count();
     assert_eq!([1, 2, 3, 4].map(load), [6, 2, 2, 2]);
 }
 

@@ -98,10 +98,7 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
         "Metadata for a name whose creation was refused",
         &["create-topics: a refused name is auto-created: Kafka true, Skidway false"],
     ),
-    (
-        "Topic configs of Kafka 3 and older",
-        &["create-topics: message.format.version=2.8.*"],
-    ),
+    ("Topic configs of Kafka 3 and older", &["create-topics: message.format.version=2.8.*"]),
     (
         "A Fetch's `max_bytes`",
         &["fetch: 194 bytes in all.*[0].records: Kafka b\"0..3 *; 3..4 *, Skidway b\"0..3 *"],
@@ -121,10 +118,7 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
             "fetch-sessions: opening with no partitions.session_id: Kafka <a session>, Skidway 0",
         ],
     ),
-    (
-        "Aborted transactions in a Fetch",
-        &["txn-fetch: one batch from *.aborted_transactions[]*"],
-    ),
+    ("Aborted transactions in a Fetch", &["txn-fetch: one batch from *.aborted_transactions[]*"]),
     (
         "A static member that returns with other topics, in the classic protocol",
         &["join-group: another subscription rebalances: Kafka false, Skidway true"],
@@ -207,11 +201,7 @@ pub(crate) struct DeliberateDifferences(Vec<(WildMatch, bool)>);
 impl DeliberateDifferences {
     pub(crate) fn new() -> Self {
         let patterns = DIFFERENCES.iter().flat_map(|(_, patterns)| *patterns);
-        Self(
-            patterns
-                .map(|pattern| (WildMatch::new(pattern), false))
-                .collect(),
-        )
+        Self(patterns.map(|pattern| (WildMatch::new(pattern), false)).collect())
     }
 
     pub(crate) fn explains(&mut self, line: &str) -> bool {
@@ -220,7 +210,7 @@ impl DeliberateDifferences {
     }
 
     pub(crate) fn unused(&self) -> impl Iterator<Item = String> {
-        (self.0.iter().filter(|(_, used)| !used)).map(|(pattern, _)| pattern.to_string())
+        self.0.iter().filter(|(_, used)| !used).map(|(pattern, _)| pattern.to_string())
     }
 }
 

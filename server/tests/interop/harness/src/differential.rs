@@ -35,16 +35,12 @@ impl Selection {
         let is_named = |script: &Script| {
             self.scripts.is_empty() || self.scripts.iter().any(|name| name == script.name)
         };
-        (SCRIPTS.iter())
+        SCRIPTS
+            .iter()
             .filter(|script| {
                 script.nodes == nodes && script.is_secure() == secure && is_named(script)
             })
-            .flat_map(|script| {
-                script
-                    .versions
-                    .clone()
-                    .map(move |version| (script, version))
-            })
+            .flat_map(|script| script.versions.clone().map(move |version| (script, version)))
             .filter(|(_, version)| self.only_version.is_none_or(|only| only == *version))
             .collect()
     }
@@ -57,10 +53,7 @@ pub(crate) fn run(
     selection: &Selection,
 ) -> Result<()> {
     for name in &selection.scripts {
-        ensure!(
-            SCRIPTS.iter().any(|script| script.name == name),
-            "no script is named {name:?}"
-        );
+        ensure!(SCRIPTS.iter().any(|script| script.name == name), "no script is named {name:?}");
     }
     let kafka = Kafka::fetch()?.for_tests();
     let mut findings = Findings::default();
@@ -103,11 +96,7 @@ pub(crate) fn run(
             ours.check()?;
         }
     }
-    if skidway.is_some() {
-        findings.report(selection.is_all())
-    } else {
-        Ok(())
-    }
+    if skidway.is_some() { findings.report(selection.is_all()) } else { Ok(()) }
 }
 
 fn play(script: &Script, version: i16, addresses: &[SocketAddr]) -> Result<Transcript> {
@@ -137,9 +126,8 @@ impl Findings {
     fn check_coverage(&mut self, skidway: SocketAddr) -> Result<()> {
         let advertised = Connection::open(skidway)?.call(0, &ApiVersionsRequest::default())?;
         for range in advertised.api_keys {
-            let api = ApiKey::try_from(range.api_key)
-                .ok()
-                .context("an unknown API is advertised")?;
+            let api =
+                ApiKey::try_from(range.api_key).ok().context("an unknown API is advertised")?;
             for version in range.min_version..=range.max_version {
                 let covers = |script: &Script| script.covers(api, version);
                 let failure = format!("{api:?} v{version} is advertised but has no script");
@@ -168,20 +156,14 @@ impl Findings {
         let ours = match ours {
             Ok(ours) => ours,
             Err(error) => {
-                self.failures
-                    .push(format!("the script fails on Skidway: {error:#}"));
+                self.failures.push(format!("the script fails on Skidway: {error:#}"));
                 return Ok(());
             }
         };
         let [theirs, ours] = [theirs, ours].map(|steps| Value::Branch(steps.into_iter().collect()));
         let mut found = Vec::new();
         Value::compare("", Some(&theirs), Some(&ours), &mut found);
-        for Mismatch {
-            path,
-            kafka,
-            skidway,
-        } in found
-        {
+        for Mismatch { path, kafka, skidway } in found {
             // Explaining an error that Kafka does not is no incompatibility.
             if (kafka.as_str(), skidway.as_str()) != ("<no text>", "<text>") {
                 let line = format!("{}: {path}: Kafka {kafka}, Skidway {skidway}", script.name);
@@ -195,23 +177,16 @@ impl Findings {
         let mut deliberate = DeliberateDifferences::new();
         for (line, versions) in &self.differences {
             if !deliberate.explains(line) {
-                self.failures
-                    .push(format!("{line} (versions {versions:?})"));
+                self.failures.push(format!("{line} (versions {versions:?})"));
             }
         }
         if is_complete {
             let stale = |pattern| format!("listed as deliberate, but never seen: {pattern}");
             self.failures.extend(deliberate.unused().map(stale));
         }
-        self.failures
-            .iter()
-            .for_each(|failure| println!("{failure}"));
+        self.failures.iter().for_each(|failure| println!("{failure}"));
         println!("compared {} replies", self.replies);
-        ensure!(
-            self.failures.is_empty(),
-            "{} unexplained differences",
-            self.failures.len()
-        );
+        ensure!(self.failures.is_empty(), "{} unexplained differences", self.failures.len());
         Ok(())
     }
 }

@@ -76,7 +76,7 @@ fn main() -> Result<()> {
 fn serve(skidway: Option<Skidway>, mut layout: Layout, settings: &[String]) -> Result<()> {
     for setting in settings {
         let (key, value) =
-            (setting.split_once('=')).with_context(|| format!("{setting:?} is not KEY=VALUE"))?;
+            setting.split_once('=').with_context(|| format!("{setting:?} is not KEY=VALUE"))?;
         layout = layout.set(key, value);
     }
     let mut cluster = match skidway {
@@ -94,7 +94,7 @@ fn serve(skidway: Option<Skidway>, mut layout: Layout, settings: &[String]) -> R
             killed.push(id);
         }
         if line.is_empty() {
-            (killed.drain(..)).try_for_each(|id| cluster.try_node(id)?.try_spawn())?;
+            killed.drain(..).try_for_each(|id| cluster.try_node(id)?.try_spawn())?;
             cluster.wait_until_serving()?;
         }
         println!("done");

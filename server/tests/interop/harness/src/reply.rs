@@ -66,18 +66,13 @@ impl Value {
             };
         };
         let mut children = Vec::new();
-        while let Some(line) = lines
-            .next()
-            .filter(|line| !line.starts_with(['}', ']', ')']))
-        {
+        while let Some(line) = lines.next().filter(|line| !line.starts_with(['}', ']', ')'])) {
             let named = line.split_once(": ").filter(|_| bracket == '{');
             let (name, line) = named.unwrap_or((field, line));
             children.push((name, Self::parse(name, line, lines, mask)));
         }
         if bracket == '{' {
-            let keyed = children
-                .into_iter()
-                .map(|(name, value)| (format!(".{name}"), value));
+            let keyed = children.into_iter().map(|(name, value)| (format!(".{name}"), value));
             return Self::Branch(keyed.collect());
         }
         let mut values: Vec<_> = children.into_iter().map(|(_, value)| value).collect();
@@ -89,10 +84,7 @@ impl Value {
 
     /// An array of plain values is one value, in which order counts.
     fn array(elements: Vec<Self>) -> Self {
-        if elements
-            .iter()
-            .all(|element| matches!(element, Self::Leaf(_)))
-        {
+        if elements.iter().all(|element| matches!(element, Self::Leaf(_))) {
             let texts: Vec<_> = elements.iter().map(Self::to_string).collect();
             return Self::Leaf(format!("[{}]", texts.join(", ")));
         }
@@ -114,8 +106,7 @@ impl Value {
         let field = |name| Some(fields.get(&format!(".{name}"))?.to_string());
         let mut set = IDENTIFYING.iter().filter_map(field);
         let set = set.find(|text| !UNSET.contains(&text.as_str()));
-        set.map(|text| text.trim_matches('"').to_owned())
-            .unwrap_or_default()
+        set.map(|text| text.trim_matches('"').to_owned()).unwrap_or_default()
     }
 
     /// Adds the places where `skidway` departs from `kafka`, each as high in the tree as it starts.
@@ -127,12 +118,7 @@ impl Value {
     ) {
         if let (Some(Self::Branch(theirs)), Some(Self::Branch(ours))) = (kafka, skidway) {
             for key in theirs.keys().chain(ours.keys()).collect::<BTreeSet<_>>() {
-                Self::compare(
-                    &format!("{path}{key}"),
-                    theirs.get(key),
-                    ours.get(key),
-                    found,
-                );
+                Self::compare(&format!("{path}{key}"), theirs.get(key), ours.get(key), found);
             }
         } else if kafka != skidway {
             let show = |value: Option<&Self>| value.map_or("absent".into(), Self::to_string);
@@ -182,10 +168,7 @@ mod tests {
         skidway: Vec<MetadataResponseTopic>,
     ) -> Vec<Mismatch> {
         let [kafka, skidway] = [kafka, skidway].map(|topics| {
-            Value::of(
-                &MetadataResponse::default().with_topics(topics),
-                &|_, text| text.into(),
-            )
+            Value::of(&MetadataResponse::default().with_topics(topics), &|_, text| text.into())
         });
         let mut found = Vec::new();
         Value::compare("", Some(&kafka), Some(&skidway), &mut found);
@@ -205,18 +188,12 @@ mod tests {
             kafka: "[1, 2]".into(),
             skidway: "[2, 1]".into(),
         };
-        assert_eq!(
-            compare(vec![topic("a", [1, 2])], vec![topic("a", [2, 1])]),
-            [expected]
-        );
+        assert_eq!(compare(vec![topic("a", [1, 2])], vec![topic("a", [2, 1])]), [expected]);
     }
 
     #[test]
     fn a_repeated_element_is_a_difference() {
         let found = compare(vec![topic("a", [1, 2])], vec![topic("a", [1, 2]); 2]);
-        assert_eq!(
-            (found.len(), &*found[0].path, &*found[0].kafka),
-            (1, ".topics[a]+", "absent")
-        );
+        assert_eq!((found.len(), &*found[0].path, &*found[0].kafka), (1, ".topics[a]+", "absent"));
     }
 }

@@ -38,10 +38,7 @@ pub(crate) struct Session<'a> {
 impl<'a> Session<'a> {
     pub(crate) fn new(addresses: &'a [SocketAddr], script: &str, version: i16) -> Self {
         let ports = (1..).zip(addresses).map(|(node, address): (i32, _)| {
-            (
-                ("port", address.port().to_string()),
-                format!("<port of {node}>"),
-            )
+            (("port", address.port().to_string()), format!("<port of {node}>"))
         });
         Self {
             version,
@@ -74,8 +71,7 @@ impl<'a> Session<'a> {
 
     /// From now on, compares `alias` wherever `field` holds `value`.
     pub(crate) fn alias(&mut self, field: &'static str, value: impl Debug, alias: &str) {
-        self.aliases
-            .insert((field, format!("{value:?}")), format!("<{alias}>"));
+        self.aliases.insert((field, format!("{value:?}")), format!("<{alias}>"));
     }
 
     /// That of the node that requests go to.
@@ -137,10 +133,7 @@ impl<'a> Session<'a> {
         let connection = self.connection()?;
         // A broker may hang up before all is sent, and the read below then says so.
         let _ = connection.send_bytes(frame);
-        match connection
-            .receive_frame()
-            .with_context(|| step.to_owned())?
-        {
+        match connection.receive_frame().with_context(|| step.to_owned())? {
             Some(frame) => {
                 let mut reply =
                     decode_response::<R>(version, 0, frame).with_context(|| step.to_owned())?;
@@ -149,8 +142,7 @@ impl<'a> Session<'a> {
             }
             None => {
                 self.connections.remove(&self.node);
-                self.transcript
-                    .push((step.into(), Value::Leaf(CLOSED.into())));
+                self.transcript.push((step.into(), Value::Leaf(CLOSED.into())));
             }
         }
         Ok(())
@@ -174,10 +166,7 @@ impl<'a> Session<'a> {
     ) -> Result<()> {
         let start = Instant::now();
         while !check(self)? {
-            ensure!(
-                start.elapsed() < REPLY_TIMEOUT,
-                "gave up waiting until {what}"
-            );
+            ensure!(start.elapsed() < REPLY_TIMEOUT, "gave up waiting until {what}");
             std::thread::sleep(Duration::from_millis(5));
         }
         Ok(())
@@ -191,12 +180,7 @@ impl<'a> Session<'a> {
         {
             alias.clone()
         } else if is_prose {
-            (if ["None", "\"\""].contains(&text) {
-                "<no text>"
-            } else {
-                "<text>"
-            })
-            .into()
+            (if ["None", "\"\""].contains(&text) { "<no text>" } else { "<text>" }).into()
         } else if field == "cluster_id" && text.len() == 24 {
             "<cluster id>".into()
         } else if text.parse().is_ok_and(|id: Uuid| !id.is_nil()) {
@@ -210,7 +194,7 @@ impl<'a> Session<'a> {
 }
 
 pub(crate) fn now_ms() -> i64 {
-    (SystemTime::UNIX_EPOCH.elapsed()).map_or(0, |elapsed| elapsed.as_millis() as i64)
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
 }
 
 /// Whether a timestamp can only have come from the broker's clock.

@@ -41,12 +41,7 @@ pub struct Topic {
 impl Topic {
     /// A topic with default settings.
     pub fn new(name: impl Into<String>, partitions: i32, replicas: i16) -> Self {
-        Self {
-            name: name.into(),
-            partitions,
-            replicas,
-            settings: Vec::new(),
-        }
+        Self { name: name.into(), partitions, replicas, settings: Vec::new() }
     }
 
     /// Adds a setting.
@@ -131,10 +126,7 @@ impl Routes {
         check(found.error_code)?;
         let mut brokers = BTreeMap::new();
         for broker in &response.brokers {
-            brokers.insert(
-                broker.node_id.0,
-                Endpoint::resolve(&broker.host, broker.port)?,
-            );
+            brokers.insert(broker.node_id.0, Endpoint::resolve(&broker.host, broker.port)?);
         }
         let partitions = found.partitions.iter().map(|partition| {
             let state = Partition {
@@ -145,10 +137,7 @@ impl Routes {
             (partition.partition_index, state)
         });
         let partitions = partitions.collect();
-        Ok(Self {
-            brokers,
-            partitions,
-        })
+        Ok(Self { brokers, partitions })
     }
 
     /// The address of a partition's leader, if it has a live one.
@@ -213,7 +202,8 @@ impl Admin {
     ) -> Result<R::Response> {
         let mut result = Err(anyhow!("no broker was named"));
         for broker in &self.brokers {
-            result = (self.connect_within(timeout, broker))
+            result = self
+                .connect_within(timeout, broker)
                 .and_then(|mut connection| connection.call(version, request));
             if result.is_ok() {
                 break;
@@ -255,9 +245,8 @@ impl Admin {
             .with_num_partitions(topic.partitions)
             .with_replication_factor(topic.replicas)
             .with_configs(topic.settings.iter().map(setting).collect());
-        let request = CreateTopicsRequest::default()
-            .with_topics(vec![new])
-            .with_timeout_ms(timeout_ms);
+        let request =
+            CreateTopicsRequest::default().with_topics(vec![new]).with_timeout_ms(timeout_ms);
         for result in self.call(7, &request)?.topics {
             let reason = result.error_message.unwrap_or_default();
             check(result.error_code)
@@ -354,9 +343,7 @@ impl Admin {
 
     fn offsets(&self, topic: &Topic, timestamp: i64) -> Result<BTreeMap<i32, Offset>> {
         let query = |index| {
-            ListOffsetsPartition::default()
-                .with_partition_index(index)
-                .with_timestamp(timestamp)
+            ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp)
         };
         let mut offsets = BTreeMap::new();
         for (leader, partitions) in self.routes(topic)?.by_leader(0..topic.partitions)? {

@@ -41,11 +41,7 @@ impl Connection {
 
     /// Uses a stream that is already open.
     pub fn over(stream: Transport) -> Self {
-        Self {
-            stream,
-            sent: 0,
-            buffer: Bytes::new(),
-        }
+        Self { stream, sent: 0, buffer: Bytes::new() }
     }
 
     /// The stream underneath.
@@ -112,9 +108,9 @@ impl Connection {
         }
         let length = u32::from_be_bytes(length) as usize;
         ensure!(length <= MAX_FRAME, "a response claims {length} bytes");
-        let mut buffer = (mem::take(&mut self.buffer).try_into_mut()).unwrap_or_default();
+        let mut buffer = mem::take(&mut self.buffer).try_into_mut().unwrap_or_default();
         buffer.resize(length.max(buffer.len()), 0);
-        (self.stream.read_exact(&mut buffer[..length])).context("a response was cut short")?;
+        self.stream.read_exact(&mut buffer[..length]).context("a response was cut short")?;
         self.buffer = buffer.freeze();
         Ok(Some(self.buffer.slice(..length)))
     }

@@ -93,9 +93,9 @@ impl TopicClient {
     fn ask<R: ApiRequest>(&mut self, node: Endpoint, version: i16, it: &R) -> Result<R::Response> {
         let mut call = || match self.connections.entry(node.clone()) {
             Entry::Occupied(open) => open.into_mut().call(version, it),
-            Entry::Vacant(slot) => slot
-                .insert(self.admin.connect_within(SOCKET_TIMEOUT, &node)?)
-                .call(version, it),
+            Entry::Vacant(slot) => {
+                slot.insert(self.admin.connect_within(SOCKET_TIMEOUT, &node)?).call(version, it)
+            }
         };
         call().inspect_err(|_| {
             self.connections.remove(&node);

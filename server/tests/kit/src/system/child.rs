@@ -49,10 +49,7 @@ impl Child {
             let _ = report.send(command.spawn());
             let _ = released.recv();
         });
-        Ok(Self {
-            process: spawned.recv().map_err(io::Error::other)??,
-            _keeps_parent_thread: keep,
-        })
+        Ok(Self { process: spawned.recv().map_err(io::Error::other)??, _keeps_parent_thread: keep })
     }
 
     /// The process id.

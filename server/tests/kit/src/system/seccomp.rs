@@ -4,21 +4,13 @@
 use std::io;
 
 /// The calls that Docker's default profile refuses, with `EPERM`.
-pub const IO_URING_CALLS: [libc::c_long; 3] = [
-    libc::SYS_io_uring_setup,
-    libc::SYS_io_uring_enter,
-    libc::SYS_io_uring_register,
-];
+pub const IO_URING_CALLS: [libc::c_long; 3] =
+    [libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register];
 
 /// Makes `calls` fail with `errno` on this thread, and in all that it starts. It allocates nothing,
 /// so a child may call it before `exec`.
 pub fn refuse_calls(calls: &[libc::c_long], errno: i32) -> io::Result<()> {
-    let step = |code: u32, jf, k| libc::sock_filter {
-        code: code as u16,
-        jt: 0,
-        jf,
-        k,
-    };
+    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
     for &call in calls {
         let mut steps = [
             step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),

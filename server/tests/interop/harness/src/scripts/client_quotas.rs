@@ -22,14 +22,14 @@ type Name<'a> = Option<&'a StrBytes>;
 
 fn entry(entity: &[(&str, Name)], ops: &[(&str, Option<f64>)]) -> EntryData {
     let part = |&(kind, name): &(&str, Name)| {
-        (EntityData::default().with_entity_type(text(kind))).with_entity_name(name.cloned())
+        EntityData::default().with_entity_type(text(kind)).with_entity_name(name.cloned())
     };
     let op = |&(key, value): &(&str, Option<f64>)| {
         let op = OpData::default().with_key(text(key));
-        op.with_value(value.unwrap_or(0.0))
-            .with_remove(value.is_none())
+        op.with_value(value.unwrap_or(0.0)).with_remove(value.is_none())
     };
-    (EntryData::default().with_entity(entity.iter().map(part).collect()))
+    EntryData::default()
+        .with_entity(entity.iter().map(part).collect())
         .with_ops(ops.iter().map(op).collect())
 }
 
@@ -53,7 +53,8 @@ fn describe(
     filter: &[(&str, i8, Name)],
 ) -> Result<()> {
     let component = |&(kind, how, name): &(&str, i8, Name)| {
-        (ComponentData::default().with_entity_type(text(kind)))
+        ComponentData::default()
+            .with_entity_type(text(kind))
             .with_match_type(how)
             .with_match(name.cloned())
     };
@@ -64,7 +65,7 @@ fn describe(
         let Some(entries) = &mut reply.entries else {
             return;
         };
-        entries.retain(|it| (it.entity.iter().flat_map(|it| &it.entity_name)).any(|it| s.owns(it)));
+        entries.retain(|it| it.entity.iter().flat_map(|it| &it.entity_name).any(|it| s.owns(it)));
         for entry in entries.iter_mut() {
             entry.entity.sort_by_key(|it| it.entity_type.clone());
             entry.values.sort_by_key(|it| it.key.clone());
@@ -96,20 +97,13 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     alter(s, "removing one key", all(&[(FETCH, None)]))?;
     s.settle()?;
     describe(s, "with one key", false, &[])?;
-    alter(
-        s,
-        "removing the other",
-        all(&[(PRODUCE, None), (FETCH, None)]),
-    )?;
+    alter(s, "removing the other", all(&[(PRODUCE, None), (FETCH, None)]))?;
     s.settle()?;
     describe(s, "with none", false, &[])?;
 
     let unenforced = entry(&[(USER, bob)], &[("request_percentage", Some(50.0))]);
     let ip = text("192.0.2.1");
-    let by_ip = entry(
-        &[("ip", Some(&ip))],
-        &[("connection_creation_rate", Some(9.0))],
-    );
+    let by_ip = entry(&[("ip", Some(&ip))], &[("connection_creation_rate", Some(9.0))]);
     for (step, entry) in [("a share of time", unenforced), ("an address", by_ip)] {
         alter(s, step, request(vec![entry]).with_validate_only(true))?;
     }
@@ -123,25 +117,16 @@ fn refusals(s: &mut Session<'_>, bob: Name) -> Result<()> {
         ("no entity", entry(&[], &rate)),
         ("an unknown type", entry(&[("group", bob)], &rate)),
         ("an empty name", entry(&[(USER, Some(&empty))], &rate)),
-        (
-            "a user at an ip",
-            entry(&[(USER, bob), ("ip", None)], &rate),
-        ),
+        ("a user at an ip", entry(&[(USER, bob), ("ip", None)], &rate)),
         ("no keys", of_bob(&[])),
         ("an unknown key", of_bob(&[("speed", Some(1.0))])),
         ("removing an unknown key", of_bob(&[("speed", None)])),
-        (
-            "a key twice",
-            of_bob(&[(FETCH, Some(1.0)), (FETCH, Some(2.0))]),
-        ),
+        ("a key twice", of_bob(&[(FETCH, Some(1.0)), (FETCH, Some(2.0))])),
         ("zero", of_bob(&[(FETCH, Some(0.0))])),
         ("a negative rate", of_bob(&[(FETCH, Some(-1.0))])),
         ("a fraction", of_bob(&[(FETCH, Some(1.5))])),
         ("too high a rate", of_bob(&[(FETCH, Some(1e19))])),
-        (
-            "one good key",
-            of_bob(&[(PRODUCE, Some(1.0)), (FETCH, Some(0.0))]),
-        ),
+        ("one good key", of_bob(&[(PRODUCE, Some(1.0)), (FETCH, Some(0.0))])),
     ] {
         alter(s, step, request(vec![entry]))?;
     }

@@ -19,9 +19,7 @@ fn request(topic: &Topic, count: i32, replicas: Option<&[&[i32]]>) -> CreatePart
         .with_name(topic.name.clone())
         .with_count(count)
         .with_assignments(replicas.map(|replicas| replicas.iter().map(assignment).collect()));
-    CreatePartitionsRequest::default()
-        .with_timeout_ms(20_000)
-        .with_topics(vec![topic])
+    CreatePartitionsRequest::default().with_timeout_ms(20_000).with_topics(vec![topic])
 }
 
 pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
@@ -37,15 +35,9 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     s.ask("no assignments", &request(topic, 3, Some(&[])))?;
     s.ask("an unknown broker", &request(topic, 3, Some(&[&[7]])))?;
     s.ask("a broker twice", &request(topic, 3, Some(&[&[1, 1]])))?;
-    s.ask(
-        "only validating",
-        &request(topic, 3, None).with_validate_only(true),
-    )?;
+    s.ask("only validating", &request(topic, 3, None).with_validate_only(true))?;
     metadata::note(s, "after refusals", &topic.name)?;
     s.ask("growing", &request(topic, 3, None))?;
-    s.ask(
-        "growing by assignment",
-        &request(topic, 5, Some(&[&[1], &[1]])),
-    )?;
+    s.ask("growing by assignment", &request(topic, 5, Some(&[&[1], &[1]])))?;
     metadata::note(s, "after growing", &topic.name)
 }

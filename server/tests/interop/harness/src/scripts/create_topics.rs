@@ -32,26 +32,18 @@ pub(super) fn assigned<'a>(
 
 pub(super) fn configs(pairs: &[(&str, &str)]) -> Vec<CreatableTopicConfig> {
     let config = |(name, value): &(&str, &str)| {
-        CreatableTopicConfig::default()
-            .with_name(text(name))
-            .with_value(Some(text(value)))
+        CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
     };
     pairs.iter().map(config).collect()
 }
 
 pub(super) fn request(topics: impl Into<Vec<CreatableTopic>>) -> CreateTopicsRequest {
-    CreateTopicsRequest::default()
-        .with_timeout_ms(20_000)
-        .with_topics(topics.into())
+    CreateTopicsRequest::default().with_timeout_ms(20_000).with_topics(topics.into())
 }
 
 /// The script of DescribeConfigs compares the full list of settings.
 fn few_configs(_: &mut Session<'_>, reply: &mut CreateTopicsResponse) {
-    for configs in reply
-        .topics
-        .iter_mut()
-        .filter_map(|topic| topic.configs.as_mut())
-    {
+    for configs in reply.topics.iter_mut().filter_map(|topic| topic.configs.as_mut()) {
         configs.retain(|config| ["retention.ms", "segment.bytes"].contains(&config.name.as_str()));
     }
 }
@@ -62,11 +54,7 @@ fn ask(s: &mut Session<'_>, step: &str, topics: impl Into<Vec<CreatableTopic>>) 
 
 pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     let plain = topic(s.name("a"), 3, 1).with_configs(configs(&[("retention.ms", "1000000")]));
-    s.ask_and(
-        "only validating",
-        &request([plain.clone()]).with_validate_only(true),
-        few_configs,
-    )?;
+    s.ask_and("only validating", &request([plain.clone()]).with_validate_only(true), few_configs)?;
     metadata::note(s, "after validating", &plain.name)?;
     ask(s, "a topic", [plain.clone()])?;
     metadata::note(s, "after creating", &plain.name)?;
@@ -76,26 +64,10 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     ask(s, "no topics", [])?;
 
     let twice = topic(s.name("twice"), 1, 1);
-    ask(
-        s,
-        "a topic twice, and another",
-        [twice.clone(), twice, topic(s.name("b.c"), 1, 1)],
-    )?;
+    ask(s, "a topic twice, and another", [twice.clone(), twice, topic(s.name("b.c"), 1, 1)])?;
     ask(s, "a colliding name", [topic(s.name("b_c"), 1, 1)])?;
-    let bad_names = [
-        "",
-        ".",
-        "..",
-        "no/slash",
-        "é",
-        &"x".repeat(250),
-        "__cluster_metadata",
-    ];
-    ask(
-        s,
-        "bad names",
-        bad_names.map(|name| topic(text(name).into(), 1, 1)),
-    )?;
+    let bad_names = ["", ".", "..", "no/slash", "é", &"x".repeat(250), "__cluster_metadata"];
+    ask(s, "bad names", bad_names.map(|name| topic(text(name).into(), 1, 1)))?;
     for (partitions, replicas) in [(0, 1), (-2, 1), (1, 0), (1, -2), (1, 2), (i32::MAX, 1)] {
         let step = format!("{partitions} partitions of {replicas} replicas");
         ask(s, &step, [topic(s.name("bad"), partitions, replicas)])?;
@@ -127,23 +99,11 @@ fn assignments(s: &mut Session<'_>) -> Result<()> {
         ("an assignment", &[(1, &[1]), (0, &[1])]),
     ];
     for (step, replicas) in cases {
-        ask(
-            s,
-            step,
-            [assigned(s.name("assigned"), replicas.iter().copied())],
-        )?;
+        ask(s, step, [assigned(s.name("assigned"), replicas.iter().copied())])?;
     }
     let one = assigned(s.name("counted"), [(0, &[1][..])]);
-    ask(
-        s,
-        "an assignment and a count",
-        [one.clone().with_num_partitions(1)],
-    )?;
-    ask(
-        s,
-        "an assignment and a factor",
-        [one.with_replication_factor(1)],
-    )
+    ask(s, "an assignment and a count", [one.clone().with_num_partitions(1)])?;
+    ask(s, "an assignment and a factor", [one.with_replication_factor(1)])
 }
 
 fn settings(s: &mut Session<'_>) -> Result<()> {
@@ -172,11 +132,7 @@ fn settings(s: &mut Session<'_>) -> Result<()> {
     let base = topic(s.name("set"), 1, 1);
     for (name, value) in cases {
         let request = request([base.clone().with_configs(configs(&[(name, value)]))]);
-        s.ask_and(
-            &format!("{name}={value}"),
-            &request.with_validate_only(true),
-            few_configs,
-        )?;
+        s.ask_and(&format!("{name}={value}"), &request.with_validate_only(true), few_configs)?;
     }
     let null = configs(&[("retention.ms", "")]).remove(0).with_value(None);
     ask(s, "a null setting", [base.with_configs(vec![null])])

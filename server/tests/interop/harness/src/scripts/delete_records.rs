@@ -11,15 +11,12 @@ use super::setup::{Topic, batch};
 use crate::session::Session;
 
 fn request(topic: &Topic, partition: i32, offset: i64) -> DeleteRecordsRequest {
-    let partition = DeleteRecordsPartition::default()
-        .with_partition_index(partition)
-        .with_offset(offset);
+    let partition =
+        DeleteRecordsPartition::default().with_partition_index(partition).with_offset(offset);
     let topic = DeleteRecordsTopic::default()
         .with_name(topic.name.clone())
         .with_partitions(vec![partition]);
-    DeleteRecordsRequest::default()
-        .with_timeout_ms(20_000)
-        .with_topics(vec![topic])
+    DeleteRecordsRequest::default().with_timeout_ms(20_000).with_topics(vec![topic])
 }
 
 pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
@@ -29,14 +26,8 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     for offset in [2, 1, 6, -2, -1] {
         s.ask(&format!("before {offset}"), &request(topic, 0, offset))?;
         for time in [list_offsets::EARLIEST, 0] {
-            let reply = s.call(
-                7,
-                &list_offsets::request(topic, [list_offsets::at(0, time)]),
-            )?;
-            s.note(
-                &format!("timestamp {time} after deleting before {offset}"),
-                &reply,
-            );
+            let reply = s.call(7, &list_offsets::request(topic, [list_offsets::at(0, time)]))?;
+            s.note(&format!("timestamp {time} after deleting before {offset}"), &reply);
         }
     }
     s.ask("an unknown partition", &request(topic, 1, 0))?;

@@ -11,9 +11,7 @@ use crate::session::Session;
 
 fn by_state(topics: &[(Option<&TopicName>, Uuid)]) -> DeleteTopicsRequest {
     let state = |&(name, id): &(Option<&TopicName>, Uuid)| {
-        DeleteTopicState::default()
-            .with_name(name.cloned())
-            .with_topic_id(id)
+        DeleteTopicState::default().with_name(name.cloned()).with_topic_id(id)
     };
     DeleteTopicsRequest::default()
         .with_timeout_ms(20_000)
@@ -22,12 +20,7 @@ fn by_state(topics: &[(Option<&TopicName>, Uuid)]) -> DeleteTopicsRequest {
 
 fn by_name(version: i16, names: &[&TopicName]) -> DeleteTopicsRequest {
     if version >= 6 {
-        by_state(
-            &names
-                .iter()
-                .map(|&name| (Some(name), Uuid::nil()))
-                .collect::<Vec<_>>(),
-        )
+        by_state(&names.iter().map(|&name| (Some(name), Uuid::nil())).collect::<Vec<_>>())
     } else {
         by_state(&[]).with_topic_names(names.iter().copied().cloned().collect())
     }
@@ -37,43 +30,25 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     let (version, missing) = (s.version, s.missing());
     let topic = s.create("a", 2, &[])?;
     s.append(&topic, 0, batch(&[0]))?;
-    s.ask(
-        "a topic twice",
-        &by_name(version, &[&topic.name, &topic.name]),
-    )?;
+    s.ask("a topic twice", &by_name(version, &[&topic.name, &topic.name]))?;
     s.ask("no topics", &by_name(version, &[]))?;
     s.ask(
         "known, unknown and bad names",
-        &by_name(
-            version,
-            &[&topic.name, &missing.name, &text("no/slash").into()],
-        ),
+        &by_name(version, &[&topic.name, &missing.name, &text("no/slash").into()]),
     )?;
     metadata::note(s, "after deleting", &topic.name)?;
     s.ask("a deleted topic", &by_name(version, &[&topic.name]))?;
 
     let reborn = s.create("a", 1, &[])?;
-    s.note(
-        "a new topic of that name has a new id",
-        &(reborn.id != topic.id),
-    );
+    s.note("a new topic of that name has a new id", &(reborn.id != topic.id));
     fetch::note_log(s, "and no records", &reborn, 0)?;
     if version >= 6 {
         let name = Some(&reborn.name);
         s.ask("a name with its id", &by_state(&[(name, reborn.id)]))?;
         s.ask("no name or id", &by_state(&[(None, Uuid::nil())]))?;
-        s.ask(
-            "an id twice",
-            &by_state(&[(None, reborn.id), (None, reborn.id)]),
-        )?;
-        s.ask(
-            "a name, then its id",
-            &by_state(&[(name, Uuid::nil()), (None, reborn.id)]),
-        )?;
-        s.ask(
-            "known and unknown ids",
-            &by_state(&[(None, reborn.id), (None, missing.id)]),
-        )?;
+        s.ask("an id twice", &by_state(&[(None, reborn.id), (None, reborn.id)]))?;
+        s.ask("a name, then its id", &by_state(&[(name, Uuid::nil()), (None, reborn.id)]))?;
+        s.ask("known and unknown ids", &by_state(&[(None, reborn.id), (None, missing.id)]))?;
     }
     Ok(())
 }

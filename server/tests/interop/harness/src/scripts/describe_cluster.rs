@@ -13,22 +13,14 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     s.ask("brokers", &plain)?;
     s.ask(
         "authorized operations",
-        &plain
-            .clone()
-            .with_include_cluster_authorized_operations(true),
+        &plain.clone().with_include_cluster_authorized_operations(true),
     )?;
     if s.version >= 1 {
         s.ask("controllers", &plain.clone().with_endpoint_type(2))?;
-        s.ask(
-            "an unknown kind of endpoint",
-            &plain.clone().with_endpoint_type(9),
-        )?;
+        s.ask("an unknown kind of endpoint", &plain.clone().with_endpoint_type(9))?;
     }
     if s.version >= 2 {
-        s.ask(
-            "fenced brokers too",
-            &plain.with_include_fenced_brokers(true),
-        )?;
+        s.ask("fenced brokers too", &plain.with_include_fenced_brokers(true))?;
     }
     Ok(())
 }

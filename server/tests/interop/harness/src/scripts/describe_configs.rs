@@ -29,11 +29,8 @@ pub(super) fn note_overrides(
 ) -> Result<()> {
     const DYNAMIC_SOURCES: [i8; 3] = [1, 2, 3];
     s.settle()?;
-    let mut configs = s
-        .call(4, &request(resource, None).with_include_synonyms(true))?
-        .results
-        .remove(0)
-        .configs;
+    let mut configs =
+        s.call(4, &request(resource, None).with_include_synonyms(true))?.results.remove(0).configs;
     // Kafka gives this one a dynamic default by itself.
     configs.retain(|config| {
         DYNAMIC_SOURCES.contains(&config.config_source) && &config.name != "min.insync.replicas"
@@ -43,42 +40,18 @@ pub(super) fn note_overrides(
 }
 
 pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
-    let topic = s.create(
-        "a",
-        1,
-        &[("retention.ms", "1000000"), ("compression.type", "lz4")],
-    )?;
+    let topic = s.create("a", 1, &[("retention.ms", "1000000"), ("compression.type", "lz4")])?;
     let topic = (TOPIC, topic.name.as_str());
     s.ask("a topic", &request(topic, None))?;
-    let some: &[&str] = &[
-        "retention.ms",
-        "segment.bytes",
-        "max.message.bytes",
-        "no.such.setting",
-    ];
-    s.ask(
-        "synonyms",
-        &request(topic, Some(some)).with_include_synonyms(true),
-    )?;
+    let some: &[&str] = &["retention.ms", "segment.bytes", "max.message.bytes", "no.such.setting"];
+    s.ask("synonyms", &request(topic, Some(some)).with_include_synonyms(true))?;
     if s.version >= 3 {
-        s.ask(
-            "documentation",
-            &request(topic, Some(some)).with_include_documentation(true),
-        )?;
+        s.ask("documentation", &request(topic, Some(some)).with_include_documentation(true))?;
     }
-    s.ask_and(
-        "an empty list of keys",
-        &request(topic, Some(&[])),
-        |_, reply| {
-            reply.results[0]
-                .configs
-                .retain(|config| some.contains(&config.name.as_str()));
-        },
-    )?;
-    s.ask(
-        "an unknown topic",
-        &request((TOPIC, &s.missing().name), None),
-    )?;
+    s.ask_and("an empty list of keys", &request(topic, Some(&[])), |_, reply| {
+        reply.results[0].configs.retain(|config| some.contains(&config.name.as_str()));
+    })?;
+    s.ask("an unknown topic", &request((TOPIC, &s.missing().name), None))?;
     s.ask("a bad topic name", &request((TOPIC, "no/slash"), None))?;
 
     let keys: &[&str] = &[
@@ -88,10 +61,7 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
         "log.retention.hours",
         "log.retention.ms",
     ];
-    s.ask(
-        "this broker",
-        &request((BROKER, "1"), Some(keys)).with_include_synonyms(true),
-    )?;
+    s.ask("this broker", &request((BROKER, "1"), Some(keys)).with_include_synonyms(true))?;
     let numbers: &[&str] = &[
         "broker.id",
         "default.replication.factor",
@@ -108,7 +78,7 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     ];
     // The harness gives Kafka some of them, so where a value comes from differs.
     let without_sources = |_: &mut Session<'_>, reply: &mut DescribeConfigsResponse| {
-        (reply.results[0].configs.iter_mut()).for_each(|it| it.config_source = 0);
+        reply.results[0].configs.iter_mut().for_each(|it| it.config_source = 0);
     };
     let asking = request((BROKER, "1"), Some(numbers));
     s.ask_and("what tools parse", &asking, without_sources)?;

@@ -30,21 +30,9 @@ fn tidy(s: &mut Session<'_>, reply: &mut DescribeLogDirsResponse) {
 pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     let topic = &s.create("a", 2, &[])?;
     s.append(topic, 0, batch(&[0, 1, 2]))?;
-    s.ask_and(
-        "all topics",
-        &DescribeLogDirsRequest::default().with_topics(None),
-        tidy,
-    )?;
-    s.ask_and(
-        "no topics",
-        &DescribeLogDirsRequest::default().with_topics(Some(Vec::new())),
-        tidy,
-    )?;
-    s.ask_and(
-        "known and unknown partitions",
-        &request(topic, &[0, 5]),
-        tidy,
-    )?;
+    s.ask_and("all topics", &DescribeLogDirsRequest::default().with_topics(None), tidy)?;
+    s.ask_and("no topics", &DescribeLogDirsRequest::default().with_topics(Some(Vec::new())), tidy)?;
+    s.ask_and("known and unknown partitions", &request(topic, &[0, 5]), tidy)?;
     s.ask_and("no partitions", &request(topic, &[]), tidy)?;
     s.ask_and("an unknown topic", &request(&s.missing(), &[0]), tidy)
 }

@@ -11,9 +11,8 @@ const METADATA: &str = "__cluster_metadata";
 
 fn request(name: &str, partition: i32) -> DescribeQuorumRequest {
     let partition = PartitionData::default().with_partition_index(partition);
-    let topic = TopicData::default()
-        .with_topic_name(text(name).into())
-        .with_partitions(vec![partition]);
+    let topic =
+        TopicData::default().with_topic_name(text(name).into()).with_partitions(vec![partition]);
     DescribeQuorumRequest::default().with_topics(vec![topic])
 }
 

@@ -14,9 +14,7 @@ fn request(
 ) -> DescribeTopicPartitionsRequest {
     let topic = |&name: &&TopicName| TopicRequest::default().with_name(name.clone());
     let cursor = cursor.map(|(name, index)| {
-        Cursor::default()
-            .with_topic_name(name.clone())
-            .with_partition_index(index)
+        Cursor::default().with_topic_name(name.clone()).with_partition_index(index)
     });
     DescribeTopicPartitionsRequest::default()
         .with_topics(names.iter().map(topic).collect())
@@ -27,10 +25,7 @@ fn request(
 pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     let (a, b) = (&s.create("a", 3, &[])?.name, &s.create("b", 2, &[])?.name);
     for limit in [100, 4, 3, 2, 0] {
-        s.ask(
-            &format!("a limit of {limit}"),
-            &request(&[b, a], limit, None),
-        )?;
+        s.ask(&format!("a limit of {limit}"), &request(&[b, a], limit, None))?;
     }
     for (step, cursor) in [
         ("inside a topic", (a, 2)),
@@ -38,15 +33,9 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
         ("past a topic", (a, 9)),
         ("before a topic", (a, -1)),
     ] {
-        s.ask(
-            &format!("a cursor {step}"),
-            &request(&[a, b], 100, Some(cursor)),
-        )?;
+        s.ask(&format!("a cursor {step}"), &request(&[a, b], 100, Some(cursor)))?;
     }
-    s.ask(
-        "a cursor outside the list",
-        &request(&[a], 100, Some((b, 0))),
-    )?;
+    s.ask("a cursor outside the list", &request(&[a], 100, Some((b, 0))))?;
     s.ask(
         "unknown and bad names",
         &request(&[&s.missing().name, &text("no/slash").into()], 100, None),

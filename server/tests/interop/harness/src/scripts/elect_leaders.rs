@@ -21,10 +21,7 @@ fn request(topic: &Topic, partitions: &[i32]) -> ElectLeadersRequest {
 pub(super) fn move_leader(s: &mut Session<'_>, topic: &Topic, replicas: &[i32]) -> Result<()> {
     s.call(0, &reassignments::request(topic, 0, Some(replicas)))?;
     let reply = s.call(2, &request(topic, &[0]))?;
-    ensure!(
-        reply.replica_election_results[0].partition_result[0].error_code == 0,
-        "{reply:?}"
-    );
+    ensure!(reply.replica_election_results[0].partition_result[0].error_code == 0, "{reply:?}");
     s.settle()
 }
 
@@ -35,14 +32,8 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     s.ask("an unknown topic", &request(&s.missing(), &[0]))?;
     s.ask("no partitions", &request(topic, &[]))?;
     if s.version >= 1 {
-        s.ask(
-            "unclean, with a leader",
-            &request(topic, &[0]).with_election_type(UNCLEAN),
-        )?;
-        s.ask(
-            "an unknown kind of election",
-            &request(topic, &[0]).with_election_type(9),
-        )?;
+        s.ask("unclean, with a leader", &request(topic, &[0]).with_election_type(UNCLEAN))?;
+        s.ask("an unknown kind of election", &request(topic, &[0]).with_election_type(9))?;
     }
 
     s.call(0, &reassignments::request(topic, 0, Some(&[3, 2, 1])))?;
@@ -50,14 +41,8 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     metadata::note(s, "after the election", &topic.name)?;
 
     s.call(0, &reassignments::request(topic, 1, Some(&[1, 2, 3])))?;
-    s.ask_and(
-        "all partitions",
-        &request(topic, &[]).with_topic_partitions(None),
-        |s, reply| {
-            reply
-                .replica_election_results
-                .retain(|result| s.owns(&result.topic));
-        },
-    )?;
+    s.ask_and("all partitions", &request(topic, &[]).with_topic_partitions(None), |s, reply| {
+        reply.replica_election_results.retain(|result| s.owns(&result.topic));
+    })?;
     metadata::note(s, "after electing all", &topic.name)
 }

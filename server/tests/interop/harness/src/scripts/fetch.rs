@@ -25,9 +25,7 @@ pub(super) fn request(topic: &Topic, partitions: impl Into<Vec<FetchPartition>>)
         .with_topic(topic.name.clone())
         .with_topic_id(topic.id)
         .with_partitions(partitions.into());
-    FetchRequest::default()
-        .with_min_bytes(1)
-        .with_topics(vec![topic])
+    FetchRequest::default().with_min_bytes(1).with_topics(vec![topic])
 }
 
 fn describe_batch(s: &Session<'_>, batch: &CheckedBatch) -> Result<String, ReadError> {
@@ -61,12 +59,7 @@ fn describe_batch(s: &Session<'_>, batch: &CheckedBatch) -> Result<String, ReadE
         }
         let contents = format!("{:?}", (record.key, record.value, record.headers));
         let digest = crc_fast::crc32_iscsi(contents.as_bytes());
-        let _ = write!(
-            text,
-            " ({}@{} {digest:x})",
-            record.offset,
-            time(record.timestamp.0)
-        );
+        let _ = write!(text, " ({}@{} {digest:x})", record.offset, time(record.timestamp.0));
     }
     Ok(text)
 }
@@ -85,11 +78,7 @@ pub(super) fn tidy(s: &mut Session<'_>, reply: &mut FetchResponse) {
     if reply.session_id != 0 {
         s.alias("session_id", reply.session_id, "a session");
     }
-    for partition in reply
-        .responses
-        .iter_mut()
-        .flat_map(|topic| &mut topic.partitions)
-    {
+    for partition in reply.responses.iter_mut().flat_map(|topic| &mut topic.partitions) {
         partition.records = partition.records.take().map(|it| describe(s, it));
     }
 }
@@ -120,22 +109,14 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     s.append(topic, 3, compressed(records(&[0, 1]), Codec::Zstd))?;
 
     for offset in [0, 1, 3, 6, 7, -1] {
-        ask(
-            s,
-            &format!("offset {offset}"),
-            &request(topic, [at(0, offset)]),
-        )?;
+        ask(s, &format!("offset {offset}"), &request(topic, [at(0, offset)]))?;
     }
     ask(
         s,
         "several partitions",
         &request(topic, [at(1, 0), at(2, 0), at(0, 4), at(9, 0), at(-1, 0)]),
     )?;
-    ask(
-        s,
-        "a partition twice",
-        &request(topic, [at(0, 0), at(0, 4)]),
-    )?;
+    ask(s, "a partition twice", &request(topic, [at(0, 0), at(0, 4)]))?;
     ask(s, "zstd", &request(topic, [at(3, 0)]))?;
     ask(
         s,
@@ -158,14 +139,8 @@ fn limits(s: &mut Session<'_>, topic: &Topic) -> Result<()> {
             &format!("{limit} bytes of one partition"),
             &request(topic, [at(0, 0)]).with_max_bytes(limit),
         )?;
-        let limited = partitions
-            .clone()
-            .map(|it| it.with_partition_max_bytes(limit));
-        ask(
-            s,
-            &format!("{limit} bytes a partition"),
-            &request(topic, limited),
-        )?;
+        let limited = partitions.clone().map(|it| it.with_partition_max_bytes(limit));
+        ask(s, &format!("{limit} bytes a partition"), &request(topic, limited))?;
         ask(
             s,
             &format!("{limit} bytes in all"),
@@ -203,27 +178,14 @@ fn waiting(s: &mut Session<'_>, topic: &Topic) -> Result<()> {
     ask(
         s,
         "too few bytes",
-        &request(topic, [at(0, 4)])
-            .with_min_bytes(10_000)
-            .with_max_wait_ms(60),
+        &request(topic, [at(0, 4)]).with_min_bytes(10_000).with_max_wait_ms(60),
     )?;
-    s.note(
-        "too few bytes are waited on",
-        &(start.elapsed() >= Duration::from_millis(55)),
-    );
+    s.note("too few bytes are waited on", &(start.elapsed() >= Duration::from_millis(55)));
 
     // These wait for longer than the session does, so only an early answer passes.
     let patient = |partitions: &[_]| request(topic, partitions).with_max_wait_ms(600_000);
-    ask(
-        s,
-        "an error ends the wait",
-        &patient(&[at(2, 0), at(0, 99)]),
-    )?;
-    ask(
-        s,
-        "no bytes are needed",
-        &patient(&[at(2, 0)]).with_min_bytes(0),
-    )?;
+    ask(s, "an error ends the wait", &patient(&[at(2, 0), at(0, 99)]))?;
+    ask(s, "no bytes are needed", &patient(&[at(2, 0)]).with_min_bytes(0))?;
     let mut consumer = s.take_connection()?;
     let id = consumer.send(s.version, &patient(&[at(2, 0)]))?;
     s.append(topic, 2, batch(&[9]))?;
@@ -245,26 +207,16 @@ pub(super) fn sessions(s: &mut Session<'_>) -> Result<()> {
             tidy(s, reply);
         },
     )?;
-    let unchanged = |epoch| {
-        FetchRequest::default()
-            .with_session_id(id)
-            .with_session_epoch(epoch)
-    };
+    let unchanged = |epoch| FetchRequest::default().with_session_id(id).with_session_epoch(epoch);
     let moved = |epoch, partitions: &[_]| {
-        request(topic, partitions)
-            .with_session_id(id)
-            .with_session_epoch(epoch)
+        request(topic, partitions).with_session_id(id).with_session_epoch(epoch)
     };
 
     ask(s, "the same offsets", &unchanged(1))?;
     ask(s, "caught up", &moved(2, &[at(0, 2)]))?;
     s.append(topic, 1, batch(&[2]))?;
     ask(s, "new records", &unchanged(3))?;
-    ask(
-        s,
-        "adding partitions",
-        &moved(4, &[at(1, 1), at(2, 0), at(7, 0)]),
-    )?;
+    ask(s, "adding partitions", &moved(4, &[at(1, 1), at(2, 0), at(7, 0)]))?;
     ask(s, "an error is repeated", &unchanged(5))?;
 
     s.append(topic, 0, batch(&[3]))?;
@@ -272,11 +224,7 @@ pub(super) fn sessions(s: &mut Session<'_>) -> Result<()> {
         .with_topic(topic.name.clone())
         .with_topic_id(topic.id)
         .with_partitions(vec![0, 7]);
-    ask(
-        s,
-        "forgetting partitions",
-        &unchanged(6).with_forgotten_topics_data(vec![forgotten]),
-    )?;
+    ask(s, "forgetting partitions", &unchanged(6).with_forgotten_topics_data(vec![forgotten]))?;
 
     s.append(topic, 1, batch(&[4]))?;
     s.append(topic, 2, batch(&[5]))?;
@@ -287,18 +235,10 @@ pub(super) fn sessions(s: &mut Session<'_>) -> Result<()> {
     ask(s, "a wrong epoch on another connection", &unchanged(99))?;
     s.give_connection(home);
     ask(s, "a wrong epoch", &unchanged(99))?;
-    ask(
-        s,
-        "an unknown session",
-        &unchanged(9).with_session_id(id ^ 0x1234),
-    )?;
+    ask(s, "an unknown session", &unchanged(9).with_session_id(id ^ 0x1234))?;
     ask(s, "closing", &moved(-1, &[at(0, 2)]))?;
     ask(s, "after closing", &unchanged(9))?;
-    ask(
-        s,
-        "opening with no partitions",
-        &FetchRequest::default().with_session_epoch(0),
-    )
+    ask(s, "opening with no partitions", &FetchRequest::default().with_session_epoch(0))
 }
 
 pub(super) fn cluster(s: &mut Session<'_>) -> Result<()> {
@@ -311,18 +251,10 @@ pub(super) fn cluster(s: &mut Session<'_>) -> Result<()> {
     for (node, role) in [(1, "the leader"), (2, "a follower"), (3, "no replica")] {
         s.node = node;
         ask(s, &format!("from {role}"), &request(topic, [at(0, 0)]))?;
-        ask(
-            s,
-            &format!("past the end from {role}"),
-            &request(topic, [at(0, 5)]),
-        )?;
+        ask(s, &format!("past the end from {role}"), &request(topic, [at(0, 5)]))?;
     }
     s.node = 1;
     super::elect_leaders::move_leader(s, topic, &[2, 1])?;
     s.node = 2;
-    ask(
-        s,
-        "a stale leader epoch",
-        &request(topic, [at(0, 0).with_current_leader_epoch(0)]),
-    )
+    ask(s, "a stale leader epoch", &request(topic, [at(0, 0).with_current_leader_epoch(0)]))
 }

@@ -11,33 +11,19 @@ use crate::session::Session;
 pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     let plain = InitProducerIdRequest::default().with_transactional_id(None);
     // Kafka refuses the first request, while it asks the controller for a block of ids.
-    s.wait_until("ids are given out", |s| {
-        Ok(s.call(0, &plain)?.error_code == 0)
-    })?;
+    s.wait_until("ids are given out", |s| Ok(s.call(0, &plain)?.error_code == 0))?;
 
     let mut steps = vec![
         ("a producer", plain.clone()),
-        (
-            "another producer",
-            plain.clone().with_transaction_timeout_ms(-1),
-        ),
-        (
-            "an empty transactional id",
-            plain.clone().with_transactional_id(Some(text("").into())),
-        ),
+        ("another producer", plain.clone().with_transaction_timeout_ms(-1)),
+        ("an empty transactional id", plain.clone().with_transactional_id(Some(text("").into()))),
     ];
     if s.version >= 3 {
         steps.push((
             "a known id and epoch",
-            plain
-                .clone()
-                .with_producer_id(0.into())
-                .with_producer_epoch(0),
+            plain.clone().with_producer_id(0.into()).with_producer_epoch(0),
         ));
-        steps.push((
-            "an id without an epoch",
-            plain.clone().with_producer_id(0.into()),
-        ));
+        steps.push(("an id without an epoch", plain.clone().with_producer_id(0.into())));
     }
     let mut ids = BTreeSet::new();
     for (step, request) in steps {

@@ -13,9 +13,7 @@ const LATEST: i64 = -1;
 pub(super) const EARLIEST: i64 = -2;
 
 pub(super) fn at(partition: i32, timestamp: i64) -> ListOffsetsPartition {
-    ListOffsetsPartition::default()
-        .with_partition_index(partition)
-        .with_timestamp(timestamp)
+    ListOffsetsPartition::default().with_partition_index(partition).with_timestamp(timestamp)
 }
 
 pub(super) fn request(
@@ -34,11 +32,7 @@ pub(super) fn request(
 pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     let topic = &s.create("a", 2, &[])?;
     s.append(topic, 0, batch(&[20, 10, 30]))?;
-    s.append(
-        topic,
-        0,
-        compressed(records(&[25, 60, 40, 60]), Codec::Gzip),
-    )?;
+    s.append(topic, 0, compressed(records(&[25, 60, 40, 60]), Codec::Gzip))?;
     s.append(topic, 0, batch(&[50, 60]))?;
 
     // Partition 1 stays empty.
@@ -49,14 +43,8 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     for time in [10, 21, 30, 31, 60, 61] {
         s.ask(&format!("time {time}"), &both(*EPOCH + time))?;
     }
-    s.ask(
-        "unknown partitions",
-        &request(topic, [at(2, LATEST), at(-1, LATEST)]),
-    )?;
-    s.ask(
-        "a partition twice",
-        &request(topic, [at(0, LATEST), at(0, EARLIEST), at(1, LATEST)]),
-    )?;
+    s.ask("unknown partitions", &request(topic, [at(2, LATEST), at(-1, LATEST)]))?;
+    s.ask("a partition twice", &request(topic, [at(0, LATEST), at(0, EARLIEST), at(1, LATEST)]))?;
     s.ask("an unknown topic", &request(&s.missing(), [at(0, LATEST)]))?;
     s.ask("no topics", &both(LATEST).with_topics(Vec::new()))?;
     if s.version >= 2 {
@@ -80,18 +68,8 @@ pub(super) fn cluster(s: &mut Session<'_>) -> Result<()> {
     super::elect_leaders::move_leader(s, topic, &[2, 1])?;
     s.node = 2;
     s.append(topic, 0, batch(&[2]))?;
-    for (step, timestamp) in [
-        ("earliest", EARLIEST),
-        ("latest", LATEST),
-        ("a time", *EPOCH + 1),
-    ] {
-        s.ask(
-            &format!("{step} under a second leader"),
-            &request(topic, [at(0, timestamp)]),
-        )?;
+    for (step, timestamp) in [("earliest", EARLIEST), ("latest", LATEST), ("a time", *EPOCH + 1)] {
+        s.ask(&format!("{step} under a second leader"), &request(topic, [at(0, timestamp)]))?;
     }
-    s.ask(
-        "a stale leader epoch",
-        &request(topic, [at(0, LATEST).with_current_leader_epoch(0)]),
-    )
+    s.ask("a stale leader epoch", &request(topic, [at(0, LATEST).with_current_leader_epoch(0)]))
 }

@@ -18,18 +18,10 @@ fn tidy(s: &mut Session<'_>, reply: &mut MetadataResponse) {
     reply.topics.retain(|topic| {
         topic.error_code != 0 || topic.name.as_ref().is_some_and(|name| s.owns(name))
     });
-    if reply
-        .brokers
-        .iter()
-        .any(|broker| broker.node_id == reply.controller_id)
-    {
+    if reply.brokers.iter().any(|broker| broker.node_id == reply.controller_id) {
         s.alias("controller_id", reply.controller_id, "a broker");
     }
-    for partition in reply
-        .topics
-        .iter_mut()
-        .flat_map(|topic| &mut topic.partitions)
-    {
+    for partition in reply.topics.iter_mut().flat_map(|topic| &mut topic.partitions) {
         partition.isr_nodes.sort();
     }
 }
@@ -49,11 +41,7 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     s.ask("one topic twice", &request(&[&topic.name, &topic.name]))?;
     s.ask_and("an empty list", &request(&[]), tidy)?;
     if s.version >= 1 {
-        s.ask_and(
-            "a null list",
-            &MetadataRequest::default().with_topics(None),
-            tidy,
-        )?;
+        s.ask_and("a null list", &MetadataRequest::default().with_topics(None), tidy)?;
     }
     let bad_names = ["no/slash", "", ".", &"x".repeat(250)].map(|name| text(name).into());
     s.ask("bad names", &request(&bad_names.each_ref()))?;
@@ -68,10 +56,7 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     if s.version >= 4 {
         let missing = s.missing().name;
         let names = [&missing, &bad_names[0], &text("__consumer_offsets").into()];
-        s.ask(
-            "not creating topics",
-            &request(&names).with_allow_auto_topic_creation(false),
-        )?;
+        s.ask("not creating topics", &request(&names).with_allow_auto_topic_creation(false))?;
         note(s, "the topic not created", &missing)?;
     }
     if s.version >= 8 {
@@ -87,13 +72,8 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
             ("an unknown id", s.missing().id),
             ("no name or id", Default::default()),
         ] {
-            let topic = MetadataRequestTopic::default()
-                .with_name(None)
-                .with_topic_id(id);
-            s.ask(
-                step,
-                &MetadataRequest::default().with_topics(Some(vec![topic])),
-            )?;
+            let topic = MetadataRequestTopic::default().with_name(None).with_topic_id(id);
+            s.ask(step, &MetadataRequest::default().with_topics(Some(vec![topic])))?;
         }
     }
     Ok(())

@@ -24,25 +24,17 @@ fn request(
     let topic = OffsetForLeaderTopic::default()
         .with_topic(topic.name.clone())
         .with_partitions(partitions.iter().map(partition).collect());
-    OffsetForLeaderEpochRequest::default()
-        .with_replica_id((-1).into())
-        .with_topics(vec![topic])
+    OffsetForLeaderEpochRequest::default().with_replica_id((-1).into()).with_topics(vec![topic])
 }
 
 pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     let topic = &s.create("a", 2, &[])?;
     s.append(topic, 0, batch(&[0, 1, 2]))?;
     for epoch in [-1, 0, 1] {
-        s.ask(
-            &format!("epoch {epoch}"),
-            &request(topic, &[0, 1], epoch, -1),
-        )?;
+        s.ask(&format!("epoch {epoch}"), &request(topic, &[0, 1], epoch, -1))?;
     }
     for current in [0, 1] {
-        s.ask(
-            &format!("current epoch {current}"),
-            &request(topic, &[0], 0, current),
-        )?;
+        s.ask(&format!("current epoch {current}"), &request(topic, &[0], 0, current))?;
     }
     s.ask("unknown partitions", &request(topic, &[2, -1], 0, -1))?;
     s.ask("an unknown topic", &request(&s.missing(), &[0], 0, -1))
@@ -51,10 +43,7 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
 pub(super) fn cluster(s: &mut Session<'_>) -> Result<()> {
     let topic = &s.create_on("a", &[&[1, 2], &[2, 1], &[2, 3]])?;
     s.append(topic, 0, batch(&[0, 1, 2]))?;
-    s.ask(
-        "of a leader, a follower and neither",
-        &request(topic, &[0, 1, 2], 0, -1),
-    )?;
+    s.ask("of a leader, a follower and neither", &request(topic, &[0, 1, 2], 0, -1))?;
 
     super::elect_leaders::move_leader(s, topic, &[2, 1])?;
     s.node = 2;

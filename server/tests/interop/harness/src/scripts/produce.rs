@@ -14,37 +14,24 @@ use super::fetch::note_log;
 use super::setup::{EPOCH, Topic, batch, records, text};
 use crate::session::Session;
 
-const CODECS: [Codec; 5] = [
-    Codec::None,
-    Codec::Gzip,
-    Codec::Snappy,
-    Codec::Lz4,
-    Codec::Zstd,
-];
+const CODECS: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
 
 pub(super) fn request(
     topic: &Topic,
     partitions: impl IntoIterator<Item = (i32, Bytes)>,
 ) -> ProduceRequest {
     let partition = |(index, records)| {
-        PartitionProduceData::default()
-            .with_index(index)
-            .with_records(Some(records))
+        PartitionProduceData::default().with_index(index).with_records(Some(records))
     };
     let topic = TopicProduceData::default()
         .with_name(topic.name.clone())
         .with_topic_id(topic.id)
         .with_partition_data(partitions.into_iter().map(partition).collect());
-    ProduceRequest::default()
-        .with_acks(-1)
-        .with_timeout_ms(20_000)
-        .with_topic_data(vec![topic])
+    ProduceRequest::default().with_acks(-1).with_timeout_ms(20_000).with_topic_data(vec![topic])
 }
 
 pub(super) fn compressed(builder: BatchBuilder, codec: Codec) -> Bytes {
-    builder
-        .compress(codec.into(), &mut Codecs::default())
-        .into_bytes()
+    builder.compress(codec.into(), &mut Codecs::default()).into_bytes()
 }
 
 /// Versions that are advertised only because old librdkafka looks for them.
@@ -86,49 +73,25 @@ fn acknowledgements(s: &mut Session<'_>, topic: &Topic) -> Result<()> {
         s.note(&format!("pipelined {index}"), &reply);
     }
     note_log(s, "the log of each acks", topic, 0)?;
-    s.ask(
-        "an error at acks 0",
-        &request(&s.missing(), [(0, batch(&[0]))]).with_acks(0),
-    )
+    s.ask("an error at acks 0", &request(&s.missing(), [(0, batch(&[0]))]).with_acks(0))
 }
 
 fn addressing(s: &mut Session<'_>, topic: &Topic) -> Result<()> {
     let one = || batch(&[0]);
     s.ask("an unknown topic", &request(&s.missing(), [(0, one())]))?;
     let name: TopicName = text("no/slash").into();
-    s.ask(
-        "a bad name and no id",
-        &request(
-            &Topic {
-                name,
-                id: Default::default(),
-            },
-            [(0, one())],
-        ),
-    )?;
-    s.ask(
-        "known and unknown partitions",
-        &request(topic, [(1, one()), (4, one()), (-1, one())]),
-    )?;
-    s.ask(
-        "a good and a bad batch",
-        &request(topic, [(0, one().slice(..70)), (1, one())]),
-    )?;
+    s.ask("a bad name and no id", &request(&Topic { name, id: Default::default() }, [(0, one())]))?;
+    s.ask("known and unknown partitions", &request(topic, [(1, one()), (4, one()), (-1, one())]))?;
+    s.ask("a good and a bad batch", &request(topic, [(0, one().slice(..70)), (1, one())]))?;
     s.ask("no partitions", &request(topic, []))?;
     s.ask("no topics", &request(topic, []).with_topic_data(Vec::new()))?;
     s.ask("empty records", &request(topic, [(1, Bytes::new())]))?;
-    s.ask(
-        "a partition twice",
-        &request(topic, [(1, one()), (1, one())]),
-    )
+    s.ask("a partition twice", &request(topic, [(1, one()), (1, one())]))
 }
 
 fn idempotence(s: &mut Session<'_>, topic: &Topic) -> Result<()> {
     let by = |id, epoch, sequence, count| {
-        let producer = Producer {
-            id: ProducerId(id),
-            epoch: ProducerEpoch(epoch),
-        };
+        let producer = Producer { id: ProducerId(id), epoch: ProducerEpoch(epoch) };
         records(&[5, 6, 7][..count]).producer(producer, Sequence(sequence))
     };
     let steps = [
@@ -147,15 +110,9 @@ fn idempotence(s: &mut Session<'_>, topic: &Topic) -> Result<()> {
         ("a new epoch that goes on counting", by(9000, 2, 7, 1)),
         ("a new epoch", by(9000, 2, 0, 1)),
         ("a retry from the last epoch", by(9000, 1, 6, 1)),
-        (
-            "an unknown producer in mid-sequence",
-            by(9001, 0, i32::MAX - 1, 3),
-        ),
+        ("an unknown producer in mid-sequence", by(9001, 0, i32::MAX - 1, 3)),
         ("a wrapped sequence", by(9001, 0, 1, 1)),
-        (
-            "a transaction without an id",
-            by(9002, 0, 0, 1).transactional(),
-        ),
+        ("a transaction without an id", by(9002, 0, 0, 1).transactional()),
     ];
     for (step, builder) in steps {
         s.ask(step, &request(topic, [(2, builder.finish().into_bytes())]))?;
@@ -168,9 +125,7 @@ type Edit = fn(&mut Vec<u8>);
 /// Edits of a batch of two records, after which its length and CRC are made true.
 const FORGERIES: &[(&str, Edit)] = &[
     ("a base offset", |b| b[7] = 1),
-    ("a leader epoch", |b| {
-        b[12..16].copy_from_slice(&[0, 0, 0, 9])
-    }),
+    ("a leader epoch", |b| b[12..16].copy_from_slice(&[0, 0, 0, 9])),
     ("format 1", |b| b[16] = 1),
     ("format 3", |b| b[16] = 3),
     ("an unknown codec", |b| b[22] = 5),
@@ -238,10 +193,7 @@ fn topic_rules(s: &mut Session<'_>) -> Result<()> {
         ("too large a batch", sized(431, Codec::None)),
         ("small enough when compressed", sized(4000, Codec::Gzip)),
         ("too large a record when inflated", sized(6000, Codec::Gzip)),
-        (
-            "timestamps too old and too new",
-            batch(&[0, -50_000_000, 1, 200_000_000]),
-        ),
+        ("timestamps too old and too new", batch(&[0, -50_000_000, 1, 200_000_000])),
         ("no timestamp", batch(&[-1 - *EPOCH])),
     ];
     for (step, records) in steps {
@@ -250,23 +202,14 @@ fn topic_rules(s: &mut Session<'_>) -> Result<()> {
     note_log(s, "the strict log", &strict, 0)?;
 
     let compacted = s.create("compacted", 1, &[("cleanup.policy", "compact")])?;
-    s.ask(
-        "no key, on a compacted topic",
-        &request(&compacted, [(0, sized(1, Codec::None))]),
-    )?;
+    s.ask("no key, on a compacted topic", &request(&compacted, [(0, sized(1, Codec::None))]))?;
 
     let target = ["uncompressed", "gzip", "snappy", "lz4", "zstd"][s.version as usize % 5];
-    let configs = [
-        ("message.timestamp.type", "LogAppendTime"),
-        ("compression.type", target),
-    ];
+    let configs = [("message.timestamp.type", "LogAppendTime"), ("compression.type", target)];
     let rewriting = s.create("rewriting", 1, &configs)?;
     for codec in CODECS {
         let records = compressed(records(&[200_000_000, 1]), codec);
-        s.ask(
-            &format!("rewriting {codec:?}"),
-            &request(&rewriting, [(0, records)]),
-        )?;
+        s.ask(&format!("rewriting {codec:?}"), &request(&rewriting, [(0, records)]))?;
     }
     note_log(s, "the rewritten log", &rewriting, 0)
 }

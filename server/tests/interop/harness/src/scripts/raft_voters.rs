@@ -17,13 +17,8 @@ fn requests(s: &mut Session<'_>) -> Result<(RemoveRaftVoterRequest, AddRaftVoter
     let reply = s.call(2, &describe_quorum::of_metadata())?;
     let quorum = &reply.topics[0].partitions[0];
     let mut voters = quorum.current_voters.iter();
-    let voter = voters
-        .find(|voter| voter.replica_id != quorum.leader_id)
-        .context("no follower")?;
-    let node = reply
-        .nodes
-        .iter()
-        .find(|node| node.node_id == voter.replica_id);
+    let voter = voters.find(|voter| voter.replica_id != quorum.leader_id).context("no follower")?;
+    let node = reply.nodes.iter().find(|node| node.node_id == voter.replica_id);
     let known = &node.context("a voter has no address")?.listeners[0];
     let listener = Listener::default()
         .with_name(known.name.clone())
@@ -43,24 +38,14 @@ fn requests(s: &mut Session<'_>) -> Result<(RemoveRaftVoterRequest, AddRaftVoter
 }
 
 fn count_voters(s: &mut Session<'_>) -> Result<usize> {
-    Ok(
-        s.call(2, &describe_quorum::of_metadata())?.topics[0].partitions[0]
-            .current_voters
-            .len(),
-    )
+    Ok(s.call(2, &describe_quorum::of_metadata())?.topics[0].partitions[0].current_voters.len())
 }
 
 pub(super) fn remove(s: &mut Session<'_>) -> Result<()> {
     let (remove, add) = requests(s)?;
-    s.ask(
-        "another cluster",
-        &remove.clone().with_cluster_id(Some(text("other"))),
-    )?;
+    s.ask("another cluster", &remove.clone().with_cluster_id(Some(text("other"))))?;
     s.ask("an unknown node", &remove.clone().with_voter_id(7))?;
-    s.ask(
-        "another directory",
-        &remove.clone().with_voter_directory_id(Uuid::from_u128(404)),
-    )?;
+    s.ask("another directory", &remove.clone().with_voter_directory_id(Uuid::from_u128(404)))?;
     s.ask("a voter", &remove)?;
     let voters = count_voters(s)?;
     s.note("voters left", &voters);
@@ -69,10 +54,7 @@ pub(super) fn remove(s: &mut Session<'_>) -> Result<()> {
 
 pub(super) fn add(s: &mut Session<'_>) -> Result<()> {
     let (remove, add) = requests(s)?;
-    s.ask(
-        "another cluster",
-        &add.clone().with_cluster_id(Some(text("other"))),
-    )?;
+    s.ask("another cluster", &add.clone().with_cluster_id(Some(text("other"))))?;
     s.ask("a negative id", &add.clone().with_voter_id(-1))?;
     s.ask("a voter", &add)?;
     s.call(0, &remove)?;

@@ -21,12 +21,10 @@ pub(super) fn request(
     replicas: Option<&[i32]>,
 ) -> AlterPartitionReassignmentsRequest {
     let replicas = replicas.map(|replicas| replicas.iter().map(|&id| id.into()).collect());
-    let partition = ReassignablePartition::default()
-        .with_partition_index(partition)
-        .with_replicas(replicas);
-    let topic = ReassignableTopic::default()
-        .with_name(topic.name.clone())
-        .with_partitions(vec![partition]);
+    let partition =
+        ReassignablePartition::default().with_partition_index(partition).with_replicas(replicas);
+    let topic =
+        ReassignableTopic::default().with_name(topic.name.clone()).with_partitions(vec![partition]);
     AlterPartitionReassignmentsRequest::default().with_topics(vec![topic])
 }
 
@@ -57,9 +55,7 @@ pub(super) fn alter(s: &mut Session<'_>) -> Result<()> {
     metadata::note(s, "after reordering", &topic.name)?;
 
     s.ask("moving", &request(topic, 0, Some(&[3, 2])))?;
-    s.wait_until("the move ends", |s| {
-        Ok(s.call(0, &listing(topic, &[0]))?.topics.is_empty())
-    })?;
+    s.wait_until("the move ends", |s| Ok(s.call(0, &listing(topic, &[0]))?.topics.is_empty()))?;
     metadata::note(s, "after moving", &topic.name)?;
     s.node = 3;
     fetch::note_log(s, "the new replica's log", topic, 0)
@@ -77,27 +73,18 @@ pub(super) fn list(s: &mut Session<'_>) -> Result<()> {
     }
     for side in ["leader", "follower"] {
         let replicas = format!("{side}.replication.throttled.replicas");
-        s.call(
-            1,
-            &edits((TOPIC, &topic.name), &[(SET, &replicas, Some("*"))]),
-        )?;
+        s.call(1, &edits((TOPIC, &topic.name), &[(SET, &replicas, Some("*"))]))?;
         for node in s.nodes() {
             s.node = node;
             let rate = format!("{side}.replication.throttled.rate");
-            s.call(
-                1,
-                &edits((BROKER, &node.to_string()), &[(SET, &rate, Some("1000"))]),
-            )?;
+            s.call(1, &edits((BROKER, &node.to_string()), &[(SET, &rate, Some("1000"))]))?;
         }
     }
     s.settle()?;
     s.call(0, &request(topic, 0, Some(&[3, 1])))?;
 
     s.ask("all", &all)?;
-    s.ask(
-        "moving, still and unknown partitions",
-        &listing(topic, &[0, 1, 2]),
-    )?;
+    s.ask("moving, still and unknown partitions", &listing(topic, &[0, 1, 2]))?;
     s.ask("only a still partition", &listing(topic, &[1]))?;
     s.ask("an unknown topic", &listing(&s.missing(), &[0]))?;
     metadata::note(s, "while moving", &topic.name)?;

@@ -48,13 +48,9 @@ fn make_quorum_dynamic(s: &mut Session<'_>) -> Result<()> {
     if s.nodes().count() == 1 || features.iter().all(|feature| feature.name != name) {
         return Ok(());
     }
-    let feature = FeatureUpdateKey::default()
-        .with_feature(name)
-        .with_max_version_level(1);
+    let feature = FeatureUpdateKey::default().with_feature(name).with_max_version_level(1);
     let upgrade = UpdateFeaturesRequest::default().with_feature_updates(vec![feature]);
-    s.wait_until("the quorum is dynamic", |s| {
-        Ok(s.call(2, &upgrade)?.error_code == 0)
-    })
+    s.wait_until("the quorum is dynamic", |s| Ok(s.call(2, &upgrade)?.error_code == 0))
 }
 
 impl Session<'_> {
@@ -83,26 +79,17 @@ impl Session<'_> {
         ensure!(created.error_code == 0, "{created:?}");
         self.alias("topic_id", created.topic_id, &format!("id of {name}"));
         self.settle()?;
-        Ok(Topic {
-            name: created.name,
-            id: created.topic_id,
-        })
+        Ok(Topic { name: created.name, id: created.topic_id })
     }
 
     /// A topic that does not exist.
     pub(super) fn missing(&self) -> Topic {
-        Topic {
-            name: self.name("missing"),
-            id: Uuid::from_u128(404),
-        }
+        Topic { name: self.name("missing"), id: Uuid::from_u128(404) }
     }
 
     pub(super) fn append(&mut self, topic: &Topic, partition: i32, records: Bytes) -> Result<()> {
         let reply = self.call(9, &produce::request(topic, [(partition, records)]))?;
-        ensure!(
-            reply.responses[0].partition_responses[0].error_code == 0,
-            "{reply:?}"
-        );
+        ensure!(reply.responses[0].partition_responses[0].error_code == 0, "{reply:?}");
         Ok(())
     }
 
@@ -122,10 +109,8 @@ impl Session<'_> {
             for node in self.nodes() {
                 self.node = node;
                 self.wait_until("metadata settles", |s| {
-                    let reply = s.call(
-                        4,
-                        &describe_configs::request(barrier, Some(&["retention.ms"])),
-                    )?;
+                    let reply =
+                        s.call(4, &describe_configs::request(barrier, Some(&["retention.ms"])))?;
                     Ok(reply.results[0]
                         .configs
                         .iter()
@@ -142,16 +127,8 @@ impl Session<'_> {
 pub(super) fn records(times: &[i64]) -> BatchBuilder {
     let mut builder = BatchBuilder::new();
     for time in times {
-        let header = Header {
-            key: b"h",
-            value: None,
-        };
-        builder.push(
-            Timestamp(*EPOCH + time),
-            Some(b"key"),
-            Some(b"value"),
-            &[header],
-        );
+        let header = Header { key: b"h", value: None };
+        builder.push(Timestamp(*EPOCH + time), Some(b"key"), Some(b"value"), &[header]);
     }
     builder
 }

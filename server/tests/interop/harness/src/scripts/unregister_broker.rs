@@ -6,15 +6,8 @@ use skidway_protocol::messages::UnregisterBrokerRequest;
 use crate::session::Session;
 
 pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
-    for (step, id) in [
-        ("an unknown broker", 7),
-        ("a negative id", -1),
-        ("a running broker", 3),
-    ] {
-        s.ask(
-            step,
-            &UnregisterBrokerRequest::default().with_broker_id(id.into()),
-        )?;
+    for (step, id) in [("an unknown broker", 7), ("a negative id", -1), ("a running broker", 3)] {
+        s.ask(step, &UnregisterBrokerRequest::default().with_broker_id(id.into()))?;
     }
     Ok(())
 }

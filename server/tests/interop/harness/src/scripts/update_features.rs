@@ -14,13 +14,9 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
         ("a lower level", "transaction.version", 1),
         ("an unknown feature", "no.such.feature", 1),
     ] {
-        let update = FeatureUpdateKey::default()
-            .with_feature(text(name))
-            .with_max_version_level(level);
-        s.ask(
-            step,
-            &UpdateFeaturesRequest::default().with_feature_updates(vec![update]),
-        )?;
+        let update =
+            FeatureUpdateKey::default().with_feature(text(name)).with_max_version_level(level);
+        s.ask(step, &UpdateFeaturesRequest::default().with_feature_updates(vec![update]))?;
     }
     Ok(())
 }

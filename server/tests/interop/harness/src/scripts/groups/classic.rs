@@ -75,9 +75,7 @@ fn ask_join(
     let mut next = request.clone();
     s.ask_and(step, request, |s, reply: &mut JoinGroupResponse| {
         s.alias_member(&reply.member_id, name);
-        reply
-            .members
-            .sort_by_key(|it| it.member_id != reply.member_id);
+        reply.members.sort_by_key(|it| it.member_id != reply.member_id);
         next.member_id = reply.member_id.clone();
     })?;
     Ok(next)
@@ -92,11 +90,8 @@ pub(in crate::scripts) fn joins(s: &mut Session<'_>) -> Result<()> {
     s.ask("again before the assignment", &known)?;
     refusals(s, &first)?;
 
-    let member = Member {
-        group: known.group_id.clone(),
-        id: known.member_id.clone(),
-        generation: 1,
-    };
+    let member =
+        Member { group: known.group_id.clone(), id: known.member_id.clone(), generation: 1 };
     s.call(3, &sync(&member))?;
     s.ask("the leader again when stable", &known)?;
     s.call(3, &sync(&member.at(2)))?;
@@ -109,53 +104,29 @@ pub(in crate::scripts) fn joins(s: &mut Session<'_>) -> Result<()> {
     let leader = s.call(s.version, &known)?;
     let follower = second.receive::<JoinGroupRequest>(3, id)?;
     s.alias_member(&follower.member_id, "second");
-    s.note(
-        "the leader of two",
-        &(leader.generation_id, leader.members.len()),
-    );
+    s.note("the leader of two", &(leader.generation_id, leader.members.len()));
     s.note("its follower", &follower);
     s.call(3, &sync(&member.at(3)))?;
-    s.ask(
-        "a follower again when stable",
-        &first.with_member_id(follower.member_id),
-    )?;
-    if s.version >= 5 {
-        static_joins(s)
-    } else {
-        Ok(())
-    }
+    s.ask("a follower again when stable", &first.with_member_id(follower.member_id))?;
+    if s.version >= 5 { static_joins(s) } else { Ok(()) }
 }
 
 fn refusals(s: &mut Session<'_>, first: &JoinGroupRequest) -> Result<()> {
     let (join, unused) = (|| first.clone(), s.group("unused")?);
     let other = vec![JoinGroupRequestProtocol::default().with_name("other".into())];
     for (step, request) in [
-        (
-            "an empty group id",
-            join().with_group_id(GroupId::default()),
-        ),
+        ("an empty group id", join().with_group_id(GroupId::default())),
         ("a short session", join().with_session_timeout_ms(1)),
         ("a negative session", join().with_session_timeout_ms(-1)),
         ("a long session", join().with_session_timeout_ms(i32::MAX)),
         ("an unknown member", join().with_member_id("nobody".into())),
-        (
-            "another protocol type",
-            join().with_protocol_type("connect".into()),
-        ),
+        ("another protocol type", join().with_protocol_type("connect".into())),
         ("no protocol in common", join().with_protocols(other)),
-        (
-            "no protocol",
-            join().with_group_id(unused.clone()).with_protocols(vec![]),
-        ),
-        (
-            "no protocol type",
-            join().with_group_id(unused).with_protocol_type("".into()),
-        ),
+        ("no protocol", join().with_group_id(unused.clone()).with_protocols(vec![])),
+        ("no protocol type", join().with_group_id(unused).with_protocol_type("".into())),
         (
             "an id in an unknown group",
-            join()
-                .with_group_id(s.group("missing")?)
-                .with_member_id("a".into()),
+            join().with_group_id(s.group("missing")?).with_member_id("a".into()),
         ),
     ] {
         s.ask(step, &request)?;
@@ -168,16 +139,10 @@ fn static_joins(s: &mut Session<'_>) -> Result<()> {
     let first = join(&old.group, &s.name("a")).with_group_instance_id(Some("one".into()));
     let new = ask_join(s, "a static leader returns", "returned", &first)?;
     s.ask("its old id", &first.clone().with_member_id(old.id.clone()))?;
-    s.ask(
-        "an unknown instance",
-        &new.with_group_instance_id(Some("two".into())),
-    )?;
+    s.ask("an unknown instance", &new.with_group_instance_id(Some("two".into())))?;
     let other = join(&old.group, "other").with_group_instance_id(Some("one".into()));
     let returned = s.call(s.version, &other)?;
-    s.note(
-        "another subscription rebalances",
-        &(returned.generation_id > old.generation),
-    );
+    s.note("another subscription rebalances", &(returned.generation_id > old.generation));
     let fresh = first.with_group_id(s.group("fresh")?);
     ask_join(s, "a new static member", "fresh", &fresh).map(drop)
 }
@@ -187,19 +152,13 @@ pub(in crate::scripts) fn syncs(s: &mut Session<'_>) -> Result<()> {
         s.ask(step, &sync(&member))?;
     }
     let member = s.joined("left-out", None)?;
-    s.ask(
-        "another protocol",
-        &sync(&member).with_protocol_name(Some("other".into())),
-    )?;
+    s.ask("another protocol", &sync(&member).with_protocol_name(Some("other".into())))?;
     s.ask("no protocol type", &sync(&member).with_protocol_type(None))?;
     let member = s.joined("unassigned", None)?;
     s.ask("no assignment", &sync(&member).with_assignments(vec![]))?;
     if s.version >= 3 {
         let fenced = s.joined("static", Some("one"))?.with_id("other");
-        s.ask(
-            "a fenced instance",
-            &sync(&fenced).with_group_instance_id(Some("one".into())),
-        )?;
+        s.ask("a fenced instance", &sync(&fenced).with_group_instance_id(Some("one".into())))?;
     }
     Ok(())
 }
@@ -215,10 +174,7 @@ pub(in crate::scripts) fn heartbeats(s: &mut Session<'_>) -> Result<()> {
             ("an unknown instance", member.clone(), "two"),
             ("a static member", member, "one"),
         ] {
-            s.ask(
-                step,
-                &heartbeat(&member).with_group_instance_id(Some(instance.into())),
-            )?;
+            s.ask(step, &heartbeat(&member).with_group_instance_id(Some(instance.into())))?;
         }
     }
     Ok(())
@@ -230,16 +186,10 @@ pub(in crate::scripts) fn leaves(s: &mut Session<'_>) -> Result<()> {
     }
     if s.version >= 3 {
         let member = s.stable("static", Some("one"))?;
-        s.ask(
-            "a fenced instance",
-            &leave(3, &member.with_id("other"), Some("one")),
-        )?;
+        s.ask("a fenced instance", &leave(3, &member.with_id("other"), Some("one")))?;
         s.ask("an unknown instance", &leave(3, &member, Some("two")))?;
         s.ask("nobody", &leave(3, &member, None).with_members(vec![]))?;
-        s.ask(
-            "by instance alone",
-            &leave(3, &member.with_id(""), Some("one")),
-        )?;
+        s.ask("by instance alone", &leave(3, &member.with_id(""), Some("one")))?;
         let modern = super::consumer::member(s, "removed")?;
         s.ask("from the consumer protocol", &leave(3, &modern, None))?;
     }

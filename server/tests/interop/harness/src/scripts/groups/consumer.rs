@@ -9,7 +9,8 @@ use crate::scripts::setup::{Topic, text};
 use crate::session::Session;
 
 fn beat(group: &GroupId, member: &'static str, epoch: i32) -> Beat {
-    (Beat::default().with_group_id(group.clone()))
+    Beat::default()
+        .with_group_id(group.clone())
         .with_member_id(member.into())
         .with_member_epoch(epoch)
 }
@@ -33,11 +34,7 @@ pub(in crate::scripts) fn member(s: &mut Session<'_>, name: &str) -> Result<Memb
     let group = s.group(name)?;
     let joined = s.call(1, &join(s, &group, "m"))?;
     ensure!(joined.error_code == 0, "{joined:?}");
-    Ok(Member {
-        group,
-        id: "m".into(),
-        generation: joined.member_epoch,
-    })
+    Ok(Member { group, id: "m".into(), generation: joined.member_epoch })
 }
 
 /// Asks, and gives the epoch of the reply.
@@ -45,10 +42,7 @@ fn ask(s: &mut Session<'_>, step: &str, request: &Beat) -> Result<i32> {
     let mut epoch = 0;
     s.ask_and(step, request, |_, reply| {
         epoch = reply.member_epoch;
-        let topics = reply
-            .assignment
-            .iter_mut()
-            .flat_map(|it| &mut it.topic_partitions);
+        let topics = reply.assignment.iter_mut().flat_map(|it| &mut it.topic_partitions);
         topics.for_each(|topic| topic.partitions.sort_unstable());
     })?;
     Ok(epoch)
@@ -65,11 +59,7 @@ pub(in crate::scripts) fn heartbeats(s: &mut Session<'_>) -> Result<()> {
     ask(s, "a has not yet", &owning(a(first), topic, &[0, 1, 2]))?;
     ask(s, "a has", &owning(a(first), topic, &[0, 1]))?;
     ask(s, "a missed the reply", &owning(a(first), topic, &[0, 1]))?;
-    ask(
-        s,
-        "a is behind, and owns too much",
-        &owning(a(first), topic, &[2]),
-    )?;
+    ask(s, "a is behind, and owns too much", &owning(a(first), topic, &[2]))?;
     ask(s, "a is ahead", &a(second + 1))?;
     ask(s, "b gets its half", &beat(group, "b", second))?;
     ask(s, "b leaves", &beat(group, "b", -1))?;
@@ -87,19 +77,13 @@ fn refusals(s: &mut Session<'_>, group: &GroupId) -> Result<()> {
     let (valid, missing) = (join(s, group, "c"), s.group("missing")?);
     let join = || valid.clone();
     let mut steps = vec![
-        (
-            "an empty group id",
-            join().with_group_id(GroupId::default()),
-        ),
+        ("an empty group id", join().with_group_id(GroupId::default())),
         ("an empty instance", join().with_instance_id(Some(text("")))),
         ("an empty rack", join().with_rack_id(Some(text("")))),
         ("no rebalance timeout", join().with_rebalance_timeout_ms(-1)),
         ("no partitions", join().with_topic_partitions(None)),
         ("no subscription", join().with_subscribed_topic_names(None)),
-        (
-            "an unknown assignor",
-            join().with_server_assignor(Some(text("best"))),
-        ),
+        ("an unknown assignor", join().with_server_assignor(Some(text("best")))),
         ("epoch -2 with no instance", beat(group, "a", -2)),
         ("epoch -3", beat(group, "a", -3)),
         ("an unknown group", beat(&missing, "a", 1)),
@@ -107,14 +91,9 @@ fn refusals(s: &mut Session<'_>, group: &GroupId) -> Result<()> {
     ];
     if s.version >= 1 {
         steps.push(("no member id", join().with_member_id(text(""))));
-        steps.push((
-            "a bad pattern",
-            join().with_subscribed_topic_regex(Some(text("["))),
-        ));
+        steps.push(("a bad pattern", join().with_subscribed_topic_regex(Some(text("[")))));
     }
-    steps
-        .into_iter()
-        .try_for_each(|(step, request)| s.ask(step, &request))
+    steps.into_iter().try_for_each(|(step, request)| s.ask(step, &request))
 }
 
 fn static_members(s: &mut Session<'_>) -> Result<()> {
@@ -148,9 +127,6 @@ fn change_of_protocol(s: &mut Session<'_>) -> Result<()> {
     ask(s, "an empty classic group changes", &join(s, group, "a"))?;
     ask(s, "and is emptied", &beat(group, "a", -1))?;
     let joined = s.call(3, &classic::join(group, "t"))?;
-    s.note(
-        "and changes back",
-        &(joined.error_code, joined.generation_id),
-    );
+    s.note("and changes back", &(joined.error_code, joined.generation_id));
     Ok(())
 }

@@ -39,11 +39,7 @@ impl Session<'_> {
         let joined = self.call(version, &join)?;
         ensure!(joined.error_code == 0, "{joined:?}");
         self.alias_member(&joined.member_id, name);
-        Ok(Member {
-            group: join.group_id,
-            id: joined.member_id,
-            generation: joined.generation_id,
-        })
+        Ok(Member { group: join.group_id, id: joined.member_id, generation: joined.generation_id })
     }
 
     /// The only member of a new, stable group.
@@ -88,26 +84,16 @@ impl Member {
     }
 
     pub(super) fn at(&self, generation: i32) -> Self {
-        Self {
-            generation,
-            ..self.clone()
-        }
+        Self { generation, ..self.clone() }
     }
 
     fn of(&self, group: GroupId) -> Self {
-        Self {
-            group,
-            ..self.clone()
-        }
+        Self { group, ..self.clone() }
     }
 
     /// Someone outside `group`.
     pub(super) fn outsider(group: GroupId) -> Self {
-        Self {
-            group,
-            id: StrBytes::default(),
-            generation: -1,
-        }
+        Self { group, id: StrBytes::default(), generation: -1 }
     }
 }
 
@@ -124,14 +110,8 @@ pub(super) fn member_states(s: &mut Session<'_>) -> Result<Vec<(&'static str, Me
         ("an empty group id", stable.of(GroupId::default())),
         ("an emptied group", s.emptied("emptied")?),
         ("a rebalancing group", s.rebalancing("rebalancing")?),
-        (
-            "a group that awaits its assignment",
-            s.joined("syncing", None)?,
-        ),
-        (
-            "a stranger to the consumer protocol",
-            modern.with_id("nobody"),
-        ),
+        ("a group that awaits its assignment", s.joined("syncing", None)?),
+        ("a stranger to the consumer protocol", modern.with_id("nobody")),
         ("a stable group", stable),
     ])
 }

@@ -92,31 +92,16 @@ pub(in crate::scripts) fn commits(s: &mut Session<'_>) -> Result<()> {
         (-1, 5, None),
     ];
     s.ask("good and bad offsets", &commit(outsider, topic, &mixed))?;
-    s.ask(
-        "an unknown topic",
-        &commit(outsider, &s.missing(), &[(0, 1, None)]),
-    )?;
+    s.ask("an unknown topic", &commit(outsider, &s.missing(), &[(0, 1, None)]))?;
     note_all(s, "what was kept", &outsider.group)?;
 
     let (stable, modern) = (s.stable("taken", None)?, consumer::member(s, "new")?);
     let mut members = member_states(s)?;
     members.extend([
-        (
-            "an outsider to a stable group",
-            Member::outsider(stable.group),
-        ),
-        (
-            "an outsider to an emptied group",
-            Member::outsider(s.emptied("left")?.group),
-        ),
-        (
-            "an outsider with an empty group id",
-            Member::outsider(GroupId::default()),
-        ),
-        (
-            "an outsider to the consumer protocol",
-            Member::outsider(modern.group.clone()),
-        ),
+        ("an outsider to a stable group", Member::outsider(stable.group)),
+        ("an outsider to an emptied group", Member::outsider(s.emptied("left")?.group)),
+        ("an outsider with an empty group id", Member::outsider(GroupId::default())),
+        ("an outsider to the consumer protocol", Member::outsider(modern.group.clone())),
         ("an old epoch", modern.at(modern.generation - 1)),
         ("a future epoch", modern.at(99)),
         ("the consumer protocol", modern),
@@ -125,15 +110,9 @@ pub(in crate::scripts) fn commits(s: &mut Session<'_>) -> Result<()> {
         s.ask(step, &commit(&member, topic, &[(0, 9, None), (4, 9, None)]))?;
     }
     if s.version >= 7 {
-        let fenced = commit(
-            &s.stable("static", Some("one"))?.with_id("other"),
-            topic,
-            &[(0, 1, None)],
-        );
-        s.ask(
-            "a fenced instance",
-            &fenced.with_group_instance_id(Some("one".into())),
-        )?;
+        let fenced =
+            commit(&s.stable("static", Some("one"))?.with_id("other"), topic, &[(0, 1, None)]);
+        s.ask("a fenced instance", &fenced.with_group_instance_id(Some("one".into())))?;
     }
     Ok(())
 }
@@ -141,10 +120,7 @@ pub(in crate::scripts) fn commits(s: &mut Session<'_>) -> Result<()> {
 pub(in crate::scripts) fn fetches(s: &mut Session<'_>) -> Result<()> {
     let (topic, missing, version) = (&s.create("a", 2, &[])?, &s.missing(), s.version);
     let outsider = &Member::outsider(s.group("plain")?);
-    let (unknown, modern) = (
-        &outsider.of(s.group("missing")?),
-        &consumer::member(s, "modern")?,
-    );
+    let (unknown, modern) = (&outsider.of(s.group("missing")?), &consumer::member(s, "modern")?);
     store(s, outsider, topic)?;
     store(s, modern, topic)?;
     let some = Some((topic, &[0, 1, 2, -1][..]));
@@ -155,11 +131,7 @@ pub(in crate::scripts) fn fetches(s: &mut Session<'_>) -> Result<()> {
         ("everything", outsider, None),
         ("everything of an unknown group", unknown, None),
         ("the consumer protocol", modern, some),
-        (
-            "an outsider to it",
-            &outsider.of(modern.group.clone()),
-            some,
-        ),
+        ("an outsider to it", &outsider.of(modern.group.clone()), some),
         ("a stranger to it", &modern.with_id("nobody"), some),
         ("a wrong epoch", &modern.at(99), some),
     ] {
@@ -176,7 +148,7 @@ fn delete(group: &GroupId, topics: &[&Topic]) -> OffsetDeleteRequest {
         let topic = OffsetDeleteRequestTopic::default().with_name(topic.name.clone());
         topic.with_partitions([0, 1, 2].map(partition).into())
     });
-    (OffsetDeleteRequest::default().with_group_id(group.clone())).with_topics(topics.collect())
+    OffsetDeleteRequest::default().with_group_id(group.clone()).with_topics(topics.collect())
 }
 
 pub(in crate::scripts) fn deletes(s: &mut Session<'_>) -> Result<()> {
@@ -194,10 +166,7 @@ pub(in crate::scripts) fn deletes(s: &mut Session<'_>) -> Result<()> {
     }
     let workers = classic::join(&s.group("workers")?, "t").with_protocol_type("connect".into());
     s.call(3, &workers)?;
-    s.ask(
-        "a group of another kind",
-        &delete(&workers.group_id, &topics),
-    )?;
+    s.ask("a group of another kind", &delete(&workers.group_id, &topics))?;
     let missing = s.group("missing")?;
     s.ask("an unknown group", &delete(&missing, &topics))?;
     s.ask("an empty group id", &delete(&GroupId::default(), &topics))

@@ -22,29 +22,17 @@ pub(crate) fn run(s: &mut Session<'_>) -> Result<()> {
     let acl = || grant(&user, &name, &needs).creations.remove(0);
     let prefixed = acl().with_resource_name(s.name("").0);
     let others: [(_, AclCreation); 8] = [
-        (
-            "a denial of nobody",
-            (acl().with_permission_type(2)).with_principal(text("user:nobody")),
-        ),
+        ("a denial of nobody", acl().with_permission_type(2).with_principal(text("user:nobody"))),
         ("again", acl()),
         ("a prefix", prefixed.with_resource_pattern_type(PREFIXED)),
         ("a wildcard", acl().with_resource_name(text("*"))),
-        (
-            "a denial",
-            acl().with_permission_type(2).with_host(text("10.0.0.1")),
-        ),
+        ("a denial", acl().with_permission_type(2).with_host(text("10.0.0.1"))),
         ("no name", acl().with_resource_name(text(""))),
         ("a cluster's name", acl().with_resource_type(4)),
-        (
-            "a principal with no type",
-            acl().with_principal(text("alice")),
-        ),
+        ("a principal with no type", acl().with_principal(text("alice"))),
     ];
     for (step, acl) in others {
-        s.ask(
-            step,
-            &CreateAclsRequest::default().with_creations(vec![acl]),
-        )?;
+        s.ask(step, &CreateAclsRequest::default().with_creations(vec![acl]))?;
     }
     s.settle()?;
 
@@ -59,14 +47,12 @@ pub(crate) fn run(s: &mut Session<'_>) -> Result<()> {
             .with_permission_type(ANY)
     };
     let named =
-        |kind| (all().with_resource_name_filter(Some(name.clone()))).with_pattern_type_filter(kind);
+        |kind| all().with_resource_name_filter(Some(name.clone())).with_pattern_type_filter(kind);
     let describe = |s: &mut Session<'_>, step, request: DescribeAclsRequest| {
         s.ask_and(step, &request, |_, reply| {
             reply.resources.sort_by_key(|it| it.resource_type);
             for resource in &mut reply.resources {
-                resource
-                    .acls
-                    .sort_by_key(|it| (it.operation, it.permission_type));
+                resource.acls.sort_by_key(|it| (it.operation, it.permission_type));
             }
         })
     };

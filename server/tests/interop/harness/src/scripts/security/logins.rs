@@ -13,7 +13,7 @@ const SCRAM: &str = "SCRAM-SHA-256";
 
 /// Notes whether the connection still serves, and gives it up.
 fn note_served(s: &mut Session<'_>, step: &str) -> Result<()> {
-    let served = (s.take_connection()?.call(0, &ApiVersionsRequest::default())).is_ok();
+    let served = s.take_connection()?.call(0, &ApiVersionsRequest::default()).is_ok();
     s.note(&format!("{step}, served"), &served);
     Ok(())
 }
@@ -56,10 +56,7 @@ pub(crate) fn authentications(s: &mut Session<'_>) -> Result<()> {
         note_served(s, step)
     };
     ask(s, "a port without logins", token(Vec::new()))?;
-    for (step, password) in [
-        ("the right password", PASSWORD),
-        ("a wrong password", "pen"),
-    ] {
+    for (step, password) in [("the right password", PASSWORD), ("a wrong password", "pen")] {
         s.connect_to_login_port()?;
         let proof = s.begin_login(&alice, password)?;
         ask(s, step, proof)?;
@@ -85,38 +82,18 @@ pub(crate) fn authentications(s: &mut Session<'_>) -> Result<()> {
 pub(crate) fn credentials(s: &mut Session<'_>) -> Result<()> {
     let (alice, bob) = (s.create_user("alice")?, s.name("bob").to_string());
     let deletion = |user: &str, mechanism| {
-        (ScramCredentialDeletion::default().with_name(text(user))).with_mechanism(mechanism)
+        ScramCredentialDeletion::default().with_name(text(user)).with_mechanism(mechanism)
     };
     let good = upsertion(&bob, Hash::Sha512);
     for (step, deletions, upsertions) in [
         ("nothing", vec![], vec![]),
         ("no name", vec![], vec![upsertion("", HASH)]),
-        (
-            "few iterations",
-            vec![],
-            vec![good.clone().with_iterations(4095)],
-        ),
-        (
-            "many iterations",
-            vec![],
-            vec![good.clone().with_iterations(16385)],
-        ),
-        (
-            "an unknown mechanism",
-            vec![],
-            vec![good.clone().with_mechanism(3)],
-        ),
+        ("few iterations", vec![], vec![good.clone().with_iterations(4095)]),
+        ("many iterations", vec![], vec![good.clone().with_iterations(16385)]),
+        ("an unknown mechanism", vec![], vec![good.clone().with_mechanism(3)]),
         ("twice", vec![], vec![good.clone(), good.clone()]),
-        (
-            "set and deleted",
-            vec![deletion(&alice, 1)],
-            vec![upsertion(&alice, HASH)],
-        ),
-        (
-            "deleting what is not there",
-            vec![deletion(&alice, 2)],
-            vec![],
-        ),
+        ("set and deleted", vec![deletion(&alice, 1)], vec![upsertion(&alice, HASH)]),
+        ("deleting what is not there", vec![deletion(&alice, 2)], vec![]),
         ("a new user", vec![], vec![good.clone()]),
         ("a second mechanism", vec![], vec![upsertion(&bob, HASH)]),
         ("deleting", vec![deletion(&alice, 1)], vec![]),
@@ -141,9 +118,7 @@ pub(crate) fn credentials(s: &mut Session<'_>) -> Result<()> {
         let users = users.map(|users| users.into_iter().map(named).collect());
         let request = DescribeUserScramCredentialsRequest::default().with_users(users);
         s.ask_and(step, &request, |_, reply| {
-            reply
-                .results
-                .retain(|it| *it.user == *alice || *it.user == *bob);
+            reply.results.retain(|it| *it.user == *alice || *it.user == *bob);
             for result in &mut reply.results {
                 result.credential_infos.sort_by_key(|it| it.mechanism);
             }

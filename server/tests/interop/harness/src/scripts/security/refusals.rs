@@ -66,12 +66,7 @@ pub(crate) fn run(s: &mut Session<'_>) -> Result<()> {
     walk(s, "without permissions", |_, _| true)?;
 
     s.take_connection()?;
-    let held = [
-        (All, Group),
-        (All, TransactionalId),
-        (Describe, Topic),
-        (Describe, Cluster),
-    ];
+    let held = [(All, Group), (All, TransactionalId), (Describe, Topic), (Describe, Cluster)];
     s.call(3, &grant(&format!("User:{user}"), &topic.name, &held))?;
     s.settle()?;
     s.log_in(&user)?;
@@ -83,14 +78,8 @@ pub(crate) fn run(s: &mut Session<'_>) -> Result<()> {
     })?;
     s.version = 10;
     let all = MetadataRequest::default().with_topics(None);
-    s.ask(
-        "all topics",
-        &all.with_include_cluster_authorized_operations(true),
-    )?;
+    s.ask("all topics", &all.with_include_cluster_authorized_operations(true))?;
     s.version = 0;
     let cluster = DescribeClusterRequest::default();
-    s.ask(
-        "the cluster",
-        &cluster.with_include_cluster_authorized_operations(true),
-    )
+    s.ask("the cluster", &cluster.with_include_cluster_authorized_operations(true))
 }

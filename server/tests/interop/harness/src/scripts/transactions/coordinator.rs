@@ -22,9 +22,7 @@ pub(super) fn init(name: &TransactionalId) -> InitProducerIdRequest {
 }
 
 pub(super) fn bump(producer: &Producer) -> InitProducerIdRequest {
-    init(&producer.name)
-        .with_producer_id(producer.id)
-        .with_producer_epoch(producer.epoch)
+    init(&producer.name).with_producer_id(producer.id).with_producer_epoch(producer.epoch)
 }
 
 pub(super) fn add_partitions(
@@ -119,9 +117,7 @@ pub(in crate::scripts) fn inits(s: &mut Session<'_>) -> Result<()> {
     s.ask("an id without an epoch", &bump(&producer.at(-1)))?;
     let request = init(&producer.name).with_producer_epoch(0);
     s.ask("an epoch without an id", &request)?;
-    ask_from_each(s, "a bump", topic, &[5], |s, step, producer| {
-        ask_init(s, step, &bump(producer))
-    })
+    ask_from_each(s, "a bump", topic, &[5], |s, step, producer| ask_init(s, step, &bump(producer)))
 }
 
 pub(in crate::scripts) fn adds_partitions(s: &mut Session<'_>) -> Result<()> {

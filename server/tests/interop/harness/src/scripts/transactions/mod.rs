@@ -46,17 +46,11 @@ struct Producer {
 
 impl Producer {
     fn at(&self, epoch: i16) -> Self {
-        Self {
-            epoch,
-            ..self.clone()
-        }
+        Self { epoch, ..self.clone() }
     }
 
     fn named(&self, name: TransactionalId) -> Self {
-        Self {
-            name,
-            ..self.clone()
-        }
+        Self { name, ..self.clone() }
     }
 }
 
@@ -64,9 +58,7 @@ impl Session<'_> {
     /// A transactional id that is not in use yet. Later requests go to its coordinator.
     fn transactional_id(&mut self, name: &str) -> Result<TransactionalId> {
         let name = TransactionalId(self.name(name).0);
-        let find = FindCoordinatorRequest::default()
-            .with_key_type(1)
-            .with_key(name.0.clone());
+        let find = FindCoordinatorRequest::default().with_key_type(1).with_key(name.0.clone());
         self.wait_until("there is a coordinator", |s| {
             let found = s.call(3, &find)?;
             if found.error_code == 0 {
@@ -99,12 +91,7 @@ impl Session<'_> {
             Ok(!must_wait)
         })?;
         let (id, epoch) = given.context("no reply")?;
-        Ok(Producer {
-            name: name.clone(),
-            id,
-            epoch,
-            sequence: 0,
-        })
+        Ok(Producer { name: name.clone(), id, epoch, sequence: 0 })
     }
 
     /// Writes a record to partition 0, in the producer's transaction.
@@ -126,7 +113,9 @@ impl Session<'_> {
     fn add(&mut self, producer: &Producer, topic: &Topic, partitions: &[i32]) -> Result<()> {
         let request = coordinator::add_partitions(3, producer, &[(topic, partitions)]);
         let reply = self.call(3, &request)?;
-        let mut results = (reply.results_by_topic_v3_and_below.iter())
+        let mut results = reply
+            .results_by_topic_v3_and_below
+            .iter()
             .flat_map(|topic| &topic.results_by_partition);
         ensure!(results.all(|it| it.partition_error_code == 0), "{reply:?}");
         Ok(())
@@ -152,7 +141,7 @@ impl Session<'_> {
             DescribeTransactionsRequest::default().with_transactional_ids(vec![name.clone()]);
         let mut state = TransactionState::default();
         self.wait_until("the transaction settles", |s| {
-            state = (s.call(0, &request)?.transaction_states.pop()).context("no state")?;
+            state = s.call(0, &request)?.transaction_states.pop().context("no state")?;
             let is_ending = state.transaction_state.starts_with("Prepare");
             Ok(!is_ending && !NOT_READY.contains(&state.error_code))
         })?;

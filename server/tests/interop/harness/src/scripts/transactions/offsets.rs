@@ -79,14 +79,8 @@ pub(in crate::scripts) fn commits(s: &mut Session<'_>) -> Result<()> {
     let (stable, modern) = (s.stable("taken", None)?, consumer::member(s, "new")?);
     let mut members = vec![
         ("an outsider to a group", Member::outsider(stable.group)),
-        (
-            "an outsider to a modern one",
-            Member::outsider(modern.group.clone()),
-        ),
-        (
-            "an outsider to no group",
-            Member::outsider(GroupId::default()),
-        ),
+        ("an outsider to a modern one", Member::outsider(modern.group.clone())),
+        ("an outsider to no group", Member::outsider(GroupId::default())),
     ];
     if version >= 3 {
         members.extend(groups::member_states(s)?);

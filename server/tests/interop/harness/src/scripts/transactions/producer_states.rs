@@ -48,10 +48,7 @@ type StatedIdentity = fn(&Producer) -> Producer;
 
 /// The true identity is last, as it is the likeliest to change the state.
 const IDENTITIES: [(&str, StatedIdentity); 4] = [
-    ("another id", |it| Producer {
-        id: (it.id.0 + (1 << 40)).into(),
-        ..it.clone()
-    }),
+    ("another id", |it| Producer { id: (it.id.0 + (1 << 40)).into(), ..it.clone() }),
     ("the next epoch", |it| it.at(it.epoch + 1)),
     ("the last epoch", |it| it.at(it.epoch - 1)),
     ("itself", Producer::clone),
@@ -111,9 +108,10 @@ pub(super) fn ask_from_each(
     thorough: &[i16],
     mut ask: impl FnMut(&mut Session<'_>, &str, &Producer) -> Result<()>,
 ) -> Result<()> {
-    let states = match thorough.contains(&s.version) {
-        true => &STATES[..],
-        false => &[ProducerState::Fresh, ProducerState::Ongoing(Old)],
+    let states = if thorough.contains(&s.version) {
+        &STATES[..]
+    } else {
+        &[ProducerState::Fresh, ProducerState::Ongoing(Old)]
     };
     for &state in states {
         let mut unchanged = None;

@@ -36,15 +36,9 @@ pub(in crate::scripts) fn produces(s: &mut Session<'_>) -> Result<()> {
     s.note_state("after added and not", producer)?;
     s.ask("an unknown topic", &produce(producer, &s.missing(), &[0]))?;
 
-    let next = |sequence| Producer {
-        sequence,
-        ..producer.clone()
-    };
+    let next = |sequence| Producer { sequence, ..producer.clone() };
     s.ask("a gap", &produce(&next(2), topic, &[0]))?;
-    s.ask(
-        "a first batch in mid-sequence",
-        &produce(&next(7), topic, &[1]),
-    )?;
+    s.ask("a first batch in mid-sequence", &produce(&next(7), topic, &[1]))?;
     let request = produce(&next(1), topic, &[0]);
     let outside = idempotent(&next(1)).finish().into_bytes();
     let outside = produce::request(topic, [(0, outside)]);
@@ -64,10 +58,8 @@ pub(in crate::scripts) fn produces(s: &mut Session<'_>) -> Result<()> {
         s.ask(step, &request)?;
     }
     let mut mixed = produce(producer, topic, &[2]);
-    let other = produce(&s.producer("other")?, topic, &[4])
-        .topic_data
-        .remove(0);
-    (mixed.topic_data[0].partition_data).extend(other.partition_data);
+    let other = produce(&s.producer("other")?, topic, &[4]).topic_data.remove(0);
+    mixed.topic_data[0].partition_data.extend(other.partition_data);
     s.ask("two producers", &mixed)?;
     for partition in 0..5 {
         note_log(s, &format!("log {partition}"), topic, partition)?;

@@ -63,7 +63,7 @@ pub(in crate::scripts) fn describes(s: &mut Session<'_>) -> Result<()> {
         ("no names", describe([])),
     ] {
         s.ask_and(step, &request, |_, reply| {
-            (reply.transaction_states.iter_mut()).for_each(sort_partitions);
+            reply.transaction_states.iter_mut().for_each(sort_partitions);
         })?;
     }
     Ok(())
@@ -73,9 +73,7 @@ pub(in crate::scripts) fn lists(s: &mut Session<'_>) -> Result<()> {
     let topic = &s.create("a", 2, &[])?;
     let [empty, _, _, ongoing] = zoo(s, topic)?;
     let all = ListTransactionsRequest::default;
-    s.wait_until("every coordinator has loaded", |s| {
-        Ok(s.call(0, &all())?.error_code == 0)
-    })?;
+    s.wait_until("every coordinator has loaded", |s| Ok(s.call(0, &all())?.error_code == 0))?;
     let states =
         |names: &[&str]| all().with_state_filters(names.iter().map(|it| text(it)).collect());
     let pattern = |pattern: &str| all().with_transactional_id_pattern(Some(text(pattern)));
@@ -83,24 +81,12 @@ pub(in crate::scripts) fn lists(s: &mut Session<'_>) -> Result<()> {
     for (step, since, request) in [
         ("all", 0, all()),
         ("two states", 0, states(&["Ongoing", "CompleteAbort"])),
-        (
-            "rare states",
-            0,
-            states(&["Dead", "PrepareEpochFence", "PrepareCommit"]),
-        ),
+        ("rare states", 0, states(&["Dead", "PrepareEpochFence", "PrepareCommit"])),
         ("an unknown state", 0, states(&["ongoing"])),
         ("known and unknown states", 0, states(&["Empty", "Odd"])),
         ("ids", 0, all().with_producer_id_filters(ids.clone())),
-        (
-            "ids and a state",
-            0,
-            states(&["Empty"]).with_producer_id_filters(ids),
-        ),
-        (
-            "older than an hour",
-            1,
-            all().with_duration_filter(3_600_000),
-        ),
+        ("ids and a state", 0, states(&["Empty"]).with_producer_id_filters(ids)),
+        ("older than an hour", 1, all().with_duration_filter(3_600_000)),
         ("a negative age", 1, all().with_duration_filter(-9)),
         ("a pattern", 2, pattern(".*-(empty|ongoing)")),
         ("a pattern for part of a name", 2, pattern("empty")),
@@ -109,7 +95,7 @@ pub(in crate::scripts) fn lists(s: &mut Session<'_>) -> Result<()> {
     ] {
         if s.version >= since {
             s.ask_and(step, &request, |s, reply| {
-                (reply.transaction_states).retain(|it| s.owns(&it.transactional_id));
+                reply.transaction_states.retain(|it| s.owns(&it.transactional_id));
             })?;
         }
     }
@@ -125,7 +111,7 @@ fn ask_producers(s: &mut Session<'_>, step: &str, topics: &[(&Topic, &[i32])]) -
     let request = DescribeProducersRequest::default().with_topics(topics.collect());
     let mut reply = s.call(0, &request)?;
     for partition in reply.topics.iter_mut().flat_map(|it| &mut it.partitions) {
-        (partition.active_producers).sort_by_key(|it| it.producer_epoch);
+        partition.active_producers.sort_by_key(|it| it.producer_epoch);
     }
     s.note(step, &reply);
     Ok(())
@@ -134,10 +120,7 @@ fn ask_producers(s: &mut Session<'_>, step: &str, topics: &[(&Topic, &[i32])]) -
 pub(in crate::scripts) fn describes_producers(s: &mut Session<'_>) -> Result<()> {
     let topic = &s.create("a", 3, &[])?;
     zoo(s, topic)?;
-    let idempotent = skidway_records::Producer {
-        id: ProducerId(1 << 40),
-        epoch: ProducerEpoch(0),
-    };
+    let idempotent = skidway_records::Producer { id: ProducerId(1 << 40), epoch: ProducerEpoch(0) };
     let batch = records(&[5, 3]).producer(idempotent, Sequence(0));
     s.append(topic, 0, batch.finish().into_bytes())?;
     let mut silent = s.producer("silent")?;
@@ -145,10 +128,7 @@ pub(in crate::scripts) fn describes_producers(s: &mut Session<'_>) -> Result<()>
     s.end(&mut silent, Old, true)?;
 
     let (missing, name) = (&s.missing(), text("no/slash").into());
-    let bad = &Topic {
-        name,
-        ..s.missing()
-    };
+    let bad = &Topic { name, ..s.missing() };
     ask_producers(s, "each state", &[(topic, &[0])])?;
     ask_producers(s, "added but not written", &[(topic, &[1])])?;
     ask_producers(s, "only a marker", &[(topic, &[2])])?;
@@ -182,25 +162,12 @@ pub(in crate::scripts) fn writes_markers(s: &mut Session<'_>) -> Result<()> {
         ("an older epoch", vec![marker(&hung.at(0), topic, &[0])]),
         ("an abort", vec![abort.clone()]),
         ("the same again", vec![abort.clone()]),
-        (
-            "an older coordinator",
-            vec![abort.with_coordinator_epoch(4)],
-        ),
+        ("an older coordinator", vec![abort.with_coordinator_epoch(4)]),
         ("a commit at the next epoch", vec![commit]),
-        (
-            "a stranger to the partition",
-            vec![marker(hung, topic, &[1, 2])],
-        ),
+        ("a stranger to the partition", vec![marker(hung, topic, &[1, 2])]),
     ] {
-        s.ask(
-            step,
-            &WriteTxnMarkersRequest::default().with_markers(markers),
-        )?;
-        ask_producers(
-            s,
-            &format!("the producers after {step}"),
-            &[(topic, &[0, 1])],
-        )?;
+        s.ask(step, &WriteTxnMarkersRequest::default().with_markers(markers))?;
+        ask_producers(s, &format!("the producers after {step}"), &[(topic, &[0, 1])])?;
     }
     let all = fetch::request(topic, [fetch::at(0, 0)]).with_isolation_level(1);
     let mut reply = s.call(12, &all)?;
