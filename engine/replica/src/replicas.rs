@@ -153,7 +153,7 @@ impl ShardReplicas {
     }
 
     /// What to leave out when telling clients who leads, if the node has cause to doubt that.
-    pub async fn doubted(self: &Rc<Self>) -> Option<DoubtedLeaderships> {
+    pub async fn doubted_leaderships(self: &Rc<Self>) -> Option<DoubtedLeaderships> {
         if self.env.contact.is_fenced() {
             return Some(DoubtedLeaderships::Everything);
         } else if !self.env.contact.may_be_cut_off() {

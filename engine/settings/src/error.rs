@@ -1,6 +1,8 @@
 //! Why a setting is refused.
 
-use std::fmt::{self, Write};
+use std::fmt;
+
+use skidway_text::Printable;
 
 use crate::{Address, kafka_keys};
 
@@ -159,14 +161,8 @@ struct Escaped<'a>(&'a str);
 
 impl fmt::Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const MAX_CHARS: usize = 256;
-        let mut chars = self.0.chars();
-        for c in chars.by_ref().take(MAX_CHARS) {
-            match c {
-                '"' | '\'' | '\\' => f.write_char(c)?,
-                _ => write!(f, "{}", c.escape_debug())?,
-            }
-        }
-        chars.next().map_or(Ok(()), |_| f.write_str("..."))
+        let end = self.0.char_indices().nth(256).map_or(self.0.len(), |(at, _)| at);
+        let rest = if end < self.0.len() { "..." } else { "" };
+        write!(f, "{}{rest}", Printable(&self.0.as_bytes()[..end]))
     }
 }

@@ -77,11 +77,11 @@ macro_rules! metrics {
 
 metrics!(ShardMetrics {
     Gauge connections "Open client connections",
-    Counter dropped_connections "Client connections closed for a bad request or for hogging memory",
-    Counter refused_connections "Clients turned away for a limit on connections",
+    Counter dropped_connections "Client connections closed for a bad request, or for holding scarce memory without progress",
+    Counter refused_connections "Client connections refused because of a limit",
     Counter throttled_requests "Produces and fetches that went over a quota",
     Counter throttled_milliseconds "Time for which connections were not read because of a quota",
-    Counter starved_fetches "Times that a fetch was denied records for want of memory",
+    Counter starved_fetches "Times that a fetch got no records because memory was short",
     Counter logins "SASL logins that succeeded",
     Counter failed_logins "Client connections closed for a failed SASL login or TLS handshake",
     Counter denied_operations "Operations that ACLs did not allow",
@@ -132,7 +132,7 @@ metrics!(ShardMetrics {
     Gauge under_replicated_partitions "Partitions that it leads with a replica out of sync",
     Gauge under_min_isr_partitions "Partitions that it leads with too few in sync for acks=all",
     Gauge follower_lag "The most offsets by which a follower trails a partition that it leads",
-    Gauge disk_full "1 while it refuses records for want of disk",
+    Gauge disk_full "1 while it refuses records because a disk is full",
     Gauge unwritten_bytes "Memory held by batches that are not in their segments yet",
     Gauge damaged_partitions "Replicas with damage that is not repaired yet",
     Gauge diverged_partitions "Replicas that do not follow their leader because it lacks committed records",

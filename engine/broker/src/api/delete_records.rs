@@ -16,18 +16,31 @@ use skidway_security::acl::Operation::Delete;
 
 use super::handler::{Api, Call};
 use crate::api::access::Resource::Topic;
-use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
+use crate::api::access::{Authorization, Authorizer, TOPIC_DENIED};
 
 /// Stands for the high watermark.
 const EVERYTHING: i64 = -1;
 
-pub(super) struct DeleteRecords;
-
-impl Api for DeleteRecords {
-    type Request = DeleteRecordsRequest;
+impl Api for DeleteRecordsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=2;
 
-    async fn handle(call: &Call, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let denied = access.remove_denied(&mut self.topics, Delete, |it| Topic(&it.name));
+        let refusals = denied.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().map(|it| {
+                DeleteRecordsPartitionResult::default()
+                    .with_error_code(TOPIC_DENIED)
+                    .with_partition_index(it.partition_index)
+                    .with_low_watermark(-1)
+            });
+            DeleteRecordsTopicResult::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
+        });
+        Authorization::<Self>::amend(|response| response.topics.extend(refusals))
+    }
+
+    async fn handle(call: &Call, request: Self) -> DeleteRecordsResponse {
         let shard = &call.shard;
         let timeout = Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0));
         let deadline = shard.env.host.now() + timeout;
@@ -64,24 +77,6 @@ impl Api for DeleteRecords {
                 .with_name(topic.name)
         });
         DeleteRecordsResponse::default().with_topics(topics.collect())
-    }
-}
-
-impl Authorize for DeleteRecordsRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        let denied = access.remove_denied(&mut self.topics, Delete, |it| Topic(&it.name));
-        let refusals = denied.into_iter().map(|topic| {
-            let partitions = topic.partitions.iter().map(|it| {
-                DeleteRecordsPartitionResult::default()
-                    .with_error_code(TOPIC_DENIED)
-                    .with_partition_index(it.partition_index)
-                    .with_low_watermark(-1)
-            });
-            DeleteRecordsTopicResult::default()
-                .with_partitions(partitions.collect())
-                .with_name(topic.name)
-        });
-        Authorization::<Self>::amend(|response| response.topics.extend(refusals))
     }
 }
 

@@ -16,13 +16,24 @@ use skidway_security::acl::Operation::Read;
 
 use super::handler::{Api, Call};
 use crate::api::access::Resource::Topic;
-use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
+use crate::api::access::{Authorization, Authorizer, TOPIC_DENIED};
 
-pub(super) struct DescribeProducers;
-
-impl Api for DescribeProducers {
-    type Request = DescribeProducersRequest;
+impl Api for DescribeProducersRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=0;
+
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let denied = access.remove_denied(&mut self.topics, Read, |it| Topic(&it.name));
+        let refusals = denied.into_iter().map(|topic| {
+            let partitions = topic.partition_indexes.iter().map(|&index| {
+                PartitionResponse::default()
+                    .with_error_code(TOPIC_DENIED)
+                    .with_error_message(Some("Topic authorization failed.".into()))
+                    .with_partition_index(index)
+            });
+            TopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
+        });
+        Authorization::<Self>::amend(|response| response.topics.extend(refusals))
+    }
 
     async fn handle(
         call: &Call,
@@ -54,22 +65,6 @@ impl Api for DescribeProducers {
             TopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
         });
         DescribeProducersResponse::default().with_topics(topics.collect())
-    }
-}
-
-impl Authorize for DescribeProducersRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        let denied = access.remove_denied(&mut self.topics, Read, |it| Topic(&it.name));
-        let refusals = denied.into_iter().map(|topic| {
-            let partitions = topic.partition_indexes.iter().map(|&index| {
-                PartitionResponse::default()
-                    .with_error_code(TOPIC_DENIED)
-                    .with_error_message(Some("Topic authorization failed.".into()))
-                    .with_partition_index(index)
-            });
-            TopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
-        });
-        Authorization::<Self>::amend(|response| response.topics.extend(refusals))
     }
 }
 

@@ -13,22 +13,21 @@ use skidway_protocol::{
 use skidway_records::PartitionId;
 use skidway_replica::DoubtedLeaderships;
 
-use super::access::{Authorization, Authorize, Authorizer};
+use super::access::{Authorization, Authorizer};
 use crate::client::Client;
 use crate::error::BadRequest;
 use crate::shard::Shard;
 
-/// One API's handler.
-pub(crate) trait Api: 'static {
-    type Request: Authorize;
-
+/// One API: a request, with its permissions and its handler.
+pub(crate) trait Api: ApiRequest + 'static {
     /// What ApiVersions advertises.
     const VERSIONS: RangeInclusive<i16>;
 
-    async fn handle(call: &Call, request: Self::Request) -> ResponseTo<Self>;
-}
+    /// Takes out the parts that `access` doesn't allow.
+    fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self>;
 
-pub(crate) type ResponseTo<A> = <<A as Api>::Request as ApiRequest>::Response;
+    async fn handle(call: &Call, request: Self) -> Self::Response;
+}
 
 /// What a handler is given beside its decoded request.
 pub(crate) struct Call {
@@ -41,8 +40,8 @@ pub(crate) struct Call {
 
 impl Call {
     /// For a reply that says who leads: what this node must not claim, if it is in doubt.
-    pub(crate) async fn doubted(&self) -> Option<DoubtedLeaderships> {
-        let doubted = self.shard.replicas.doubted().await?;
+    pub(crate) async fn doubted_leaderships(&self) -> Option<DoubtedLeaderships> {
+        let doubted = self.shard.replicas.doubted_leaderships().await?;
         self.client.redirect.on_doubtful_answer(self.shard.env.host.now());
         Some(doubted)
     }
@@ -70,11 +69,11 @@ pub(crate) struct Route {
 impl Route {
     pub(crate) const fn of<A: Api>() -> Self {
         Self {
-            key: A::Request::KEY,
-            versions: A::VERSIONS,
+            key: A::KEY,
+            versions: <A as Api>::VERSIONS,
             answer: |call| {
                 Box::pin(async move {
-                    let mut request: A::Request = call.request.decode()?;
+                    let mut request: A = call.request.decode()?;
                     let authorization = Authorizer::of(&call.shard, &call.client)
                         .map_or(Authorization::Pass, |access| {
                             request.authorize(&access, call.version)

@@ -15,28 +15,11 @@ use skidway_security::acl::Operation::{IdempotentWrite, Write};
 use super::handler::{Api, Call};
 use super::transactions::{error_code, producer};
 use crate::api::access::Resource::{Cluster, TransactionalId};
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 
-pub(super) struct InitProducerId;
-
-impl Api for InitProducerId {
-    type Request = InitProducerIdRequest;
+impl Api for InitProducerIdRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
 
-    async fn handle(call: &Call, request: InitProducerIdRequest) -> InitProducerIdResponse {
-        let response = InitProducerIdResponse::default();
-        match init(call, request).await {
-            Ok(producer) => response
-                .with_producer_id(producer.id.0.into())
-                .with_producer_epoch(producer.epoch.0),
-            Err(error) => response
-                .with_error_code(error_code(error, call.version >= 4))
-                .with_producer_epoch(-1),
-        }
-    }
-}
-
-impl Authorize for InitProducerIdRequest {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let allowed = match &self.transactional_id {
             Some(id) => access.check(Write, TransactionalId(id)),
@@ -46,6 +29,18 @@ impl Authorize for InitProducerIdRequest {
         Authorization::whole(allowed, |code| {
             InitProducerIdResponse::default().with_error_code(code).with_producer_epoch(-1)
         })
+    }
+
+    async fn handle(call: &Call, request: Self) -> InitProducerIdResponse {
+        let response = InitProducerIdResponse::default();
+        match init(call, request).await {
+            Ok(producer) => response
+                .with_producer_id(producer.id.0.into())
+                .with_producer_epoch(producer.epoch.0),
+            Err(error) => response
+                .with_error_code(error_code(error, call.version >= 4))
+                .with_producer_epoch(-1),
+        }
     }
 }
 

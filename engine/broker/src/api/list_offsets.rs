@@ -15,12 +15,10 @@ use skidway_security::acl::Operation::Describe;
 
 use super::handler::{Api, Call};
 use crate::api::access::Resource::Topic;
-use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
+use crate::api::access::{Authorization, Authorizer, TOPIC_DENIED};
 
 /// The replica id with which Kafka's tools may ask a follower.
 const DEBUGGING_REPLICA: i32 = -2;
-
-pub(super) struct ListOffsets;
 
 struct Question {
     target: Target,
@@ -59,11 +57,25 @@ impl Target {
     }
 }
 
-impl Api for ListOffsets {
-    type Request = ListOffsetsRequest;
+impl Api for ListOffsetsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=10;
 
-    async fn handle(call: &Call, request: ListOffsetsRequest) -> ListOffsetsResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let denied = access.remove_denied(&mut self.topics, Describe, |it| Topic(&it.name));
+        let refusals = denied.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().map(|it| {
+                ListOffsetsPartitionResponse::default()
+                    .with_error_code(TOPIC_DENIED)
+                    .with_partition_index(it.partition_index)
+            });
+            ListOffsetsTopicResponse::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
+        });
+        Authorization::<Self>::amend(|response| response.topics.extend(refusals))
+    }
+
+    async fn handle(call: &Call, request: Self) -> ListOffsetsResponse {
         let asked = || {
             let topics = request.topics.iter();
             topics.flat_map(|topic| topic.partitions.iter().map(move |p| (&topic.name, p)))
@@ -97,23 +109,6 @@ impl Api for ListOffsets {
                 .with_partitions(partitions.map(reply).collect())
         });
         ListOffsetsResponse::default().with_topics(topics.collect())
-    }
-}
-
-impl Authorize for ListOffsetsRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        let denied = access.remove_denied(&mut self.topics, Describe, |it| Topic(&it.name));
-        let refusals = denied.into_iter().map(|topic| {
-            let partitions = topic.partitions.iter().map(|it| {
-                ListOffsetsPartitionResponse::default()
-                    .with_error_code(TOPIC_DENIED)
-                    .with_partition_index(it.partition_index)
-            });
-            ListOffsetsTopicResponse::default()
-                .with_partitions(partitions.collect())
-                .with_name(topic.name)
-        });
-        Authorization::<Self>::amend(|response| response.topics.extend(refusals))
     }
 }
 

@@ -21,7 +21,7 @@ mod write_txn_markers;
 use std::rc::Rc;
 
 use skidway_host::LocalFuture;
-use skidway_protocol::{ApiKey, Request};
+use skidway_protocol::{ApiKey, Request, messages};
 
 use self::handler::{Call, Response, Route};
 use crate::client::Client;
@@ -33,15 +33,15 @@ pub(crate) use self::sasl::answer_bare_token;
 
 const ROUTES: &[Route] = &[
     fetch::ROUTE,
-    Route::of::<list_offsets::ListOffsets>(),
+    Route::of::<messages::ListOffsetsRequest>(),
     api_versions::ROUTE,
-    Route::of::<sasl::SaslHandshake>(),
-    Route::of::<sasl::SaslAuthenticate>(),
-    Route::of::<delete_records::DeleteRecords>(),
-    Route::of::<init_producer_id::InitProducerId>(),
-    Route::of::<offset_for_leader_epoch::OffsetForLeaderEpoch>(),
-    Route::of::<write_txn_markers::WriteTxnMarkers>(),
-    Route::of::<describe_producers::DescribeProducers>(),
+    Route::of::<messages::SaslHandshakeRequest>(),
+    Route::of::<messages::SaslAuthenticateRequest>(),
+    Route::of::<messages::DeleteRecordsRequest>(),
+    Route::of::<messages::InitProducerIdRequest>(),
+    Route::of::<messages::OffsetForLeaderEpochRequest>(),
+    Route::of::<messages::WriteTxnMarkersRequest>(),
+    Route::of::<messages::DescribeProducersRequest>(),
 ];
 
 /// Every API but Produce, which connections drive themselves so that requests can overlap.

@@ -15,15 +15,28 @@ use skidway_security::acl::Operation::{ClusterAction, Describe};
 
 use super::handler::{Api, Call};
 use crate::api::access::Resource::{Cluster, Topic};
-use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
+use crate::api::access::{Authorization, Authorizer, TOPIC_DENIED};
 
-pub(super) struct OffsetForLeaderEpoch;
-
-impl Api for OffsetForLeaderEpoch {
-    type Request = OffsetForLeaderEpochRequest;
+impl Api for OffsetForLeaderEpochRequest {
     const VERSIONS: RangeInclusive<i16> = 2..=4;
 
-    async fn handle(call: &Call, request: Self::Request) -> OffsetForLeaderEpochResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        if access.allows(ClusterAction, Cluster) {
+            return Authorization::Pass;
+        }
+        let denied = access.remove_denied(&mut self.topics, Describe, |it| Topic(&it.topic));
+        let refusals = denied.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().map(|it| {
+                EpochEndOffset::default().with_error_code(TOPIC_DENIED).with_partition(it.partition)
+            });
+            OffsetForLeaderTopicResult::default()
+                .with_partitions(partitions.collect())
+                .with_topic(topic.topic)
+        });
+        Authorization::<Self>::amend(|response| response.topics.extend(refusals))
+    }
+
+    async fn handle(call: &Call, request: Self) -> OffsetForLeaderEpochResponse {
         let mut requests = Vec::new();
         for asked in &request.topics {
             let topic = call.shard.replicas.topics.named(&asked.topic);
@@ -49,24 +62,6 @@ impl Api for OffsetForLeaderEpoch {
                 .with_topic(topic.topic)
         });
         OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
-    }
-}
-
-impl Authorize for OffsetForLeaderEpochRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        if access.allows(ClusterAction, Cluster) {
-            return Authorization::Pass;
-        }
-        let denied = access.remove_denied(&mut self.topics, Describe, |it| Topic(&it.topic));
-        let refusals = denied.into_iter().map(|topic| {
-            let partitions = topic.partitions.iter().map(|it| {
-                EpochEndOffset::default().with_error_code(TOPIC_DENIED).with_partition(it.partition)
-            });
-            OffsetForLeaderTopicResult::default()
-                .with_partitions(partitions.collect())
-                .with_topic(topic.topic)
-        });
-        Authorization::<Self>::amend(|response| response.topics.extend(refusals))
     }
 }
 

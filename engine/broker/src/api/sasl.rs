@@ -13,20 +13,22 @@ use skidway_protocol::messages::{
 use skidway_security::scram::{ClientFirstMessage, Credential};
 use skidway_security::{LoginError, Mechanism, Plain};
 
-use super::access::{Authorization, Authorize, Authorizer};
+use super::access::{Authorization, Authorizer};
 use super::handler::{Api, Call, Response};
 use crate::client::Client;
 use crate::client::login::{Exchange, LoginStage};
 use crate::error::BadRequest;
 use crate::shard::Shard;
 
-pub(super) struct SaslHandshake;
-
-impl Api for SaslHandshake {
-    type Request = SaslHandshakeRequest;
+impl Api for SaslHandshakeRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=1;
 
-    async fn handle(call: &Call, request: Self::Request) -> SaslHandshakeResponse {
+    /// Anyone may try to log in.
+    fn authorize(&mut self, _: &Authorizer, _: i16) -> Authorization<Self> {
+        Authorization::Pass
+    }
+
+    async fn handle(call: &Call, request: Self) -> SaslHandshakeResponse {
         let mut login = call.client.login.borrow_mut();
         let offered = login.mechanisms();
         let names = offered.iter().map(|it| it.name().into());
@@ -45,13 +47,14 @@ impl Api for SaslHandshake {
     }
 }
 
-pub(super) struct SaslAuthenticate;
-
-impl Api for SaslAuthenticate {
-    type Request = SaslAuthenticateRequest;
+impl Api for SaslAuthenticateRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=2;
 
-    async fn handle(call: &Call, request: Self::Request) -> SaslAuthenticateResponse {
+    fn authorize(&mut self, _: &Authorizer, _: i16) -> Authorization<Self> {
+        Authorization::Pass
+    }
+
+    async fn handle(call: &Call, request: Self) -> SaslAuthenticateResponse {
         let response = SaslAuthenticateResponse::default();
         match take_token(&call.shard, &call.client, &request.auth_bytes).await {
             Ok(token) => {
@@ -65,19 +68,6 @@ impl Api for SaslAuthenticate {
                 response.with_error_code(error.code()).with_error_message(Some(why.into()))
             }
         }
-    }
-}
-
-/// Anyone may try to log in.
-impl Authorize for SaslHandshakeRequest {
-    fn authorize(&mut self, _: &Authorizer, _: i16) -> Authorization<Self> {
-        Authorization::Pass
-    }
-}
-
-impl Authorize for SaslAuthenticateRequest {
-    fn authorize(&mut self, _: &Authorizer, _: i16) -> Authorization<Self> {
-        Authorization::Pass
     }
 }
 

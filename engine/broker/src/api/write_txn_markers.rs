@@ -19,27 +19,14 @@ use skidway_security::acl::Operation::{Alter, ClusterAction};
 
 use super::handler::{Api, Call};
 use crate::api::access::Resource::Cluster;
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 
 /// The request has no timeout of its own. This is within the 30 seconds that clients wait.
 const TIMEOUT: Duration = Duration::from_secs(25);
 
-pub(super) struct WriteTxnMarkers;
-
-impl Api for WriteTxnMarkers {
-    type Request = WriteTxnMarkersRequest;
+impl Api for WriteTxnMarkersRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=1;
 
-    async fn handle(call: &Call, request: WriteTxnMarkersRequest) -> WriteTxnMarkersResponse {
-        let (deadline, mut results) = (call.shard.env.host.now() + TIMEOUT, Vec::new());
-        for marker in request.markers {
-            results.push(write(call, marker, deadline).await);
-        }
-        WriteTxnMarkersResponse::default().with_markers(results)
-    }
-}
-
-impl Authorize for WriteTxnMarkersRequest {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         if access.allows(ClusterAction, Cluster) {
             return Authorization::Pass;
@@ -62,6 +49,14 @@ impl Authorize for WriteTxnMarkersRequest {
             });
             WriteTxnMarkersResponse::default().with_markers(markers.collect())
         })
+    }
+
+    async fn handle(call: &Call, request: Self) -> WriteTxnMarkersResponse {
+        let (deadline, mut results) = (call.shard.env.host.now() + TIMEOUT, Vec::new());
+        for marker in request.markers {
+            results.push(write(call, marker, deadline).await);
+        }
+        WriteTxnMarkersResponse::default().with_markers(results)
     }
 }
 

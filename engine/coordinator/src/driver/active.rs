@@ -112,7 +112,7 @@ impl<R: StateMachine> ActiveCoordinators<R> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RequestKind {
     /// It renews a session, and tells nothing that a crash could take back.
-    SaslSession,
+    Heartbeat,
     /// It looks.
     Read,
     /// It seldom writes, so it is worth trying while the log takes nothing.
@@ -210,7 +210,7 @@ impl<R: StateMachine> ActiveCoordinator<R> {
     pub(crate) fn admit(&self, access: RequestKind) -> Result<(), ResponseError> {
         let backlog = self.look(R::backlog)?;
         let is_possible = match access {
-            RequestKind::SaslSession | RequestKind::Read => true,
+            RequestKind::Heartbeat | RequestKind::Read => true,
             RequestKind::RareWrite => backlog < MAX_BACKLOG,
             RequestKind::Write => backlog < MAX_BACKLOG && self.writer.can_commit(),
         };

@@ -178,7 +178,7 @@ impl ReplicationSender {
                 Outgoing::Nothing => {}
                 Outgoing::Slow { in_sync: true } => self.urgent.add(&stream),
                 Outgoing::Slow { in_sync: false } => self.paced.add(&stream),
-                Outgoing::ReplicationRequest(request, slices) => {
+                Outgoing::Request(request, slices) => {
                     size += request.payload_size();
                     requests.push(request);
                     payload.extend(slices);

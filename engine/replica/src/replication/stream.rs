@@ -77,7 +77,7 @@ pub(super) struct Cursor {
 /// What a stream has for its sender.
 pub(super) enum Outgoing {
     Nothing,
-    ReplicationRequest(ReplicationRequest, SmallVec<[Bytes; 2]>),
+    Request(ReplicationRequest, SmallVec<[Bytes; 2]>),
     /// Its batches must come from disk, or wait their turn under a limit.
     Slow {
         in_sync: bool,
@@ -201,7 +201,7 @@ impl FollowerStream {
             Phase::Streaming(_) if self.owes_confirmation(&partition) => {
                 // In the same round, so that the batches flow on behind it.
                 self.schedule();
-                return Outgoing::ReplicationRequest(self.request(self.ask(&partition)), payload);
+                return Outgoing::Request(self.request(self.ask(&partition)), payload);
             }
             Phase::Streaming(cursor) => return self.push_cached(env, &partition, cursor, room),
             Phase::Asked | Phase::ReadingProducers | Phase::BackingOff | Phase::CatchingUp(_) => {
@@ -227,7 +227,7 @@ impl FollowerStream {
             }
         };
         self.phase.set(Phase::Asked);
-        Outgoing::ReplicationRequest(self.request(action), payload)
+        Outgoing::Request(self.request(action), payload)
     }
 
     fn owes_confirmation(&self, partition: &Partition) -> bool {
@@ -285,10 +285,7 @@ impl FollowerStream {
             return if cursor.told == Some((log.high_watermark(), log.start())) {
                 Outgoing::Nothing
             } else {
-                Outgoing::ReplicationRequest(
-                    self.push(partition, cursor, None, false),
-                    SmallVec::new(),
-                )
+                Outgoing::Request(self.push(partition, cursor, None, false), SmallVec::new())
             };
         }
         let in_sync = self.is_in_sync(partition);
@@ -297,7 +294,7 @@ impl FollowerStream {
             if let Ok(Some(read)) = cached
                 && !self.missed_tombstones(log, cursor)
             {
-                return Outgoing::ReplicationRequest(
+                return Outgoing::Request(
                     self.push(partition, cursor, Some(&read), false),
                     read.slices,
                 );

@@ -1,8 +1,8 @@
 //! What a client may do.
 //!
-//! An API can't be routed until its request implements [`Authorize`], and a handler sees only what
-//! that left in the request. So nothing that is forbidden reaches a partition, a coordinator or the
-//! controller. Produce and Fetch, whose routes are their own, ask [`Authorizer`] as they go.
+//! A handler sees only what its API's `authorize` left in the request. So nothing that is forbidden
+//! reaches a partition, a coordinator or the controller. Produce and Fetch, which have routes of their
+//! own, ask the [`Authorizer`] as they go.
 
 mod members;
 
@@ -18,12 +18,6 @@ use crate::client::Client;
 use crate::shard::Shard;
 
 pub(crate) use self::members::permissions;
-
-/// A request that says which permissions it takes.
-pub(crate) trait Authorize: ApiRequest {
-    /// Takes out the parts that `access` doesn't allow.
-    fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self>;
-}
 
 /// What becomes of a request.
 pub(crate) enum Authorization<R: ApiRequest> {

@@ -2,12 +2,12 @@
 //! which trusts its brokers.
 
 use skidway_controller::api::{Failure, TOPIC};
-use skidway_protocol::{ResponseError, Uuid};
+use skidway_protocol::{ApiRequest, ResponseError, Uuid};
 use skidway_records::TopicId;
 use skidway_security::acl::Operation::{self, Describe};
 
 use crate::api::access::Resource::{self, Cluster, Group, Topic};
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 
 /// Among the resources that have configs.
 const GROUP: i8 = 32;
@@ -34,7 +34,7 @@ pub(super) fn name_of(access: &Authorizer, id: Uuid) -> Option<&str> {
 
 /// Adds `refusals`, a reply for what was taken out, to the `list` of the reply for what is left.
 /// With nothing left, the controller is not troubled.
-pub(super) fn merge<R: Authorize, T: 'static>(
+pub(super) fn merge<R: ApiRequest, T: 'static>(
     nothing_left: bool,
     mut refusals: R::Response,
     list: fn(&mut R::Response) -> &mut Vec<T>,
@@ -59,7 +59,7 @@ pub(super) fn configured(kind: i8, name: &str) -> Resource<'_> {
 }
 
 /// For a request that needs permission for `operation` on the cluster.
-pub(super) fn require_cluster<R: Authorize>(
+pub(super) fn require_cluster<R: ApiRequest>(
     access: &Authorizer,
     operation: Operation,
     refuse: impl FnOnce(Failure) -> R::Response,

@@ -15,16 +15,19 @@ use skidway_security::acl::Operation::{Alter, Describe};
 
 use super::access::require_cluster;
 use super::forward::forward;
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct DescribeAcls;
-
-impl Api for DescribeAcls {
-    type Request = DescribeAclsRequest;
+impl Api for DescribeAclsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=3;
 
-    async fn handle(call: &Call, request: DescribeAclsRequest) -> DescribeAclsResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        require_cluster(access, Describe, |Failure { code, message }| {
+            Self::Response::default().with_error_code(code).with_error_message(message)
+        })
+    }
+
+    async fn handle(call: &Call, request: Self) -> DescribeAclsResponse {
         let asked = DeleteAclsFilter::default()
             .with_resource_type_filter(request.resource_type_filter)
             .with_resource_name_filter(request.resource_name_filter)
@@ -45,21 +48,14 @@ impl Api for DescribeAcls {
     }
 }
 
-impl Authorize for DescribeAclsRequest {
+impl Api for CreateAclsRequest {
+    const VERSIONS: RangeInclusive<i16> = Self::SERVED_VERSIONS;
+
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        require_cluster(access, Describe, |Failure { code, message }| {
-            Self::Response::default().with_error_code(code).with_error_message(message)
-        })
+        require_cluster(access, Alter, |failure| self.fail(&failure))
     }
-}
 
-pub(super) struct CreateAcls;
-
-impl Api for CreateAcls {
-    type Request = CreateAclsRequest;
-    const VERSIONS: RangeInclusive<i16> = CreateAclsRequest::SERVED_VERSIONS;
-
-    async fn handle(call: &Call, request: CreateAclsRequest) -> CreateAclsResponse {
+    async fn handle(call: &Call, request: Self) -> CreateAclsResponse {
         match enabled(call) {
             Ok(()) => forward(call, &request, None).await,
             Err(failure) => request.fail(&failure),
@@ -67,29 +63,18 @@ impl Api for CreateAcls {
     }
 }
 
-impl Authorize for CreateAclsRequest {
+impl Api for DeleteAclsRequest {
+    const VERSIONS: RangeInclusive<i16> = Self::SERVED_VERSIONS;
+
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Alter, |failure| self.fail(&failure))
     }
-}
 
-pub(super) struct DeleteAcls;
-
-impl Api for DeleteAcls {
-    type Request = DeleteAclsRequest;
-    const VERSIONS: RangeInclusive<i16> = DeleteAclsRequest::SERVED_VERSIONS;
-
-    async fn handle(call: &Call, request: DeleteAclsRequest) -> DeleteAclsResponse {
+    async fn handle(call: &Call, request: Self) -> DeleteAclsResponse {
         match enabled(call) {
             Ok(()) => forward(call, &request, None).await,
             Err(failure) => request.fail(&failure),
         }
-    }
-}
-
-impl Authorize for DeleteAclsRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        require_cluster(access, Alter, |failure| self.fail(&failure))
     }
 }
 

@@ -8,22 +8,12 @@ use skidway_security::acl::Operation;
 
 use super::access::{configured, merge, topic_denied};
 use super::forward::forward;
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct AlterConfigs;
+impl Api for AlterConfigsRequest {
+    const VERSIONS: RangeInclusive<i16> = Self::SERVED_VERSIONS;
 
-impl Api for AlterConfigs {
-    type Request = AlterConfigsRequest;
-
-    const VERSIONS: RangeInclusive<i16> = AlterConfigsRequest::SERVED_VERSIONS;
-
-    async fn handle(call: &Call, request: AlterConfigsRequest) -> AlterConfigsResponse {
-        forward(call, &request, None).await
-    }
-}
-
-impl Authorize for AlterConfigsRequest {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let refused = access.remove_denied(&mut self.resources, Operation::AlterConfigs, |it| {
             configured(it.resource_type, &it.resource_name)
@@ -33,5 +23,9 @@ impl Authorize for AlterConfigsRequest {
             refusal.error_code = configured(refusal.resource_type, "").denial().code();
         }
         merge::<Self, _>(self.resources.is_empty(), refusals, |it| &mut it.responses)
+    }
+
+    async fn handle(call: &Call, request: Self) -> AlterConfigsResponse {
+        forward(call, &request, None).await
     }
 }

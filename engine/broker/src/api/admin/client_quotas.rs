@@ -15,16 +15,17 @@ use skidway_security::acl::Operation;
 
 use super::access::require_cluster;
 use super::forward::forward;
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct DescribeClientQuotas;
-
-impl Api for DescribeClientQuotas {
-    type Request = DescribeRequest;
+impl Api for DescribeRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=1;
 
-    async fn handle(call: &Call, request: DescribeRequest) -> DescribeResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        require_cluster(access, Operation::DescribeConfigs, undescribed)
+    }
+
+    async fn handle(call: &Call, request: Self) -> DescribeResponse {
         if let Err(failure) = check_filter(&request.components) {
             return undescribed(failure);
         }
@@ -48,26 +49,15 @@ impl Api for DescribeClientQuotas {
     }
 }
 
-impl Authorize for DescribeRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        require_cluster(access, Operation::DescribeConfigs, undescribed)
-    }
-}
+impl Api for AlterRequest {
+    const VERSIONS: RangeInclusive<i16> = Self::SERVED_VERSIONS;
 
-pub(super) struct AlterClientQuotas;
-
-impl Api for AlterClientQuotas {
-    type Request = AlterRequest;
-    const VERSIONS: RangeInclusive<i16> = AlterRequest::SERVED_VERSIONS;
-
-    async fn handle(call: &Call, request: AlterRequest) -> AlterResponse {
-        forward(call, &request, None).await
-    }
-}
-
-impl Authorize for AlterRequest {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Operation::AlterConfigs, |failure| self.fail(&failure))
+    }
+
+    async fn handle(call: &Call, request: Self) -> AlterResponse {
+        forward(call, &request, None).await
     }
 }
 

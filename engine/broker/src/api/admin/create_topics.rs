@@ -17,30 +17,13 @@ use skidway_settings::Described;
 use super::access::topic_denied;
 use super::forward::forward;
 use crate::api::access::Resource::{Cluster, Topic};
-use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
+use crate::api::access::{Authorization, Authorizer, TOPIC_DENIED};
 use crate::api::handler::{Api, Call};
 use crate::shard::Shard;
 
-pub(super) struct CreateTopics;
+impl Api for CreateTopicsRequest {
+    const VERSIONS: RangeInclusive<i16> = Self::SERVED_VERSIONS;
 
-impl Api for CreateTopics {
-    type Request = CreateTopicsRequest;
-
-    const VERSIONS: RangeInclusive<i16> = CreateTopicsRequest::SERVED_VERSIONS;
-
-    async fn handle(call: &Call, request: CreateTopicsRequest) -> CreateTopicsResponse {
-        let mut response = forward(call, &request, Some(request.timeout_ms)).await;
-        if request.topics.len() > MAX_ITEMS && !request.validate_only {
-            report_refusal(call, &request).await;
-        }
-        if call.version >= 5 {
-            add_configs(&call.shard, &request, &mut response).await;
-        }
-        response
-    }
-}
-
-impl Authorize for CreateTopicsRequest {
     fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self> {
         let mut denied = Self::default();
         if !access.allows(Create, Cluster) {
@@ -61,6 +44,17 @@ impl Authorize for CreateTopicsRequest {
             }
             response.topics.extend(refusals.topics);
         })
+    }
+
+    async fn handle(call: &Call, request: Self) -> CreateTopicsResponse {
+        let mut response = forward(call, &request, Some(request.timeout_ms)).await;
+        if request.topics.len() > MAX_ITEMS && !request.validate_only {
+            report_refusal(call, &request).await;
+        }
+        if call.version >= 5 {
+            add_configs(&call.shard, &request, &mut response).await;
+        }
+        response
     }
 }
 
@@ -94,7 +88,7 @@ pub(in crate::api) async fn create_implicitly(
 ) -> Option<CreateTopicsResponse> {
     let request = CreateTopicsRequest::default().with_topics(topics);
     let mut frame = BytesMut::new();
-    let version = *CreateTopics::VERSIONS.end();
+    let version = *CreateTopicsRequest::SERVED_VERSIONS.end();
     encode_request(&mut frame, version, 0, Some(IMPLICIT), &request).ok()?;
     let frame = frame.freeze().slice(LENGTH_SIZE..);
     let deadline = shard.env.host.now() + IMPLICIT_TIMEOUT;

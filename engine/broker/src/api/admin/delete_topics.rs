@@ -12,22 +12,12 @@ use skidway_security::acl::Operation::{Delete, Describe};
 use super::access::{merge, name_of, topic_denied};
 use super::forward::forward;
 use crate::api::access::Resource::{Cluster, Topic};
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct DeleteTopics;
+impl Api for DeleteTopicsRequest {
+    const VERSIONS: RangeInclusive<i16> = Self::SERVED_VERSIONS;
 
-impl Api for DeleteTopics {
-    type Request = DeleteTopicsRequest;
-
-    const VERSIONS: RangeInclusive<i16> = DeleteTopicsRequest::SERVED_VERSIONS;
-
-    async fn handle(call: &Call, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
-        forward(call, &request, Some(request.timeout_ms)).await
-    }
-}
-
-impl Authorize for DeleteTopicsRequest {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         if access.allows(Delete, Cluster) {
             return Authorization::Pass;
@@ -44,6 +34,10 @@ impl Authorize for DeleteTopicsRequest {
             .retain(|DeleteTopicState { name, topic_id, .. }| passes(name.as_ref(), *topic_id));
         let nothing_left = self.topics.is_empty() && self.topic_names.is_empty();
         merge::<Self, _>(nothing_left, refusals, |it| &mut it.responses)
+    }
+
+    async fn handle(call: &Call, request: Self) -> DeleteTopicsResponse {
+        forward(call, &request, Some(request.timeout_ms)).await
     }
 }
 

@@ -10,20 +10,23 @@ use skidway_protocol::messages::{DescribeClusterRequest, DescribeClusterResponse
 
 use super::access::filter_cluster_operations;
 use super::fields::{CLUSTER_OPERATIONS, cluster_id, controller_id, is_listed};
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
 
-pub(super) struct DescribeCluster;
-
-impl Api for DescribeCluster {
-    type Request = DescribeClusterRequest;
-
+impl Api for DescribeClusterRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=2;
 
-    async fn handle(call: &Call, request: DescribeClusterRequest) -> DescribeClusterResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let access = access.clone();
+        Authorization::<Self>::amend(move |response| {
+            filter_cluster_operations(&access, &mut response.cluster_authorized_operations);
+        })
+    }
+
+    async fn handle(call: &Call, request: Self) -> DescribeClusterResponse {
         let mut response = DescribeClusterResponse::default();
         if request.endpoint_type != BROKERS {
             let error = match request.endpoint_type {
@@ -42,15 +45,6 @@ impl Api for DescribeCluster {
             .with_cluster_id(cluster_id(&image).unwrap_or_default())
             .with_controller_id(controller_id(&image, call.shard.env.node_id()))
             .with_brokers(brokers.filter_map(|broker| describe(call, broker)).collect())
-    }
-}
-
-impl Authorize for DescribeClusterRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        let access = access.clone();
-        Authorization::<Self>::amend(move |response| {
-            filter_cluster_operations(&access, &mut response.cluster_authorized_operations);
-        })
     }
 }
 

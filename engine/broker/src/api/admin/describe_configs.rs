@@ -15,17 +15,28 @@ use skidway_security::acl::Operation;
 use skidway_settings::{ConfigType, Described, Settings, Synonym};
 
 use super::access::{configured, denied};
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct DescribeConfigs;
-
-impl Api for DescribeConfigs {
-    type Request = DescribeConfigsRequest;
-
+impl Api for DescribeConfigsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=4;
 
-    async fn handle(call: &Call, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let refused = access.remove_denied(&mut self.resources, Operation::DescribeConfigs, |it| {
+            configured(it.resource_type, &it.resource_name)
+        });
+        let refusals = refused.into_iter().map(|it| {
+            let Failure { code, message } = denied(configured(it.resource_type, "").denial());
+            DescribeConfigsResult::default()
+                .with_error_code(code)
+                .with_error_message(message)
+                .with_resource_type(it.resource_type)
+                .with_resource_name(it.resource_name)
+        });
+        Authorization::<Self>::amend(|response| response.results.extend(refusals))
+    }
+
+    async fn handle(call: &Call, request: Self) -> DescribeConfigsResponse {
         let image = call.shard.env.image();
         let settings = image.settings(&call.shard.env.settings);
         let mut results = Vec::new();
@@ -49,23 +60,6 @@ impl Api for DescribeConfigs {
             call.shard.env.host.system.yield_now().await;
         }
         DescribeConfigsResponse::default().with_results(results)
-    }
-}
-
-impl Authorize for DescribeConfigsRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        let refused = access.remove_denied(&mut self.resources, Operation::DescribeConfigs, |it| {
-            configured(it.resource_type, &it.resource_name)
-        });
-        let refusals = refused.into_iter().map(|it| {
-            let Failure { code, message } = denied(configured(it.resource_type, "").denial());
-            DescribeConfigsResult::default()
-                .with_error_code(code)
-                .with_error_message(message)
-                .with_resource_type(it.resource_type)
-                .with_resource_name(it.resource_name)
-        });
-        Authorization::<Self>::amend(|response| response.results.extend(refusals))
     }
 }
 

@@ -15,20 +15,22 @@ use skidway_replica::ReplicaSize;
 use skidway_security::acl::Operation::Describe;
 
 use crate::api::access::Resource::Cluster;
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
 /// A disk that hangs must not hide the others.
 const DISK_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(super) struct DescribeLogDirs;
-
-impl Api for DescribeLogDirs {
-    type Request = DescribeLogDirsRequest;
-
+impl Api for DescribeLogDirsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=4;
 
-    async fn handle(call: &Call, request: DescribeLogDirsRequest) -> DescribeLogDirsResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        Authorization::whole(access.check(Describe, Cluster), |code| {
+            Self::Response::default().with_error_code(code)
+        })
+    }
+
+    async fn handle(call: &Call, request: Self) -> DescribeLogDirsResponse {
         let mut replicas = call.shard.replicas.replica_sizes().await;
         replicas.sort_by_key(|replica| replica.partition);
         let mut results = Vec::new();
@@ -39,14 +41,6 @@ impl Api for DescribeLogDirs {
             results.push(result.with_log_dir(text(&path.to_string_lossy())));
         }
         DescribeLogDirsResponse::default().with_results(results)
-    }
-}
-
-impl Authorize for DescribeLogDirsRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        Authorization::whole(access.check(Describe, Cluster), |code| {
-            Self::Response::default().with_error_code(code)
-        })
     }
 }
 

@@ -18,18 +18,20 @@ use skidway_settings::Address;
 
 use super::access::require_cluster;
 use super::forward::deadline;
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 use crate::shard::Shard;
 
-pub(super) struct DescribeQuorum;
-
-impl Api for DescribeQuorum {
-    type Request = DescribeQuorumRequest;
-
+impl Api for DescribeQuorumRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=2;
 
-    async fn handle(call: &Call, request: DescribeQuorumRequest) -> DescribeQuorumResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        require_cluster(access, Describe, |Failure { code, message }| {
+            Self::Response::default().with_error_code(code).with_error_message(message)
+        })
+    }
+
+    async fn handle(call: &Call, request: Self) -> DescribeQuorumResponse {
         if !asks_for_the_log(&request) {
             return unknown(&request);
         }
@@ -40,14 +42,6 @@ impl Api for DescribeQuorum {
                 DescribeQuorumResponse::default().with_error_code(code).with_error_message(message)
             }
         }
-    }
-}
-
-impl Authorize for DescribeQuorumRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        require_cluster(access, Describe, |Failure { code, message }| {
-            Self::Response::default().with_error_code(code).with_error_message(message)
-        })
     }
 }
 

@@ -19,36 +19,12 @@ use skidway_security::acl::Operation::Describe;
 
 use super::fields::{TOPIC_OPERATIONS, absence, broker_ids, offline_replicas};
 use crate::api::access::Resource::Topic;
-use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
+use crate::api::access::{Authorization, Authorizer, TOPIC_DENIED};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct DescribeTopicPartitions;
-
-impl Api for DescribeTopicPartitions {
-    type Request = Request;
-
+impl Api for Request {
     const VERSIONS: RangeInclusive<i16> = 0..=0;
 
-    async fn handle(call: &Call, request: Request) -> Response {
-        let image = call.shard.env.image();
-        let mut names: BTreeSet<&str> = request.topics.iter().map(|it| it.name.as_str()).collect();
-        let cursor = request.cursor.as_ref().map(|it| (it.topic_name.as_str(), it.partition_index));
-        let is_astray = |(name, index)| index < 0 || !(names.is_empty() || names.contains(name));
-        if cursor.is_some_and(is_astray) {
-            let code = ResponseError::InvalidRequest.code();
-            let topics = names.iter().map(|name| entry(name).with_error_code(code));
-            return Response::default().with_topics(topics.collect());
-        }
-        if names.is_empty() {
-            names = image.topics().map(|topic| &*topic.name).collect();
-        }
-        let asked = usize::try_from(request.response_partition_limit).unwrap_or(0);
-        let limit = asked.clamp(1, call.shard.env.settings.describe_partitions_limit);
-        page(&image, &names, cursor.unwrap_or_default(), limit)
-    }
-}
-
-impl Authorize for Request {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let from = self.cursor.as_ref().map(|it| it.topic_name.clone());
         let (from, mut denied) = (from.unwrap_or_default(), Vec::new());
@@ -86,6 +62,24 @@ impl Authorize for Request {
             }
             response.topics.extend(refusals);
         })
+    }
+
+    async fn handle(call: &Call, request: Self) -> Response {
+        let image = call.shard.env.image();
+        let mut names: BTreeSet<&str> = request.topics.iter().map(|it| it.name.as_str()).collect();
+        let cursor = request.cursor.as_ref().map(|it| (it.topic_name.as_str(), it.partition_index));
+        let is_astray = |(name, index)| index < 0 || !(names.is_empty() || names.contains(name));
+        if cursor.is_some_and(is_astray) {
+            let code = ResponseError::InvalidRequest.code();
+            let topics = names.iter().map(|name| entry(name).with_error_code(code));
+            return Response::default().with_topics(topics.collect());
+        }
+        if names.is_empty() {
+            names = image.topics().map(|topic| &*topic.name).collect();
+        }
+        let asked = usize::try_from(request.response_partition_limit).unwrap_or(0);
+        let limit = asked.clamp(1, call.shard.env.settings.describe_partitions_limit);
+        page(&image, &names, cursor.unwrap_or_default(), limit)
     }
 }
 

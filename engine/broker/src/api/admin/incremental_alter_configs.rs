@@ -10,22 +10,12 @@ use skidway_security::acl::Operation;
 
 use super::access::{configured, merge, topic_denied};
 use super::forward::forward;
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct IncrementalAlterConfigs;
+impl Api for Request {
+    const VERSIONS: RangeInclusive<i16> = Self::SERVED_VERSIONS;
 
-impl Api for IncrementalAlterConfigs {
-    type Request = Request;
-
-    const VERSIONS: RangeInclusive<i16> = Request::SERVED_VERSIONS;
-
-    async fn handle(call: &Call, request: Request) -> Response {
-        forward(call, &request, None).await
-    }
-}
-
-impl Authorize for Request {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let refused = access.remove_denied(&mut self.resources, Operation::AlterConfigs, |it| {
             configured(it.resource_type, &it.resource_name)
@@ -35,5 +25,9 @@ impl Authorize for Request {
             refusal.error_code = configured(refusal.resource_type, "").denial().code();
         }
         merge::<Self, _>(self.resources.is_empty(), refusals, |it| &mut it.responses)
+    }
+
+    async fn handle(call: &Call, request: Self) -> Response {
+        forward(call, &request, None).await
     }
 }

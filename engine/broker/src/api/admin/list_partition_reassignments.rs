@@ -15,17 +15,19 @@ use skidway_security::acl::Operation::Describe;
 
 use super::access::require_cluster;
 use super::fields::broker_ids;
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct ListPartitionReassignments;
-
-impl Api for ListPartitionReassignments {
-    type Request = Request;
-
+impl Api for Request {
     const VERSIONS: RangeInclusive<i16> = 0..=0;
 
-    async fn handle(call: &Call, request: Request) -> Response {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        require_cluster(access, Describe, |Failure { code, message }| {
+            Self::Response::default().with_error_code(code).with_error_message(message)
+        })
+    }
+
+    async fn handle(call: &Call, request: Self) -> Response {
         let mut asked: BTreeMap<&str, BTreeSet<i32>> = BTreeMap::new();
         for topic in request.topics.iter().flatten() {
             asked.entry(&topic.name).or_default().extend(&topic.partition_indexes);
@@ -36,14 +38,6 @@ impl Api for ListPartitionReassignments {
         let image = call.shard.env.image();
         let topics = image.topics().filter_map(|it| moves(it, |index| wanted(&it.name, index)));
         Response::default().with_error_message(None).with_topics(topics.collect())
-    }
-}
-
-impl Authorize for Request {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        require_cluster(access, Describe, |Failure { code, message }| {
-            Self::Response::default().with_error_code(code).with_error_message(message)
-        })
     }
 }
 

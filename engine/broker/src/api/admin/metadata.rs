@@ -23,67 +23,16 @@ use super::fields::{
 };
 use super::hide_leaders::hide_leaders;
 use crate::api::access::Resource::{self, Cluster};
-use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
+use crate::api::access::{Authorization, Authorizer, TOPIC_DENIED};
 use crate::api::handler::{Api, Call};
 use crate::shard::Shard;
 
 /// Earlier versions have the field, but Kafka refuses its use.
 const FIRST_WITH_IDS: i16 = 12;
 
-pub(super) struct Metadata;
-
-impl Api for Metadata {
-    type Request = MetadataRequest;
-
+impl Api for MetadataRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=13;
 
-    async fn handle(call: &Call, request: MetadataRequest) -> MetadataResponse {
-        let mut image = call.shard.env.image();
-        let wants_owners = shards::asks_owners(&request);
-        // Version 0 has no null, and asks for all topics with an empty list.
-        let asked = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
-        let mut topics: Vec<_> = match &asked {
-            None => image.topics().map(|it| describe(&image, it)).collect(),
-            Some(asked) if !asked.iter().all(|it| is_well_formed(it, call.version)) => {
-                return refuse(asked);
-            }
-            Some(asked) => look_up(&image, asked),
-        };
-        let may_create =
-            request.allow_auto_topic_creation && call.shard.env.settings.auto_create_topics;
-        if let Some(asked) = asked.filter(|_| may_create)
-            && create_missing(&call.shard, &topics).await
-        {
-            // A group's leader that is told of no partitions assigns none, and may never ask again.
-            image = call.shard.env.image();
-            topics = look_up(&image, &asked);
-        }
-        if request.include_topic_authorized_operations {
-            for topic in &mut topics {
-                topic.topic_authorized_operations = TOPIC_OPERATIONS;
-            }
-        }
-        hide_unreachable_leaders(call, &image, &mut topics);
-        if wants_owners {
-            topics.iter_mut().for_each(|it| add_owners(&call.shard, it));
-        }
-        let brokers = image.brokers().filter(|broker| is_listed(broker));
-        let mut response = MetadataResponse::default()
-            .with_brokers(brokers.filter_map(|broker| address(call, broker)).collect())
-            .with_cluster_id(cluster_id(&image))
-            .with_controller_id(controller_id(&image, call.shard.env.node_id()))
-            .with_topics(topics);
-        if let Some(doubted) = call.doubted().await {
-            hide_leaders(&mut response, call.shard.env.node_id(), &doubted);
-        }
-        if request.include_cluster_authorized_operations {
-            response.cluster_authorized_operations = CLUSTER_OPERATIONS;
-        }
-        response
-    }
-}
-
-impl Authorize for MetadataRequest {
     fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self> {
         let creates =
             self.allow_auto_topic_creation && access.shard.env.settings.auto_create_topics;
@@ -128,6 +77,51 @@ impl Authorize for MetadataRequest {
             response.topics.extend(refusals);
             filter_cluster_operations(&access, &mut response.cluster_authorized_operations);
         })
+    }
+
+    async fn handle(call: &Call, request: Self) -> MetadataResponse {
+        let mut image = call.shard.env.image();
+        let wants_owners = shards::asks_owners(&request);
+        // Version 0 has no null, and asks for all topics with an empty list.
+        let asked = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
+        let mut topics: Vec<_> = match &asked {
+            None => image.topics().map(|it| describe(&image, it)).collect(),
+            Some(asked) if !asked.iter().all(|it| is_well_formed(it, call.version)) => {
+                return refuse(asked);
+            }
+            Some(asked) => look_up(&image, asked),
+        };
+        let may_create =
+            request.allow_auto_topic_creation && call.shard.env.settings.auto_create_topics;
+        if let Some(asked) = asked.filter(|_| may_create)
+            && create_missing(&call.shard, &topics).await
+        {
+            // A group's leader that is told of no partitions assigns none, and may never ask again.
+            image = call.shard.env.image();
+            topics = look_up(&image, &asked);
+        }
+        if request.include_topic_authorized_operations {
+            for topic in &mut topics {
+                topic.topic_authorized_operations = TOPIC_OPERATIONS;
+            }
+        }
+        hide_unreachable_leaders(call, &image, &mut topics);
+        if wants_owners {
+            topics.iter_mut().for_each(|it| add_owners(&call.shard, it));
+        }
+        let brokers = image.brokers().filter(|broker| is_listed(broker));
+        let mut response = MetadataResponse::default()
+            .with_brokers(brokers.filter_map(|broker| address(call, broker)).collect())
+            .with_cluster_id(cluster_id(&image))
+            .with_controller_id(controller_id(&image, call.shard.env.node_id()))
+            .with_topics(topics);
+        if let Some(doubted) = call.doubted_leaderships().await {
+            hide_leaders(&mut response, call.shard.env.node_id(), &doubted);
+        }
+        if request.include_cluster_authorized_operations {
+            response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        }
+        response
     }
 }
 

@@ -26,46 +26,36 @@ mod scram_credentials;
 mod unregister_broker;
 mod update_features;
 
-use self::acls::{CreateAcls, DeleteAcls};
-use self::alter_configs::AlterConfigs;
-use self::alter_partition_reassignments::AlterPartitionReassignments;
-use self::client_quotas::AlterClientQuotas;
-use self::create_partitions::CreatePartitions;
-use self::create_topics::CreateTopics;
-use self::delete_topics::DeleteTopics;
-use self::elect_leaders::ElectLeaders;
-use self::incremental_alter_configs::IncrementalAlterConfigs;
-use self::scram_credentials::AlterUserScramCredentials;
-use self::unregister_broker::UnregisterBroker;
-use self::update_features::UpdateFeatures;
+use skidway_protocol::messages;
+
 use super::handler::Route;
 
 pub(super) use self::create_topics::create_implicitly;
 
 pub(super) const ROUTES: &[Route] = &[
-    Route::of::<metadata::Metadata>(),
-    Route::of::<CreateTopics>(),
-    Route::of::<DeleteTopics>(),
-    Route::of::<CreatePartitions>(),
-    Route::of::<describe_configs::DescribeConfigs>(),
-    Route::of::<AlterConfigs>(),
-    Route::of::<IncrementalAlterConfigs>(),
-    Route::of::<describe_cluster::DescribeCluster>(),
-    Route::of::<describe_topic_partitions::DescribeTopicPartitions>(),
-    Route::of::<describe_log_dirs::DescribeLogDirs>(),
-    Route::of::<ElectLeaders>(),
-    Route::of::<AlterPartitionReassignments>(),
-    Route::of::<list_partition_reassignments::ListPartitionReassignments>(),
-    Route::of::<UnregisterBroker>(),
-    Route::of::<UpdateFeatures>(),
-    Route::of::<describe_quorum::DescribeQuorum>(),
-    Route::of::<raft_voters::AddRaftVoter>(),
-    Route::of::<raft_voters::RemoveRaftVoter>(),
-    Route::of::<acls::DescribeAcls>(),
-    Route::of::<CreateAcls>(),
-    Route::of::<DeleteAcls>(),
-    Route::of::<scram_credentials::DescribeUserScramCredentials>(),
-    Route::of::<AlterUserScramCredentials>(),
-    Route::of::<client_quotas::DescribeClientQuotas>(),
-    Route::of::<AlterClientQuotas>(),
+    Route::of::<messages::MetadataRequest>(),
+    Route::of::<messages::CreateTopicsRequest>(),
+    Route::of::<messages::DeleteTopicsRequest>(),
+    Route::of::<messages::CreatePartitionsRequest>(),
+    Route::of::<messages::DescribeConfigsRequest>(),
+    Route::of::<messages::AlterConfigsRequest>(),
+    Route::of::<messages::IncrementalAlterConfigsRequest>(),
+    Route::of::<messages::DescribeClusterRequest>(),
+    Route::of::<messages::DescribeTopicPartitionsRequest>(),
+    Route::of::<messages::DescribeLogDirsRequest>(),
+    Route::of::<messages::ElectLeadersRequest>(),
+    Route::of::<messages::AlterPartitionReassignmentsRequest>(),
+    Route::of::<messages::ListPartitionReassignmentsRequest>(),
+    Route::of::<messages::UnregisterBrokerRequest>(),
+    Route::of::<messages::UpdateFeaturesRequest>(),
+    Route::of::<messages::DescribeQuorumRequest>(),
+    Route::of::<messages::AddRaftVoterRequest>(),
+    Route::of::<messages::RemoveRaftVoterRequest>(),
+    Route::of::<messages::DescribeAclsRequest>(),
+    Route::of::<messages::CreateAclsRequest>(),
+    Route::of::<messages::DeleteAclsRequest>(),
+    Route::of::<messages::DescribeUserScramCredentialsRequest>(),
+    Route::of::<messages::AlterUserScramCredentialsRequest>(),
+    Route::of::<messages::DescribeClientQuotasRequest>(),
+    Route::of::<messages::AlterClientQuotasRequest>(),
 ];

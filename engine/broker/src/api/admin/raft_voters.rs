@@ -15,18 +15,20 @@ use skidway_security::acl::Operation::Alter;
 use super::access::require_cluster;
 use super::fields::cluster_id;
 use super::forward::deadline;
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct AddRaftVoter;
-
-impl Api for AddRaftVoter {
-    type Request = AddRaftVoterRequest;
-
+impl Api for AddRaftVoterRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=0;
 
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        require_cluster(access, Alter, |Failure { code, message }| {
+            Self::Response::default().with_error_code(code).with_error_message(message)
+        })
+    }
+
     /// The listeners are not needed: the node is an observer already, and has told its address.
-    async fn handle(call: &Call, request: AddRaftVoterRequest) -> AddRaftVoterResponse {
+    async fn handle(call: &Call, request: Self) -> AddRaftVoterResponse {
         let directory = request.voter_directory_id;
         let deadline = deadline(&call.shard, Some(request.timeout_ms));
         let added = async {
@@ -41,22 +43,16 @@ impl Api for AddRaftVoter {
     }
 }
 
-impl Authorize for AddRaftVoterRequest {
+impl Api for RemoveRaftVoterRequest {
+    const VERSIONS: RangeInclusive<i16> = 0..=0;
+
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Alter, |Failure { code, message }| {
             Self::Response::default().with_error_code(code).with_error_message(message)
         })
     }
-}
 
-pub(super) struct RemoveRaftVoter;
-
-impl Api for RemoveRaftVoter {
-    type Request = RemoveRaftVoterRequest;
-
-    const VERSIONS: RangeInclusive<i16> = 0..=0;
-
-    async fn handle(call: &Call, request: RemoveRaftVoterRequest) -> RemoveRaftVoterResponse {
+    async fn handle(call: &Call, request: Self) -> RemoveRaftVoterResponse {
         let (directory, deadline) = (request.voter_directory_id, deadline(&call.shard, None));
         let removed = async {
             let node = check(call, request.cluster_id, request.voter_id)?;
@@ -67,14 +63,6 @@ impl Api for RemoveRaftVoter {
         };
         let (code, message) = Failure::fields(removed.await);
         RemoveRaftVoterResponse::default().with_error_code(code).with_error_message(message)
-    }
-}
-
-impl Authorize for RemoveRaftVoterRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        require_cluster(access, Alter, |Failure { code, message }| {
-            Self::Response::default().with_error_code(code).with_error_message(message)
-        })
     }
 }
 

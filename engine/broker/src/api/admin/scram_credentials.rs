@@ -20,16 +20,26 @@ use skidway_security::acl::Operation::{Alter, Describe};
 use super::access::{denied, require_cluster};
 use super::forward::forward;
 use crate::api::access::Resource::Cluster;
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct DescribeUserScramCredentials;
-
-impl Api for DescribeUserScramCredentials {
-    type Request = DescribeRequest;
+impl Api for DescribeRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=0;
 
-    async fn handle(call: &Call, request: DescribeRequest) -> DescribeResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        Authorization::whole(access.check(Describe, Cluster), |code| {
+            let message = denied(Cluster.denial()).message;
+            let results = self.users.iter().flatten().map(|_| {
+                DescribeUserScramCredentialsResult::default()
+                    .with_error_code(code)
+                    .with_error_message(message.clone())
+            });
+            let response = Self::Response::default().with_results(results.collect());
+            response.with_error_code(code).with_error_message(message)
+        })
+    }
+
+    async fn handle(call: &Call, request: Self) -> DescribeResponse {
         let image = call.shard.env.image();
         let mut users = Vec::from_iter(request.users.iter().flatten().map(|it| it.name.as_str()));
         if users.is_empty() {
@@ -60,34 +70,14 @@ impl Api for DescribeUserScramCredentials {
     }
 }
 
-impl Authorize for DescribeRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        Authorization::whole(access.check(Describe, Cluster), |code| {
-            let message = denied(Cluster.denial()).message;
-            let results = self.users.iter().flatten().map(|_| {
-                DescribeUserScramCredentialsResult::default()
-                    .with_error_code(code)
-                    .with_error_message(message.clone())
-            });
-            let response = Self::Response::default().with_results(results.collect());
-            response.with_error_code(code).with_error_message(message)
-        })
-    }
-}
+impl Api for AlterRequest {
+    const VERSIONS: RangeInclusive<i16> = Self::SERVED_VERSIONS;
 
-pub(super) struct AlterUserScramCredentials;
-
-impl Api for AlterUserScramCredentials {
-    type Request = AlterRequest;
-    const VERSIONS: RangeInclusive<i16> = AlterRequest::SERVED_VERSIONS;
-
-    async fn handle(call: &Call, request: AlterRequest) -> AlterResponse {
-        forward(call, &request, None).await
-    }
-}
-
-impl Authorize for AlterRequest {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Alter, |failure| self.fail(&failure))
+    }
+
+    async fn handle(call: &Call, request: Self) -> AlterResponse {
+        forward(call, &request, None).await
     }
 }

@@ -10,23 +10,17 @@ use skidway_security::acl::Operation::Alter;
 
 use super::access::require_cluster;
 use super::forward::forward;
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct UnregisterBroker;
+impl Api for Request {
+    const VERSIONS: RangeInclusive<i16> = Self::SERVED_VERSIONS;
 
-impl Api for UnregisterBroker {
-    type Request = Request;
-
-    const VERSIONS: RangeInclusive<i16> = Request::SERVED_VERSIONS;
-
-    async fn handle(call: &Call, request: Request) -> Response {
-        forward(call, &request, None).await
-    }
-}
-
-impl Authorize for Request {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Alter, |failure| self.fail(&failure))
+    }
+
+    async fn handle(call: &Call, request: Self) -> Response {
+        forward(call, &request, None).await
     }
 }

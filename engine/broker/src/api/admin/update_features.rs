@@ -15,18 +15,18 @@ use skidway_security::acl::Operation::Alter;
 use super::access::require_cluster;
 use super::describe_quorum;
 use super::forward::forward;
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 use crate::shard::Shard;
 
-pub(super) struct UpdateFeatures;
+impl Api for Request {
+    const VERSIONS: RangeInclusive<i16> = Self::SERVED_VERSIONS;
 
-impl Api for UpdateFeatures {
-    type Request = Request;
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        require_cluster(access, Alter, |failure| self.fail(&failure))
+    }
 
-    const VERSIONS: RangeInclusive<i16> = Request::SERVED_VERSIONS;
-
-    async fn handle(call: &Call, request: Request) -> Response {
+    async fn handle(call: &Call, request: Self) -> Response {
         if let Err(failure) = check_controller(&call.shard).await {
             return request.fail(&failure);
         }
@@ -41,12 +41,6 @@ impl Api for UpdateFeatures {
             response.results = request.feature_updates.iter().map(result).collect();
         }
         response
-    }
-}
-
-impl Authorize for Request {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        require_cluster(access, Alter, |failure| self.fail(&failure))
     }
 }
 

@@ -8,26 +8,47 @@ use skidway_coordinator::driver::{RequestKind, ask_group};
 use skidway_metadata::Image;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::consumer_group_describe_response::{
-    self, Assignment, DescribedGroup, Member, TopicPartitions,
+    Assignment, DescribedGroup, Member, TopicPartitions,
 };
 use skidway_protocol::messages::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse};
 use skidway_security::acl::Operation::Describe;
 
 use super::fields::{by_topic, distinct, operations, text, topic_name};
 use crate::api::access::Resource::{Group, Topic};
-use crate::api::access::{Authorization, Authorize, Authorizer, GROUP_DENIED, TOPIC_DENIED};
+use crate::api::access::{Authorization, Authorizer, GROUP_DENIED, TOPIC_DENIED};
 use crate::api::handler::{Api, Call};
 
 /// The type of a member that speaks the consumer protocol itself.
 const CONSUMER_MEMBER: i8 = 1;
 
-pub(super) struct ConsumerGroupDescribe;
-
-impl Api for ConsumerGroupDescribe {
-    type Request = ConsumerGroupDescribeRequest;
+impl Api for ConsumerGroupDescribeRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=1;
 
-    async fn handle(call: &Call, request: Self::Request) -> ConsumerGroupDescribeResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let denied = access.remove_denied(&mut self.group_ids, Describe, |id| Group(id));
+        let refusal = |id, code| {
+            let refusal = DescribedGroup::default();
+            refusal.with_group_id(id).with_error_code(code)
+        };
+        let access = access.clone();
+        Authorization::<Self>::amend(move |response| {
+            for group in &mut response.groups {
+                access.filter_operations(&mut group.authorized_operations, Group(&group.group_id));
+                let members = group.members.iter();
+                let assignments = members.flat_map(|it| [&it.assignment, &it.target_assignment]);
+                let topics = assignments.flat_map(|it| &it.topic_partitions);
+                let names = Vec::from_iter(topics.map(|it| &it.topic_name));
+                if !names.iter().all(|name| access.allows(Describe, Topic(name))) {
+                    let why = "The group has topics that the client may not describe.";
+                    *group = refusal(group.group_id.clone(), TOPIC_DENIED)
+                        .with_error_message(Some(why.into()));
+                }
+            }
+            response.groups.extend(denied.into_iter().map(|id| refusal(id, GROUP_DENIED)));
+        })
+    }
+
+    async fn handle(call: &Call, request: Self) -> ConsumerGroupDescribeResponse {
         let mut groups = Vec::new();
         for id in distinct(&request.group_ids, |id| id) {
             let found = ask_group(
@@ -49,32 +70,6 @@ impl Api for ConsumerGroupDescribe {
             groups.push(group.with_group_id(id.clone()));
         }
         ConsumerGroupDescribeResponse::default().with_groups(groups)
-    }
-}
-
-impl Authorize for ConsumerGroupDescribeRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        let denied = access.remove_denied(&mut self.group_ids, Describe, |id| Group(id));
-        let refusal = |id, code| {
-            let refusal = consumer_group_describe_response::DescribedGroup::default();
-            refusal.with_group_id(id).with_error_code(code)
-        };
-        let access = access.clone();
-        Authorization::<Self>::amend(move |response| {
-            for group in &mut response.groups {
-                access.filter_operations(&mut group.authorized_operations, Group(&group.group_id));
-                let members = group.members.iter();
-                let assignments = members.flat_map(|it| [&it.assignment, &it.target_assignment]);
-                let topics = assignments.flat_map(|it| &it.topic_partitions);
-                let names = Vec::from_iter(topics.map(|it| &it.topic_name));
-                if !names.iter().all(|name| access.allows(Describe, Topic(name))) {
-                    let why = "The group has topics that the client may not describe.";
-                    *group = refusal(group.group_id.clone(), TOPIC_DENIED)
-                        .with_error_message(Some(why.into()));
-                }
-            }
-            response.groups.extend(denied.into_iter().map(|id| refusal(id, GROUP_DENIED)));
-        })
     }
 }
 

@@ -13,16 +13,21 @@ use skidway_security::acl::Operation::{Describe, Read};
 
 use super::fields::{by_topic, client, duration, text};
 use crate::api::access::Resource::{Group, Topic};
-use crate::api::access::{Authorization, Authorize, Authorizer, permissions};
+use crate::api::access::{Authorization, Authorizer, permissions};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct ConsumerGroupHeartbeat;
-
-impl Api for ConsumerGroupHeartbeat {
-    type Request = ConsumerGroupHeartbeatRequest;
+impl Api for ConsumerGroupHeartbeatRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=1;
 
-    async fn handle(call: &Call, request: Self::Request) -> ConsumerGroupHeartbeatResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let mut topics = self.subscribed_topic_names.iter().flatten();
+        let allowed = access
+            .check(Read, Group(&self.group_id))
+            .and_then(|()| topics.try_for_each(|name| access.check(Describe, Topic(name))));
+        Authorization::whole(allowed, |code| Self::Response::default().with_error_code(code))
+    }
+
+    async fn handle(call: &Call, request: Self) -> ConsumerGroupHeartbeatResponse {
         if call.version >= 1 && request.member_id.trim().is_empty() {
             let why = "From version 1 a member must choose its id.";
             return failure(HeartbeatError::new(ResponseError::InvalidRequest, why));
@@ -38,16 +43,6 @@ impl Api for ConsumerGroupHeartbeat {
                 rules.consumer_heartbeat(cx, group, &heartbeat(&request, client, permissions))
             });
         standing.await.map_err(HeartbeatError::from).flatten().map_or_else(failure, success)
-    }
-}
-
-impl Authorize for ConsumerGroupHeartbeatRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        let mut topics = self.subscribed_topic_names.iter().flatten();
-        let allowed = access
-            .check(Read, Group(&self.group_id))
-            .and_then(|()| topics.try_for_each(|name| access.check(Describe, Topic(name))));
-        Authorization::whole(allowed, |code| Self::Response::default().with_error_code(code))
     }
 }
 

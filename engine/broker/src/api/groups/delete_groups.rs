@@ -9,16 +9,21 @@ use skidway_security::acl::Operation::Delete;
 
 use super::fields::{code, distinct};
 use crate::api::access::Resource::Group;
-use crate::api::access::{Authorization, Authorize, Authorizer, GROUP_DENIED};
+use crate::api::access::{Authorization, Authorizer, GROUP_DENIED};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct DeleteGroups;
-
-impl Api for DeleteGroups {
-    type Request = DeleteGroupsRequest;
+impl Api for DeleteGroupsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=2;
 
-    async fn handle(call: &Call, request: Self::Request) -> DeleteGroupsResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let denied = access.remove_denied(&mut self.groups_names, Delete, |id| Group(id));
+        let refusals = denied.into_iter().map(|id| {
+            DeletableGroupResult::default().with_group_id(id).with_error_code(GROUP_DENIED)
+        });
+        Authorization::<Self>::amend(|response| response.results.extend(refusals))
+    }
+
+    async fn handle(call: &Call, request: Self) -> DeleteGroupsResponse {
         let mut results = Vec::new();
         for group in distinct(&request.groups_names, |group| group) {
             let deleted = ask_group(
@@ -31,15 +36,5 @@ impl Api for DeleteGroups {
             results.push(result.with_error_code(code(&deleted.await.flatten())));
         }
         DeleteGroupsResponse::default().with_results(results)
-    }
-}
-
-impl Authorize for DeleteGroupsRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        let denied = access.remove_denied(&mut self.groups_names, Delete, |id| Group(id));
-        let refusals = denied.into_iter().map(|id| {
-            DeletableGroupResult::default().with_group_id(id).with_error_code(GROUP_DENIED)
-        });
-        Authorization::<Self>::amend(|response| response.results.extend(refusals))
     }
 }

@@ -5,24 +5,33 @@ use std::ops::RangeInclusive;
 use skidway_coordinator::driver::{RequestKind, ask_group};
 use skidway_coordinator::{Description, classic};
 use skidway_protocol::ResponseError;
-use skidway_protocol::messages::describe_groups_response::{
-    self, DescribedGroup, DescribedGroupMember,
-};
+use skidway_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use skidway_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 use skidway_security::acl::Operation::Describe;
 
 use super::fields::{distinct, operations, text};
 use crate::api::access::Resource::Group;
-use crate::api::access::{Authorization, Authorize, Authorizer, GROUP_DENIED};
+use crate::api::access::{Authorization, Authorizer, GROUP_DENIED};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct DescribeGroups;
-
-impl Api for DescribeGroups {
-    type Request = DescribeGroupsRequest;
+impl Api for DescribeGroupsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=6;
 
-    async fn handle(call: &Call, request: Self::Request) -> DescribeGroupsResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let denied = access.remove_denied(&mut self.groups, Describe, |id| Group(id));
+        let access = access.clone();
+        Authorization::<Self>::amend(move |response| {
+            for group in &mut response.groups {
+                access.filter_operations(&mut group.authorized_operations, Group(&group.group_id));
+            }
+            response.groups.extend(denied.into_iter().map(|id| {
+                let refusal = DescribedGroup::default();
+                refusal.with_group_id(id).with_error_code(GROUP_DENIED)
+            }));
+        })
+    }
+
+    async fn handle(call: &Call, request: Self) -> DescribeGroupsResponse {
         let mut groups = Vec::new();
         for id in distinct(&request.groups, |id| id) {
             let found = ask_group(
@@ -42,22 +51,6 @@ impl Api for DescribeGroups {
             groups.push(group.with_group_id(id.clone()).with_authorized_operations(operations));
         }
         DescribeGroupsResponse::default().with_groups(groups)
-    }
-}
-
-impl Authorize for DescribeGroupsRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        let denied = access.remove_denied(&mut self.groups, Describe, |id| Group(id));
-        let access = access.clone();
-        Authorization::<Self>::amend(move |response| {
-            for group in &mut response.groups {
-                access.filter_operations(&mut group.authorized_operations, Group(&group.group_id));
-            }
-            response.groups.extend(denied.into_iter().map(|id| {
-                let refusal = describe_groups_response::DescribedGroup::default();
-                refusal.with_group_id(id).with_error_code(GROUP_DENIED)
-            }));
-        })
     }
 }
 

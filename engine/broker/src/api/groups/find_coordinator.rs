@@ -14,54 +14,16 @@ use skidway_security::acl::Operation::{ClusterAction, Describe};
 
 use super::fields::text;
 use crate::api::access::Resource::{Cluster, Group, TransactionalId};
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 use crate::api::internal_topics::{create_offsets_topic, create_transaction_topic};
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
 
-pub(super) struct FindCoordinator;
-
-impl Api for FindCoordinator {
-    type Request = FindCoordinatorRequest;
+impl Api for FindCoordinatorRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=6;
 
-    async fn handle(call: &Call, request: Self::Request) -> FindCoordinatorResponse {
-        let shard = &call.shard;
-        match request.key_type {
-            GROUP => create_offsets_topic(shard).await,
-            TRANSACTION => create_transaction_topic(shard).await,
-            _ => {}
-        }
-        let doubted = call.doubted().await;
-        let (image, doubted) = (shard.env.image(), doubted.as_ref());
-        let look_up = |key: StrBytes| {
-            let found = match request.key_type {
-                GROUP => find::<GroupRules>(call, &image, doubted, &key),
-                TRANSACTION => find::<TransactionRules>(call, &image, doubted, &key),
-                _ => nobody(ResponseError::InvalidRequest, "The key type is unknown."),
-            };
-            found.with_key(key)
-        };
-        let response = FindCoordinatorResponse::default();
-        if call.version >= 4 {
-            let coordinators = request.coordinator_keys.into_iter().map(look_up);
-            return response.with_coordinators(coordinators.collect());
-        }
-        let found = look_up(request.key);
-        // Kafka words even its success.
-        let message = (found.error_code == 0).then(|| text("NONE"));
-        response
-            .with_error_code(found.error_code)
-            .with_error_message(message.or(found.error_message))
-            .with_node_id(found.node_id)
-            .with_host(found.host)
-            .with_port(found.port)
-    }
-}
-
-impl Authorize for FindCoordinatorRequest {
     fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self> {
         let kind = self.key_type;
         let check = |key: &str| match kind {
@@ -94,6 +56,39 @@ impl Authorize for FindCoordinatorRequest {
             );
         }
         Authorization::<Self>::amend(|response| response.coordinators.extend(refusals))
+    }
+
+    async fn handle(call: &Call, request: Self) -> FindCoordinatorResponse {
+        let shard = &call.shard;
+        match request.key_type {
+            GROUP => create_offsets_topic(shard).await,
+            TRANSACTION => create_transaction_topic(shard).await,
+            _ => {}
+        }
+        let doubted = call.doubted_leaderships().await;
+        let (image, doubted) = (shard.env.image(), doubted.as_ref());
+        let look_up = |key: StrBytes| {
+            let found = match request.key_type {
+                GROUP => find::<GroupRules>(call, &image, doubted, &key),
+                TRANSACTION => find::<TransactionRules>(call, &image, doubted, &key),
+                _ => nobody(ResponseError::InvalidRequest, "The key type is unknown."),
+            };
+            found.with_key(key)
+        };
+        let response = FindCoordinatorResponse::default();
+        if call.version >= 4 {
+            let coordinators = request.coordinator_keys.into_iter().map(look_up);
+            return response.with_coordinators(coordinators.collect());
+        }
+        let found = look_up(request.key);
+        // Kafka words even its success.
+        let message = (found.error_code == 0).then(|| text("NONE"));
+        response
+            .with_error_code(found.error_code)
+            .with_error_message(message.or(found.error_message))
+            .with_node_id(found.node_id)
+            .with_host(found.host)
+            .with_port(found.port)
     }
 }
 

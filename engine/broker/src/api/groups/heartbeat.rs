@@ -10,21 +10,24 @@ use skidway_security::acl::Operation::Read;
 
 use super::fields::code;
 use crate::api::access::Resource::Group;
-use crate::api::access::{Authorization, Authorize, Authorizer, permissions};
+use crate::api::access::{Authorization, Authorizer, permissions};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct Heartbeat;
-
-impl Api for Heartbeat {
-    type Request = HeartbeatRequest;
+impl Api for HeartbeatRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=4;
 
-    async fn handle(call: &Call, request: Self::Request) -> HeartbeatResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        Authorization::whole(access.check(Read, Group(&self.group_id)), |code| {
+            Self::Response::default().with_error_code(code)
+        })
+    }
+
+    async fn handle(call: &Call, request: Self) -> HeartbeatResponse {
         let (group, permissions) = (request.group_id.0.clone(), permissions(call));
         let result = ask_group(
             &call.shard.coordinators,
             group,
-            RequestKind::SaslSession,
+            RequestKind::Heartbeat,
             move |rules, cx, group| {
                 let sender = MemberRef {
                     member: &request.member_id,
@@ -40,13 +43,5 @@ impl Api for Heartbeat {
             result => result.flatten(),
         };
         HeartbeatResponse::default().with_error_code(code(&result))
-    }
-}
-
-impl Authorize for HeartbeatRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        Authorization::whole(access.check(Read, Group(&self.group_id)), |code| {
-            Self::Response::default().with_error_code(code)
-        })
     }
 }

@@ -13,16 +13,21 @@ use skidway_security::acl::Operation::Read;
 
 use super::fields::{client, duration, text};
 use crate::api::access::Resource::Group;
-use crate::api::access::{Authorization, Authorize, Authorizer, permissions};
+use crate::api::access::{Authorization, Authorizer, permissions};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct JoinGroup;
-
-impl Api for JoinGroup {
-    type Request = JoinGroupRequest;
+impl Api for JoinGroupRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=9;
 
-    async fn handle(call: &Call, request: Self::Request) -> JoinGroupResponse {
+    fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self> {
+        Authorization::whole(access.check(Read, Group(&self.group_id)), |code| {
+            JoinGroupResponse::default()
+                .with_error_code(code)
+                .with_protocol_name((version < 7).then(StrBytes::default))
+        })
+    }
+
+    async fn handle(call: &Call, request: Self) -> JoinGroupResponse {
         let (version, client, permissions) = (call.version, client(call), permissions(call));
         let (group, member) = (request.group_id.clone(), request.member_id.clone());
         let Some(session_timeout) = duration(request.session_timeout_ms) else {
@@ -57,16 +62,6 @@ impl Api for JoinGroup {
             Answer::Refused(error) => refusal(error, member, version),
             Answer::Synced(_) => unreachable!("a join is answered as one"),
         }
-    }
-}
-
-impl Authorize for JoinGroupRequest {
-    fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self> {
-        Authorization::whole(access.check(Read, Group(&self.group_id)), |code| {
-            JoinGroupResponse::default()
-                .with_error_code(code)
-                .with_protocol_name((version < 7).then(StrBytes::default))
-        })
     }
 }
 

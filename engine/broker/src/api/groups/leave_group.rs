@@ -12,16 +12,19 @@ use skidway_security::acl::Operation::Read;
 
 use super::fields::code;
 use crate::api::access::Resource::Group;
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct LeaveGroup;
-
-impl Api for LeaveGroup {
-    type Request = LeaveGroupRequest;
+impl Api for LeaveGroupRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
 
-    async fn handle(call: &Call, request: Self::Request) -> LeaveGroupResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        Authorization::whole(access.check(Read, Group(&self.group_id)), |code| {
+            Self::Response::default().with_error_code(code)
+        })
+    }
+
+    async fn handle(call: &Call, request: Self) -> LeaveGroupResponse {
         let names_one = call.version < 3;
         let members = Arc::new(if names_one {
             vec![MemberIdentity::default().with_member_id(request.member_id)]
@@ -56,13 +59,5 @@ impl Api for LeaveGroup {
                 response.with_members(members.collect())
             }
         }
-    }
-}
-
-impl Authorize for LeaveGroupRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        Authorization::whole(access.check(Read, Group(&self.group_id)), |code| {
-            Self::Response::default().with_error_code(code)
-        })
     }
 }

@@ -11,16 +11,23 @@ use skidway_security::acl::Operation::Describe;
 
 use super::fields::text;
 use crate::api::access::Resource::{Cluster, Group};
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct ListGroups;
-
-impl Api for ListGroups {
-    type Request = ListGroupsRequest;
+impl Api for ListGroupsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
 
-    async fn handle(call: &Call, request: Self::Request) -> ListGroupsResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        if access.allows(Describe, Cluster) {
+            return Authorization::Pass;
+        }
+        let access = access.clone();
+        Authorization::<Self>::amend(move |response| {
+            response.groups.retain(|it| access.allows(Describe, Group(&it.group_id)));
+        })
+    }
+
+    async fn handle(call: &Call, request: Self) -> ListGroupsResponse {
         let groups = match list_groups(&call.shard.coordinators).await {
             Ok(groups) => groups.into_iter(),
             Err(error) => return ListGroupsResponse::default().with_error_code(error.code()),
@@ -34,18 +41,6 @@ impl Api for ListGroups {
                 .with_group_type(group.kind.into())
         });
         ListGroupsResponse::default().with_groups(groups.collect())
-    }
-}
-
-impl Authorize for ListGroupsRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        if access.allows(Describe, Cluster) {
-            return Authorization::Pass;
-        }
-        let access = access.clone();
-        Authorization::<Self>::amend(move |response| {
-            response.groups.retain(|it| access.allows(Describe, Group(&it.group_id)));
-        })
     }
 }
 

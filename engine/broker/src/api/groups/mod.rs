@@ -16,21 +16,23 @@ mod offset_fetch;
 mod sync_group;
 mod txn_offset_commit;
 
+use skidway_protocol::messages;
+
 use super::handler::Route;
 
 pub(super) const ROUTES: &[Route] = &[
-    Route::of::<offset_commit::OffsetCommit>(),
-    Route::of::<txn_offset_commit::TxnOffsetCommit>(),
-    Route::of::<heartbeat::Heartbeat>(),
-    Route::of::<consumer_group_heartbeat::ConsumerGroupHeartbeat>(),
-    Route::of::<offset_fetch::OffsetFetch>(),
-    Route::of::<find_coordinator::FindCoordinator>(),
-    Route::of::<join_group::JoinGroup>(),
-    Route::of::<sync_group::SyncGroup>(),
-    Route::of::<leave_group::LeaveGroup>(),
-    Route::of::<list_groups::ListGroups>(),
-    Route::of::<describe_groups::DescribeGroups>(),
-    Route::of::<consumer_group_describe::ConsumerGroupDescribe>(),
-    Route::of::<delete_groups::DeleteGroups>(),
-    Route::of::<offset_delete::OffsetDelete>(),
+    Route::of::<messages::OffsetCommitRequest>(),
+    Route::of::<messages::TxnOffsetCommitRequest>(),
+    Route::of::<messages::HeartbeatRequest>(),
+    Route::of::<messages::ConsumerGroupHeartbeatRequest>(),
+    Route::of::<messages::OffsetFetchRequest>(),
+    Route::of::<messages::FindCoordinatorRequest>(),
+    Route::of::<messages::JoinGroupRequest>(),
+    Route::of::<messages::SyncGroupRequest>(),
+    Route::of::<messages::LeaveGroupRequest>(),
+    Route::of::<messages::ListGroupsRequest>(),
+    Route::of::<messages::DescribeGroupsRequest>(),
+    Route::of::<messages::ConsumerGroupDescribeRequest>(),
+    Route::of::<messages::DeleteGroupsRequest>(),
+    Route::of::<messages::OffsetDeleteRequest>(),
 ];

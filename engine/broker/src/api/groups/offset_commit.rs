@@ -1,5 +1,6 @@
 //! OffsetCommit: how far a group has read. It is answered once flushed on every in-sync replica.
 
+use std::iter::repeat;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -14,16 +15,29 @@ use skidway_security::acl::Operation::Read;
 
 use super::fields::{codes, duration, new_offset};
 use crate::api::access::Resource::{Group, Topic};
-use crate::api::access::{Authorization, Authorize, Authorizer, GROUP_DENIED, TOPIC_DENIED};
+use crate::api::access::{Authorization, Authorizer, TOPIC_DENIED};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct OffsetCommit;
-
-impl Api for OffsetCommit {
-    type Request = OffsetCommitRequest;
+impl Api for OffsetCommitRequest {
     const VERSIONS: RangeInclusive<i16> = 2..=9;
 
-    async fn handle(call: &Call, request: Self::Request) -> OffsetCommitResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let allowed = access.check(Read, Group(&self.group_id));
+        let (denied, code) = match allowed {
+            Ok(()) => {
+                (access.remove_denied(&mut self.topics, Read, |it| Topic(&it.name)), TOPIC_DENIED)
+            }
+            Err(error) => (std::mem::take(&mut self.topics), error.code()),
+        };
+        let refusals = reply(&denied, repeat(code));
+        if self.topics.is_empty() {
+            Authorization::Refuse(refusals)
+        } else {
+            Authorization::<Self>::amend(|response| response.topics.extend(refusals.topics))
+        }
+    }
+
+    async fn handle(call: &Call, request: Self) -> OffsetCommitResponse {
         let (request, version) = (Arc::new(request), call.version);
         let (group, asked) = (request.group_id.0.clone(), Arc::clone(&request));
         let results = ask_group(
@@ -46,48 +60,25 @@ impl Api for OffsetCommit {
             },
         );
         let results = results.await;
-        let mut codes = codes(&results);
-        let topics = request.topics.iter().map(|topic| {
-            let partitions = topic.partitions.iter().zip(&mut codes).map(|(it, code)| {
-                OffsetCommitResponsePartition::default()
-                    .with_partition_index(it.partition_index)
-                    .with_error_code(code)
-            });
-            OffsetCommitResponseTopic::default()
-                .with_name(topic.name.clone())
-                .with_partitions(partitions.collect())
-        });
-        OffsetCommitResponse::default().with_topics(topics.collect())
+        reply(&request.topics, codes(&results))
     }
 }
 
-impl Authorize for OffsetCommitRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        let refuse = |topics: Vec<OffsetCommitRequestTopic>, code| {
-            Vec::from_iter(topics.into_iter().map(|topic| {
-                let partitions = topic.partitions.iter().map(|it| {
-                    OffsetCommitResponsePartition::default()
-                        .with_error_code(code)
-                        .with_partition_index(it.partition_index)
-                });
-                OffsetCommitResponseTopic::default()
-                    .with_partitions(partitions.collect())
-                    .with_name(topic.name)
-            }))
-        };
-        let refusals = match access.check(Read, Group(&self.group_id)) {
-            Ok(()) => refuse(
-                access.remove_denied(&mut self.topics, Read, |it| Topic(&it.name)),
-                TOPIC_DENIED,
-            ),
-            Err(_) => refuse(std::mem::take(&mut self.topics), GROUP_DENIED),
-        };
-        if self.topics.is_empty() {
-            Authorization::Refuse(OffsetCommitResponse::default().with_topics(refusals))
-        } else {
-            Authorization::<Self>::amend(|response| response.topics.extend(refusals))
-        }
-    }
+fn reply(
+    topics: &[OffsetCommitRequestTopic],
+    mut codes: impl Iterator<Item = i16>,
+) -> OffsetCommitResponse {
+    let topics = topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut codes).map(|(it, code)| {
+            OffsetCommitResponsePartition::default()
+                .with_partition_index(it.partition_index)
+                .with_error_code(code)
+        });
+        OffsetCommitResponseTopic::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
+    });
+    OffsetCommitResponse::default().with_topics(topics.collect())
 }
 
 fn offsets(topic: &OffsetCommitRequestTopic) -> impl Iterator<Item = NewOffset<'_>> {

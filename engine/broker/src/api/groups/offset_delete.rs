@@ -12,16 +12,37 @@ use skidway_security::acl::Operation::{Delete, Read};
 
 use super::fields::code;
 use crate::api::access::Resource::{Group, Topic};
-use crate::api::access::{Authorization, Authorize, Authorizer, GROUP_DENIED, TOPIC_DENIED};
+use crate::api::access::{Authorization, Authorizer, GROUP_DENIED, TOPIC_DENIED};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct OffsetDelete;
-
-impl Api for OffsetDelete {
-    type Request = OffsetDeleteRequest;
+impl Api for OffsetDeleteRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=0;
 
-    async fn handle(call: &Call, request: Self::Request) -> OffsetDeleteResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        if access.check(Delete, Group(&self.group_id)).is_err() {
+            return Authorization::Refuse(
+                OffsetDeleteResponse::default().with_error_code(GROUP_DENIED),
+            );
+        }
+        let denied = access.remove_denied(&mut self.topics, Read, |it| Topic(&it.name));
+        let refusals = denied.into_iter().map(|topic| {
+            let partitions = topic.partitions.iter().map(|it| {
+                OffsetDeleteResponsePartition::default()
+                    .with_error_code(TOPIC_DENIED)
+                    .with_partition_index(it.partition_index)
+            });
+            OffsetDeleteResponseTopic::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
+        });
+        Authorization::<Self>::amend(|response| {
+            if response.error_code == 0 {
+                response.topics.extend(refusals);
+            }
+        })
+    }
+
+    async fn handle(call: &Call, request: Self) -> OffsetDeleteResponse {
         let (group, topics) = (request.group_id.0, Arc::new(request.topics));
         let asked = Arc::clone(&topics);
         let results = ask_group(
@@ -51,31 +72,5 @@ impl Api for OffsetDelete {
                 .with_partitions(partitions.collect())
         });
         OffsetDeleteResponse::default().with_topics(topics.collect())
-    }
-}
-
-impl Authorize for OffsetDeleteRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        if access.check(Delete, Group(&self.group_id)).is_err() {
-            return Authorization::Refuse(
-                OffsetDeleteResponse::default().with_error_code(GROUP_DENIED),
-            );
-        }
-        let denied = access.remove_denied(&mut self.topics, Read, |it| Topic(&it.name));
-        let refusals = denied.into_iter().map(|topic| {
-            let partitions = topic.partitions.iter().map(|it| {
-                OffsetDeleteResponsePartition::default()
-                    .with_error_code(TOPIC_DENIED)
-                    .with_partition_index(it.partition_index)
-            });
-            OffsetDeleteResponseTopic::default()
-                .with_partitions(partitions.collect())
-                .with_name(topic.name)
-        });
-        Authorization::<Self>::amend(|response| {
-            if response.error_code == 0 {
-                response.topics.extend(refusals);
-            }
-        })
     }
 }

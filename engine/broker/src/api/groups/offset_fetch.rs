@@ -19,28 +19,12 @@ use skidway_security::acl::Operation::Describe;
 
 use super::fields::{distinct, text, topic_name};
 use crate::api::access::Resource::{Group, Topic};
-use crate::api::access::{Authorization, Authorize, Authorizer, GROUP_DENIED, TOPIC_DENIED};
+use crate::api::access::{Authorization, Authorizer, GROUP_DENIED, TOPIC_DENIED};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct OffsetFetch;
-
-impl Api for OffsetFetch {
-    type Request = OffsetFetchRequest;
+impl Api for OffsetFetchRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=9;
 
-    async fn handle(call: &Call, request: Self::Request) -> OffsetFetchResponse {
-        if call.version < 8 {
-            return fetch_one_group(call, request).await;
-        }
-        let mut groups = Vec::new();
-        for group in distinct(&request.groups, |group| &group.group_id) {
-            groups.push(fetch(call, group.clone(), request.require_stable).await);
-        }
-        OffsetFetchResponse::default().with_groups(groups)
-    }
-}
-
-impl Authorize for OffsetFetchRequest {
     fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self> {
         if version < 8 {
             return authorize_one_group(self, access, version);
@@ -77,6 +61,17 @@ impl Authorize for OffsetFetchRequest {
                     .with_group_id(group.group_id)
             }));
         })
+    }
+
+    async fn handle(call: &Call, request: Self) -> OffsetFetchResponse {
+        if call.version < 8 {
+            return fetch_one_group(call, request).await;
+        }
+        let mut groups = Vec::new();
+        for group in distinct(&request.groups, |group| &group.group_id) {
+            groups.push(fetch(call, group.clone(), request.require_stable).await);
+        }
+        OffsetFetchResponse::default().with_groups(groups)
     }
 }
 

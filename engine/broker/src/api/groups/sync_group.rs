@@ -11,16 +11,19 @@ use skidway_security::acl::Operation::Read;
 
 use super::fields::text;
 use crate::api::access::Resource::Group;
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct SyncGroup;
-
-impl Api for SyncGroup {
-    type Request = SyncGroupRequest;
+impl Api for SyncGroupRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
 
-    async fn handle(call: &Call, request: Self::Request) -> SyncGroupResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        Authorization::whole(access.check(Read, Group(&self.group_id)), |code| {
+            Self::Response::default().with_error_code(code)
+        })
+    }
+
+    async fn handle(call: &Call, request: Self) -> SyncGroupResponse {
         let (response, group) = (SyncGroupResponse::default(), request.group_id.clone());
         if call.version >= 5 && (request.protocol_type.is_none() || request.protocol_name.is_none())
         {
@@ -55,13 +58,5 @@ impl Api for SyncGroup {
                 unreachable!("a sync is answered as one")
             }
         }
-    }
-}
-
-impl Authorize for SyncGroupRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        Authorization::whole(access.check(Read, Group(&self.group_id)), |code| {
-            Self::Response::default().with_error_code(code)
-        })
     }
 }

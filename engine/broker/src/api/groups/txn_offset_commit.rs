@@ -1,5 +1,6 @@
 //! TxnOffsetCommit: offsets that stand only if their transaction commits.
 
+use std::iter::repeat;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -16,64 +17,53 @@ use skidway_security::acl::Operation::{Read, Write};
 
 use super::fields::{codes, new_offset};
 use crate::api::access::Resource::{Group, Topic, TransactionalId};
-use crate::api::access::{Authorization, Authorize, Authorizer, TOPIC_DENIED};
+use crate::api::access::{Authorization, Authorizer, TOPIC_DENIED};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct TxnOffsetCommit;
-
-impl Api for TxnOffsetCommit {
-    type Request = TxnOffsetCommitRequest;
+impl Api for TxnOffsetCommitRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
 
-    async fn handle(call: &Call, request: Self::Request) -> TxnOffsetCommitResponse {
-        let request = Arc::new(request);
-        let results = commit(call, Arc::clone(&request)).await;
-        let results = results.map_err(|error| spoken(error, call.version));
-        let mut codes = codes(&results);
-        let topics = request.topics.iter().map(|topic| {
-            let partitions = topic.partitions.iter().zip(&mut codes).map(|(it, code)| {
-                TxnOffsetCommitResponsePartition::default()
-                    .with_partition_index(it.partition_index)
-                    .with_error_code(code)
-            });
-            TxnOffsetCommitResponseTopic::default()
-                .with_name(topic.name.clone())
-                .with_partitions(partitions.collect())
-        });
-        TxnOffsetCommitResponse::default().with_topics(topics.collect())
-    }
-}
-
-impl Authorize for TxnOffsetCommitRequest {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        let refuse = |topics: Vec<TxnOffsetCommitRequestTopic>, code| {
-            Vec::from_iter(topics.into_iter().map(|topic| {
-                let partitions = topic.partitions.iter().map(|it| {
-                    TxnOffsetCommitResponsePartition::default()
-                        .with_error_code(code)
-                        .with_partition_index(it.partition_index)
-                });
-                TxnOffsetCommitResponseTopic::default()
-                    .with_partitions(partitions.collect())
-                    .with_name(topic.name)
-            }))
-        };
         let allowed = access
             .check(Write, TransactionalId(&self.transactional_id))
             .and_then(|()| access.check(Read, Group(&self.group_id)));
-        let refusals = match allowed {
-            Ok(()) => refuse(
-                access.remove_denied(&mut self.topics, Read, |it| Topic(&it.name)),
-                TOPIC_DENIED,
-            ),
-            Err(error) => refuse(std::mem::take(&mut self.topics), error.code()),
+        let (denied, code) = match allowed {
+            Ok(()) => {
+                (access.remove_denied(&mut self.topics, Read, |it| Topic(&it.name)), TOPIC_DENIED)
+            }
+            Err(error) => (std::mem::take(&mut self.topics), error.code()),
         };
+        let refusals = reply(&denied, repeat(code));
         if self.topics.is_empty() {
-            Authorization::Refuse(TxnOffsetCommitResponse::default().with_topics(refusals))
+            Authorization::Refuse(refusals)
         } else {
-            Authorization::<Self>::amend(|response| response.topics.extend(refusals))
+            Authorization::<Self>::amend(|response| response.topics.extend(refusals.topics))
         }
     }
+
+    async fn handle(call: &Call, request: Self) -> TxnOffsetCommitResponse {
+        let request = Arc::new(request);
+        let results = commit(call, Arc::clone(&request)).await;
+        let results = results.map_err(|error| spoken(error, call.version));
+        reply(&request.topics, codes(&results))
+    }
+}
+
+fn reply(
+    topics: &[TxnOffsetCommitRequestTopic],
+    mut codes: impl Iterator<Item = i16>,
+) -> TxnOffsetCommitResponse {
+    let topics = topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut codes).map(|(it, code)| {
+            TxnOffsetCommitResponsePartition::default()
+                .with_partition_index(it.partition_index)
+                .with_error_code(code)
+        });
+        TxnOffsetCommitResponseTopic::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
+    });
+    TxnOffsetCommitResponse::default().with_topics(topics.collect())
 }
 
 async fn commit(

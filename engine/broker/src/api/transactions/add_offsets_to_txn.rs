@@ -13,24 +13,13 @@ use skidway_security::acl::Operation::{Read, Write};
 
 use super::{error_code, producer};
 use crate::api::access::Resource::{Group, TransactionalId};
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 use crate::api::internal_topics::create_offsets_topic;
 
-pub(super) struct AddOffsetsToTxn;
-
-impl Api for AddOffsetsToTxn {
-    type Request = AddOffsetsToTxnRequest;
+impl Api for AddOffsetsToTxnRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=4;
 
-    async fn handle(call: &Call, request: Self::Request) -> AddOffsetsToTxnResponse {
-        let added = add(call, &request).await;
-        let code = added.err().map_or(0, |error| error_code(error, call.version >= 2));
-        AddOffsetsToTxnResponse::default().with_error_code(code)
-    }
-}
-
-impl Authorize for AddOffsetsToTxnRequest {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let allowed = access
             .check(Write, TransactionalId(&self.transactional_id))
@@ -38,6 +27,12 @@ impl Authorize for AddOffsetsToTxnRequest {
         Authorization::whole(allowed, |code| {
             AddOffsetsToTxnResponse::default().with_error_code(code)
         })
+    }
+
+    async fn handle(call: &Call, request: Self) -> AddOffsetsToTxnResponse {
+        let added = add(call, &request).await;
+        let code = added.err().map_or(0, |error| error_code(error, call.version >= 2));
+        AddOffsetsToTxnResponse::default().with_error_code(code)
     }
 }
 

@@ -19,36 +19,12 @@ use skidway_security::acl::Operation::{ClusterAction, Write};
 
 use super::{error_code, producer};
 use crate::api::access::Resource::{self, Cluster, TransactionalId};
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct AddPartitionsToTxn;
-
-impl Api for AddPartitionsToTxn {
-    type Request = AddPartitionsToTxnRequest;
+impl Api for AddPartitionsToTxnRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
 
-    async fn handle(call: &Call, request: Self::Request) -> AddPartitionsToTxnResponse {
-        let mut response = AddPartitionsToTxnResponse::default();
-        if call.version < 4 {
-            let transaction = AddPartitionsToTxnTransaction::default()
-                .with_transactional_id(request.v3_and_below_transactional_id)
-                .with_producer_id(request.v3_and_below_producer_id)
-                .with_producer_epoch(request.v3_and_below_producer_epoch)
-                .with_topics(request.v3_and_below_topics);
-            response.results_by_topic_v3_and_below = answer(call, &transaction).await;
-        }
-        for transaction in request.transactions {
-            let result = AddPartitionsToTxnResult::default()
-                .with_topic_results(answer(call, &transaction).await)
-                .with_transactional_id(transaction.transactional_id);
-            response.results_by_transaction.push(result);
-        }
-        response
-    }
-}
-
-impl Authorize for AddPartitionsToTxnRequest {
     fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self> {
         let response = AddPartitionsToTxnResponse::default();
         // These versions are what one of Kafka's brokers sends another.
@@ -76,6 +52,25 @@ impl Authorize for AddPartitionsToTxnRequest {
                 .with_results_by_partition(partitions.collect())
         });
         Authorization::Refuse(response.with_results_by_topic_v3_and_below(results.collect()))
+    }
+
+    async fn handle(call: &Call, request: Self) -> AddPartitionsToTxnResponse {
+        let mut response = AddPartitionsToTxnResponse::default();
+        if call.version < 4 {
+            let transaction = AddPartitionsToTxnTransaction::default()
+                .with_transactional_id(request.v3_and_below_transactional_id)
+                .with_producer_id(request.v3_and_below_producer_id)
+                .with_producer_epoch(request.v3_and_below_producer_epoch)
+                .with_topics(request.v3_and_below_topics);
+            response.results_by_topic_v3_and_below = answer(call, &transaction).await;
+        }
+        for transaction in request.transactions {
+            let result = AddPartitionsToTxnResult::default()
+                .with_topic_results(answer(call, &transaction).await)
+                .with_transactional_id(transaction.transactional_id);
+            response.results_by_transaction.push(result);
+        }
+        response
     }
 }
 

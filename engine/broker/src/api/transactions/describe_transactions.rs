@@ -14,33 +14,12 @@ use skidway_records::Timestamp;
 use skidway_security::acl::Operation::Describe;
 
 use crate::api::access::Resource::{Topic, TransactionalId};
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct DescribeTransactions;
-
-impl Api for DescribeTransactions {
-    type Request = DescribeTransactionsRequest;
+impl Api for DescribeTransactionsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=0;
 
-    async fn handle(call: &Call, request: Self::Request) -> DescribeTransactionsResponse {
-        let mut states = Vec::new();
-        for id in distinct(&request.transactional_ids, |id| id) {
-            let look = |it: TxnAttempt| {
-                let found = it.rules.describe(it.id).map(describe);
-                found.ok_or(ResponseError::TransactionalIdNotFound.into())
-            };
-            let state =
-                ask_transaction(&call.shard.coordinators, id, RequestKind::Read, look).await;
-            let state = state
-                .unwrap_or_else(|error| TransactionState::default().with_error_code(error.code()));
-            states.push(state.with_transactional_id(id.clone()));
-        }
-        DescribeTransactionsResponse::default().with_transaction_states(states)
-    }
-}
-
-impl Authorize for DescribeTransactionsRequest {
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let denied =
             access.remove_denied(&mut self.transactional_ids, Describe, |id| TransactionalId(id));
@@ -55,6 +34,22 @@ impl Authorize for DescribeTransactionsRequest {
                     .with_transactional_id(id)
             }));
         })
+    }
+
+    async fn handle(call: &Call, request: Self) -> DescribeTransactionsResponse {
+        let mut states = Vec::new();
+        for id in distinct(&request.transactional_ids, |id| id) {
+            let look = |it: TxnAttempt| {
+                let found = it.rules.describe(it.id).map(describe);
+                found.ok_or(ResponseError::TransactionalIdNotFound.into())
+            };
+            let state =
+                ask_transaction(&call.shard.coordinators, id, RequestKind::Read, look).await;
+            let state = state
+                .unwrap_or_else(|error| TransactionState::default().with_error_code(error.code()));
+            states.push(state.with_transactional_id(id.clone()));
+        }
+        DescribeTransactionsResponse::default().with_transaction_states(states)
     }
 }
 

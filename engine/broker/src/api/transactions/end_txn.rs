@@ -11,16 +11,19 @@ use skidway_security::acl::Operation::Write;
 
 use super::{error_code, producer};
 use crate::api::access::Resource::TransactionalId;
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
-pub(super) struct EndTxn;
-
-impl Api for EndTxn {
-    type Request = EndTxnRequest;
+impl Api for EndTxnRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
 
-    async fn handle(call: &Call, request: Self::Request) -> EndTxnResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        Authorization::whole(access.check(Write, TransactionalId(&self.transactional_id)), |code| {
+            Self::Response::default().with_error_code(code)
+        })
+    }
+
+    async fn handle(call: &Call, request: Self) -> EndTxnResponse {
         let producer = producer(request.producer_id, request.producer_epoch);
         let outcome = if request.committed { Outcome::Commit } else { Outcome::Abort };
         let protocol = match call.version {
@@ -44,13 +47,5 @@ impl Api for EndTxn {
             }
             Err(error) => response.with_error_code(error_code(error, call.version >= 2)),
         }
-    }
-}
-
-impl Authorize for EndTxnRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        Authorization::whole(access.check(Write, TransactionalId(&self.transactional_id)), |code| {
-            Self::Response::default().with_error_code(code)
-        })
     }
 }

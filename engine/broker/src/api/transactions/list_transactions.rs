@@ -14,7 +14,7 @@ use skidway_records::{ProducerId, Timestamp};
 use skidway_security::acl::Operation::Describe;
 
 use crate::api::access::Resource::TransactionalId;
-use crate::api::access::{Authorization, Authorize, Authorizer};
+use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
 /// Kafka has these too, for moments that do not occur here.
@@ -24,8 +24,6 @@ const OTHER_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
 const MAX_COMPILED_BYTES: usize = 16 << 10;
 const IDS_AT_ONCE: usize = 16;
 
-pub(super) struct ListTransactions;
-
 struct Listing {
     id: Text,
     producer: ProducerId,
@@ -33,11 +31,18 @@ struct Listing {
     started: Option<Timestamp>,
 }
 
-impl Api for ListTransactions {
-    type Request = ListTransactionsRequest;
+impl Api for ListTransactionsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=2;
 
-    async fn handle(call: &Call, request: Self::Request) -> ListTransactionsResponse {
+    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+        let access = access.clone();
+        Authorization::<Self>::amend(move |response| {
+            let states = &mut response.transaction_states;
+            states.retain(|it| access.allows(Describe, TransactionalId(&it.transactional_id)));
+        })
+    }
+
+    async fn handle(call: &Call, request: Self) -> ListTransactionsResponse {
         let response = ListTransactionsResponse::default();
         let is_known = |name: &str| {
             OTHER_STATES.contains(&name) || State::ALL.iter().any(|state| state.name() == name)
@@ -49,16 +54,6 @@ impl Api for ListTransactions {
                 .with_transaction_states(states),
             Err(error) => response.with_error_code(error.code()),
         }
-    }
-}
-
-impl Authorize for ListTransactionsRequest {
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
-        let access = access.clone();
-        Authorization::<Self>::amend(move |response| {
-            let states = &mut response.transaction_states;
-            states.retain(|it| access.allows(Describe, TransactionalId(&it.transactional_id)));
-        })
     }
 }
 

@@ -12,11 +12,11 @@ use skidway_records::{Producer, ProducerEpoch, ProducerId};
 use super::handler::Route;
 
 pub(super) const ROUTES: &[Route] = &[
-    Route::of::<end_txn::EndTxn>(),
-    Route::of::<add_partitions_to_txn::AddPartitionsToTxn>(),
-    Route::of::<add_offsets_to_txn::AddOffsetsToTxn>(),
-    Route::of::<describe_transactions::DescribeTransactions>(),
-    Route::of::<list_transactions::ListTransactions>(),
+    Route::of::<messages::EndTxnRequest>(),
+    Route::of::<messages::AddPartitionsToTxnRequest>(),
+    Route::of::<messages::AddOffsetsToTxnRequest>(),
+    Route::of::<messages::DescribeTransactionsRequest>(),
+    Route::of::<messages::ListTransactionsRequest>(),
 ];
 
 pub(super) fn producer(id: messages::ProducerId, epoch: i16) -> Producer {

@@ -83,7 +83,7 @@ pub async fn ask_group<R: GroupResult>(
                     group: StrBytes| async move {
         coordinator.admit(access)?;
         let result = coordinator.with(&shard, |it, cx| job(&mut it.rules, cx, &group))?;
-        if access != RequestKind::SaslSession {
+        if access != RequestKind::Heartbeat {
             coordinator.committed(&group).await?;
         }
         if result.has_final_refusal() {
