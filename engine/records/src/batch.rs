@@ -1,6 +1,7 @@
 //! Whole batches whose CRC holds.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
 use bytes::Bytes;
 
@@ -49,8 +50,15 @@ impl CheckedBatch {
         header.set_codec(compression.codec());
         header.seal(&bytes[HEADER_SIZE..]);
         bytes[..HEADER_SIZE].copy_from_slice(header.as_bytes());
-        let bytes = bytes.into();
-        Self { header, bytes }
+        Self { header, bytes: bytes.into() }
+    }
+
+    /// A batch without records that spans `offsets`, of which there are from 1 to 2^31.
+    pub fn empty(offsets: Range<Offset>, epoch: LeaderEpoch) -> Self {
+        let last_delta = i32::try_from(offsets.end - offsets.start - 1).expect("it fits one batch");
+        let mut header = BatchHeader::blank().stamped(offsets.start, epoch);
+        header.set_last_offset_delta(last_delta);
+        Self::seal(header, vec![0; HEADER_SIZE], Compression::None, &mut Codecs::default())
     }
 
     /// Its header.
@@ -75,14 +83,12 @@ impl CheckedBatch {
     pub fn stamped(&self, base_offset: Offset, epoch: LeaderEpoch) -> Self {
         let header = self.header.stamped(base_offset, epoch);
         let bytes = [header.as_bytes(), &self.bytes[HEADER_SIZE..]].concat();
-        let bytes = bytes.into();
-        Self { header, bytes }
+        Self { header, bytes: bytes.into() }
     }
 
     /// Its records, inflated into `codecs` if they are compressed.
     pub fn records<'a>(&'a self, codecs: &'a mut Codecs) -> Result<Records<'a>, ReadError> {
-        let inflated = self.inflated(codecs)?;
-        Ok(Records::new(&self.header, inflated))
+        Ok(Records::new(&self.header, self.inflated(codecs)?))
     }
 
     /// Its encoded records, inflated into `codecs` if they are compressed.
@@ -177,8 +183,7 @@ impl Batches {
     fn take_batch(&mut self) -> Result<CheckedBatch, BatchError> {
         let header = BatchHeader::parse(&self.rest)?;
         check_whole(&header, &self.rest[..header.size().min(self.rest.len())])?;
-        let bytes = self.rest.split_to(header.size());
-        Ok(CheckedBatch { header, bytes })
+        Ok(CheckedBatch { header, bytes: self.rest.split_to(header.size()) })
     }
 }
 

@@ -32,8 +32,7 @@ impl BatchBuilder {
     pub fn reusing(mut bytes: Vec<u8>) -> Self {
         bytes.clear();
         bytes.resize(HEADER_SIZE, 0);
-        let header = BatchHeader::blank();
-        Self { header, bytes }
+        Self { header: BatchHeader::blank(), bytes }
     }
 
     /// Names the idempotent producer and the first record's sequence number.

@@ -102,11 +102,8 @@ impl BatchHeader {
         if let Some(&magic) = bytes.get(MAGIC).filter(|&&magic| magic != 2) {
             return Err(BatchError::Magic(magic as i8));
         }
-        let header = Self(
-            *bytes
-                .first_chunk()
-                .ok_or(BatchError::Truncated { needed: HEADER_SIZE, found: bytes.len() })?,
-        );
+        let truncated = BatchError::Truncated { needed: HEADER_SIZE, found: bytes.len() };
+        let header = Self(*bytes.first_chunk().ok_or(truncated)?);
         let length = i32::from_be_bytes(header.field(LENGTH));
         if length < (HEADER_SIZE - LENGTH_COVERS) as i32 {
             return Err(BatchError::Length(length));

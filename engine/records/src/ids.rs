@@ -8,8 +8,8 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use uuid::Uuid;
 
-macro_rules! number {
-    ($(#[$doc:meta])* $name:ident($repr:ty)) => {
+macro_rules! numbers {
+    ($($(#[$doc:meta])* $name:ident($repr:ty),)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(pub $repr);
@@ -34,36 +34,24 @@ macro_rules! number {
                 self.0.fmt(f)
             }
         }
-    };
+    )*};
 }
 
-number! {
+numbers! {
     /// A record's position in its partition. An `end` is one past the last record.
-    Offset(i64)
-}
-number! {
+    Offset(i64),
     /// Counts a partition's changes of leader.
-    LeaderEpoch(i32)
-}
-number! {
+    LeaderEpoch(i32),
     /// Identifies an idempotent or transactional producer.
-    ProducerId(i64)
-}
-number! {
+    ProducerId(i64),
     /// Fences older incarnations of a producer id.
-    ProducerEpoch(i16)
-}
-number! {
+    ProducerEpoch(i16),
     /// Numbers a producer's records in one partition. It wraps to 0 after `i32::MAX`.
-    Sequence(i32)
-}
-number! {
+    Sequence(i32),
     /// Milliseconds since the Unix epoch.
-    Timestamp(i64)
-}
-number! {
+    Timestamp(i64),
     /// Identifies a broker or a controller.
-    NodeId(i32)
+    NodeId(i32),
 }
 
 impl Add<i64> for Offset {

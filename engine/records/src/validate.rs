@@ -5,7 +5,7 @@ use bytes::{Buf, Bytes};
 use crate::batch::check_whole;
 use crate::{
     BatchError, BatchHeader, CheckedBatch, Codec, Codecs, Compression, HEADER_SIZE, InflateError,
-    LeaderEpoch, MAX_INFLATED_SIZE, Offset, ReadError, Record, Records, Timestamp, TimestampType,
+    MAX_INFLATED_SIZE, Offset, ReadError, Record, Records, Timestamp, TimestampType,
 };
 
 /// An error's text is much larger than the smallest record, so a reply lists at most this many.
@@ -153,7 +153,7 @@ impl InvalidBatch {
     }
 }
 
-/// A batch that may be appended: write [`stamped_header`](Self::stamped_header), then
+/// A batch that may be appended: write its [`header`](Self::header), stamped, then its
 /// [`body`](Self::body). It takes as many offsets as it has records, and at least one.
 #[derive(Clone, Debug)]
 pub struct ValidBatch {
@@ -215,12 +215,6 @@ impl ValidBatch {
     #[inline]
     pub fn header(&self) -> &BatchHeader {
         &self.header
-    }
-
-    /// The header to be stored.
-    #[inline]
-    pub fn stamped_header(&self, base_offset: Offset, epoch: LeaderEpoch) -> BatchHeader {
-        self.header.stamped(base_offset, epoch)
     }
 
     /// The bytes to be stored after the header.

@@ -151,11 +151,11 @@ impl BatchRange {
         // Reading a header is often a cache miss, so first see whether any batch could fit.
         while within(SeekPoint { offset: found.offset + 1, at: found.at + 1 }) {
             let header = self.header(found.at);
-            let (offset, at) = (header.end_offset(), found.at + header.size());
-            if !within(SeekPoint { offset, at }) {
+            let next = SeekPoint { offset: header.end_offset(), at: found.at + header.size() };
+            if !within(next) {
                 break;
             }
-            found = SeekPoint { offset, at };
+            found = next;
         }
         found
     }
@@ -167,8 +167,7 @@ impl BatchRange {
 
     #[inline]
     fn seek_point(&self, boundary: BatchBoundary) -> SeekPoint {
-        let (offset, at) = (boundary.offset, self.index(boundary.position));
-        SeekPoint { offset, at }
+        SeekPoint { offset: boundary.offset, at: self.index(boundary.position) }
     }
 
     #[inline]

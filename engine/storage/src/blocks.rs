@@ -1,9 +1,12 @@
 //! Turning bytes at any position into the whole, aligned blocks that direct I/O wants.
 
 use std::io;
+use std::rc::Rc;
 
 use bytes::{Buf, Bytes};
 use skidway_host::{BLOCK, Budget, Chunk, File, WriteMode};
+
+use crate::segment_source::SegmentData;
 
 /// The bytes that are copied from one file to another at a time.
 pub(crate) const COPY_BYTES: usize = 1 << 20;
@@ -51,19 +54,9 @@ fn join(pieces: &mut Vec<Bytes>, budget: &Budget) -> Option<Bytes> {
     Some(chunk.bytes())
 }
 
-/// The `len` bytes of `file` at `position`, with zeros for what lies past its end.
+/// The `len` bytes of `data` at `position`, with zeros for what lies past its end.
 pub(crate) async fn read_at(
-    file: &dyn File,
-    position: u64,
-    len: usize,
-    budget: &Budget,
-) -> io::Result<Bytes> {
-    read_with(|at, into| file.read(at, into), position, len, budget).await
-}
-
-/// As [`read_at`], with a function that reads whole blocks.
-pub(crate) async fn read_with<F: Future<Output = io::Result<Chunk>>>(
-    read: impl FnOnce(u64, Chunk) -> F,
+    data: &dyn SegmentData,
     position: u64,
     len: usize,
     budget: &Budget,
@@ -72,8 +65,7 @@ pub(crate) async fn read_with<F: Future<Output = io::Result<Chunk>>>(
         return Ok(Bytes::new());
     }
     let skip = block_offset(position);
-    let chunk = Chunk::new(skip + len, budget);
-    let mut chunk = read(block_start(position), chunk).await?;
+    let mut chunk = data.read_blocks(block_start(position), Chunk::new(skip + len, budget)).await?;
     chunk.extend_with_zeros(chunk.remaining());
     let mut bytes = chunk.slice(0..skip + len);
     bytes.advance(skip);
@@ -82,7 +74,7 @@ pub(crate) async fn read_with<F: Future<Output = io::Result<Chunk>>>(
 
 /// Writes `pieces` at any `position`, unflushed, keeping the bytes around them.
 pub(crate) async fn patch(
-    file: &dyn File,
+    file: &Rc<dyn File>,
     position: u64,
     pieces: &[Bytes],
     budget: &Budget,
@@ -109,8 +101,7 @@ mod tests {
         let budget = Budget::new(0);
         let mut chunk = Chunk::new(4 * BLOCK, &budget);
         chunk.extend_with_zeros(3 * BLOCK + 10);
-        let head = Bytes::from_static(&[1; 100]);
-        let buffers = gather([head, chunk.bytes().slice(100..)], &budget);
+        let buffers = gather([Bytes::from_static(&[1; 100]), chunk.bytes().slice(100..)], &budget);
         let lens: Vec<_> = buffers.iter().map(Bytes::len).collect();
         assert_eq!(lens, [BLOCK, 2 * BLOCK, BLOCK]);
         assert_eq!(buffers[1].as_ptr(), chunk.as_slice()[BLOCK..].as_ptr());

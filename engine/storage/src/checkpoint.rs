@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use bytes::{Buf, BufMut};
 use skidway_host::document::{Document, Format};
 
-use crate::decode::{Malformed, decode_list};
+use crate::decode::{Malformed, decode_list, known_body};
 use crate::layout::LogId;
 use crate::manifest::LogManifest;
 
@@ -56,9 +56,7 @@ pub(crate) struct Checkpoint {
 
 impl Checkpoint {
     pub(crate) fn decode(document: Document) -> Result<Self, Malformed> {
-        let (version @ 1..=2, mut bytes) = (document.version, document.body) else {
-            return Err(Malformed);
-        };
+        let (version, mut bytes) = (document.version, known_body(document, CHECKPOINT_FORMAT)?);
         let header = CheckpointHeader {
             run: bytes.try_get_u64_le()?,
             shards: bytes.try_get_u32_le()? as usize,

@@ -30,7 +30,6 @@ struct DataDirInner {
     status: Status,
     /// As it is to be on disk.
     next_status: Mutex<Status>,
-    is_new: bool,
     is_main: bool,
     failed: AtomicBool,
     run: u64,
@@ -94,19 +93,22 @@ impl Locked {
         self.entries.iter().any(|entry| path.ends_with(&entry.name))
     }
 
+    /// Whether it has either copy of the document at `path`.
+    pub(crate) fn has_any_copy(&self, path: &Path) -> bool {
+        mirror::copies(path).iter().any(|copy| self.has(copy))
+    }
+
     /// Whether a node has begun to keep data in it.
     pub(crate) fn is_used(&self) -> bool {
         let layout = &self.layout;
-        let mut signs = mirror::copies(&layout.status()).into_iter();
-        signs.any(|it| self.has(&it))
+        self.has_any_copy(&layout.status())
             || self.has(&layout.checkpoints())
             || self.has(&layout.metadata())
     }
 
     /// Whether it has been added to a node that has another directory as its main one.
     pub(crate) fn has_owner(&self) -> bool {
-        let copies = mirror::copies(&self.layout.owner());
-        copies.iter().any(|copy| self.has(copy))
+        self.has_any_copy(&self.layout.owner())
     }
 
     pub(crate) async fn recover(
@@ -126,7 +128,6 @@ impl Locked {
             layout: self.layout,
             next_status: Mutex::new(recovered.status.clone()),
             status: recovered.status,
-            is_new: recovered.run == 1,
             is_main,
             failed: AtomicBool::new(false),
             run: recovered.run,
@@ -145,8 +146,7 @@ impl DataDir {
     /// It replays and retires every journal, truncates torn tails and flushes what is left, however
     /// many shards the last run had.
     pub async fn open(host: &Host, path: &Path, shards: usize) -> Result<Self, OpenError> {
-        let locked = Locked::take(host, path).await?;
-        locked.recover(host, shards, true).await
+        Locked::take(host, path).await?.recover(host, shards, true).await
     }
 
     /// Where it is.
@@ -176,7 +176,7 @@ impl DataDir {
 
     /// Whether this is its first use.
     pub fn is_new(&self) -> bool {
-        self.0.is_new
+        self.0.run == 1
     }
 
     /// Whether all that earlier runs had *written* is still here, apart from [`DataDir::lost`].

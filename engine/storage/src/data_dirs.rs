@@ -84,8 +84,7 @@ impl DataDirs {
         for error in unusable {
             tracing::error!("going on without a data directory: {error}");
         }
-        let locations = locations.unwrap_or_default();
-        Ok(Self { opened, locations })
+        Ok(Self { opened, locations: locations.unwrap_or_default() })
     }
 
     /// The one that holds the metadata. The node ends if it fails.
@@ -105,11 +104,8 @@ impl DataDirs {
 
     /// Durably replaces that record. It waits for space on a full disk. Calls must not overlap.
     pub async fn save_replica_locations(&self, host: &Host, locations: &ReplicaLocations) {
-        let (io, encoded) = (Io::new(host.clone(), self.main().clone()), locations.encode());
-        for copy in &mirror::copies(&self.main().layout().replica_locations()) {
-            let write = async || mirror::write_copy(&*host.disk, copy, &encoded).await;
-            io.retry("write", copy, write).await;
-        }
+        let io = Io::new(host.clone(), self.main().clone());
+        io.write_mirrored(&self.main().layout().replica_locations(), &locations.encode()).await;
     }
 
     /// Durably gives every directory a higher [`DataDir::generation`]. Calls must not overlap.
@@ -158,8 +154,7 @@ impl DataDirs {
 
     /// [`DataDir::acknowledge`] for each. It gives the first failure.
     pub async fn acknowledge(&self, host: &Host) -> io::Result<()> {
-        let each = self.opened.iter().map(|dir| dir.acknowledge(host));
-        join_all(each).await.into_iter().collect()
+        join_all(self.opened.iter().map(|dir| dir.acknowledge(host))).await.into_iter().collect()
     }
 }
 
@@ -197,15 +192,15 @@ async fn read_replica_locations(
     main: &Locked,
     others: &[Locked],
 ) -> Result<Option<ReplicaLocations>, OpenError> {
-    let [first, second] = mirror::copies(&main.layout.replica_locations());
-    if main.has(&first) || main.has(&second) {
-        let locations = ReplicaLocations::read(&*host.disk, &main.layout).await?;
-        if locations.is_some() {
-            return Ok(locations);
-        }
+    let path = main.layout.replica_locations();
+    if main.has_any_copy(&path)
+        && let Some(locations) = ReplicaLocations::read(&*host.disk, &main.layout).await?
+    {
+        return Ok(Some(locations));
     }
+    let [_, second] = mirror::copies(&path);
     if main.has(&second) {
-        return Err(OpenError::ReplicaLocationsLost(main.layout.replica_locations()));
+        return Err(OpenError::ReplicaLocationsLost(path));
     }
     // The file is created before any other directory gets its `owner` file.
     let Some(other) = others.iter().find(|it| it.has_owner()) else {
@@ -215,7 +210,7 @@ async fn read_replica_locations(
     let id = crate::recovery::Status::read(&*host.disk, &main.layout).await?;
     match owner.zip(id) {
         Some((owner, status)) if owner.id == status.id => {
-            Err(OpenError::ReplicaLocationsLost(main.layout.replica_locations()))
+            Err(OpenError::ReplicaLocationsLost(path))
         }
         _ => Ok(None),
     }

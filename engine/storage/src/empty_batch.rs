@@ -5,30 +5,10 @@
 
 use std::ops::Range;
 
-use bytes::BufMut;
-use skidway_records::{BatchHeader, CheckedBatch, HEADER_SIZE, LeaderEpoch, Offset};
+use skidway_records::{BatchHeader, CheckedBatch, Offset};
 
 /// The most offsets that an empty batch spans, unless one original batch had more.
 pub(crate) const MAX_SPAN: i64 = i32::MAX as i64;
-
-/// An empty batch over `offsets`, of which there are from 1 to 2^31.
-pub(crate) fn empty_batch(offsets: Range<Offset>, epoch: LeaderEpoch) -> CheckedBatch {
-    let last_delta = i32::try_from(offsets.end - offsets.start - 1).expect("it fits one batch");
-    let mut covered = Vec::with_capacity(HEADER_SIZE);
-    covered.put_i16(0); // Attributes.
-    covered.put_i32(last_delta);
-    covered.put_bytes(0xff, 30); // -1 for both timestamps, the producer and the sequence.
-    covered.put_i32(0); // Records.
-
-    let mut bytes = Vec::with_capacity(HEADER_SIZE);
-    bytes.put_i64(offsets.start.0);
-    bytes.put_i32(HEADER_SIZE as i32 - 12);
-    bytes.put_i32(epoch.0);
-    bytes.put_i8(2);
-    bytes.put_u32(crc_fast::crc32_iscsi(&covered));
-    bytes.extend(covered);
-    CheckedBatch::parse(bytes.into()).expect("an empty batch is valid")
-}
 
 /// The offsets that a batch spans.
 pub(crate) fn span(header: &BatchHeader) -> Range<Offset> {
@@ -43,5 +23,5 @@ pub(crate) fn clip(batch: CheckedBatch, within: Range<Offset>) -> CheckedBatch {
     if batch.header().count() != 0 || part == whole || part.is_empty() {
         return batch;
     }
-    empty_batch(part, batch.header().leader_epoch())
+    CheckedBatch::empty(part, batch.header().leader_epoch())
 }

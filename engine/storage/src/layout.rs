@@ -50,8 +50,7 @@ impl LogName {
     }
 
     pub(crate) fn key(&self) -> LogKey {
-        let (partition, id) = (self.partition, self.id);
-        LogKey { partition, id }
+        LogKey { partition: self.partition, id: self.id }
     }
 
     pub(crate) fn topic(&self) -> &str {
@@ -177,8 +176,7 @@ impl Layout {
             self.journals(),
             self.logs(),
         ];
-        let mut all = documents.iter().flat_map(|it| mirror::copies(it)).chain(others);
-        all.any(|own| own == path)
+        documents.iter().flat_map(|it| mirror::copies(it)).chain(others).any(|own| own == path)
     }
 
     pub(crate) fn metadata(&self) -> PathBuf {

@@ -73,8 +73,7 @@ mod tests {
     fn a_restored_copy_keeps_the_version_of_its_body() {
         let sim = Sim::new(1);
         let (host, path) = (sim.machine("node").host(), Path::new("/data/status"));
-        let magic = *b"SKIDTEST";
-        let [old, new] = [1, 2].map(|version| Format { magic, version });
+        let [old, new] = [1, 2].map(|version| Format { magic: *b"SKIDTEST", version });
         sim.block_on(async {
             let (disk, [first, second]) = (&*host.disk, copies(path));
             disk.create_dir(Path::new("/data")).await.unwrap();

@@ -5,16 +5,15 @@
 //! ever had one directory has neither file.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut, Bytes};
 use skidway_host::Disk;
 use skidway_host::document::{Document, Format};
-use skidway_records::{PartitionId, TopicId};
+use skidway_records::PartitionId;
 use uuid::Uuid;
 
-use crate::decode::{Malformed, decode_list};
+use crate::decode::{Malformed, decode_list, decode_partition, known_body};
 use crate::layout::Layout;
 use crate::mirror;
 use crate::open_error::OpenError;
@@ -48,9 +47,7 @@ impl ReplicaLocations {
 
     /// Writes an empty one.
     pub(crate) async fn create(disk: &dyn Disk, main: &Layout) -> Result<(), OpenError> {
-        let (path, encoded) = (main.replica_locations(), Self::default().encode());
-        let created = create(disk, &path, &encoded).await;
-        created.map_err(OpenError::at(&path))
+        create(disk, &main.replica_locations(), &Self::default().encode()).await
     }
 
     /// The bytes of each of its copies.
@@ -70,21 +67,14 @@ impl ReplicaLocations {
     }
 
     fn decode(document: Document) -> Result<Self, Malformed> {
-        let (1, mut bytes) = (document.version, document.body) else {
-            return Err(Malformed);
-        };
-        let partition = |bytes: &mut Bytes| {
-            let topic = TopicId(Uuid::from_u128(bytes.try_get_u128()?));
-            let index = bytes.try_get_i32_le()?;
-            Ok(PartitionId { topic, index })
-        };
+        let mut bytes = known_body(document, REPLICA_LOCATIONS_FORMAT)?;
         let directories = decode_list(&mut bytes, |bytes| {
             let directory = Uuid::from_u128(bytes.try_get_u128()?);
-            let replicas = DirReplicas {
-                has_failed: bytes.try_get_u8()? != 0,
-                partitions: decode_list(bytes, partition)?,
-            };
-            Ok((directory, replicas))
+            let has_failed = bytes.try_get_u8()? != 0;
+            Ok((
+                directory,
+                DirReplicas { has_failed, partitions: decode_list(bytes, decode_partition)? },
+            ))
         });
         directories.map(Self)
     }
@@ -101,9 +91,7 @@ impl MainDirRef {
     pub(crate) async fn read(disk: &dyn Disk, layout: &Layout) -> Result<Option<Self>, OpenError> {
         let document = mirror::restore(disk, OWNER_FORMAT, &layout.owner()).await?;
         Ok(document.and_then(|document| {
-            let (1, mut body) = (document.version, document.body) else {
-                return None;
-            };
+            let mut body = known_body(document, OWNER_FORMAT).ok()?;
             let id = Uuid::from_u128(body.try_get_u128().ok()?);
             let path = String::from_utf8_lossy(&body).into_owned().into();
             Some(Self { id, path })
@@ -113,17 +101,15 @@ impl MainDirRef {
     pub(crate) async fn create(&self, disk: &dyn Disk, layout: &Layout) -> Result<(), OpenError> {
         let mut body = self.id.as_u128().to_be_bytes().to_vec();
         body.put_slice(self.path.to_string_lossy().as_bytes());
-        let path = layout.owner();
-        let created = create(disk, &path, &OWNER_FORMAT.encode(&body)).await;
-        created.map_err(OpenError::at(&path))
+        create(disk, &layout.owner(), &OWNER_FORMAT.encode(&body)).await
     }
 }
 
 /// The second copy is begun once the first is durable, so it proves that the document was whole.
-async fn create(disk: &dyn Disk, path: &Path, encoded: &Bytes) -> io::Result<()> {
+async fn create(disk: &dyn Disk, path: &Path, encoded: &Bytes) -> Result<(), OpenError> {
     for copy in mirror::copies(path) {
-        mirror::write_copy(disk, &copy, encoded).await?;
-        disk.flush_dir(path.parent().unwrap_or(path)).await?;
+        mirror::write_copy(disk, &copy, encoded).await.map_err(OpenError::at(path))?;
+        disk.flush_dir(path.parent().unwrap_or(path)).await.map_err(OpenError::at(path))?;
     }
     Ok(())
 }

@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
-use bytes::Bytes;
 use crc_fast::{CrcAlgorithm, Digest};
 use skidway_host::{Budget, Chunk, Disk, OpenMode};
 use skidway_records::{BatchHeader, HEADER_SIZE, Offset, check_split};
 
 use crate::batch_range::BatchRange;
-use crate::blocks::{block_offset, block_start, read_with};
+use crate::blocks::{block_offset, block_start, read_at};
 use crate::fs::if_present;
 use crate::manifest::{BatchBoundary, Damage, Epochs};
 use crate::segment_source::SegmentData;
@@ -107,13 +106,13 @@ impl Scanner {
         let Some(data) = self.data.as_deref() else {
             return Ok(None);
         };
-        let head = self.read_at(data, bad.position, LENGTH.end).await?;
+        let head = read_at(data, bad.position, LENGTH.end, &self.budget).await?;
         let length = u32::from_be_bytes(head[LENGTH].try_into().expect("four bytes"));
         let declared = bad.position + LENGTH.end as u64 + u64::from(length);
         let mut positions = BTreeSet::from_iter(known.iter().copied().chain([declared]));
         positions.retain(|&position| bad.position < position && position < self.limit);
         while let Some(position) = positions.pop_first() {
-            let head = self.read_at(data, position, HEADER_SIZE).await?;
+            let head = read_at(data, position, HEADER_SIZE, &self.budget).await?;
             let Ok(header) = BatchHeader::parse(&head) else {
                 continue;
             };
@@ -155,16 +154,6 @@ impl Scanner {
         }
     }
 
-    async fn read_at(
-        &self,
-        data: &dyn SegmentData,
-        position: u64,
-        len: usize,
-    ) -> io::Result<Bytes> {
-        let read = |at, into| data.read_blocks(at, into);
-        read_with(read, position, len, &self.budget).await
-    }
-
     async fn crc_holds(
         &self,
         data: &dyn SegmentData,
@@ -174,7 +163,7 @@ impl Scanner {
         let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
         for start in (CRC_COVERS..header.size()).step_by(TRUSTED_SIZE) {
             let len = TRUSTED_SIZE.min(header.size() - start);
-            digest.update(&self.read_at(data, at.position + start as u64, len).await?);
+            digest.update(&read_at(data, at.position + start as u64, len, &self.budget).await?);
         }
         Ok(digest.finalize() as u32 == header.crc())
     }

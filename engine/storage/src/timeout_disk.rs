@@ -43,10 +43,9 @@ impl<T: ?Sized> TimeoutDisk<T> {
 impl Disk for TimeoutDisk<dyn Disk> {
     fn open(&self, path: &Path, mode: OpenMode) -> IoFuture<Rc<dyn File>> {
         let (opened, clock) = (self.limit(self.inner.open(path, mode)), self.clock.clone());
-        Box::pin(async move {
-            let inner = opened.await?;
-            Ok(Rc::new(TimeoutDisk { inner, clock }) as Rc<dyn File>)
-        })
+        Box::pin(
+            async move { Ok(Rc::new(TimeoutDisk { inner: opened.await?, clock }) as Rc<dyn File>) },
+        )
     }
 
     fn create_dir(&self, path: &Path) -> IoFuture<()> {

@@ -43,11 +43,8 @@ impl Descriptor {
             _ => Some(u64::from_le_bytes(take(input)?)),
         };
         let checksum = descriptor_checksum(&whole[..whole.len() - input.len()]);
-        (take(input)? == [checksum]).then_some(Self {
-            flags,
-            max_block_size: 1 << (8 + 2 * (block_code >> 4)),
-            content_size,
-        })
+        let max_block_size = 1 << (8 + 2 * (block_code >> 4));
+        (take(input)? == [checksum]).then_some(Self { flags, max_block_size, content_size })
     }
 
     /// Takes and compares the checksum of `data`, if `flag` says that the frame has one.
@@ -87,16 +84,11 @@ pub(super) fn inflate(mut input: &[u8], output: &mut Output) -> Result<(), Infla
 fn inflate_block(block: &[u8], max_size: usize, output: &mut Output) -> Result<(), InflateError> {
     let room = output.room(max_size);
     let size = room.len().min(max_size);
-    match decompress_into(block, &mut room[..size]) {
-        Ok(written) => {
-            output.filled += written;
-            Ok(())
-        }
-        Err(DecompressError::OutputTooSmall { .. }) if size < max_size => {
-            Err(InflateError::TooLarge)
-        }
-        Err(_) => Err(CORRUPT),
-    }
+    output.filled += decompress_into(block, &mut room[..size]).map_err(|error| match error {
+        DecompressError::OutputTooSmall { .. } if size < max_size => InflateError::TooLarge,
+        _ => CORRUPT,
+    })?;
+    Ok(())
 }
 
 pub(super) fn compress(input: &[u8], out: &mut Vec<u8>) {

@@ -36,8 +36,7 @@ fn inflate_block(block: &[u8], output: &mut Output) -> Result<(), InflateError> 
     if size / MAX_RATIO > block.len() {
         return Err(CORRUPT);
     }
-    let inflated = Decoder::new().decompress(block, output.claim(size)?);
-    inflated.map(drop).or(Err(CORRUPT))
+    Decoder::new().decompress(block, output.claim(size)?).map(drop).or(Err(CORRUPT))
 }
 
 pub(super) fn compress(encoder: &mut Encoder, input: &[u8], out: &mut Vec<u8>) {

@@ -103,8 +103,7 @@ fn one_context_reads_lz4_frames_of_every_block_size() {
 #[test]
 fn zstd_need_not_state_its_size() {
     let plain = large().finish();
-    let streamed = zstd::stream::encode_all(body(&plain), 1).unwrap();
-    assert_inflates_to(&plain, Codec::Zstd, &streamed);
+    assert_inflates_to(&plain, Codec::Zstd, &zstd::stream::encode_all(body(&plain), 1).unwrap());
 }
 
 #[test]

@@ -14,7 +14,7 @@ fn code(bytes: Bytes, rules: &Rules) -> i16 {
 
 /// What storage would hold, checked afresh.
 fn stored(batch: &ValidBatch, base: Offset) -> CheckedBatch {
-    let header = batch.stamped_header(base, LeaderEpoch(1));
+    let header = batch.header().stamped(base, LeaderEpoch(1));
     CheckedBatch::parse([header.as_bytes(), &batch.body()[..]].concat().into()).unwrap()
 }
 

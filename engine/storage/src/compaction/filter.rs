@@ -6,7 +6,7 @@ use std::ops::Range;
 use skidway_records::{CheckedBatch, Codecs, LeaderEpoch, Offset, ProducerId, Record, Timestamp};
 
 use super::keys::KeyMap;
-use crate::empty_batch::{MAX_SPAN, empty_batch, span};
+use crate::empty_batch::{MAX_SPAN, span};
 use crate::manifest::Producers;
 
 /// Decides on the batches of one pass, which it is shown in order.
@@ -91,7 +91,7 @@ impl BatchFilter {
 
     /// Adds the empty batch that covers the batches last removed.
     pub(crate) fn finish(&mut self, out: &mut Vec<CheckedBatch>) {
-        out.extend(self.hole.take().map(|(offsets, epoch)| empty_batch(offsets, epoch)));
+        out.extend(self.hole.take().map(|(offsets, epoch)| CheckedBatch::empty(offsets, epoch)));
     }
 
     /// A marker stays while any record of its transaction does, and then for as long as a tombstone.

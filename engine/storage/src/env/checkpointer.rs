@@ -4,13 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::path::Path;
 use std::rc::Weak;
 
-use skidway_host::{Disk, Signal};
+use skidway_host::Signal;
 
 use super::counters::Counters;
 use super::io::Io;
 use crate::checkpoint::{CHECKPOINT_FORMAT, CheckpointHeader};
 use crate::layout::LogId;
-use crate::mirror;
 
 /// Names a checkpoint that will hold everything that was in memory when it was asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,7 +75,6 @@ impl Checkpointer {
     pub(crate) async fn work(
         &self,
         io: &Io,
-        disk: &dyn Disk,
         path: &Path,
         counters: &RefCell<Counters>,
         encode_logs: impl Fn(&mut Vec<u8>),
@@ -85,16 +83,12 @@ impl Checkpointer {
             self.requested.until(|| self.wanted > self.begun).await;
             self.begun.set(self.wanted.get());
             let waiters = self.waiters.take();
-            let encoded = {
-                let mut body = self.header.borrow().encode();
-                body.reserve(self.size());
-                encode_logs(&mut body);
-                CHECKPOINT_FORMAT.encode(&body)
-            };
-            for copy in &mirror::copies(path) {
-                let write = async || mirror::write_copy(disk, copy, &encoded).await;
-                io.retry("write", copy, write).await;
-            }
+            let mut body = self.header.borrow().encode();
+            body.reserve(self.size());
+            encode_logs(&mut body);
+            let encoded = CHECKPOINT_FORMAT.encode(&body);
+            drop(body);
+            io.write_mirrored(path, &encoded).await;
             counters.borrow_mut().checkpoints += 1;
             self.size.set(encoded.len());
             self.durable.set(self.begun.get());

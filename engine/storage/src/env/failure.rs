@@ -22,8 +22,7 @@ impl FailureSignal {
 
     pub(super) fn announce(&self) {
         self.happened.set(true);
-        let waiting = self.waiting.borrow();
-        waiting.iter().for_each(|(_, waker)| waker.wake_by_ref());
+        self.waiting.borrow().iter().for_each(|(_, waker)| waker.wake_by_ref());
     }
 
     /// Runs `work`, but gives `None` once the failure has happened.

@@ -138,8 +138,7 @@ impl StoreEnv {
     /// frees part of the spare file for their data.
     #[inline]
     pub(crate) fn dirty_limit(&self) -> usize {
-        let affordable = self.disk_space.affordable.get();
-        self.cache.dirty.limit().min(affordable)
+        self.cache.dirty.limit().min(self.disk_space.affordable.get())
     }
 
     #[inline]

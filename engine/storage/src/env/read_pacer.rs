@@ -55,8 +55,7 @@ impl ReadPacer {
         mut into: Chunk,
     ) -> io::Result<Chunk> {
         loop {
-            let has_capacity = || self.in_flight.get() <= self.piece();
-            self.completed.until(has_capacity).await;
+            self.completed.until(|| self.in_flight.get() <= self.piece()).await;
             let (held, piece) = (into.len(), self.piece().min(into.remaining()));
             self.in_flight.update(|sum| sum + piece);
             let (in_flight, began) = (InFlight(self, piece), self.host.now());

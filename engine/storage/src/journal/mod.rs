@@ -50,8 +50,7 @@ impl RoundBuilder {
         let all = &mut self.round.entries;
         let before = all.len();
         all.extend(entries);
-        let added = all[before..].iter();
-        let size: usize = added.map(|entry| ROW + entry.batches.len()).sum();
+        let size: usize = all[before..].iter().map(|entry| ROW + entry.batches.len()).sum();
         if size > self.capacity {
             all.truncate(before);
             return false;
@@ -214,15 +213,11 @@ impl<W: JournalWriter> Journal<W> {
     fn builder(&self, capacity: u64) -> (RoundBuilder, Vec<Rc<W>>) {
         let mut queue = self.queue.borrow_mut();
         let expected = queue.len().min(PREALLOCATED_ENTRIES);
-        let mut builder = RoundBuilder {
-            round: Round {
-                number: self.next_round(),
-                flushed_through: self.done().flushed,
-                entries: Vec::with_capacity(expected),
-            },
-            capacity: capacity.min(LARGEST_ROUND) as usize - HEADER,
-            wants_flush: false,
-        };
+        let entries = Vec::with_capacity(expected);
+        let round =
+            Round { number: self.next_round(), flushed_through: self.done().flushed, entries };
+        let capacity = capacity.min(LARGEST_ROUND) as usize - HEADER;
+        let mut builder = RoundBuilder { round, capacity, wants_flush: false };
         let mut logs = Vec::with_capacity(expected);
         while let Some(log) = queue.front().map(Weak::upgrade) {
             let before = builder.round.entries.len();

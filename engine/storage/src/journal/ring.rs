@@ -47,13 +47,8 @@ impl JournalRing {
         let file_bytes = (total_bytes / FEWEST_FILES).clamp(SMALLEST_FILE, LARGEST_FILE);
         let file_bytes = file_bytes.next_multiple_of(BLOCK as u64);
         let count = (total_bytes / file_bytes).max(FEWEST_FILES) as usize;
-        let free = (0..count).collect();
-        Self {
-            file_bytes,
-            count,
-            files: RefCell::new(Files { free, ..Files::default() }),
-            changed: Signal::default(),
-        }
+        let files = RefCell::new(Files { free: (0..count).collect(), ..Files::default() });
+        Self { file_bytes, count, files, changed: Signal::default() }
     }
 
     /// Starts keeping a file ready.
@@ -65,11 +60,9 @@ impl JournalRing {
 
     /// The next file. It waits if the ring is full, which slows small appends to the pace of draining.
     pub(super) async fn take(&self) -> JournalFile {
-        let has_spare = || self.files.borrow().spare.is_some();
-        self.changed.until(has_spare).await;
+        self.changed.until(|| self.files.borrow().spare.is_some()).await;
         self.changed.raise();
-        let spare = self.files.borrow_mut().spare.take();
-        spare.expect("it was just there")
+        self.files.borrow_mut().spare.take().expect("it was just there")
     }
 
     /// Takes back a full file.
@@ -130,8 +123,7 @@ impl JournalRing {
         let size = crate::blocks::block_start(file.size().await?);
         for position in (size..self.file_bytes).step_by(zeros.len()) {
             let len = ZEROS.min(self.file_bytes - position) as usize;
-            let piece = vec![zeros.slice(0..len)];
-            file.write(position, piece, WriteMode::Flushed).await?;
+            file.write(position, vec![zeros.slice(0..len)], WriteMode::Flushed).await?;
         }
         flush_file(&*file).await?;
         flush_dir(disk, &env.layout().journals()).await?;

@@ -96,8 +96,7 @@ impl Round {
     pub(crate) fn number_at(bytes: &[u8], salt: u64) -> Option<u64> {
         let mut stamps = bytes.get(CRC_COVERS..HEADER)?;
         let numbers = [salt, !salt].map(|salt| stamps.get_u64_le().wrapping_sub(salt));
-        let possible = numbers.into_iter().filter(|&number| number < MAX_ROUNDS);
-        possible.max()
+        numbers.into_iter().filter(|&number| number < MAX_ROUNDS).max()
     }
 
     pub(crate) fn decode(bytes: &Bytes, salt: u64) -> Block {
@@ -123,14 +122,8 @@ impl Round {
             let range = size..size + row.get_u32_le() as usize;
             size = range.end;
             let damaged = bytes.get(range.clone()).map(crc32_iscsi) != Some(row.get_u32_le());
-            JournalEntry {
-                log,
-                flushed,
-                segment,
-                position,
-                batches: if damaged { Bytes::new() } else { bytes.slice(range) },
-                damaged,
-            }
+            let batches = if damaged { Bytes::new() } else { bytes.slice(range) };
+            JournalEntry { log, flushed, segment, position, batches, damaged }
         });
         let round = Self { number, flushed_through, entries: entries.collect() };
         if round.entries.iter().any(|it| it.position > MAX_POSITION) {
@@ -155,11 +148,8 @@ mod tests {
             batches: Bytes::from_static(batches),
             damaged: false,
         };
-        Round {
-            number: 9,
-            flushed_through: 8,
-            entries: vec![entry(1, b"first"), entry(2, b"second")],
-        }
+        let entries = vec![entry(1, b"first"), entry(2, b"second")];
+        Round { number: 9, flushed_through: 8, entries }
     }
 
     #[test]
@@ -174,8 +164,7 @@ mod tests {
     fn a_position_that_no_file_has_breaks_its_round() {
         let mut round = round();
         round.entries[1].position = u64::MAX;
-        let bytes = round.encode(SALT, &Budget::new(0));
-        assert_eq!(Round::decode(&bytes, SALT), Block::Broken(9));
+        assert_eq!(Round::decode(&round.encode(SALT, &Budget::new(0)), SALT), Block::Broken(9));
     }
 
     #[test]

@@ -52,7 +52,7 @@ impl Appender<'_> {
         // A marker may use the reserve, because readers of committed records wait for it.
         self.check_open(&state, batch.header().is_control())?;
         check_epoch(state.manifest.epochs.last(), epoch)?;
-        let header = batch.stamped_header(state.manifest.end(), epoch);
+        let header = batch.header().stamped(state.manifest.end(), epoch);
         let allocated = self.push(&mut state, &header, batch.body(), now);
         self.writer.submit(&state, flush);
         drop(state);
@@ -171,8 +171,7 @@ fn follow(
         let is_first = batches.is_empty() && manifest.segments[0].is_empty();
         let holds_start = is_first && offsets.start >= Offset(0) && offsets.start < expected;
         if offsets.end <= expected || offsets.start != expected && !holds_start {
-            let found = offsets.start;
-            return Err(AppendError::Gap { expected, found });
+            return Err(AppendError::Gap { expected, found: offsets.start });
         }
         check_epoch(epoch, batch.header().leader_epoch())?;
         (expected, epoch) = (offsets.end, Some(batch.header().leader_epoch()));

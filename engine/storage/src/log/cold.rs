@@ -31,29 +31,21 @@ impl ColdRanges {
     }
 
     pub(super) fn find(&self, offset: Offset) -> Option<&BatchRange> {
-        let mut ranges = self.ranges.iter().map(|(range, _)| range);
-        ranges.find(|range| range.holds(offset))
+        self.ranges.iter().map(|(range, _)| range).find(|range| range.holds(offset))
     }
 
     pub(super) fn cursors(&self, base: Offset) -> impl Iterator<Item = BatchBoundary> {
-        let cursors = self.cursors.iter();
-        cursors.filter_map(move |&(segment, boundary)| (segment == base).then_some(boundary))
+        self.cursors.iter().filter(move |it| it.0 == base).map(|&(_, boundary)| boundary)
     }
 
     /// Drops the ranges that a reader of `from..to` has finished with.
     pub(super) fn consumed(&mut self, from: Offset, to: Offset) {
         self.ranges.retain(|(range, _)| range.end.offset <= from || to < range.end.offset);
     }
-
-    pub(super) fn clear(&mut self) {
-        self.ranges.clear();
-        self.cursors.clear();
-    }
 }
 
 impl Evict for RefCell<ColdRanges> {
     fn evict(&self, first: Offset) {
-        let ranges = &mut self.borrow_mut().ranges;
-        ranges.retain(|(range, _)| range.first.offset != first);
+        self.borrow_mut().ranges.retain(|(range, _)| range.first.offset != first);
     }
 }

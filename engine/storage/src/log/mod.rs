@@ -255,9 +255,7 @@ impl Log {
 
     /// The ranges known to be damaged, in order. They are remembered across restarts.
     pub fn damage(&self) -> Vec<Range<Offset>> {
-        let manifest = &self.state.borrow().manifest;
-        let ranges = manifest.damage().map(|damage| damage.offsets());
-        ranges.collect()
+        self.state.borrow().manifest.damage().map(|damage| damage.offsets()).collect()
     }
 
     /// The offset before which every transaction is decided. It lies between the start and the
@@ -273,8 +271,7 @@ impl Log {
 
     /// Whether damage keeps the log from knowing which transactions are open.
     pub fn has_uncertain_transactions(&self) -> bool {
-        let transactions = &self.state.borrow().manifest.transactions;
-        transactions.uncertainty().is_some()
+        self.state.borrow().manifest.transactions.uncertainty().is_some()
     }
 
     /// The state of one producer.
@@ -403,8 +400,7 @@ impl Log {
 
     /// The first page of producers for a replica that is to begin where this log does.
     pub fn first_producer_page(&self) -> ProducerCursor {
-        let (start, first_id) = (self.start(), ProducerId(i64::MIN));
-        ProducerCursor { start, first_id }
+        ProducerCursor { start: self.start(), first_id: ProducerId(i64::MIN) }
     }
 
     /// Reads a page of producers. It reads no further file once it has `most` of them. The default
@@ -519,8 +515,7 @@ impl Log {
     /// They begin at the range's start, or at the log's if that is later. Any after the range are ignored.
     pub async fn repair(&self, batches: Bytes) -> Result<(), RepairError> {
         let batches = Batches::new(batches).collect::<Result<Vec<_>, _>>()?;
-        let (repair, ours) = (self.begin_repair(), self.purged_below());
-        repair.put_back(&batches, ours, Offset(0)).await
+        self.begin_repair().put_back(&batches, self.purged_below(), Offset(0)).await
     }
 
     pub(crate) fn set_observer(&self, observer: Weak<dyn Observer>) {
@@ -535,8 +530,7 @@ impl Log {
     /// The log's part in a drain: it puts everything into flushed segments, and saves a snapshot.
     pub(crate) async fn save(&self) {
         self.writer.on_drain();
-        let save = self.writer.save_snapshot();
-        self.spill.around_snapshot(save).await;
+        self.spill.around_snapshot(self.writer.save_snapshot()).await;
     }
 
     /// The periodic check of retention and of the expiry of producers.
@@ -555,13 +549,11 @@ impl Log {
 
     #[inline]
     fn appender(&self) -> Appender<'_> {
-        let (env, state, writer) = (&*self.env, &*self.state, &*self.writer);
-        Appender { env, state, writer }
+        Appender { env: &self.env, state: &self.state, writer: &self.writer }
     }
 
     fn time_search(&self) -> TimeSearch<'_> {
-        let (env, state, reader) = (&*self.env, &*self.state, &*self.reader);
-        TimeSearch { env, state, reader }
+        TimeSearch { env: &self.env, state: &self.state, reader: &self.reader }
     }
 
     pub(crate) fn compactor(&self) -> Compactor<'_> {

@@ -40,8 +40,7 @@ impl ProducerPage {
         let next_file = |id| state.borrow().manifest.producers.file_from(id);
         let last_page = |producers: &Producers| {
             let open = state.borrow().manifest.transactions.before(cursor.start);
-            let body = encode_producers(producers, &open);
-            Ok(Self { body, next: None })
+            Ok(Self { body: encode_producers(producers, &open), next: None })
         };
         let mut page = Producers::default();
         while let Some(file) = next_file(cursor.first_id) {
@@ -49,8 +48,7 @@ impl ProducerPage {
                 let (body, next) = (encode_producers(&page, &Default::default()), Some(cursor));
                 return Ok(Self { body, next });
             }
-            let read = pin!(spill.read_or_rebuild(file));
-            let read = spill.reader.unless_failed(read).await;
+            let read = spill.reader.unless_failed(pin!(spill.read_or_rebuild(file))).await;
             // A spill may have moved producers from memory to other files meanwhile.
             if next_file(cursor.first_id) != Some(file) {
                 continue;

@@ -93,7 +93,7 @@ impl LogReader {
 
     /// Forgets what was read from segments, because they have changed.
     pub(super) fn clear_cache(&self) {
-        self.cold.borrow_mut().clear();
+        self.cold.take();
     }
 
     #[inline]
@@ -161,8 +161,7 @@ impl LogReader {
         &self,
         read: impl Future<Output = Result<T, ReadError>> + Unpin,
     ) -> Result<T, ReadError> {
-        let outcome = self.env.unless_failed(read).await;
-        outcome.unwrap_or(Err(ReadError::Deleted))
+        self.env.unless_failed(read).await.unwrap_or(Err(ReadError::Deleted))
     }
 
     pub(super) fn bytes_between(&self, from: Offset, to: Offset) -> u64 {
@@ -301,8 +300,7 @@ impl LogReader {
             .chain(cold.cursors(id.base))
             .filter(|boundary| boundary.offset <= offset)
             .max_by_key(|boundary| boundary.offset);
-        let from = from.unwrap_or(BatchBoundary::first(id.base));
-        Ok(Some(ReadPlan { id, from, limit }))
+        Ok(Some(ReadPlan { id, from: from.unwrap_or(BatchBoundary::first(id.base)), limit }))
     }
 
     /// The batches where `plan` starts. None if they are damaged, which it reports, or if the read
@@ -339,11 +337,9 @@ impl LogReader {
         self.load_index(id).await;
         let known: Vec<_> = {
             let manifest = &mut self.state.borrow_mut().manifest;
-            let boundaries = manifest.segment_mut(id.base).index.boundaries();
-            boundaries.iter().map(|it| it.position).collect()
+            manifest.segment_mut(id.base).index.boundaries().iter().map(|it| it.position).collect()
         };
-        let resumed = scanner.resume(from, limit.offset + -1, &known).await?;
-        let mut to = resumed.unwrap_or(limit);
+        let mut to = scanner.resume(from, limit.offset + -1, &known).await?.unwrap_or(limit);
         to.max_timestamp = limit.max_timestamp;
         Ok(Err(Damage { from, to }))
     }
@@ -384,8 +380,7 @@ impl LogReader {
         let file = self.env.io.retry("read", &path, read).await;
         if let Some(segment) = self.state.borrow_mut().manifest.unchanged(id) {
             // A damaged or newer index is rebuilt, like a missing one.
-            let document = file.and_then(|bytes| INDEX_FORMAT.decode(bytes));
-            segment.index.load(id.version, document);
+            segment.index.load(id.version, file.and_then(|bytes| INDEX_FORMAT.decode(bytes)));
         }
         true
     }
@@ -415,8 +410,7 @@ impl LogReader {
                 it.base < last && it.index.unsaved() > 0
                     || it.base == last && it.index.unsaved() >= MIN_UNSAVED_ENTRIES
             };
-            let segments = manifest.segments.iter();
-            segments.filter(is_due).map(Segment::id).collect()
+            manifest.segments.iter().filter(is_due).map(Segment::id).collect()
         };
         for id in due {
             let Some(_files_lock) = self.files.lock.try_lock() else {
@@ -429,8 +423,7 @@ impl LogReader {
             let path = self.files.path(id.base, SegmentFile::Index);
             let write = async {
                 let file = self.env.host.disk.open(&path, OpenMode::Create).await?;
-                let encoded = vec![INDEX_FORMAT.encode(&body)];
-                file.write(0, encoded, WriteMode::Written).await
+                file.write(0, vec![INDEX_FORMAT.encode(&body)], WriteMode::Written).await
             };
             let write = async { if_present(write.await) };
             self.env.io.unless_full(&path, write).await;
@@ -441,8 +434,7 @@ impl LogReader {
         let state = &mut *self.state.borrow_mut();
         let saved = &state.manifest.saved;
         let limit = (saved.segment == id.base).then_some(saved.end.position);
-        let index = &mut state.live_segment(id)?.index;
-        Some(index.save(id.version, limit.unwrap_or(u64::MAX)))
+        Some(state.live_segment(id)?.index.save(id.version, limit.unwrap_or(u64::MAX)))
     }
 }
 
@@ -458,8 +450,7 @@ fn check_range(state: &LogState, offset: Offset) -> Result<(), ReadError> {
 
 #[inline]
 fn find<'a>(state: &'a LogState, cold: &'a ColdRanges, offset: Offset) -> Option<&'a BatchRange> {
-    let recent = state.tail.ranges_from(offset).next();
-    recent.or_else(|| cold.find(offset))
+    state.tail.ranges_from(offset).next().or_else(|| cold.find(offset))
 }
 
 /// The number of the segment that holds `offset`, and about where in it that is.

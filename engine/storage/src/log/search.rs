@@ -21,8 +21,7 @@ pub(super) struct TimeSearch<'a> {
 
 impl TimeSearch<'_> {
     pub(super) async fn first_at(&self, time: Timestamp, below: Offset) -> SearchResult {
-        let search = pin!(self.first_in(time, self.state.start()..below));
-        self.reader.unless_failed(search).await
+        self.reader.unless_failed(pin!(self.first_in(time, self.state.start()..below))).await
     }
 
     pub(super) async fn latest(&self, below: Offset) -> SearchResult {
@@ -40,8 +39,7 @@ impl TimeSearch<'_> {
             if best.is_some_and(|best| best.timestamp > bound) {
                 break;
             }
-            let search = pin!(self.latest_in(id, offsets));
-            best = later(best, self.reader.unless_failed(search).await?);
+            best = later(best, self.reader.unless_failed(pin!(self.latest_in(id, offsets))).await?);
         }
         Ok(best)
     }
@@ -104,17 +102,12 @@ impl TimeSearch<'_> {
         time: Timestamp,
         mut look: impl FnMut(&mut dyn Iterator<Item = RecordTime>) -> bool,
     ) -> Result<Offset, ReadError> {
-        let look =
-            |batch: CheckedBatch| {
-                let codecs = &mut *self.env.codecs.borrow_mut();
-                let records = batch.records(codecs).into_iter().flatten();
-                let records = records.map_while(Result::ok);
-                let records = records.filter(|record| offsets.contains(&record.offset));
-                look(&mut records.map(|record| RecordTime {
-                    offset: record.offset,
-                    timestamp: record.timestamp,
-                }))
-            };
+        let look = |batch: CheckedBatch| {
+            let codecs = &mut *self.env.codecs.borrow_mut();
+            let records = batch.records(codecs).into_iter().flatten().map_while(Result::ok);
+            let records = records.filter(|record| offsets.contains(&record.offset));
+            look(&mut records.map(|it| RecordTime { offset: it.offset, timestamp: it.timestamp }))
+        };
         let visited = self.reader.visit(offsets.start, |range| {
             range
                 .headers()

@@ -36,7 +36,7 @@ pub(super) async fn copy_from(reader: &Rc<LogReader>, from: Offset) -> Option<Pa
     while next < state.end() {
         match reader.read(next, state.end(), COPY_BYTES, true).await {
             Ok(read) => {
-                let write = async || patch(&*file, size, &read.slices, &env.cache.memory).await;
+                let write = async || patch(&file, size, &read.slices, &env.cache.memory).await;
                 io.retry("write", &path, write).await;
                 (next, size) = (read.end, size + read.size as u64);
             }

@@ -108,8 +108,7 @@ impl ProducerSpill {
         while let Some(id) = self.next_waiting(last) {
             let (file, mut saved) = (self.file_to_read(id), None);
             if let Some(file) = file {
-                let read = pin!(self.read_or_rebuild(file));
-                saved = self.reader.unless_failed(read).await.ok();
+                saved = self.reader.unless_failed(pin!(self.read_or_rebuild(file))).await.ok();
                 if !self.lists(file) {
                     continue;
                 }
@@ -132,8 +131,7 @@ impl ProducerSpill {
                 // A producer that is complete in memory might outlive its expiry in the file.
                 rebuilt.retain(|id| self.needs_lookup(id));
                 let none = Producers::default();
-                let replace = pin!(self.replace_file(file, rebuilt, &none));
-                self.env.unless_failed(replace).await;
+                self.env.unless_failed(pin!(self.replace_file(file, rebuilt, &none))).await;
             }
         }
         self.is_looking_up.set(false);
@@ -141,9 +139,8 @@ impl ProducerSpill {
 
     /// Whether the log still lists `file`, and no truncation has changed it.
     fn lists(&self, file: SpillFile) -> bool {
-        let state = self.state.borrow();
-        let mut files = state.manifest.producers.files().iter();
-        files.any(|listed| (listed.name, listed.end) == (file.name, file.end))
+        let producers = &self.state.borrow().manifest.producers;
+        producers.files().iter().any(|listed| (listed.name, listed.end) == (file.name, file.end))
     }
 
     /// The producers of `file`, and whether it is damaged and should be written again.
@@ -309,8 +306,7 @@ impl ProducerSpill {
         let Some(_files_lock) = self.files.lock.try_lock() else {
             return;
         };
-        let names = self.unsaved.take();
-        for path in names.into_iter().flat_map(|name| self.paths(name)) {
+        for path in self.unsaved.take().into_iter().flat_map(|name| self.paths(name)) {
             self.env.remove_file(&path).await;
         }
     }

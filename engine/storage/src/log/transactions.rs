@@ -51,8 +51,7 @@ impl LogTransactions {
     ) -> Result<(Read, Vec<AbortedTxn>), ReadError> {
         let stable = || self.state.last_stable_offset();
         loop {
-            let read = self.reader.read(from, stable(), max_bytes, at_least_one);
-            let read = read.await?;
+            let read = self.reader.read(from, stable(), max_bytes, at_least_one).await?;
             if read.size == 0 {
                 return Ok((read, Vec::new()));
             }
@@ -86,13 +85,11 @@ impl LogTransactions {
         };
         let (before, mut next, mut found) = (version(), offsets.start, Vec::new());
         while version() == before {
-            let file = {
-                let index = &self.state.borrow().manifest.aborted;
-                let Some(file) = index.file_between(next, offsets.end) else {
-                    found.extend(AbortedTxn::between(&index.recent, next, offsets.end));
-                    return Ok(Some(found));
-                };
-                file
+            let file = self.state.borrow().manifest.aborted.file_between(next, offsets.end);
+            let Some(file) = file else {
+                let recent = &self.state.borrow().manifest.aborted.recent;
+                found.extend(AbortedTxn::between(recent, next, offsets.end));
+                return Ok(Some(found));
             };
             let entries = self.entries(file).await?;
             found.extend(AbortedTxn::between(&entries, next, offsets.end));
@@ -162,8 +159,7 @@ impl LogTransactions {
             std::mem::take(&mut manifest.aborted.dropped)
         };
         for base in dropped {
-            let path = self.files.path(base, SegmentFile::TxnIndex);
-            self.env.remove_file(&path).await;
+            self.env.remove_file(&self.files.path(base, SegmentFile::TxnIndex)).await;
         }
         while self.save_recent().await.is_some() {}
     }
@@ -180,8 +176,7 @@ impl LogTransactions {
             let limit = uncertainty.map_or(limit, |it| it.at.min(limit));
             let count = index.recent.partition_point(|it| it.marker < limit);
             (count > most / MIN_SAVE_DIVISOR).then_some(())?;
-            let due = index.recent[..count.min(most)].to_vec();
-            (index.index_files.last().copied(), due)
+            (index.index_files.last().copied(), index.recent[..count.min(most)].to_vec())
         };
         let mut file = TxnIndexFile::of(&due)?;
         if let Some(last) = last
@@ -214,8 +209,7 @@ impl LogTransactions {
     pub(super) async fn reread(&self) {
         let current = || {
             let state = self.state.borrow();
-            let uncertainty = state.manifest.transactions.uncertainty()?;
-            Some((uncertainty, state.truncations))
+            Some((state.manifest.transactions.uncertainty()?, state.truncations))
         };
         while let Some(before @ (Uncertainty { at, from }, _)) = current() {
             let Ok((found, aborted)) = self.replay(from..Offset(i64::MAX)).await else {
@@ -226,8 +220,7 @@ impl LogTransactions {
                 manifest.transactions.replace(found);
                 manifest.transactions.decide(manifest.high_watermark);
                 manifest.aborted.truncate(at);
-                let later = aborted.into_iter().filter(|it| it.marker >= at);
-                manifest.aborted.recent.extend(later);
+                manifest.aborted.recent.extend(aborted.into_iter().filter(|it| it.marker >= at));
                 self.rereads.update(|count| count + 1);
                 self.writer.note_change();
                 self.env.count(|counters| counters.rereads += 1);
@@ -295,8 +288,7 @@ impl AbortedBatches {
         header.producer().filter(|_| is_data).is_some_and(|sender| {
             let at = (sender.id, header.base_offset());
             let index = self.0.partition_point(|it| (it.producer, it.marker) < at);
-            let next = self.0.get(index);
-            next.is_some_and(|it| it.producer == sender.id && it.first <= at.1)
+            self.0.get(index).is_some_and(|it| it.producer == sender.id && it.first <= at.1)
         })
     }
 }

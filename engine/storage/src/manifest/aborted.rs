@@ -7,7 +7,7 @@ use bytes::{Buf, BufMut, Bytes};
 use skidway_host::document::{Document, Format};
 use skidway_records::{Offset, ProducerId};
 
-use crate::decode::{Malformed, decode_list};
+use crate::decode::{Malformed, decode_list, known_body};
 
 pub(crate) const TXN_INDEX_FORMAT: Format = Format { magic: *b"SKIDABRT", version: 1 };
 
@@ -40,13 +40,10 @@ impl AbortedTxn {
 
     /// Reads one file of the index.
     pub(crate) fn decode_file(file: Document) -> Result<Vec<Self>, Malformed> {
-        let (1, mut body) = (file.version, file.body) else {
-            return Err(Malformed);
-        };
-        Self::decode_all(&mut body)
+        Self::decode_all(&mut known_body(file, TXN_INDEX_FORMAT)?)
     }
 
-    pub(crate) fn decode_all(bytes: &mut Bytes) -> Result<Vec<Self>, Malformed> {
+    fn decode_all(bytes: &mut Bytes) -> Result<Vec<Self>, Malformed> {
         decode_list(bytes, |bytes| {
             Ok(Self {
                 producer: ProducerId(bytes.try_get_i64_le()?),
@@ -147,18 +144,14 @@ impl TxnIndex {
     }
 
     pub(super) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
-        let index_file = |bytes: &mut Bytes| {
+        let index_files = decode_list(bytes, |bytes| {
             Ok(TxnIndexFile {
                 base: Offset(bytes.try_get_i64_le()?),
                 end: Offset(bytes.try_get_i64_le()?),
                 earliest: Offset(bytes.try_get_i64_le()?),
             })
-        };
-        Ok(Self {
-            index_files: decode_list(bytes, index_file)?,
-            recent: AbortedTxn::decode_all(bytes)?,
-            ..Self::default()
-        })
+        })?;
+        Ok(Self { index_files, recent: AbortedTxn::decode_all(bytes)?, ..Self::default() })
     }
 }
 

@@ -70,11 +70,10 @@ impl Epochs {
     }
 
     pub(super) fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
-        let entries = decode_list(bytes, |bytes| {
-            let epoch = LeaderEpoch(bytes.try_get_i32_le()?);
-            Ok((epoch, Offset(bytes.try_get_i64_le()?)))
-        });
-        entries.map(Self)
+        let entry = |bytes: &mut Bytes| {
+            Ok((LeaderEpoch(bytes.try_get_i32_le()?), Offset(bytes.try_get_i64_le()?)))
+        };
+        decode_list(bytes, entry).map(Self)
     }
 }
 
@@ -94,8 +93,7 @@ mod tests {
     fn an_epoch_ends_where_the_next_known_one_begins() {
         let epochs = history(&[(2, 10), (4, 20), (5, 30)]);
         let end_of = |epoch| {
-            let found = epochs.end_of(LeaderEpoch(epoch), Offset(35));
-            found.map(|(epoch, end)| (epoch.0, end.0))
+            epochs.end_of(LeaderEpoch(epoch), Offset(35)).map(|(epoch, end)| (epoch.0, end.0))
         };
         let answers = [1, 2, 3, 4, 5, 6].map(end_of);
         let expected = [(1, 10), (2, 20), (2, 20), (4, 30), (5, 35)].map(Some);

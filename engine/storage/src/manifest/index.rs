@@ -7,7 +7,7 @@ use skidway_host::document::{Document, Format};
 use skidway_records::Offset;
 
 use super::boundary::BatchBoundary;
-use crate::decode::{Malformed, decode_list};
+use crate::decode::{Malformed, decode_list, known_body};
 
 pub(crate) const INDEX_FORMAT: Format = Format { magic: *b"SKIDINDX", version: 1 };
 
@@ -101,9 +101,7 @@ impl Index {
     /// Adds the boundaries in its file, if that is valid and for this `version` of the segment.
     pub(crate) fn load(&mut self, version: u64, file: Option<Document>) {
         let decode = |file: Document| -> Result<Vec<BatchBoundary>, Malformed> {
-            let (1, mut body) = (file.version, file.body) else {
-                return Err(Malformed);
-            };
+            let mut body = known_body(file, INDEX_FORMAT)?;
             if body.try_get_u64_le()? != version {
                 return Err(Malformed);
             }

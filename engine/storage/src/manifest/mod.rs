@@ -141,8 +141,7 @@ impl LogManifest {
 
     /// The number of the segment that holds `offset`, or of the nearest one.
     pub(crate) fn locate(&self, offset: Offset) -> usize {
-        let after = self.segments.partition_point(|segment| segment.base <= offset);
-        after.saturating_sub(1)
+        self.segments.partition_point(|segment| segment.base <= offset).saturating_sub(1)
     }
 
     /// The segment that holds `offset`, or the nearest one.
@@ -166,10 +165,8 @@ impl LogManifest {
     }
 
     pub(crate) fn roll(&mut self, version: u64) {
-        self.segments.push(Segment {
-            stable: self.transactions.stable_at(self.end()),
-            ..Segment::new(self.end(), version)
-        });
+        let stable = self.transactions.stable_at(self.end());
+        self.segments.push(Segment { stable, ..Segment::new(self.end(), version) });
     }
 
     /// Adds a batch that starts at the end, and the `marker` that it holds.
@@ -218,8 +215,7 @@ impl LogManifest {
                     && (config.retention.is_some_and(|limit| age > millis(limit))
                         || config.retention_bytes.is_some_and(|limit| size >= limit))
         });
-        let end = expired.last().map(|segment| segment.end.offset);
-        end.unwrap_or(self.start).max(self.start)
+        expired.last().map_or(self.start, |segment| segment.end.offset).max(self.start)
     }
 
     /// How many segments lie wholly before both the start and the saved snapshot.

@@ -85,8 +85,7 @@ pub(crate) struct Producers {
 
 impl Producers {
     fn of(resident: BTreeMap<ProducerId, Producer>) -> Self {
-        let spill = Spill::default();
-        Self { resident, spill }
+        Self { resident, spill: Spill::default() }
     }
 
     pub(crate) fn knows(&self, id: ProducerId) -> bool {
@@ -211,12 +210,8 @@ impl Producers {
         }
         let last_delta = header.last_offset_delta();
         producer.next = Some(Sequence(first.0.wrapping_add(last_delta).wrapping_add(1) & i32::MAX));
-        producer.recent.push(RecentBatch {
-            first,
-            last_delta,
-            base,
-            timestamp: header.max_timestamp(),
-        });
+        let timestamp = header.max_timestamp();
+        producer.recent.push(RecentBatch { first, last_delta, base, timestamp });
     }
 
     /// Remembers a batch that a repair has put in the middle of the log.
@@ -354,8 +349,7 @@ mod tests {
         partition.send(0, 0).unwrap();
         assert_eq!(partition.send(1, 2), out_of_order(0, 2));
         assert_eq!(partition.send(1, 0), Ok(2));
-        let refused = partition.send(0, 0);
-        assert!(matches!(refused, Err(AppendError::FencedProducer { .. })));
+        assert!(matches!(partition.send(0, 0), Err(AppendError::FencedProducer { .. })));
     }
 
     #[test]

@@ -66,8 +66,7 @@ impl Segment {
     }
 
     pub(crate) fn id(&self) -> SegmentId {
-        let (base, version) = (self.base, self.version);
-        SegmentId { base, version }
+        SegmentId { base: self.base, version: self.version }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -112,8 +111,7 @@ impl Segment {
 
     /// The first damage that ends after `offset`.
     pub(crate) fn damage_from(&self, offset: Offset) -> Option<Damage> {
-        let mut damage = self.damage.iter();
-        damage.find(|damage| damage.to.offset > offset).copied()
+        self.damage.iter().find(|damage| damage.to.offset > offset).copied()
     }
 
     pub(crate) fn add_damage(&mut self, damage: Damage) {

@@ -144,32 +144,27 @@ impl Transactions {
 
     fn add_uncertainty(&mut self, uncertainty: Uncertainty) {
         let known = self.uncertainty.unwrap_or(uncertainty);
-        self.uncertainty = Some(Uncertainty {
-            at: known.at.min(uncertainty.at),
-            from: known.from.min(uncertainty.from),
-        });
+        let (at, from) = (known.at.min(uncertainty.at), known.from.min(uncertainty.from));
+        self.uncertainty = Some(Uncertainty { at, from });
     }
 
     /// Replaces the state with what was `found` by reading the log again.
     pub(crate) fn replace(&mut self, found: Self) {
         let sure_to = self.uncertainty.map_or(self.decided_to, |uncertainty| uncertainty.at);
-        *self = Self {
-            decided_to: found.decided_to.max(sure_to),
-            used: found.used || self.used,
-            ..found
-        };
+        let decided_to = found.decided_to.max(sure_to);
+        *self = Self { decided_to, used: found.used || self.used, ..found };
     }
 
     /// Those that are known to be open at `start`.
     pub(crate) fn before(&self, start: Offset) -> Self {
+        if self.uncertainty.is_some() {
+            return Self::default();
+        }
         let mut earlier = self.clone();
         earlier.undo(start);
         earlier.decide(start);
         earlier.decided_to = earlier.decided_to.min(start);
-        match earlier.uncertainty {
-            Some(_) => Self::default(),
-            None => earlier,
-        }
+        earlier
     }
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {

@@ -1,6 +1,6 @@
 //! Reading what one shard's journal holds beyond its checkpoint.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
@@ -33,7 +33,7 @@ pub(super) async fn read(
     }
     // Files are filled one after the other, so those before the one with the floor are obsolete.
     let with_floor = firsts.iter().flatten().filter(|&&first| first <= floor).max();
-    let (mut rounds, mut broken) = (BTreeMap::new(), BTreeSet::new());
+    let (mut rounds, mut has_broken_round) = (BTreeMap::new(), false);
     for ((path, len), first) in files.iter().zip(&firsts) {
         if first.is_some() && first.as_ref() < with_floor {
             continue;
@@ -51,12 +51,9 @@ pub(super) async fn read(
                     size = len.next_multiple_of(BLOCK);
                     rounds.insert(round.number, round);
                 }
-                Block::Broken(number) if number >= floor => {
-                    broken.insert(number);
-                }
+                Block::Broken(number) if number >= floor => has_broken_round = true,
                 Block::Newer(found) => {
-                    let (path, known) = (path.clone(), VERSION);
-                    return Err(OpenError::Newer { path, found, known });
+                    return Err(OpenError::Newer { path: path.clone(), found, known: VERSION });
                 }
                 _ => {}
             }
@@ -65,7 +62,7 @@ pub(super) async fn read(
     }
     let flushed = rounds.values().map(|round| round.flushed_through).max();
     let mut replay = Replay {
-        has_hole: !broken.is_empty()
+        has_hole: has_broken_round
             || (floor..=flushed.unwrap_or(0)).any(|number| !rounds.contains_key(&number)),
         ..Replay::default()
     };
@@ -80,7 +77,7 @@ pub(super) async fn read(
 async fn read_file(disk: &dyn Disk, path: &Path, len: u64) -> Result<Bytes, OpenError> {
     let read = async {
         let file = disk.open(path, OpenMode::Existing).await?;
-        read_at(&*file, 0, len as usize, &Budget::new(0)).await
+        read_at(&file, 0, len as usize, &Budget::new(0)).await
     };
     read.await.map_err(OpenError::at(path))
 }

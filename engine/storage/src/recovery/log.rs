@@ -11,7 +11,7 @@ use skidway_records::{Offset, Timestamp};
 use crate::blocks::patch;
 use crate::fs::if_present;
 use crate::journal::round::JournalEntry;
-use crate::layout::{LogName, SegmentFile, parse_spill_file_name};
+use crate::layout::{Layout, LogName, SegmentFile, parse_spill_file_name};
 use crate::manifest::{BatchBoundary, Damage, LogManifest, Segment, SegmentId};
 use crate::scan::{ScanResult, Scanner, log_damage, open_segment};
 
@@ -45,12 +45,12 @@ pub(super) struct Recovery {
 }
 
 impl Recovery {
-    pub(super) fn new(manifest: LogManifest, directory: PathBuf) -> Self {
+    pub(super) fn new(manifest: LogManifest, layout: &Layout) -> Self {
         Self {
             flushed: manifest.end(),
+            directory: layout.log(&manifest.name),
             manifest,
             lost: false,
-            directory,
             rebuilding: false,
             files: BTreeMap::new(),
             indexes: BTreeSet::new(),
@@ -62,9 +62,10 @@ impl Recovery {
     }
 
     /// For a log of which no checkpoint is left.
-    pub(super) fn from_files(host: &Host, name: LogName, directory: PathBuf) -> Self {
+    pub(super) fn from_files(host: &Host, name: LogName, layout: &Layout) -> Self {
+        tracing::warn!("no checkpoint covers {:?}, so all of it is read", layout.log(&name));
         let manifest = LogManifest::new(name, Segment::new(Offset(0), host.system.random()));
-        Self { lost: true, rebuilding: true, ..Self::new(manifest, directory) }
+        Self { lost: true, rebuilding: true, ..Self::new(manifest, layout) }
     }
 
     pub(super) fn directory(&self) -> &Path {
@@ -155,12 +156,8 @@ impl Recovery {
         let mut replacements = Vec::new();
         for entry in entries.unwrap_or_default() {
             match SegmentFile::parse(&entry.name).filter(|_| !entry.is_dir) {
-                Some((base, SegmentFile::Log)) => {
-                    self.files.insert(base, entry.len);
-                }
-                Some((base, SegmentFile::Index)) => {
-                    self.indexes.insert(base);
-                }
+                Some((base, SegmentFile::Log)) => _ = self.files.insert(base, entry.len),
+                Some((base, SegmentFile::Index)) => _ = self.indexes.insert(base),
                 Some((base, SegmentFile::Replacement(version))) => {
                     replacements.push((base, version, entry.len))
                 }
@@ -176,8 +173,7 @@ impl Recovery {
         for (base, version, len) in replacements {
             let replacement = self.path(base, SegmentFile::Replacement(version));
             if self.manifest.unchanged(SegmentId { base, version }).is_some() {
-                let target = self.path(base, SegmentFile::Log);
-                host.disk.rename(&replacement, &target).await?;
+                host.disk.rename(&replacement, &self.path(base, SegmentFile::Log)).await?;
                 self.files.insert(base, len);
                 self.unflushed.insert(base);
             } else {
@@ -219,10 +215,8 @@ impl Recovery {
             suspects = vec![Damage { from, to }];
         }
         for mut damage in suspects {
-            let scanner = Scanner {
-                end: damage.to.offset,
-                ..self.scanner(host, base, damage.to.position).await?
-            };
+            let mut scanner = self.scanner(host, base, damage.to.position).await?;
+            scanner.end = damage.to.offset;
             while let ScanResult::Batches(range) = scanner.read(damage.from, WINDOW).await? {
                 // The restored batches may be from before a compaction.
                 self.manifest.cleaned.to = self.manifest.cleaned.to.min(damage.from.offset);
@@ -267,9 +261,8 @@ impl Recovery {
             host.disk.create_dir(&self.directory).await?;
         }
         for (base, extent, pieces) in extents {
-            let path = self.path(base, SegmentFile::Log);
-            let file = host.disk.open(&path, OpenMode::Create).await?;
-            patch(&*file, extent.start, &pieces, &Budget::new(0)).await?;
+            let file = host.disk.open(&self.path(base, SegmentFile::Log), OpenMode::Create).await?;
+            patch(&file, extent.start, &pieces, &Budget::new(0)).await?;
             self.files.insert(base, file.size().await?);
         }
         Ok(())

@@ -81,8 +81,7 @@ pub(crate) async fn recover(
     let (readable, last_number) = (last.readable.clone(), last.number);
 
     let (logs, deleted) = inspect(host, layout, last).await?;
-    let lost = logs.iter().filter(|log| log.lost);
-    status.lost.extend(lost.map(|log| log.manifest.name.partition));
+    status.lost.extend(logs.iter().filter(|log| log.lost).map(|log| log.manifest.name.partition));
     let noted = async {
         status.write(disk, layout).await?;
         if_present(disk.remove_file(&layout.failure()).await)?;
@@ -164,8 +163,7 @@ async fn next_status(
     last: &LastRun,
 ) -> Result<Status, OpenError> {
     let boot_id = host.system.boot_id();
-    let mount_id = host.disk.mount_id(layout.root()).await;
-    let mount_id = mount_id.map_err(OpenError::at(layout.root()))?;
+    let mount_id = host.disk.mount_id(layout.root()).await.map_err(OpenError::at(layout.root()))?;
     let Some(earlier) = earlier else {
         let random = || u128::from(host.system.random());
         let id = uuid::Builder::from_random_bytes((random() << 64 | random()).to_le_bytes());
@@ -198,10 +196,7 @@ async fn inspect(
     let disk = &*host.disk;
     let (directories, journals) =
         (list(disk, &layout.logs()).await?, list(disk, &layout.journals()).await?);
-    let begin = |manifest: LogManifest| {
-        let directory = layout.log(&manifest.name);
-        Recovery::new(manifest, directory)
-    };
+    let begin = |manifest| Recovery::new(manifest, layout);
     let (mut logs, mut deleted) = (Vec::new(), BTreeSet::new());
     for (shard, Checkpoint { header, logs: listed }) in last.shards {
         let is_ours = |entry: &&DirEntry| {
@@ -221,11 +216,7 @@ async fn inspect(
     let mut seen: BTreeSet<LogId> = logs.iter().map(|log| log.manifest.name.id).collect();
     let mut is_unseen = |id: LogId| !deleted.contains(&id) && seen.insert(id);
     let mut rest = Vec::new();
-    let from_files = |name: LogName| {
-        let directory = layout.log(&name);
-        tracing::warn!("no checkpoint covers {directory:?}, so all of it is read");
-        Recovery::from_files(host, name, directory)
-    };
+    let from_files = |name| Recovery::from_files(host, name, layout);
     for manifest in last.base.into_iter().filter(|log| is_unseen(log.name.id)) {
         rest.push(if last.is_whole { begin(manifest) } else { from_files(manifest.name) });
     }

@@ -7,10 +7,10 @@ use std::io;
 use bytes::{Buf, BufMut};
 use skidway_host::Disk;
 use skidway_host::document::{Document, Format};
-use skidway_records::{PartitionId, TopicId};
+use skidway_records::PartitionId;
 use uuid::Uuid;
 
-use crate::decode::{Malformed, decode_list};
+use crate::decode::{Malformed, decode_list, decode_partition, known_body};
 use crate::layout::Layout;
 use crate::mirror;
 use crate::open_error::OpenError;
@@ -18,7 +18,7 @@ use crate::open_error::OpenError;
 /// Its version is that of the whole directory: raise it with that of any other file.
 pub(super) const FORMAT: Format = Format { magic: *b"SKIDDATA", version: 2 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Status {
     pub(crate) id: Uuid,
     /// The boot of the kernel in which the latest run began.
@@ -34,15 +34,7 @@ pub(crate) struct Status {
 impl Status {
     /// The status of a new directory.
     pub(crate) fn new(id: Uuid, boot_id: u128, mount_id: Option<u64>) -> Self {
-        Self {
-            id,
-            boot_id,
-            mount_id,
-            generation: 0,
-            stopped_cleanly: true,
-            intact: true,
-            lost: BTreeSet::new(),
-        }
+        Self { id, boot_id, mount_id, stopped_cleanly: true, intact: true, ..Self::default() }
     }
 
     pub(crate) fn has_unreported_problems(&self) -> bool {
@@ -76,18 +68,12 @@ impl Status {
     }
 
     fn decode(document: Document) -> Result<Self, Malformed> {
-        let (version @ 1..=2, mut bytes) = (document.version, document.body) else {
-            return Err(Malformed);
-        };
+        let (version, mut bytes) = (document.version, known_body(document, FORMAT)?);
         let id = Uuid::from_u128(bytes.try_get_u128()?);
         let boot_id = bytes.try_get_u128()?;
         let mut status = Self {
             intact: bytes.try_get_u8()? != 0,
-            lost: decode_list(&mut bytes, |bytes| {
-                let topic = TopicId(Uuid::from_u128(bytes.try_get_u128()?));
-                let index = bytes.try_get_i32_le()?;
-                Ok(PartitionId { topic, index })
-            })?,
+            lost: decode_list(&mut bytes, decode_partition)?,
             ..Self::new(id, boot_id, None)
         };
         if version >= 2 {

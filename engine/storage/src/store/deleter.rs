@@ -53,7 +53,6 @@ async fn remove_log(env: &StoreEnv, name: &LogName) {
     }
     // The base checkpoint lists the logs of earlier runs until the next start.
     if name.id.run() == env.directory.run() {
-        let mut header = env.checkpointer.header.borrow_mut();
-        header.deleted.remove(&name.id);
+        env.checkpointer.header.borrow_mut().deleted.remove(&name.id);
     }
 }

@@ -33,16 +33,14 @@ pub(super) async fn work(env: &StoreEnv, logs: &OpenLogs, journal_file_bytes: u6
             check(env, &mut spare, &need).await;
             env.cache.drained.raise();
         }
-        let wanted = env.disk_space.check_wanted.next();
-        env.host.within(TICK, wanted).await;
+        env.host.within(TICK, env.disk_space.check_wanted.next()).await;
     }
 }
 
 async fn check(env: &StoreEnv, spare: &mut SpareFile, need: &SpareSize) {
     let root = env.layout().root();
     let measure = async || env.host.disk.space(root).await;
-    let space = env.io.retry("measure", root, measure).await;
-    let space = space.unwrap_or(UNSTATED);
+    let space = env.io.retry("measure", root, measure).await.unwrap_or(UNSTATED);
     let reserve = env.config.reserve_bytes.min(space.total / 20);
     let lacking = need.whole.saturating_sub(spare.size);
     let mut headroom = space.available.checked_sub(reserve + lacking);
@@ -67,8 +65,7 @@ async fn check(env: &StoreEnv, spare: &mut SpareFile, need: &SpareSize) {
         env.disk_space.affordable.set(affordable);
     }
     env.disk_space.headroom.set(share);
-    let allowance = (share / 2).max(env.config.chunk_bytes as u64);
-    env.disk_space.allowance.set(allowance);
+    env.disk_space.allowance.set((share / 2).max(env.config.chunk_bytes as u64));
     env.disk_space.max_dirty.set(need.max_dirty);
 }
 
@@ -146,16 +143,14 @@ impl SpareFile {
             }
             match reserve(&*file, old, size - old).await {
                 // The failed attempt may have taken all the free space.
-                Err(error) if is_full(&error) => file.set_size(old).await.and(Err(error)),
-                Err(error) => Err(error),
-                Ok(()) => {
-                    flush_file(&*file).await?;
-                    if old == 0 {
-                        flush_dir(&*env.host.disk, env.layout().root()).await?;
-                    }
-                    Ok(())
-                }
+                Err(error) if is_full(&error) => return file.set_size(old).await.and(Err(error)),
+                result => result?,
             }
+            flush_file(&*file).await?;
+            if old == 0 {
+                flush_dir(&*env.host.disk, env.layout().root()).await?;
+            }
+            Ok(())
         };
         let had_space = env.io.unless_full(&path, resize).await.is_some();
         if had_space {

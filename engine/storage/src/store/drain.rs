@@ -28,8 +28,7 @@ pub(super) async fn work(env: &StoreEnv, queues: &WriteQueues, logs: &OpenLogs) 
             logs[done].save().await;
             done += 1;
         }
-        let saves = stream::iter(&logs[done..]).for_each_concurrent(CONCURRENCY, |log| log.save());
-        saves.await;
+        stream::iter(&logs[done..]).for_each_concurrent(CONCURRENCY, |log| log.save()).await;
         env.checkpointer.header.borrow_mut().journal_floor = floor;
         env.checkpointer.commit().await;
         journal.release(env, floor);

@@ -94,10 +94,9 @@ impl Store {
 
     async fn write_checkpoints(&self) {
         let env = &self.env;
-        let (disk, path) = (&*env.host.disk, env.layout().shard_checkpoint(env.shard));
+        let path = env.layout().shard_checkpoint(env.shard);
         let encode = |out: &mut _| self.logs.0.borrow().values().for_each(|log| log.encode(out));
-        let work = env.checkpointer.work(&env.io, disk, &path, &env.counters, encode);
-        work.await;
+        env.checkpointer.work(&env.io, &path, &env.counters, encode).await;
     }
 
     /// Replaces [`StoreConfig::compaction_interval`], for the pause under way too.
@@ -185,8 +184,7 @@ impl Store {
 
     /// Completes once [`Self::has_capacity`] is true.
     pub async fn wait_for_capacity(&self) {
-        let drained = self.env.cache.drained.until(|| self.has_capacity());
-        self.env.unless_failed(drained).await;
+        self.env.unless_failed(self.env.cache.drained.until(|| self.has_capacity())).await;
     }
 
     /// Whether appends are refused because the disk is full.

@@ -31,8 +31,7 @@ pub(super) async fn work(env: &StoreEnv, logs: &OpenLogs) {
             );
         }
         let spill = async |log: Rc<Log>| _ = log.spill.spill_idle(time).await;
-        let spills = stream::iter(logs).for_each_concurrent(CONCURRENCY, spill);
-        spills.await;
+        stream::iter(logs).for_each_concurrent(CONCURRENCY, spill).await;
         // The saved snapshots still hold the producers, and the checkpoint lists the replaced files.
         env.drain.request_if_any();
     }

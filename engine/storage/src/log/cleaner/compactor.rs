@@ -120,8 +120,7 @@ impl CompactionPass<'_> {
             out.clear();
             Some(!changed && batch.header().end_offset() < self.1.mapped_to)
         };
-        let first = BatchBoundary::first(input.id.base);
-        rewriter.walk(input, first, check).await?;
+        rewriter.walk(input, BatchBoundary::first(input.id.base), check).await?;
         self.1.finish(&mut out);
         if changed {
             // The rewrite filters the same batches again.

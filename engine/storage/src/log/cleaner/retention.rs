@@ -85,8 +85,7 @@ impl Retention {
     pub(crate) fn unlist_expired(&self) {
         let state = &mut *self.state.borrow_mut();
         if state.mode == Mode::Open && self.files.lock.try_lock().is_some() {
-            let removed = state.manifest.remove_expired();
-            self.expired.borrow_mut().extend(removed);
+            self.expired.borrow_mut().extend(state.manifest.remove_expired());
         }
     }
 

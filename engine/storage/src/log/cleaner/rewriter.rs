@@ -84,8 +84,7 @@ struct OutputSegment {
 impl OutputSegment {
     async fn extend(&mut self, env: &StoreEnv, batches: &mut Vec<CheckedBatch>) -> Option<()> {
         for batch in batches.drain(..) {
-            let interval = env.config.index_interval_bytes;
-            self.segment.push(batch.header(), Timestamp(0), interval);
+            self.segment.push(batch.header(), Timestamp(0), env.config.index_interval_bytes);
             let mut rest = batch.into_bytes();
             while !rest.is_empty() {
                 let part = rest.split_to(rest.len().min(self.buffer.remaining()));
@@ -104,8 +103,7 @@ impl OutputSegment {
         let mut chunk = std::mem::replace(&mut self.buffer, next);
         if !chunk.is_empty() {
             chunk.pad_to_block();
-            let buffers = vec![chunk.bytes()];
-            let write = self.file.write(self.position, buffers, WriteMode::Flushed);
+            let write = self.file.write(self.position, vec![chunk.bytes()], WriteMode::Flushed);
             env.io.unless_full(&self.path, write).await?;
             self.position += chunk.len() as u64;
         }
@@ -173,8 +171,7 @@ impl SegmentRewriter {
                     editor.edit(batch, is_aborted, &mut out).await?;
                     output.extend(env, &mut out).await.map(|()| true)
                 };
-                let first = BatchBoundary::first(input.id.base);
-                self.walk(input, first, copy).await?;
+                self.walk(input, BatchBoundary::first(input.id.base), copy).await?;
             }
             let purged_below = editor.finish(&mut out);
             output.extend(env, &mut out).await?;

@@ -24,7 +24,7 @@ use super::state::{Mode, SharedState};
 use super::transactions::LogTransactions;
 use super::writer::SegmentWriter;
 use crate::blocks::{COPY_BYTES, gather, patch, read_at};
-use crate::empty_batch::{MAX_SPAN, clip, empty_batch, span};
+use crate::empty_batch::{MAX_SPAN, clip, span};
 use crate::env::StoreEnv;
 use crate::fs::{flush_dir, set_size_and_flush};
 use crate::layout::SegmentFile;
@@ -225,8 +225,7 @@ impl Repair<'_> {
         let (id, rest) = {
             let state = self.state.borrow();
             let segment = state.manifest.segment(base);
-            let rest = segment.rest_after(damage.to, self.env.random());
-            (segment.id(), rest)
+            (segment.id(), segment.rest_after(damage.to, self.env.random()))
         };
         let (disk, io, directory) = (&*self.env.host.disk, &self.env.io, &self.files.directory);
         if let Some(rest) = &rest {
@@ -279,9 +278,8 @@ impl Repair<'_> {
         if let Some(source) = self.files.existing(source).await? {
             for at in (0..size).step_by(COPY_BYTES) {
                 let len = (size - at).min(COPY_BYTES as u64) as usize;
-                let piece = read_at(&*source, position + at, len, memory).await?;
-                let buffers = gather([piece], memory);
-                target.write(at, buffers, WriteMode::Written).await?;
+                let piece = read_at(&source, position + at, len, memory).await?;
+                target.write(at, gather([piece], memory), WriteMode::Written).await?;
             }
         }
         set_size_and_flush(target, size).await
@@ -295,15 +293,14 @@ impl Repair<'_> {
         let pieces: Vec<_> = batches.iter().map(|batch| batch.bytes().clone()).collect();
         let write = async || {
             let (file, memory) = (self.files.create(id).await?, &self.env.cache.memory);
-            patch(&*file, damage.from.position, &pieces, memory).await?;
+            patch(&file, damage.from.position, &pieces, memory).await?;
             self.files.trim(id, end.position, true).await
         };
         let path = self.files.path(base, SegmentFile::Log);
         self.env.io.retry("write", &path, write).await;
         {
             let (manifest, now) = (&mut self.state.borrow_mut().manifest, self.env.now());
-            let segment = manifest.segment_mut(base);
-            segment.end_with_loss(end, damage.to.offset, id.version);
+            manifest.segment_mut(base).end_with_loss(end, damage.to.offset, id.version);
             for batch in batches {
                 let header = batch.header();
                 let marker = Marker::in_batch(header, &batch.bytes()[HEADER_SIZE..]);
@@ -329,7 +326,7 @@ fn padding_before_start(manifest: &LogManifest, fetched: &[CheckedBatch]) -> Vec
         && let Some((_, epoch_end)) = manifest.epochs.end_of(epoch, end)
     {
         let until = epoch_end.min(end).min(next + MAX_SPAN);
-        empty_batches.push(empty_batch(next..until, epoch));
+        empty_batches.push(CheckedBatch::empty(next..until, epoch));
         next = until;
     }
     empty_batches

@@ -64,8 +64,7 @@ impl<F: AsyncFn(Offset) -> Option<Bytes>> Pruner<'_, F> {
         let (offset, fetched) = (header.base_offset().max(from), &mut self.fetched);
         fetched.drain(..fetched.partition_point(|it| it.header().end_offset() <= offset));
         if fetched.is_empty() {
-            let batches = Batches::new((self.fetch)(offset).await?);
-            *fetched = batches.collect::<Result<_, _>>().ok()?;
+            *fetched = Batches::new((self.fetch)(offset).await?).collect::<Result<_, _>>().ok()?;
         }
         let theirs = fetched.front().filter(|theirs| {
             let theirs = theirs.header();

@@ -142,8 +142,7 @@ impl RepairReader<'_> {
     fn each_key(&self, batches: &[CheckedBatch], mut look: impl FnMut(&[u8], Offset)) {
         let codecs = &mut *self.env.codecs.borrow_mut();
         for batch in batches.iter().filter(|it| !it.header().is_control()) {
-            let records = batch.records(codecs).into_iter().flatten();
-            for record in records.map_while(Result::ok) {
+            for record in batch.records(codecs).into_iter().flatten().map_while(Result::ok) {
                 record.key.into_iter().for_each(|key| look(key, record.offset));
             }
         }

@@ -138,8 +138,7 @@ impl WriteCursor {
             let is_due = std::mem::take(&mut self.trim_wanted) || seal;
             return is_due.then_some((segment.id(), WriteStep::Trim { size, seal }));
         }
-        let write = self.next_write(progress, state, env);
-        Some((segment.id(), WriteStep::Write(write)))
+        Some((segment.id(), WriteStep::Write(self.next_write(progress, state, env))))
     }
 
     fn next_write(&self, progress: &Progress, state: &LogState, env: &StoreEnv) -> SegmentWrite {

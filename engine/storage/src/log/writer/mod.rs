@@ -112,8 +112,7 @@ impl SegmentWriter {
 
     /// Holds back further writes until a checkpoint has recorded the manifest as it is now.
     pub(super) fn wait_for_checkpoint(&self) {
-        let required = self.env.checkpointer.request_for(self.this.clone());
-        self.required_checkpoint.set(required);
+        self.required_checkpoint.set(self.env.checkpointer.request_for(self.this.clone()));
     }
 
     /// Has the next drain take a snapshot of the log.
@@ -188,8 +187,7 @@ impl SegmentWriter {
 
     /// Completes once `is_done`, or once the log is deleted or truncated again.
     async fn until(&self, truncations: u64, is_done: impl Fn() -> bool) {
-        let is_over = || is_done() || self.state.borrow().has_lost(truncations);
-        self.io_completed.until(is_over).await;
+        self.io_completed.until(|| is_done() || self.state.borrow().has_lost(truncations)).await;
     }
 
     /// Completes once no job is queued or running.
@@ -327,8 +325,7 @@ impl SegmentWriter {
             let (io, path) = (&self.env.io, self.files.path(id.base, SegmentFile::Log));
             match step {
                 WriteStep::Write(write) => {
-                    let written = io.attempt("write", &path, self.write(id, &write)).await;
-                    if written.is_some() {
+                    if io.attempt("write", &path, self.write(id, &write)).await.is_some() {
                         self.on_written(write);
                     }
                 }
@@ -363,7 +360,7 @@ impl SegmentWriter {
         let start = block_start(write.position);
         let head = match &write.head {
             Some(head) => head.clone(),
-            None => vec![read_at(&*file, start, block_offset(write.position), memory).await?],
+            None => vec![read_at(&file, start, block_offset(write.position), memory).await?],
         };
         if write.allocate > write.allocated {
             let extra = write.allocate - write.allocated;

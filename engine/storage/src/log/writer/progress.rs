@@ -72,8 +72,7 @@ impl Progress {
 
     /// Notes that what was pending, up to `end`, is in `round`.
     pub(super) fn submit_in_round(&mut self, end: Offset, round: u64) {
-        let from = self.submitted;
-        self.spans.push_back(JournalSpan { from, to: end, round });
+        self.spans.push_back(JournalSpan { from: self.submitted, to: end, round });
         self.submit(end);
     }
 

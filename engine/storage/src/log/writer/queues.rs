@@ -172,8 +172,7 @@ impl FlushTimers {
     }
 
     fn next(&self) -> Instant {
-        let timers = self.timers.borrow();
-        timers.keys().next().map_or(Instant::NEVER, |&(at, _)| at)
+        self.timers.borrow().keys().next().map_or(Instant::NEVER, |&(at, _)| at)
     }
 
     pub(crate) async fn work(&self, host: &Host) {

@@ -267,8 +267,7 @@ impl Producers {
     pub(crate) fn expire_files(&mut self, time: Timestamp) -> Vec<u64> {
         let files = &mut self.spill.files;
         files.iter_mut().for_each(|file| file.expired_until = file.expired_until.max(time));
-        let expired = files.extract_if(.., |file| file.last_seen <= time);
-        expired.map(|file| file.name).collect()
+        files.extract_if(.., |file| file.last_seen <= time).map(|file| file.name).collect()
     }
 
     /// Writes the list of files, and which producers in memory have an earlier part there.
@@ -335,8 +334,7 @@ mod tests {
     }
 
     fn batch(id: i64, sequence: i32, base: usize) -> BatchHeader {
-        let (id, epoch) = (ProducerId(id), ProducerEpoch(0));
-        let sender = skidway_records::Producer { id, epoch };
+        let sender = skidway_records::Producer { id: ProducerId(id), epoch: ProducerEpoch(0) };
         let mut batch = BatchBuilder::new().producer(sender, Sequence(sequence));
         batch.push(Timestamp(1), None, None, &[]);
         batch.finish().header().stamped(Offset(base as i64), LeaderEpoch(0))
@@ -344,8 +342,7 @@ mod tests {
 
     impl Pair {
         fn read(&self, file: SpillFile) -> Producers {
-            let body = self.bodies[file.name as usize].clone();
-            file.decode_body(body).unwrap()
+            file.decode_body(self.bodies[file.name as usize].clone()).unwrap()
         }
 
         fn sent_by(&self, id: i64) -> impl DoubleEndedIterator<Item = &BatchHeader> {
@@ -394,8 +391,7 @@ mod tests {
         fn look_up_and_compare(&mut self, id: i64) {
             if let Some(file) = self.spilling.file_to_read(ProducerId(id)) {
                 assert!(self.spilling.check(&batch(id, 0, 0)).is_err());
-                let saved = self.read(file);
-                self.spilling.load(ProducerId(id), &saved);
+                self.spilling.load(ProducerId(id), &self.read(file));
             }
             let next = self.sent_by(id).count() as i32;
             for sequence in 0..next + 2 {
