@@ -39,11 +39,8 @@ impl Workload for GrowingIndex {
 }
 
 fn growing_index() -> GrowingIndex {
-    GrowingIndex {
-        index: Index::default(),
-        interval: StoreConfig::new(1 << 30, 1024).index_interval_bytes,
-        batches: 0,
-    }
+    let interval = StoreConfig::new(1 << 30, 1024).index_interval_bytes;
+    GrowingIndex { index: Index::default(), interval, batches: 0 }
 }
 
 /// Shows the index the next batch.
@@ -59,7 +56,6 @@ pub fn look_up() -> impl Workload {
     let first = (full.interval / BATCH_SIZE) as i64;
     let offsets = first * LARGE as i64..full.batches as i64 * LARGE as i64;
     move || {
-        let offset = Offset(rng.i64(offsets.clone()));
-        black_box(full.index.before(offset).unwrap());
+        black_box(full.index.before(Offset(rng.i64(offsets.clone()))).unwrap());
     }
 }

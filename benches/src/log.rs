@@ -51,12 +51,8 @@ impl Shard {
             let (partition, observer) = (PartitionId { topic, index }, Rc::downgrade(&observer));
             store.open(partition, "orders", LogConfig::default(), observer)
         };
-        Self {
-            logs: (0..).take(partitions).map(open).collect(),
-            _store: store,
-            _observer: observer,
-            sim,
-        }
+        let logs = (0..).take(partitions).map(open).collect();
+        Self { logs, _store: store, _observer: observer, sim }
     }
 
     fn flush(&self) {
@@ -98,14 +94,8 @@ impl<B> AppendWorkload<B> {
         prepare: fn(Offset, CheckedBatch) -> B,
         take: fn(&Shard, &B),
     ) -> Self {
-        Self {
-            shard: Shard::new(partitions),
-            records,
-            prepare,
-            take,
-            batches: Vec::new(),
-            taken: 0,
-        }
+        let shard = Shard::new(partitions);
+        Self { shard, records, prepare, take, batches: Vec::new(), taken: 0 }
     }
 }
 

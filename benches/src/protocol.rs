@@ -54,8 +54,7 @@ pub fn encode_produce(partitions: i32) -> impl Workload {
 pub fn decode_produce(partitions: i32) -> impl Workload {
     let mut frame = BytesMut::new();
     write_produce(&mut frame, partitions, &batch(SMALL));
-    let received = BytesMut::new();
-    DecodeProduce { frame, received }
+    DecodeProduce { frame, received: BytesMut::new() }
 }
 
 struct DecodeProduce {
@@ -129,8 +128,7 @@ pub fn reply_to_fetch(partitions: i32, records: usize) -> impl Workload {
         partitions: (0..partitions).map(partition).collect(),
     };
     let reply = fetch::Reply { topics: vec![topic], ..fetch::Reply::default() };
-    let ready = Vec::new();
-    ReplyToFetch { reply, ready }
+    ReplyToFetch { reply, ready: Vec::new() }
 }
 
 struct ReplyToFetch {

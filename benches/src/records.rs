@@ -30,8 +30,7 @@ pub fn build(codec: Codec) -> impl Workload {
 /// Checks a batch's CRC, inflates it, and checks each of its `records`.
 pub fn validate(records: usize, codec: Codec) -> impl Workload {
     let (rules, mut codecs) = (Rules::default(), Codecs::default());
-    let batch = Samples::new(records).batch(0);
-    let sent = batch.compress(codec.into(), &mut codecs).into_bytes();
+    let sent = Samples::new(records).batch(0).compress(codec.into(), &mut codecs).into_bytes();
     move || {
         let valid = ValidBatch::validate(sent.clone(), black_box(&rules), NOW, &mut codecs);
         black_box(valid.unwrap());

@@ -5,27 +5,18 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use skidway_records::{
-    BatchBuilder, CheckedBatch, Codecs, Compression, LeaderEpoch, Offset, Producer, ProducerEpoch,
-    ProducerId, Sequence, ValidBatch,
+    BatchBuilder, CheckedBatch, Codecs, Compression, LeaderEpoch, Offset, Sequence, ValidBatch,
 };
 use skidway_sim::PowerLoss;
 use skidway_storage::Compaction;
 
-use crate::node::{Node, join, seconds};
+use crate::node::{Node, join, map_records, producer, seconds};
 
 /// A key, and a value or a tombstone.
 type Update = (u16, Option<u32>);
 
-fn compacting(seed: u64, settings: Compaction) -> Node {
-    let mut node = Node::stopped(seed);
-    node.log_config.segment_bytes = 2000;
-    node.log_config.compaction = Some(settings);
-    node.start();
-    node
-}
-
 /// Compacts everything within a few seconds, and keeps tombstones for a minute.
-fn eager() -> Compaction {
+pub(crate) fn eager() -> Compaction {
     Compaction { max_lag: seconds(2), delete_retention: seconds(60), ..Compaction::default() }
 }
 
@@ -54,19 +45,15 @@ fn commit_and_wait(node: &Node, wait: u64) {
 
 /// The records of a log by offset.
 fn records(node: &Node, index: i32) -> Vec<(i64, Update)> {
-    let (mut codecs, mut all) = (Codecs::default(), Vec::new());
-    for batch in node.contents(index) {
-        for record in batch.records(&mut codecs).unwrap().map(Result::unwrap) {
-            let key = u16::from_be_bytes(*record.key.unwrap().first_chunk().unwrap());
-            let value = record.value.map(|value| u32::from_be_bytes(value.try_into().unwrap()));
-            all.push((record.offset.0, (key, value)));
-        }
-    }
-    all
+    map_records(&node.contents(index), |record| {
+        let key = u16::from_be_bytes(*record.key.unwrap().first_chunk().unwrap());
+        let value = record.value.map(|value| u32::from_be_bytes(value.try_into().unwrap()));
+        (record.offset.0, (key, value))
+    })
 }
 
 fn table(updates: impl IntoIterator<Item = Update>) -> BTreeMap<u16, Option<u32>> {
-    let mut table: BTreeMap<_, _> = BTreeMap::new();
+    let mut table = BTreeMap::new();
     table.extend(updates);
     table.retain(|_, value| value.is_some());
     table
@@ -74,7 +61,7 @@ fn table(updates: impl IntoIterator<Item = Update>) -> BTreeMap<u16, Option<u32>
 
 #[test]
 fn each_key_keeps_its_last_value_at_its_offset_though_the_keys_exceed_memory() {
-    let node = compacting(1, eager());
+    let node = Node::compacting(1, eager());
     for value in 0..600 {
         put(&node, &[((value % 200) as u16, Some(value))]);
     }
@@ -87,7 +74,7 @@ fn each_key_keeps_its_last_value_at_its_offset_though_the_keys_exceed_memory() {
 
 #[test]
 fn a_tombstone_outlives_its_data_by_the_retention_and_its_removal_is_remembered() {
-    let mut node = compacting(2, eager());
+    let mut node = Node::compacting(2, eager());
     put(&node, &[(1, Some(1)), (2, Some(2))]);
     put(&node, &[(1, None)]);
     commit_and_wait(&node, 55);
@@ -105,7 +92,7 @@ fn a_tombstone_outlives_its_data_by_the_retention_and_its_removal_is_remembered(
 fn nothing_is_compacted_above_the_high_watermark_or_within_the_least_lag() {
     let min_lag = seconds(30);
     for (settings, high_watermark) in [(eager(), 1), (Compaction { min_lag, ..eager() }, 2)] {
-        let node = compacting(3, settings);
+        let node = Node::compacting(3, settings);
         put(&node, &[(1, Some(1)), (1, Some(2))]);
         node.log(0).set_high_watermark(Offset(high_watermark));
         node.sim.run_for(seconds(25));
@@ -117,7 +104,7 @@ fn nothing_is_compacted_above_the_high_watermark_or_within_the_least_lag() {
 
 #[test]
 fn a_log_that_is_mostly_clean_is_left_alone() {
-    let node = compacting(4, Compaction::default());
+    let node = Node::compacting(4, Compaction::default());
     let fill = |keys: std::ops::Range<u16>| {
         keys.for_each(|key| put(&node, &[(key, Some(0))]));
         commit_and_wait(&node, 20);
@@ -130,11 +117,10 @@ fn a_log_that_is_mostly_clean_is_left_alone() {
 
 #[test]
 fn a_follower_learns_epochs_and_producers_from_a_compacted_log_wherever_it_stood() {
-    let node = compacting(5, eager());
+    let node = Node::compacting(5, eager());
     let (leader, follower) = (node.log(0), node.log(1));
-    let (id, epoch) = (ProducerId(3), ProducerEpoch(0));
     let from_producer = |sequence| {
-        let builder = BatchBuilder::new().producer(Producer { id, epoch }, Sequence(sequence));
+        let builder = BatchBuilder::new().producer(producer(3), Sequence(sequence));
         batch(&node, builder, &[(1, Some(0))])
     };
     for sequence in 0..10 {
@@ -166,7 +152,7 @@ fn a_follower_learns_epochs_and_producers_from_a_compacted_log_wherever_it_stood
 
 #[test]
 fn damage_is_repaired_from_a_replica_that_has_compacted_further() {
-    let mut node = compacting(6, eager());
+    let mut node = Node::compacting(6, eager());
     for value in 0..20 {
         put(&node, &[(1, Some(value))]);
     }
@@ -183,7 +169,7 @@ fn damage_is_repaired_from_a_replica_that_has_compacted_further() {
 
 #[test]
 fn a_full_disk_ends_a_pass_and_nothing_else() {
-    let node = compacting(7, eager());
+    let node = Node::compacting(7, eager());
     put(&node, &[(1, Some(1)), (1, Some(2))]);
     node.sim.run_for(seconds(10));
     node.disk().set_capacity(Some(node.disk().used()));
@@ -199,8 +185,8 @@ fn last_values_survive_truncation_and_power_loss_at_any_step() {
     let mut interrupted = 0;
     for seed in crate::model::seeds(0..40) {
         let (mut rng, delete_retention) = (Rng::with_seed(seed), seconds(seed % 3));
-        let mut node =
-            compacting(seed, Compaction { delete_retention, min_dirty_ratio: 0.1, ..eager() });
+        let settings = Compaction { delete_retention, min_dirty_ratio: 0.1, ..eager() };
+        let mut node = Node::compacting(seed, settings);
         let mut history: Vec<Update> = Vec::new();
         for _ in 0..8 {
             for _ in 0..rng.u8(1..30) {
@@ -219,9 +205,8 @@ fn last_values_survive_truncation_and_power_loss_at_any_step() {
             }
             if rng.bool() {
                 interrupted += node.files("logs", ".new").len();
-                node.lose_power(
-                    [PowerLoss::LoseAll, PowerLoss::Reorder, PowerLoss::Tear][rng.usize(0..3)],
-                );
+                let losses = [PowerLoss::LoseAll, PowerLoss::Reorder, PowerLoss::Tear];
+                node.lose_power(losses[rng.usize(0..3)]);
                 node.start();
                 assert!(node.files("logs", ".new").is_empty());
             }
@@ -236,7 +221,7 @@ fn last_values_survive_truncation_and_power_loss_at_any_step() {
 
 #[test]
 fn an_expired_tombstone_stays_while_a_follower_needs_it() {
-    let node = compacting(8, eager());
+    let node = Node::compacting(8, eager());
     put(&node, &[(1, None), (2, None)]);
     node.log(0).keep_tombstones_from(Some(Offset(0)));
     commit_and_wait(&node, 100);

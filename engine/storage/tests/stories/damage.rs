@@ -1,10 +1,10 @@
 //! Damaged flushed bytes are neither served nor truncated, and a replica's can replace them.
 
-use skidway_records::{CheckedBatch, HEADER_SIZE, Offset};
+use skidway_records::{CheckedBatch, HEADER_SIZE, LeaderEpoch, Offset};
 use skidway_sim::PowerLoss;
 use skidway_storage::{ReadError, RepairError};
 
-use crate::node::{LARGE, Node, SMALL, join, partition, record, seconds};
+use crate::node::{LARGE, Node, SMALL, at_times, join, partition, record, seconds};
 
 fn damaged(from: i64, to: i64) -> Result<Vec<CheckedBatch>, ReadError> {
     Err(ReadError::Damaged(Offset(from)..Offset(to)))
@@ -12,8 +12,7 @@ fn damaged(from: i64, to: i64) -> Result<Vec<CheckedBatch>, ReadError> {
 
 /// A stopped node with three segments of six batches or so.
 fn stopped_with_batches(seed: u64) -> (Node, Vec<CheckedBatch>) {
-    let mut node = Node::new(seed);
-    let batches = node.produce(&node.log(0), 15, LARGE);
+    let (mut node, batches) = Node::with_records(seed, 15, LARGE);
     node.stop();
     (node, batches)
 }
@@ -33,40 +32,27 @@ fn a_flip_in_any_byte_of_a_header_costs_only_that_batch() {
 }
 
 #[test]
-fn a_flip_after_the_checkpoint_is_damage_once_the_journal_has_noted_the_flush() {
-    let mut node = Node::new(2);
-    let batches = node.produce(&node.log(0), 3, LARGE);
-    node.sim.run_for(seconds(1));
-    node.lose_power(PowerLoss::LoseAll);
-    node.disk().flip_bit(&node.segments()[0], 8 * 8000);
-    node.start();
-    let log = node.log(0);
-    assert_eq!(node.directory().lost(), [partition(0)]);
-    assert_eq!((log.end(), node.read_from(&log, Offset(0))), (Offset(3), damaged(2, 3)));
-    node.wait(log.repair(join(&batches))).unwrap();
-    assert_eq!(node.contents(0), batches);
-}
-
-#[test]
-fn a_missing_directory_with_batches_after_the_checkpoint_is_damage_and_does_not_prevent_a_start() {
-    let mut node = Node::new(2);
-    let batches = node.produce(&node.log(0), 3, LARGE);
-    node.sim.run_for(seconds(1));
-    node.lose_power(PowerLoss::LoseAll);
-    node.disk().rename(node.segments()[0].parent().unwrap(), "/elsewhere");
-    node.start();
-    let log = node.log(0);
-    assert_eq!(node.directory().lost(), [partition(0)]);
-    assert_eq!(node.read_from(&log, Offset(0)), damaged(0, 3));
-    node.wait(log.repair(join(&batches))).unwrap();
-    assert_eq!(node.contents(0), batches);
+fn a_flip_or_a_missing_directory_after_the_checkpoint_is_damage_once_the_journal_notes_the_flush() {
+    let flip: fn(&Node) = |node| node.disk().flip_bit(&node.segments()[0], 8 * 8000);
+    let move_directory: fn(&Node) =
+        |node| node.disk().rename(node.segments()[0].parent().unwrap(), "/elsewhere");
+    for (fault, from) in [(flip, 2), (move_directory, 0)] {
+        let (mut node, batches) = Node::with_records(2, 3, LARGE);
+        node.sim.run_for(seconds(1));
+        node.lose_power(PowerLoss::LoseAll);
+        fault(&node);
+        node.start();
+        let log = node.log(0);
+        assert_eq!(node.directory().lost(), [partition(0)]);
+        assert_eq!((log.end(), node.read_from(&log, Offset(0))), (Offset(3), damaged(from, 3)));
+        node.wait(log.repair(join(&batches))).unwrap();
+        assert_eq!(node.contents(0), batches);
+    }
 }
 
 #[test]
 fn a_run_of_batches_with_wrong_epochs_costs_none_of_the_good_ones_after_it() {
-    let mut node = Node::stopped(3);
-    node.config.index_interval_bytes = 1 << 20;
-    node.start();
+    let mut node = Node::with(3, |node| node.config.index_interval_bytes = 1 << 20);
     let batches = node.produce(&node.log(0), 6, SMALL);
     node.stop();
     for number in 1..4 {
@@ -101,8 +87,7 @@ fn damage_that_begins_among_deleted_records_is_repaired_without_them() {
 
 #[test]
 fn a_flip_in_the_journal_costs_only_that_entry() {
-    let mut node = Node::new(3);
-    let batches = node.produce(&node.log(0), 4, SMALL);
+    let (mut node, batches) = Node::with_records(3, 4, SMALL);
     node.lose_power(PowerLoss::LoseAll);
     node.disk().flip_bit(&node.files("journal", "")[0], 8 * (4096 + 200));
     node.start();
@@ -134,8 +119,7 @@ fn a_missing_or_short_segment_is_reported_at_the_start_and_repaired_piece_by_pie
     assert_eq!(node.directory().lost(), [partition(0)]);
     assert_eq!(node.log(0).damage(), [Offset(0)..Offset(6), Offset(13)..Offset(15)]);
     for offset in [0, 1, 2, 3, 4, 5, 13, 14] {
-        let batch = batches[offset].bytes().clone();
-        node.wait(node.log(0).repair(batch)).unwrap();
+        node.wait(node.log(0).repair(batches[offset].bytes().clone())).unwrap();
         node.reboot();
     }
     assert_eq!(node.contents(0), batches);
@@ -170,24 +154,20 @@ fn batches_of_a_log_that_has_diverged_repair_nothing() {
     let (mut node, _) = stopped_with_batches(6);
     node.disk().remove(&node.segments()[0]);
     node.start();
-    let other = record(0, 1, SMALL).stamped(Offset(0), skidway_records::LeaderEpoch(3));
+    let other = record(0, 1, SMALL).stamped(Offset(0), LeaderEpoch(3));
     let repaired = node.wait(node.log(0).repair(other.into_bytes()));
     assert_eq!(repaired, Err(RepairError::Mismatch(Offset(0))));
 }
 
 #[test]
 fn a_sound_batch_that_reaches_past_the_end_of_its_segment_is_damage() {
-    let mut wide = skidway_records::BatchBuilder::new();
-    for _ in 0..10 {
-        wide.push(skidway_records::Timestamp(0), None, None, &[]);
-    }
-    let wide = wide.finish();
+    let wide = at_times([0; 10]).finish();
     // It reaches to the next index entry, or else to the end.
     for (number, from, to) in [(1, 6, 7), (2, 12, 15)] {
         let (mut node, _) = stopped_with_batches(7);
         let file = node.segments().remove(number);
         let mut bytes = node.disk().read(&file).unwrap();
-        let stranger = wide.stamped(Offset(from), skidway_records::LeaderEpoch(0));
+        let stranger = wide.stamped(Offset(from), LeaderEpoch(0));
         bytes[..stranger.bytes().len()].copy_from_slice(stranger.bytes());
         node.disk().write(&file, &bytes);
         node.start();

@@ -8,9 +8,7 @@ use skidway_storage::{DataDir, OpenError};
 use crate::node::{LARGE, Node, ROOT, SMALL, partition, seconds};
 
 fn refusal(node: &Node) -> OpenError {
-    let host = node.machine.host();
-    let opened = node.wait(DataDir::open(&host, Path::new(ROOT), 1));
-    opened.err().unwrap()
+    node.wait(DataDir::open(&node.machine.host(), Path::new(ROOT), 1)).err().unwrap()
 }
 
 #[test]
@@ -31,8 +29,7 @@ fn a_newer_format_is_refused() {
     for (path, magic) in [("/data/status.a", b"SKIDDATA"), ("/data/checkpoints/0.a", b"SKIDCKPT")] {
         let mut node = Node::new(3);
         node.stop();
-        let (magic, version) = (*magic, 99);
-        node.disk().write(path, &Format { magic, version }.encode(b""));
+        node.disk().write(path, &Format { magic: *magic, version: 99 }.encode(b""));
         assert!(matches!(refusal(&node), OpenError::Newer { found: 99, .. }));
     }
 }
@@ -52,8 +49,7 @@ fn the_id_lasts_until_the_disk_is_wiped() {
 
 #[test]
 fn only_a_power_loss_while_running_puts_written_data_in_doubt() {
-    let mut node = Node::new(5);
-    node.produce(&node.log(0), 1, SMALL);
+    let (mut node, _) = Node::with_records(5, 1, SMALL);
     node.kill();
     node.start();
     assert!(node.directory().is_intact());
@@ -68,8 +64,7 @@ fn only_a_power_loss_while_running_puts_written_data_in_doubt() {
 
 #[test]
 fn a_disk_that_is_mounted_again_puts_written_data_in_doubt() {
-    let mut node = Node::new(10);
-    node.produce(&node.log(0), 1, SMALL);
+    let (mut node, _) = Node::with_records(10, 1, SMALL);
     node.disk().cut_off(ROOT, skidway_sim::Outage::Errors);
     node.kill();
     node.disk().reconnect();
@@ -79,8 +74,7 @@ fn a_disk_that_is_mounted_again_puts_written_data_in_doubt() {
 
 #[test]
 fn a_crash_is_remembered_over_a_clean_stop_until_it_is_acknowledged() {
-    let mut node = Node::new(11);
-    node.produce(&node.log(0), 1, SMALL);
+    let (mut node, _) = Node::with_records(11, 1, SMALL);
     node.kill();
     for _ in 0..2 {
         node.start();
@@ -89,15 +83,13 @@ fn a_crash_is_remembered_over_a_clean_stop_until_it_is_acknowledged() {
     }
     node.start();
     node.acknowledge();
-    node.stop();
-    node.start();
+    node.restart();
     assert!(node.directory().stopped_cleanly());
 }
 
 #[test]
 fn a_loss_is_reported_until_it_is_acknowledged() {
-    let mut node = Node::new(6);
-    node.produce(&node.log(0), 2, LARGE);
+    let (mut node, _) = Node::with_records(6, 2, LARGE);
     node.lose_power(skidway_sim::PowerLoss::KeepAll);
     node.disk().shorten(&node.segments()[0], 4000);
     for _ in 0..2 {
@@ -114,8 +106,7 @@ fn a_loss_is_reported_until_it_is_acknowledged() {
 
 #[test]
 fn an_unknown_partition_is_set_aside_with_its_records() {
-    let mut node = Node::new(7);
-    let batches = node.produce(&node.log(0), 3, SMALL);
+    let (mut node, batches) = Node::with_records(7, 3, SMALL);
     node.reboot();
     assert_eq!(node.directory().partitions(), [partition(0)]);
     node.wait(node.store(0).set_aside(partition(0)));
@@ -128,8 +119,7 @@ fn an_unknown_partition_is_set_aside_with_its_records() {
 
 #[test]
 fn a_partition_that_no_shard_opens_stays_as_it_is() {
-    let mut node = Node::new(8);
-    let batches = node.produce(&node.log(0), 3, SMALL);
+    let (mut node, batches) = Node::with_records(8, 3, SMALL);
     for _ in 0..2 {
         node.reboot();
         node.produce(&node.log(1), 1, SMALL);
@@ -139,8 +129,7 @@ fn a_partition_that_no_shard_opens_stays_as_it_is() {
 
 #[test]
 fn logs_are_rebuilt_from_their_segments_when_every_checkpoint_is_gone() {
-    let mut node = Node::new(9);
-    let batches = node.produce(&node.log(0), 20, LARGE);
+    let (mut node, batches) = Node::with_records(9, 20, LARGE);
     node.stop();
     for file in node.files("checkpoints", "") {
         node.disk().remove(file);

@@ -2,14 +2,12 @@
 
 use std::time::Duration;
 
-use skidway_records::{
-    BatchBuilder, LeaderEpoch, Offset, Producer, ProducerEpoch, ProducerId, Sequence, Timestamp,
-    ValidBatch,
-};
+use skidway_records::{LeaderEpoch, Offset, ProducerId};
 use skidway_sim::{DiskOperation, PowerLoss};
 use skidway_storage::AppendError;
 
 use crate::node::{LARGE, Node, SMALL, join, record, seconds};
+use crate::producers::batch;
 
 #[test]
 fn small_appends_of_many_partitions_share_one_write() {
@@ -28,9 +26,7 @@ fn small_appends_of_many_partitions_share_one_write() {
 
 #[test]
 fn what_only_the_journal_holds_survives_power_loss_and_another_shard_count() {
-    let mut node = Node::stopped(2);
-    node.shards = 3;
-    node.start();
+    let mut node = Node::with(2, |node| node.shards = 3);
     let produced: Vec<_> = (0..3).map(|index| node.produce(&node.log(index), 2, SMALL)).collect();
     assert!(node.segments().is_empty());
     for shards in [1, 2] {
@@ -76,8 +72,7 @@ fn what_is_written_survives_a_crash_and_counts_as_flushed_afterwards() {
 
 #[test]
 fn an_append_is_flushed_within_the_interval_or_after_so_many_messages() {
-    let mut node = Node::new(4);
-    node.log_config.flush_messages = 3;
+    let node = Node::with(4, |node| node.log_config.flush_messages = 3);
     let log = node.log(0);
     node.append(&log, &record(0, 1, SMALL), false);
     assert!(node.within(1, || log.flushed() == Offset(1)));
@@ -90,8 +85,7 @@ fn an_append_is_flushed_within_the_interval_or_after_so_many_messages() {
 
 #[test]
 fn a_recycled_journal_loses_nothing_and_revives_nothing() {
-    let mut node = Node::new(5);
-    let batches = node.produce(&node.log(0), 200, SMALL);
+    let (mut node, batches) = Node::with_records(5, 200, SMALL);
     assert!(node.store(0).counters().journal_recycles > 8);
     assert!(node.files("journal", "").len() <= 4);
     node.reboot();
@@ -134,15 +128,9 @@ fn a_failed_flush_halts_the_node_and_the_next_start_knows() {
 
 #[test]
 fn a_retry_gets_its_first_offsets_after_a_restart_too() {
-    let batch = |sequence| {
-        let (id, epoch) = (ProducerId(5), ProducerEpoch(0));
-        let mut batch = BatchBuilder::new().producer(Producer { id, epoch }, Sequence(sequence));
-        batch.push(Timestamp(1), None, Some(b"paid"), &[]);
-        ValidBatch::trusted(batch.finish())
-    };
     let send = |node: &Node, sequence| {
         let log = node.log(0);
-        let appended = log.append(&batch(sequence), LeaderEpoch(0), node.now(), true)?;
+        let appended = log.append(&batch(5, sequence), LeaderEpoch(0), node.now(), true)?;
         node.wait(log.flush());
         Ok::<_, AppendError>((appended.base.0, appended.duplicate))
     };
@@ -164,8 +152,7 @@ fn a_retry_gets_its_first_offsets_after_a_restart_too() {
 
 #[test]
 fn an_epoch_without_records_survives_a_restart() {
-    let mut node = Node::new(8);
-    node.produce(&node.log(0), 2, SMALL);
+    let (mut node, _) = Node::with_records(8, 2, SMALL);
     node.log(0).begin_epoch(LeaderEpoch(4));
     node.sim.run_for(seconds(1));
     node.reboot();

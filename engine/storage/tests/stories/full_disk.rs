@@ -29,8 +29,7 @@ fn try_append(node: &Node, log: &Log, size: usize) -> Result<(), AppendError> {
 
 /// Leaves every log with records that only the journal holds.
 fn fill_the_journal(node: &Node) -> Vec<Vec<CheckedBatch>> {
-    let written = (0..LOGS).map(|index| node.produce(&node.log(index), 1, SMALL));
-    let written = written.collect();
+    let written = (0..LOGS).map(|index| node.produce(&node.log(index), 1, SMALL)).collect();
     node.sim.run_for(seconds(1));
     assert!(node.segments().is_empty());
     written

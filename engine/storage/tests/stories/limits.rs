@@ -8,8 +8,7 @@ use crate::node::{EVERYTHING, LARGE, Node, SMALL, record, seconds};
 #[test]
 fn many_partitions_cost_one_checkpoint_and_stay_within_memory_and_open_files() {
     let node = Node::new(1);
-    let (store, logs) = (node.store(0), (0..500).map(|index| node.log(index)));
-    let logs: Vec<_> = logs.collect();
+    let (store, logs) = (node.store(0), Vec::from_iter((0..500).map(|index| node.log(index))));
     node.sim.run_for(seconds(1));
     assert_eq!((store.counters().checkpoints, node.files("logs", "")), (1, vec![]));
     for size in [SMALL, LARGE, SMALL] {

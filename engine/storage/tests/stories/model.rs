@@ -9,11 +9,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use skidway_records::{BatchBuilder, CheckedBatch, Codecs, LeaderEpoch, Offset, Timestamp};
+use skidway_records::{BatchBuilder, CheckedBatch, LeaderEpoch, Offset, Timestamp};
 use skidway_sim::{DiskOperation, PowerLoss};
 use skidway_storage::{DataDir, Log, ReadError};
 
-use crate::node::{Node, ROOT, join, partition, seconds};
+use crate::node::{Node, ROOT, join, map_records, partition, seconds};
 
 const PARTITIONS: i32 = 4;
 const LIVES: usize = 5;
@@ -37,8 +37,7 @@ struct Expected {
 
 impl Expected {
     fn empty_at(start: Offset) -> Self {
-        let (batches, end) = (Vec::new(), start);
-        Self { batches, start, end }
+        Self { batches: Vec::new(), start, end: start }
     }
 
     fn from(&self, offset: Offset) -> &[CheckedBatch] {
@@ -64,11 +63,7 @@ impl Expected {
 
     /// The offset and time of each record from the start on.
     fn times(&self) -> Vec<(Offset, Timestamp)> {
-        let (mut codecs, mut times) = (Codecs::default(), Vec::new());
-        for batch in &self.batches {
-            let records = batch.records(&mut codecs).unwrap().map(Result::unwrap);
-            times.extend(records.map(|record| (record.offset, record.timestamp)));
-        }
+        let mut times = map_records(&self.batches, |record| (record.offset, record.timestamp));
         times.retain(|&(offset, _)| offset >= self.start);
         times
     }
@@ -102,12 +97,8 @@ impl Model {
         node.config.cache_bytes = rng.usize(0..100_000);
         node.config.open_files = rng.usize(4..40);
         node.start();
-        Self {
-            partitions: (0..PARTITIONS).map(|_| Partition::default()).collect(),
-            epoch: LeaderEpoch(0),
-            rng,
-            node,
-        }
+        let partitions = (0..PARTITIONS).map(|_| Partition::default()).collect();
+        Self { partitions, epoch: LeaderEpoch(0), rng, node }
     }
 
     /// The log, unless a change to it is under way or the node has halted.
@@ -244,8 +235,7 @@ impl Model {
 
     fn lose_power(&mut self) {
         use PowerLoss::*;
-        let loss = [LoseAll, KeepAll, Reorder, Tear][self.rng.usize(0..4)];
-        self.node.lose_power(loss);
+        self.node.lose_power([LoseAll, KeepAll, Reorder, Tear][self.rng.usize(0..4)]);
     }
 
     /// Ends the node's life somehow, and checks what the next one finds.
@@ -319,30 +309,23 @@ impl Model {
         } else {
             let promised = if directory.is_intact() { written } else { flushed }.min(after.end);
             let is_excused = flipped && directory.lost().contains(&partition(index));
-            assert!(
-                log.end() >= promised || is_excused,
-                "it ends at {}, not {promised}",
-                log.end()
-            );
-            assert!(log.end() <= before.end && [before.start, after.start].contains(&log.start()));
+            let end = log.end();
+            assert!(end >= promised || is_excused, "it ends at {end}, not {promised}");
+            assert!(end <= before.end && [before.start, after.start].contains(&log.start()));
             let mut expected = before;
-            expected.apply(Change::Truncate(log.end()));
-            Expected { start: log.start(), end: log.end(), ..expected }
+            expected.apply(Change::Truncate(end));
+            Expected { start: log.start(), end, ..expected }
         };
-        loop {
+        let batches = loop {
             match self.node.read_from(&log, log.start()) {
-                Ok(batches) => {
-                    break assert!(
-                        batches == expected.from(log.start()) || log.start() == log.end()
-                    );
-                }
+                Ok(batches) => break batches,
                 Err(ReadError::Damaged(offsets)) if flipped => {
-                    let good = join(expected.from(offsets.start));
-                    self.node.wait(log.repair(good)).unwrap();
+                    self.node.wait(log.repair(join(expected.from(offsets.start)))).unwrap();
                 }
                 Err(error) => panic!("{error}"),
             }
-        }
+        };
+        assert!(batches == expected.from(log.start()) || log.start() == log.end());
 
         expected.batches = expected.from(log.start()).to_vec();
         self.partitions[index as usize].expected = expected;

@@ -9,12 +9,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use skidway_host::Host;
 use skidway_records::{
-    BatchBuilder, Batches, CheckedBatch, LeaderEpoch, Offset, PartitionId, Timestamp, TopicId,
-    ValidBatch,
+    BatchBuilder, Batches, CheckedBatch, Codecs, LeaderEpoch, Offset, PartitionId, Producer,
+    ProducerEpoch, ProducerId, Record, Timestamp, TopicId, ValidBatch,
 };
 use skidway_sim::{PowerLoss, Sim, SimDisk, SimMachine};
 use skidway_storage::{
-    AppendError, Appended, DataDir, Log, LogConfig, Observer, ReadError, Store, StoreConfig,
+    AppendError, Appended, Compaction, DataDir, Log, LogConfig, Observer, ReadError, Store,
+    StoreConfig,
 };
 use uuid::Uuid;
 
@@ -25,8 +26,7 @@ pub(crate) const SMALL: usize = 100;
 pub(crate) const LARGE: usize = 3000;
 
 pub(crate) fn partition(index: i32) -> PartitionId {
-    let topic = TopicId(Uuid::from_u128(7));
-    PartitionId { topic, index }
+    PartitionId { topic: TopicId(Uuid::from_u128(7)), index }
 }
 
 pub(crate) fn seconds(count: u64) -> Duration {
@@ -40,9 +40,28 @@ pub(crate) fn record(time: i64, fill: u8, size: usize) -> CheckedBatch {
     batch.finish()
 }
 
+/// A record without a key or a value at each of `times`.
+pub(crate) fn at_times(times: impl IntoIterator<Item = i64>) -> BatchBuilder {
+    let mut batch = BatchBuilder::new();
+    times.into_iter().for_each(|time| batch.push(Timestamp(time), None, None, &[]));
+    batch
+}
+
+pub(crate) fn producer(id: i64) -> Producer {
+    Producer { id: ProducerId(id), epoch: ProducerEpoch(0) }
+}
+
+/// What `pick` makes of each record in `batches`.
+pub(crate) fn map_records<T>(batches: &[CheckedBatch], pick: impl Fn(Record<'_>) -> T) -> Vec<T> {
+    let (mut codecs, mut all) = (Codecs::default(), Vec::new());
+    for batch in batches {
+        all.extend(batch.records(&mut codecs).unwrap().map(|record| pick(record.unwrap())));
+    }
+    all
+}
+
 pub(crate) fn join(batches: &[CheckedBatch]) -> Bytes {
-    let bytes = batches.iter().flat_map(|batch| batch.bytes().to_vec());
-    bytes.collect()
+    batches.iter().flat_map(|batch| batch.bytes().to_vec()).collect()
 }
 
 #[derive(Default)]
@@ -91,9 +110,30 @@ impl Node {
     }
 
     pub(crate) fn new(seed: u64) -> Self {
+        Self::with(seed, |_| {})
+    }
+
+    /// A running node whose settings `configure` has changed.
+    pub(crate) fn with(seed: u64, configure: impl FnOnce(&mut Self)) -> Self {
         let mut node = Self::stopped(seed);
+        configure(&mut node);
         node.start();
         node
+    }
+
+    /// A running node with `count` flushed records of `size` bytes in log 0, and their batches.
+    pub(crate) fn with_records(seed: u64, count: usize, size: usize) -> (Self, Vec<CheckedBatch>) {
+        let node = Self::new(seed);
+        let batches = node.produce(&node.log(0), count, size);
+        (node, batches)
+    }
+
+    /// A running node whose logs have small segments, and are compacted.
+    pub(crate) fn compacting(seed: u64, settings: Compaction) -> Self {
+        Self::with(seed, |node| {
+            node.log_config.segment_bytes = 2000;
+            node.log_config.compaction = Some(settings);
+        })
     }
 
     pub(crate) fn start(&mut self) {
@@ -102,11 +142,9 @@ impl Node {
         let directory = self.sim.block_on(opened).unwrap();
         let shards = (0..self.shards).map(|shard| {
             let host = self.machine.host();
-            let store = Store::start(host.clone(), directory.clone(), shard, self.config.clone());
-            (host, store)
+            (host.clone(), Store::start(host, directory.clone(), shard, self.config.clone()))
         });
-        let shards = shards.collect();
-        self.running = Some(Running { directory, shards });
+        self.running = Some(Running { shards: shards.collect(), directory });
     }
 
     pub(crate) fn kill(&mut self) {
@@ -127,6 +165,12 @@ impl Node {
         self.kill();
     }
 
+    /// Stops cleanly, and starts again.
+    pub(crate) fn restart(&mut self) {
+        self.stop();
+        self.start();
+    }
+
     /// Loses all that is not flushed, and starts again.
     pub(crate) fn reboot(&mut self) {
         self.lose_power(PowerLoss::LoseAll);
@@ -142,8 +186,7 @@ impl Node {
     }
 
     pub(crate) fn acknowledge(&self) {
-        let acknowledged = self.directory().acknowledge(self.host(0));
-        self.sim.block_on(acknowledged).unwrap();
+        self.sim.block_on(self.directory().acknowledge(self.host(0))).unwrap();
     }
 
     pub(crate) fn disk(&self) -> &SimDisk {
@@ -217,8 +260,7 @@ impl Node {
         let mut batches = Vec::new();
         while from < log.end() {
             let read = self.sim.block_on(log.read(from, EVERYTHING, 5000, true))?;
-            let slices = read.slices.into_iter().flat_map(Batches::new);
-            batches.extend(slices.map(Result::unwrap));
+            batches.extend(read.slices.into_iter().flat_map(Batches::new).map(Result::unwrap));
             from = read.end;
         }
         Ok(batches)

@@ -9,30 +9,23 @@ use crate::node::{EVERYTHING, LARGE, Node, SMALL, record, seconds};
 
 /// A node that drains only by the clock, once a minute.
 fn unhurried(seed: u64) -> Node {
-    let mut node = Node::stopped(seed);
-    node.config.journal_bytes = 16 << 20;
-    node.config.checkpoint_bytes = u64::MAX;
-    node.config.checkpoint_interval = seconds(60);
-    node.log_config.segment_bytes = 1 << 30;
-    node.start();
-    node
+    Node::with(seed, |node| {
+        node.config.journal_bytes = 16 << 20;
+        node.config.checkpoint_bytes = u64::MAX;
+        node.config.checkpoint_interval = seconds(60);
+        node.log_config.segment_bytes = 1 << 30;
+    })
 }
 
 #[test]
 fn a_busy_log_leaves_little_for_the_drain_and_flushes_nothing_ahead_of_it() {
     let node = unhurried(1);
     let (log, store) = (node.log(0), node.store(0));
-    for _ in 0..500 {
-        node.produce(&log, 1, SMALL);
-    }
+    node.produce(&log, 500, SMALL);
     node.sim.run_for(seconds(1));
     let counters = store.counters();
-    let stored: u64 = node
-        .files("logs", "log")
-        .iter()
-        .map(|path| node.disk().read(path).unwrap())
-        .map(|bytes| bytes.iter().rposition(|&byte| byte != 0).unwrap() as u64)
-        .sum();
+    let files = node.files("logs", "log").into_iter().map(|path| node.disk().read(path).unwrap());
+    let stored: u64 = files.map(|it| it.iter().rposition(|&byte| byte != 0).unwrap() as u64).sum();
     assert!(counters.appended_bytes - stored <= node.config.write_behind_bytes);
     assert_eq!((counters.checkpoints, counters.flushes), (1, 0));
 }
@@ -60,35 +53,33 @@ fn a_drain_takes_one_log_at_a_time_unless_it_is_waited_for() {
     assert!(gentle > 4 * hurried, "{gentle:?} against {hurried:?}");
 }
 
+/// Appends 100 records that ask for no flush. At most `per_stretch` may be written and unflushed.
+fn append_unflushed(node: &mut Node, size: usize, per_stretch: u64) {
+    node.log_config.flush_interval = seconds(3600);
+    let log = node.log(0);
+    for _ in 0..100 {
+        node.append(&log, &record(0, 1, size), false);
+        node.sim.run_for(Duration::from_millis(50));
+        assert!(log.written() - log.flushed() <= per_stretch as i64);
+    }
+}
+
 #[test]
 fn the_journal_is_flushed_in_short_stretches_although_nobody_asks() {
     let mut node = unhurried(3);
-    node.log_config.flush_interval = seconds(3600);
-    let log = node.log(0);
-    let rounds_a_stretch = (node.config.flush_ahead_bytes / 4096) as i64;
-    for _ in 0..100 {
-        node.append(&log, &record(0, 1, SMALL), false);
-        node.sim.run_for(Duration::from_millis(50));
-        assert!(log.written() - log.flushed() <= rounds_a_stretch);
-    }
-    assert_eq!(log.written(), log.end());
-    assert!(node.store(0).counters().flushes <= 100 / rounds_a_stretch as u64 + 1);
+    let rounds_a_stretch = node.config.flush_ahead_bytes / 4096;
+    append_unflushed(&mut node, SMALL, rounds_a_stretch);
+    assert_eq!(node.log(0).written(), node.log(0).end());
+    assert!(node.store(0).counters().flushes <= 100 / rounds_a_stretch + 1);
 }
 
 #[test]
 fn direct_writes_are_flushed_in_short_stretches_although_nobody_asks() {
     let mut node = unhurried(4);
-    node.log_config.flush_interval = seconds(3600);
-    let log = node.log(0);
-    let batches_a_stretch = node.config.flush_ahead_bytes as i64 / LARGE as i64;
-    for _ in 0..100 {
-        node.append(&log, &record(0, 1, LARGE), false);
-        node.sim.run_for(Duration::from_millis(50));
-        assert!(log.written() - log.flushed() <= batches_a_stretch);
-    }
+    let batches_a_stretch = node.config.flush_ahead_bytes / LARGE as u64;
+    append_unflushed(&mut node, LARGE, batches_a_stretch);
     assert!(node.store(0).counters().flushes <= 20);
-    let flushed = log.flushed();
-    drop(log);
+    let flushed = node.log(0).flushed();
     node.reboot();
     assert!(node.log(0).end() >= flushed);
 }
@@ -103,8 +94,7 @@ fn read_backlog(latency: Duration) -> (u64, Duration) {
     for index in 0..8 {
         node.produce(&node.log(index), 20, 50_000);
     }
-    node.stop();
-    node.start();
+    node.restart();
     let logs = Vec::from_iter((0..8).map(|it| node.log(it)));
     node.sim.run_for(seconds(1));
     node.disk().set_latency(latency..latency * 11 / 10);

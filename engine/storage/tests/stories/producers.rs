@@ -4,18 +4,16 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use skidway_records::{
-    BatchBuilder, LeaderEpoch, Offset, Producer, ProducerEpoch, ProducerId, Sequence, Timestamp,
-    ValidBatch,
+    BatchBuilder, LeaderEpoch, Offset, ProducerId, Sequence, Timestamp, ValidBatch,
 };
 use skidway_storage::{AppendError, Compaction, Log};
 
-use crate::node::{Node, join, reset_to_leader, seconds};
+use crate::node::{Node, at_times, join, producer, reset_to_leader, seconds};
 
 const CROWD: i64 = 100;
 
-fn batch(id: i64, sequence: i32) -> ValidBatch {
-    let (id, epoch) = (ProducerId(id), ProducerEpoch(0));
-    let mut batch = BatchBuilder::new().producer(Producer { id, epoch }, Sequence(sequence));
+pub(crate) fn batch(id: i64, sequence: i32) -> ValidBatch {
+    let mut batch = BatchBuilder::new().producer(producer(id), Sequence(sequence));
     batch.push(Timestamp(1), Some(b"key"), Some(b"paid"), &[]);
     ValidBatch::trusted(batch.finish())
 }
@@ -39,11 +37,19 @@ fn spill_files(node: &Node) -> Vec<std::path::PathBuf> {
     node.files("logs", ".producers")
 }
 
+/// Flips a bit in the first file whose name ends in `suffix`, and empties the others. Gives them all.
+fn restart_with_damaged(node: &mut Node, suffix: &str) -> Vec<std::path::PathBuf> {
+    node.stop();
+    let files = node.files("logs", suffix);
+    node.disk().flip_bit(&files[0], 8 * 40);
+    files[1..].iter().for_each(|file| node.disk().shorten(file, 0));
+    node.start();
+    files
+}
+
 #[test]
 fn producers_stay_within_their_memory_and_are_remembered_until_they_expire() {
-    let mut node = Node::stopped(1);
-    node.config.producer_expiry = seconds(600);
-    node.start();
+    let mut node = Node::with(1, |node| node.config.producer_expiry = seconds(600));
     for _ in 0..3 {
         crowd(&node, 0);
         node.sim.run_for(seconds(10));
@@ -106,11 +112,7 @@ fn a_spilled_batch_that_is_truncated_can_be_sent_again() {
 fn a_file_that_has_lost_both_copies_is_made_again_from_the_log() {
     let mut node = Node::new(4);
     crowd(&node, 0);
-    node.stop();
-    let files = spill_files(&node);
-    node.disk().flip_bit(&files[0], 8 * 40);
-    files[1..].iter().for_each(|file| node.disk().shorten(file, 0));
-    node.start();
+    let files = restart_with_damaged(&mut node, ".producers");
     crowd(&node, 0);
     node.sim.run_for(seconds(10));
     assert!(spill_files(&node).iter().all(|file| !files.contains(file)));
@@ -118,16 +120,12 @@ fn a_file_that_has_lost_both_copies_is_made_again_from_the_log() {
 
 #[test]
 fn compaction_leaves_a_new_replica_the_last_batch_of_a_spilled_producer() {
-    let mut node = Node::stopped(5);
-    node.log_config.segment_bytes = 2000;
-    node.log_config.compaction = Some(Compaction::default());
-    node.start();
+    let node = Node::compacting(5, Compaction::default());
     crowd(&node, 0);
     node.log(0).set_high_watermark(Offset(CROWD));
     node.sim.run_for(seconds(10));
     assert!(node.store(0).counters().compacted_bytes > 0);
-    let copy = join(&node.contents(0));
-    node.replicate(&node.log(1), copy);
+    node.replicate(&node.log(1), join(&node.contents(0)));
     crowd(&node, 1);
     assert_eq!(node.log(1).end(), Offset(CROWD));
 }
@@ -145,11 +143,7 @@ fn crowd_without_batches(seed: u64) -> Node {
 fn a_damaged_file_forgets_no_producer_whose_batches_are_deleted() {
     for copy in [".a.producers", ".b.producers"] {
         let mut node = crowd_without_batches(6);
-        node.stop();
-        let files = node.files("logs", copy);
-        node.disk().flip_bit(&files[0], 8 * 40);
-        files[1..].iter().for_each(|file| node.disk().shorten(file, 0));
-        node.start();
+        restart_with_damaged(&mut node, copy);
         crowd(&node, 0);
         assert_eq!(node.log(0).end(), Offset(CROWD));
     }
@@ -178,13 +172,10 @@ fn a_replica_that_starts_afresh_lists_a_producer_whose_transaction_is_open() {
     let node = Node::new(9);
     let (leader, follower) = (node.log(0), node.log(1));
     crowd(&node, 0);
-    let (id, epoch) = (ProducerId(1), ProducerEpoch(0));
-    let mut open =
-        BatchBuilder::new().producer(Producer { id, epoch }, Sequence(0)).transactional();
-    open.push(Timestamp(1), None, None, &[]);
+    let id = ProducerId(1);
+    let open = at_times([1]).producer(producer(id.0), Sequence(0)).transactional();
     node.wait(leader.look_up(id));
-    let open = ValidBatch::trusted(open.finish());
-    leader.append(&open, LeaderEpoch(0), node.now(), true).unwrap();
+    node.try_append(&leader, open.finish()).unwrap();
     node.wait(leader.advance_start(leader.end()));
     node.wait(reset_to_leader(&leader, &follower));
     assert_eq!(follower.producer(id), Some(leader.producer(id).unwrap()));
@@ -205,8 +196,7 @@ fn producers_that_are_spilled_between_two_pages_are_not_missed() {
                 leader.append(&batch(newcomer.0, 0), LeaderEpoch(0), node.now(), true).unwrap();
             }
         };
-        let both = futures::future::join(reset_to_leader(&leader, &follower), look_up_all);
-        node.wait(both);
+        node.wait(futures::future::join(reset_to_leader(&leader, &follower), look_up_all));
         crowd(&node, 1);
         assert_eq!(follower.end(), Offset(CROWD), "seed {seed}");
     }
@@ -219,10 +209,8 @@ fn a_transfer_that_is_given_up_leaves_no_file() {
         let (leader, follower) = (node.log(0), node.log(1));
         let (before, cursor) = (spill_files(&node), leader.first_producer_page());
         let page = node.wait(leader.producer_page(cursor, None)).unwrap();
-        let stage = |staged| {
-            let staging = follower.stage_producers(staged, cursor.start, page.body.clone());
-            node.wait(staging)
-        };
+        let stage =
+            |staged| node.wait(follower.stage_producers(staged, cursor.start, page.body.clone()));
         let staged = stage(<_>::default()).unwrap();
         assert!(spill_files(&node).len() > before.len());
         assert!(stage(staged).is_none(), "the same page came twice");

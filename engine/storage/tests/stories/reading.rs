@@ -47,8 +47,7 @@ fn a_read_keeps_to_its_limits_in_memory_and_on_disk() {
 
 #[test]
 fn a_sealed_segment_holds_its_batches_and_nothing_else() {
-    let node = Node::new(3);
-    let batches = node.produce(&node.log(0), 7, LARGE);
+    let (node, batches) = Node::with_records(3, 7, LARGE);
     assert_eq!(node.disk().read(&node.segments()[0]).unwrap(), join(&batches[..6]));
     assert!(node.segments()[1].ends_with("00000000000000000006.log"));
 }
@@ -65,8 +64,7 @@ fn reading_old_data_reads_it_once_and_leaves_the_tail_in_memory() {
 
 #[test]
 fn the_index_spares_a_search_most_of_the_segment_and_is_rebuilt_if_lost() {
-    let mut node = Node::new(5);
-    node.log_config.segment_bytes = 1 << 20;
+    let mut node = Node::with(5, |node| node.log_config.segment_bytes = 1 << 20);
     let batches = node.produce(&node.log(0), 400, LARGE);
     let cost_of_seek = |node: &mut Node| {
         node.start();
@@ -111,11 +109,9 @@ impl SegmentData for InMemory {
 
 #[test]
 fn a_segment_and_its_index_can_come_from_a_source_that_is_not_the_disk() {
-    let mut node = Node::new(7);
-    node.log_config.segment_bytes = 1 << 20;
+    let mut node = Node::with(7, |node| node.log_config.segment_bytes = 1 << 20);
     let produced = node.produce(&node.log(0), 200, LARGE);
-    node.stop();
-    node.start();
+    node.restart();
     let [batches, index] = [".log", ".idx"].map(|suffix| {
         let path = &node.files("logs", suffix)[0];
         let bytes = Bytes::from(node.disk().read(path).unwrap());

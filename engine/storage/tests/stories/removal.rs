@@ -1,15 +1,14 @@
 //! Truncation, deletion and retention.
 
 use skidway_host::OpenMode;
-use skidway_records::{BatchBuilder, LeaderEpoch, Offset, Timestamp};
+use skidway_records::{LeaderEpoch, Offset};
 use skidway_storage::ReadError;
 
-use crate::node::{LARGE, Node, SMALL, join, partition, record, seconds};
+use crate::node::{LARGE, Node, SMALL, at_times, join, partition, record, seconds};
 
 #[test]
 fn replay_does_not_revive_a_truncated_tail() {
-    let mut node = Node::new(1);
-    let mut batches = node.produce(&node.log(0), 5, SMALL);
+    let (mut node, mut batches) = Node::with_records(1, 5, SMALL);
     assert_eq!(node.wait(node.log(0).truncate(Offset(2))), Offset(2));
     batches.truncate(2);
     batches.extend(node.produce(&node.log(0), 1, SMALL));
@@ -20,8 +19,7 @@ fn replay_does_not_revive_a_truncated_tail() {
 
 #[test]
 fn replay_does_not_revive_a_deleted_partition_in_its_successor() {
-    let mut node = Node::new(2);
-    node.produce(&node.log(0), 5, SMALL);
+    let (mut node, _) = Node::with_records(2, 5, SMALL);
     node.produce(&node.log(1), 5, LARGE);
     for index in [0, 1] {
         node.wait(node.log(index).delete());
@@ -34,8 +32,7 @@ fn replay_does_not_revive_a_deleted_partition_in_its_successor() {
 
 #[test]
 fn a_partition_deleted_while_the_node_was_away_goes_without_being_opened() {
-    let mut node = Node::new(3);
-    node.produce(&node.log(0), 9, LARGE);
+    let (mut node, _) = Node::with_records(3, 9, LARGE);
     node.reboot();
     node.wait(node.store(0).delete(partition(0)));
     node.sim.run_for(seconds(1));
@@ -46,8 +43,7 @@ fn a_partition_deleted_while_the_node_was_away_goes_without_being_opened() {
 
 #[test]
 fn retention_by_time_can_empty_a_log_which_keeps_its_end() {
-    let mut node = Node::new(4);
-    node.log_config.retention = Some(seconds(60));
+    let mut node = Node::with(4, |node| node.log_config.retention = Some(seconds(60)));
     node.produce(&node.log(0), 15, LARGE);
     node.log(0).set_high_watermark(Offset(15));
     node.sim.run_for(seconds(50));
@@ -61,8 +57,7 @@ fn retention_by_time_can_empty_a_log_which_keeps_its_end() {
 
 #[test]
 fn retention_by_size_keeps_at_least_that_much_and_stops_at_the_high_watermark() {
-    let mut node = Node::new(5);
-    node.log_config.retention_bytes = Some(20_000);
+    let node = Node::with(5, |node| node.log_config.retention_bytes = Some(20_000));
     let log = node.log(0);
     node.produce(&log, 30, LARGE);
     for (high_watermark, start, files) in [(11, 6, 4), (30, 18, 2)] {
@@ -75,8 +70,7 @@ fn retention_by_size_keeps_at_least_that_much_and_stops_at_the_high_watermark() 
 
 #[test]
 fn a_removed_segment_gives_its_blocks_back_a_little_at_a_time() {
-    let mut node = Node::new(9);
-    node.log_config.segment_bytes = 100_000;
+    let node = Node::with(9, |node| node.log_config.segment_bytes = 100_000);
     node.produce(&node.log(0), 30, LARGE);
     let open = node.host(0).disk.open(&node.segments()[0], OpenMode::Existing);
     let file = node.wait(open).unwrap();
@@ -91,8 +85,7 @@ fn a_removed_segment_gives_its_blocks_back_a_little_at_a_time() {
 
 #[test]
 fn an_idle_segment_is_rolled_by_its_age() {
-    let mut node = Node::new(6);
-    node.log_config.segment_age = seconds(30);
+    let node = Node::with(6, |node| node.log_config.segment_age = seconds(30));
     let batches = node.produce(&node.log(0), 2, SMALL);
     node.sim.run_for(seconds(40));
     assert_eq!(node.disk().read(&node.segments()[0]).unwrap(), join(&batches));
@@ -108,8 +101,7 @@ fn segments_are_rolled_by_the_time_that_their_records_span_across_restarts() {
         for &time in times {
             node.append(&node.log(0), &record(time, 1, LARGE), true);
         }
-        node.stop();
-        node.start();
+        node.restart();
         node.segments().len()
     };
     assert_eq!(segments_after(&[1_000, 31_000, 0]), 1);
@@ -119,11 +111,8 @@ fn segments_are_rolled_by_the_time_that_their_records_span_across_restarts() {
 
 #[test]
 fn a_follower_that_is_reset_into_a_batch_takes_the_whole_batch() {
-    let mut batch = BatchBuilder::new();
-    (0..10).for_each(|time| batch.push(Timestamp(time), None, None, &[]));
-    let batch = batch.finish().stamped(Offset(40), LeaderEpoch(2));
-    let mut node = Node::new(7);
-    node.produce(&node.log(0), 9, LARGE);
+    let batch = at_times(0..10).finish().stamped(Offset(40), LeaderEpoch(2));
+    let (mut node, _) = Node::with_records(7, 9, LARGE);
     let log = node.log(0);
     node.wait(log.reset(Offset(45), <_>::default(), <_>::default()));
     assert_eq!((log.end(), log.last_epoch(), node.segments()), (Offset(45), None, vec![]));

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use skidway_records::{BatchBuilder, Codecs, Offset};
+use skidway_records::{BatchBuilder, Offset};
 use skidway_storage::{Compaction, Log, RepairBatches, RepairError, RepairSource};
 
-use crate::node::{Node, join, seconds};
+use crate::node::{Node, join, map_records, seconds};
 
 /// The logs: one has compacted and dropped the tombstone, and the other has not begun.
 const AHEAD: i32 = 0;
@@ -75,20 +75,16 @@ fn repair(node: &Node, damaged: i32, source: i32) {
     });
     assert!(!log.damage().is_empty());
     while let Some(damage) = log.damage().first() {
-        let repaired = log.repair_from(damage.start, &mut source);
-        node.wait(repaired).unwrap();
+        node.wait(log.repair_from(damage.start, &mut source)).unwrap();
     }
 }
 
 /// The keys that a consumer ends up with.
 fn live_keys(node: &Node, index: i32) -> Vec<String> {
-    let (mut codecs, mut keys) = (Codecs::default(), BTreeMap::new());
-    for batch in node.contents(index) {
-        for record in batch.records(&mut codecs).unwrap().map(Result::unwrap) {
-            let key = String::from_utf8_lossy(record.key.unwrap()).into_owned();
-            keys.insert(key, record.value.is_some());
-        }
-    }
+    let mut keys = BTreeMap::new();
+    keys.extend(map_records(&node.contents(index), |record| {
+        (String::from_utf8_lossy(record.key.unwrap()).into_owned(), record.value.is_some())
+    }));
     keys.retain(|_, is_live| *is_live);
     keys.into_keys().collect()
 }

@@ -22,8 +22,7 @@ fn records_that_were_set_aside_survive_the_truncation_and_a_power_loss() {
 
 #[test]
 fn damaged_batches_are_left_out_of_the_copy() {
-    let mut node = Node::new(2);
-    let batches = node.produce(&node.log(0), 3, LARGE);
+    let (mut node, batches) = Node::with_records(2, 3, LARGE);
     node.stop();
     node.lose_power(PowerLoss::KeepAll);
     let inside_the_second = (batches[0].bytes().len() + LARGE / 2) as u64;

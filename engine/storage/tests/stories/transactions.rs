@@ -3,18 +3,13 @@
 mod model;
 
 use skidway_records::{
-    BatchBuilder, Batches, CheckedBatch, Codecs, Marker, Offset, Outcome, Producer, ProducerEpoch,
-    ProducerId, Sequence,
+    BatchBuilder, Batches, CheckedBatch, Codecs, Marker, Offset, Outcome, ProducerId, Sequence,
 };
 use skidway_storage::{AppendError, Compaction, Log, ReadError};
 
 use self::Outcome::{Abort, Commit};
-use crate::node::{Node, join, reset_to_leader, seconds};
-
-fn producer(id: i64) -> Producer {
-    let (id, epoch) = (ProducerId(id), ProducerEpoch(0));
-    Producer { id, epoch }
-}
+use crate::compaction::eager;
+use crate::node::{Node, join, producer, reset_to_leader, seconds};
 
 /// Appends one record for `key`, in the transaction of producer `id` if there is one.
 fn write(node: &Node, id: Option<i64>, key: u8) -> CheckedBatch {
@@ -111,16 +106,13 @@ fn a_transactional_batch_is_flushed_at_once_and_counts_as_written_only_then() {
 
 #[test]
 fn a_producer_with_an_open_transaction_neither_expires_nor_writes_outside_it() {
-    let mut node = Node::stopped(1);
-    node.config.producer_expiry = seconds(5);
-    node.start();
+    let node = Node::with(1, |node| node.config.producer_expiry = seconds(5));
     let log = node.log(0);
     write(&node, Some(7), 1);
     node.sim.run_for(seconds(10));
     let mut plain = BatchBuilder::new().producer(producer(7), Sequence(1));
     plain.push(node.now(), None, None, &[]);
-    let refused = node.try_append(&log, plain.finish());
-    assert_eq!(refused, Err(AppendError::InsideTransaction));
+    assert_eq!(node.try_append(&log, plain.finish()), Err(AppendError::InsideTransaction));
     assert_eq!(log.producers().len(), 1);
     end(&node, 7, Commit);
     node.sim.run_for(seconds(10));
@@ -135,8 +127,7 @@ fn a_replica_that_starts_afresh_learns_of_a_transaction_open_before_the_start() 
     replicate(&node);
     node.wait(leader.advance_start(Offset(1)));
     node.wait(reset_to_leader(&leader, &follower));
-    let later = write(&node, None, 2);
-    node.replicate(&follower, join(&[later]));
+    node.replicate(&follower, join(&[write(&node, None, 2)]));
     follower.set_high_watermark(Offset(2));
     assert_eq!(follower.last_stable_offset(), Offset(1));
 }
@@ -156,8 +147,7 @@ fn aborted_transactions_leave_the_checkpoint_and_their_files_go_with_the_records
     write(&node, None, 2);
     replicate(&node);
     node.sim.run_for(seconds(5));
-    node.stop();
-    node.start();
+    node.restart();
     let checkpoint = node.disk().read(&node.files("checkpoints", "base.a")[0]).unwrap();
     assert_eq!(checkpoint.len(), 4096, "2,000 of them would take 48 KB");
     assert_eq!(visible_keys(&node), [2]);
@@ -203,15 +193,7 @@ fn a_marker_lost_to_damage_holds_readers_back_until_it_is_repaired() {
 }
 
 fn compacting(seed: u64, delete_retention: u64) -> Node {
-    let mut node = Node::stopped(seed);
-    node.log_config.segment_bytes = 2000;
-    node.log_config.compaction = Some(Compaction {
-        max_lag: seconds(2),
-        delete_retention: seconds(delete_retention),
-        ..Compaction::default()
-    });
-    node.start();
-    node
+    Node::compacting(seed, Compaction { delete_retention: seconds(delete_retention), ..eager() })
 }
 
 #[test]

@@ -121,8 +121,8 @@ fn readers_get_exactly_what_was_committed_through_truncation_compaction_and_powe
             let is_compacted = seed % 2 == 1;
             let mut node = if is_compacted { compacting(seed, seed % 3) } else { Node::new(seed) };
             node.log_config.segment_bytes = 2000;
-            let (events, rng) = (Vec::new(), Rng::with_seed(seed));
-            let mut model = Model { events, is_compacted, rng, node };
+            let mut model =
+                Model { events: Vec::new(), is_compacted, rng: Rng::with_seed(seed), node };
             (0..500).for_each(|_| model.act());
             model.check();
             model.node.store(0).counters().compacted_bytes
