@@ -97,7 +97,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn whole_blocks_of_a_chunk_are_lent_not_copied() {
+    fn whole_blocks_of_a_chunk_are_shared_not_copied() {
         let budget = Budget::new(0);
         let mut chunk = Chunk::new(4 * BLOCK, &budget);
         chunk.extend_with_zeros(3 * BLOCK + 10);

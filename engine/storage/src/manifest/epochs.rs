@@ -101,7 +101,7 @@ mod tests {
     }
 
     #[test]
-    fn an_epoch_without_records_gives_way_to_whatever_comes_next() {
+    fn an_epoch_without_records_is_replaced_by_the_next_one() {
         assert_eq!(history(&[(1, 0), (3, 9), (4, 9)]), history(&[(1, 0), (4, 9)]));
         assert_eq!(history(&[(1, 0), (3, 9), (2, 9)]), history(&[(1, 0), (2, 9)]));
         assert_eq!(history(&[(1, 0), (3, 9), (1, 9)]), history(&[(1, 0)]));

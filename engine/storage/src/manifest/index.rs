@@ -155,7 +155,7 @@ mod tests {
     }
 
     #[test]
-    fn what_was_shed_comes_back_only_from_the_file_of_the_same_version() {
+    fn what_was_unloaded_comes_back_only_from_the_file_of_the_same_version() {
         let mut index = index_of(1 << 20);
         let all = index.boundaries.clone();
         let file = INDEX_FORMAT.encode(&index.save(1, 1 << 19));

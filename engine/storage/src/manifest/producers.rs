@@ -361,7 +361,7 @@ mod tests {
     }
 
     #[test]
-    fn batches_that_were_cut_must_come_again_in_order() {
+    fn truncated_batches_must_come_again_in_order() {
         let mut partition = Partition::default();
         for batch in 0..8 {
             partition.send(0, 2 * batch).unwrap();

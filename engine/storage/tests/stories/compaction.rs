@@ -116,7 +116,7 @@ fn a_log_that_is_mostly_clean_is_left_alone() {
 }
 
 #[test]
-fn a_follower_learns_epochs_and_producers_from_a_compacted_log_wherever_it_stood() {
+fn a_follower_learns_epochs_and_producers_from_a_compacted_log_wherever_its_own_log_ends() {
     let node = Node::compacting(5, eager());
     let (leader, follower) = (node.log(0), node.log(1));
     let from_producer = |sequence| {

@@ -167,8 +167,8 @@ fn a_sound_batch_that_reaches_past_the_end_of_its_segment_is_damage() {
         let (mut node, _) = stopped_with_batches(7);
         let file = node.segments().remove(number);
         let mut bytes = node.disk().read(&file).unwrap();
-        let stranger = wide.stamped(Offset(from), LeaderEpoch(0));
-        bytes[..stranger.bytes().len()].copy_from_slice(stranger.bytes());
+        let misplaced = wide.stamped(Offset(from), LeaderEpoch(0));
+        bytes[..misplaced.bytes().len()].copy_from_slice(misplaced.bytes());
         node.disk().write(&file, &bytes);
         node.start();
         let log = node.log(0);
@@ -178,7 +178,7 @@ fn a_sound_batch_that_reaches_past_the_end_of_its_segment_is_damage() {
 }
 
 #[test]
-fn a_file_that_is_put_back_heals_at_the_next_start() {
+fn a_file_that_is_restored_is_readable_after_the_next_start() {
     let (mut node, batches) = stopped_with_batches(7);
     let file = node.segments().remove(1);
     let backup = node.disk().read(&file).unwrap();

@@ -84,7 +84,7 @@ fn an_append_is_flushed_within_the_interval_or_after_so_many_messages() {
 }
 
 #[test]
-fn a_recycled_journal_loses_nothing_and_revives_nothing() {
+fn a_recycled_journal_loses_nothing_and_replays_nothing_old() {
     let (mut node, batches) = Node::with_records(5, 200, SMALL);
     assert!(node.store(0).counters().journal_recycles > 8);
     assert!(node.files("journal", "").len() <= 4);
@@ -184,7 +184,7 @@ fn a_follower_takes_all_of_a_frame_or_none_of_it() {
 }
 
 /// A checkpoint makes an unflushed round needless, and the next is flushed alone. If the needless
-/// one opened a recycled file, recovery must not take that file for a spent one.
+/// one opened a recycled file, recovery must not take that file for an obsolete one.
 #[test]
 fn a_flushed_round_survives_although_the_round_before_it_was_never_flushed() {
     for rounds in 8..28 {

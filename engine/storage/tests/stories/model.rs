@@ -16,7 +16,7 @@ use skidway_storage::{DataDir, Log, ReadError};
 use crate::node::{Node, ROOT, join, map_records, partition, seconds};
 
 const PARTITIONS: i32 = 4;
-const LIVES: usize = 5;
+const RUNS: usize = 5;
 
 /// A change that takes a while, so that a crash may find it half done.
 #[derive(Clone, Copy, Debug)]
@@ -136,7 +136,7 @@ impl Model {
     }
 
     /// Appends and changes logs without waiting for the disk, which may be full or failing.
-    fn hurry(&mut self) {
+    fn act_without_waiting(&mut self) {
         for _ in 0..self.rng.u8(0..40) {
             let index = self.rng.i32(0..PARTITIONS);
             match self.log(index) {
@@ -151,7 +151,7 @@ impl Model {
     fn fill_disk(&mut self) {
         let capacity = self.node.disk().used() + self.rng.u64(0..30_000);
         self.node.disk().set_capacity(Some(capacity));
-        self.hurry();
+        self.act_without_waiting();
         self.node.disk().set_capacity(None);
         assert_eq!(self.node.machine.halted(), None);
     }
@@ -159,7 +159,7 @@ impl Model {
     fn fail_disk(&mut self) {
         use DiskOperation::*;
         self.node.disk().fail_next([Read, Write, Flush, FlushDir][self.rng.usize(0..4)]);
-        self.hurry();
+        self.act_without_waiting();
         self.node.disk().mend();
     }
 
@@ -238,7 +238,7 @@ impl Model {
         self.node.lose_power([LoseAll, KeepAll, Reorder, Tear][self.rng.usize(0..4)]);
     }
 
-    /// Ends the node's life somehow, and checks what the next one finds.
+    /// Stops the node in a random way, and checks what the next run finds.
     fn restart(&mut self) {
         let ending = self.rng.u8(0..10);
         match ending {
@@ -343,7 +343,7 @@ pub(crate) fn seeds(usual: Range<u64>) -> Range<u64> {
 
 fn run(seed: u64) -> u64 {
     let mut model = Model::new(seed);
-    for _ in 0..LIVES {
+    for _ in 0..RUNS {
         (0..model.rng.usize(0..150)).for_each(|_| model.act());
         model.restart();
     }

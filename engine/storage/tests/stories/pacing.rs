@@ -8,7 +8,7 @@ use skidway_records::Offset;
 use crate::node::{EVERYTHING, LARGE, Node, SMALL, record, seconds};
 
 /// A node that drains only by the clock, once a minute.
-fn unhurried(seed: u64) -> Node {
+fn rarely_draining(seed: u64) -> Node {
     Node::with(seed, |node| {
         node.config.journal_bytes = 16 << 20;
         node.config.checkpoint_bytes = u64::MAX;
@@ -19,7 +19,7 @@ fn unhurried(seed: u64) -> Node {
 
 #[test]
 fn a_busy_log_leaves_little_for_the_drain_and_flushes_nothing_ahead_of_it() {
-    let node = unhurried(1);
+    let node = rarely_draining(1);
     let (log, store) = (node.log(0), node.store(0));
     node.produce(&log, 500, SMALL);
     node.sim.run_for(seconds(1));
@@ -34,7 +34,7 @@ fn a_busy_log_leaves_little_for_the_drain_and_flushes_nothing_ahead_of_it() {
 fn a_drain_takes_one_log_at_a_time_unless_it_is_waited_for() {
     const STEP: Duration = Duration::from_millis(10);
     let time_to_drain = |is_awaited| {
-        let node = unhurried(2);
+        let node = rarely_draining(2);
         let (store, logs) = (node.store(0), Vec::from_iter((0..64).map(|it| node.log(it))));
         logs.iter().for_each(|log| drop(node.produce(log, 1, SMALL)));
         node.disk().set_latency(STEP..STEP + STEP / 10);
@@ -49,8 +49,8 @@ fn a_drain_takes_one_log_at_a_time_unless_it_is_waited_for() {
         }
         took
     };
-    let (gentle, hurried) = (time_to_drain(false), time_to_drain(true));
-    assert!(gentle > 4 * hurried, "{gentle:?} against {hurried:?}");
+    let (unawaited, awaited) = (time_to_drain(false), time_to_drain(true));
+    assert!(unawaited > 4 * awaited, "{unawaited:?} against {awaited:?}");
 }
 
 /// Appends 100 records that ask for no flush. At most `per_stretch` may be written and unflushed.
@@ -66,7 +66,7 @@ fn append_unflushed(node: &mut Node, size: usize, per_stretch: u64) {
 
 #[test]
 fn the_journal_is_flushed_in_short_stretches_although_nobody_asks() {
-    let mut node = unhurried(3);
+    let mut node = rarely_draining(3);
     let rounds_a_stretch = node.config.flush_ahead_bytes / 4096;
     append_unflushed(&mut node, SMALL, rounds_a_stretch);
     assert_eq!(node.log(0).written(), node.log(0).end());
@@ -75,7 +75,7 @@ fn the_journal_is_flushed_in_short_stretches_although_nobody_asks() {
 
 #[test]
 fn direct_writes_are_flushed_in_short_stretches_although_nobody_asks() {
-    let mut node = unhurried(4);
+    let mut node = rarely_draining(4);
     let batches_a_stretch = node.config.flush_ahead_bytes / LARGE as u64;
     append_unflushed(&mut node, LARGE, batches_a_stretch);
     assert!(node.store(0).counters().flushes <= 20);
@@ -86,7 +86,7 @@ fn direct_writes_are_flushed_in_short_stretches_although_nobody_asks() {
 
 /// How many reads the disk gets, and how long it takes, for a window of each of eight cold logs.
 fn read_backlog(latency: Duration) -> (u64, Duration) {
-    let mut node = unhurried(5);
+    let mut node = rarely_draining(5);
     node.config.memory = 256 << 20;
     node.config.open_files = 256;
     node.config.read_ahead_bytes = 1 << 20;

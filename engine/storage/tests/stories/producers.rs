@@ -10,7 +10,7 @@ use skidway_storage::{AppendError, Compaction, Log};
 
 use crate::node::{Node, at_times, join, producer, reset_to_leader, seconds};
 
-const CROWD: i64 = 100;
+const PRODUCERS: i64 = 100;
 
 pub(crate) fn batch(id: i64, sequence: i32) -> ValidBatch {
     let mut batch = BatchBuilder::new().producer(producer(id), Sequence(sequence));
@@ -27,8 +27,8 @@ fn send(node: &Node, log: &Log, id: i64, sequence: i32) -> Result<Offset, Append
 
 /// Producer `2 * n` writes offset `n`, whether for the first time or as a retry.
 #[track_caller]
-fn crowd(node: &Node, index: i32) {
-    for n in 0..CROWD {
+fn send_from_all(node: &Node, index: i32) {
+    for n in 0..PRODUCERS {
         assert_eq!(send(node, &node.log(index), 2 * n, 0), Ok(Offset(n)));
     }
 }
@@ -51,11 +51,11 @@ fn restart_with_damaged(node: &mut Node, suffix: &str) -> Vec<std::path::PathBuf
 fn producers_stay_within_their_memory_and_are_remembered_until_they_expire() {
     let mut node = Node::with(1, |node| node.config.producer_expiry = seconds(600));
     for _ in 0..3 {
-        crowd(&node, 0);
+        send_from_all(&node, 0);
         node.sim.run_for(seconds(10));
         assert!(node.log(0).producers().len() <= node.config.producers_in_memory);
         // Each is at least half full, and has two copies.
-        let most_files = 4 * CROWD as usize / node.config.producers_per_file;
+        let most_files = 4 * PRODUCERS as usize / node.config.producers_per_file;
         assert!((1..=most_files).contains(&spill_files(&node).len()));
         node.reboot();
     }
@@ -73,15 +73,15 @@ fn a_loss_of_power_at_any_point_forgets_no_producer() {
         }
         node.sim.run_for(seconds(1) / 5000 * (seed as u32 % 10));
         node.reboot();
-        crowd(&node, 0);
-        assert_eq!(node.log(0).end(), Offset(CROWD), "seed {seed}");
+        send_from_all(&node, 0);
+        assert_eq!(node.log(0).end(), Offset(PRODUCERS), "seed {seed}");
     }
 }
 
 #[test]
 fn the_batches_of_a_producer_that_is_being_looked_up_keep_their_order() {
     let node = Node::new(2);
-    crowd(&node, 0);
+    send_from_all(&node, 0);
     let (log, now, bases) = (node.log(0), node.now(), Rc::new(RefCell::new(Vec::new())));
     // The first is known, and the second is new but has an id among those on disk.
     for (id, sequence) in [(2, 1), (3, 0), (2, 2), (3, 1)] {
@@ -101,19 +101,19 @@ fn the_batches_of_a_producer_that_is_being_looked_up_keep_their_order() {
 #[test]
 fn a_spilled_batch_that_is_truncated_can_be_sent_again() {
     let mut node = Node::new(3);
-    crowd(&node, 0);
+    send_from_all(&node, 0);
     node.wait(node.log(0).truncate(Offset(10)));
     node.reboot();
-    crowd(&node, 0);
-    assert_eq!(node.log(0).end(), Offset(CROWD));
+    send_from_all(&node, 0);
+    assert_eq!(node.log(0).end(), Offset(PRODUCERS));
 }
 
 #[test]
 fn a_file_that_has_lost_both_copies_is_made_again_from_the_log() {
     let mut node = Node::new(4);
-    crowd(&node, 0);
+    send_from_all(&node, 0);
     let files = restart_with_damaged(&mut node, ".producers");
-    crowd(&node, 0);
+    send_from_all(&node, 0);
     node.sim.run_for(seconds(10));
     assert!(spill_files(&node).iter().all(|file| !files.contains(file)));
 }
@@ -121,20 +121,20 @@ fn a_file_that_has_lost_both_copies_is_made_again_from_the_log() {
 #[test]
 fn compaction_leaves_a_new_replica_the_last_batch_of_a_spilled_producer() {
     let node = Node::compacting(5, Compaction::default());
-    crowd(&node, 0);
-    node.log(0).set_high_watermark(Offset(CROWD));
+    send_from_all(&node, 0);
+    node.log(0).set_high_watermark(Offset(PRODUCERS));
     node.sim.run_for(seconds(10));
     assert!(node.store(0).counters().compacted_bytes > 0);
     node.replicate(&node.log(1), join(&node.contents(0)));
-    crowd(&node, 1);
-    assert_eq!(node.log(1).end(), Offset(CROWD));
+    send_from_all(&node, 1);
+    assert_eq!(node.log(1).end(), Offset(PRODUCERS));
 }
 
 /// A log whose many producers are on disk, and whose batches are all deleted.
-fn crowd_without_batches(seed: u64) -> Node {
+fn producers_without_batches(seed: u64) -> Node {
     let node = Node::new(seed);
-    crowd(&node, 0);
-    node.wait(node.log(0).advance_start(Offset(CROWD)));
+    send_from_all(&node, 0);
+    node.wait(node.log(0).advance_start(Offset(PRODUCERS)));
     node.sim.run_for(seconds(10));
     node
 }
@@ -142,36 +142,36 @@ fn crowd_without_batches(seed: u64) -> Node {
 #[test]
 fn a_damaged_file_forgets_no_producer_whose_batches_are_deleted() {
     for copy in [".a.producers", ".b.producers"] {
-        let mut node = crowd_without_batches(6);
+        let mut node = producers_without_batches(6);
         restart_with_damaged(&mut node, copy);
-        crowd(&node, 0);
-        assert_eq!(node.log(0).end(), Offset(CROWD));
+        send_from_all(&node, 0);
+        assert_eq!(node.log(0).end(), Offset(PRODUCERS));
     }
 }
 
 #[test]
 fn a_replica_that_starts_afresh_is_told_of_every_producer_in_small_pages() {
-    let mut node = crowd_without_batches(7);
+    let mut node = producers_without_batches(7);
     let (leader, follower) = (node.log(0), node.log(1));
     let pages = node.wait(reset_to_leader(&leader, &follower));
     let most = 2 * node.config.producers_in_memory + node.config.producers_per_file;
     assert!(pages.iter().all(|&size| size < 62 * most), "{pages:?}");
     assert!(follower.producers().len() <= most);
     // A follower at version 1 of the peer protocol must get them all at once.
-    let whole = leader.producer_page(leader.first_producer_page(), Some(CROWD as usize + 1));
+    let whole = leader.producer_page(leader.first_producer_page(), Some(PRODUCERS as usize + 1));
     let whole = node.wait(whole).unwrap();
-    assert!(whole.next.is_none() && whole.body.len() > 58 * CROWD as usize);
+    assert!(whole.next.is_none() && whole.body.len() > 58 * PRODUCERS as usize);
     drop((leader, follower));
     node.reboot();
-    crowd(&node, 1);
-    assert_eq!(node.log(1).end(), Offset(CROWD));
+    send_from_all(&node, 1);
+    assert_eq!(node.log(1).end(), Offset(PRODUCERS));
 }
 
 #[test]
 fn a_replica_that_starts_afresh_lists_a_producer_whose_transaction_is_open() {
     let node = Node::new(9);
     let (leader, follower) = (node.log(0), node.log(1));
-    crowd(&node, 0);
+    send_from_all(&node, 0);
     let id = ProducerId(1);
     let open = at_times([1]).producer(producer(id.0), Sequence(0)).transactional();
     node.wait(leader.look_up(id));
@@ -184,28 +184,28 @@ fn a_replica_that_starts_afresh_lists_a_producer_whose_transaction_is_open() {
 #[test]
 fn producers_that_are_spilled_between_two_pages_are_not_missed() {
     for seed in 0..10 {
-        let node = crowd_without_batches(seed);
+        let node = producers_without_batches(seed);
         let (leader, follower) = (node.log(0), node.log(1));
         let look_up_all = async {
-            for n in (0..CROWD).rev() {
+            for n in (0..PRODUCERS).rev() {
                 leader.look_up(ProducerId(2 * n)).await;
-                let newcomer = ProducerId(2 * ((37 * n + seed as i64) % CROWD) + 1);
-                while leader.needs_lookup(newcomer) {
-                    leader.look_up(newcomer).await;
+                let new_id = ProducerId(2 * ((37 * n + seed as i64) % PRODUCERS) + 1);
+                while leader.needs_lookup(new_id) {
+                    leader.look_up(new_id).await;
                 }
-                leader.append(&batch(newcomer.0, 0), LeaderEpoch(0), node.now(), true).unwrap();
+                leader.append(&batch(new_id.0, 0), LeaderEpoch(0), node.now(), true).unwrap();
             }
         };
         node.wait(futures::future::join(reset_to_leader(&leader, &follower), look_up_all));
-        crowd(&node, 1);
-        assert_eq!(follower.end(), Offset(CROWD), "seed {seed}");
+        send_from_all(&node, 1);
+        assert_eq!(follower.end(), Offset(PRODUCERS), "seed {seed}");
     }
 }
 
 #[test]
 fn a_transfer_that_is_given_up_leaves_no_file() {
     for loses_power in [false, true] {
-        let mut node = crowd_without_batches(8);
+        let mut node = producers_without_batches(8);
         let (leader, follower) = (node.log(0), node.log(1));
         let (before, cursor) = (spill_files(&node), leader.first_producer_page());
         let page = node.wait(leader.producer_page(cursor, None)).unwrap();

@@ -7,7 +7,7 @@ use skidway_storage::ReadError;
 use crate::node::{LARGE, Node, SMALL, at_times, join, partition, record, seconds};
 
 #[test]
-fn replay_does_not_revive_a_truncated_tail() {
+fn replay_does_not_restore_a_truncated_tail() {
     let (mut node, mut batches) = Node::with_records(1, 5, SMALL);
     assert_eq!(node.wait(node.log(0).truncate(Offset(2))), Offset(2));
     batches.truncate(2);
@@ -18,7 +18,7 @@ fn replay_does_not_revive_a_truncated_tail() {
 }
 
 #[test]
-fn replay_does_not_revive_a_deleted_partition_in_its_successor() {
+fn replay_does_not_restore_a_deleted_partition_in_its_successor() {
     let (mut node, _) = Node::with_records(2, 5, SMALL);
     node.produce(&node.log(1), 5, LARGE);
     for index in [0, 1] {
