@@ -174,7 +174,7 @@ impl ShardReplicas {
     pub async fn on_partitions<Q, R, F>(
         self: &Rc<Self>,
         requests: Vec<Result<(PartitionId, Q), ResponseError>>,
-        answer: fn(Rc<Self>, Rc<Partition>, Q) -> F,
+        answer: fn(Rc<Partition>, Q) -> F,
     ) -> Vec<Result<R, ResponseError>>
     where
         Q: Send + 'static,
@@ -199,7 +199,7 @@ impl ShardReplicas {
                             Err(ResponseError::NotLeaderOrFollower)
                         }
                         Ok(partition) => {
-                            let answer = answer(Rc::clone(&shard), Rc::clone(&partition), request);
+                            let answer = answer(Rc::clone(&partition), request);
                             partition.unless_suspended(answer).await.flatten()
                         }
                         Err(error) => Err(error),

@@ -1,22 +1,24 @@
 //! DeleteRecords: moving a log's start forward, on every in-sync replica.
 
+use std::iter::repeat;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::Duration;
 
 use skidway_host::{Instant, Signal};
 use skidway_protocol::ResponseError;
+use skidway_protocol::messages::delete_records_request::DeleteRecordsTopic;
 use skidway_protocol::messages::delete_records_response::{
     DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
 };
 use skidway_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 use skidway_records::Offset;
-use skidway_replica::{Partition, ShardReplicas};
+use skidway_replica::Partition;
 use skidway_security::acl::Operation::Delete;
 
 use super::handler::{Api, Call};
 use crate::api::access::Resource::Topic;
-use crate::api::access::{Authorization, Authorizer, TOPIC_DENIED};
+use crate::api::access::{Authorization, Authorizer};
 
 /// Stands for the high watermark.
 const EVERYTHING: i64 = -1;
@@ -26,18 +28,8 @@ impl Api for DeleteRecordsRequest {
 
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let denied = access.remove_denied(&mut self.topics, Delete, |it| Topic(&it.name));
-        let refusals = denied.into_iter().map(|topic| {
-            let partitions = topic.partitions.iter().map(|it| {
-                DeleteRecordsPartitionResult::default()
-                    .with_error_code(TOPIC_DENIED)
-                    .with_partition_index(it.partition_index)
-                    .with_low_watermark(-1)
-            });
-            DeleteRecordsTopicResult::default()
-                .with_partitions(partitions.collect())
-                .with_name(topic.name)
-        });
-        Authorization::<Self>::amend(|response| response.topics.extend(refusals))
+        let refusals = reply(denied, repeat(Err(ResponseError::TopicAuthorizationFailed)));
+        Authorization::<Self>::amend(|response| response.topics.extend(refusals.topics))
     }
 
     async fn handle(call: &Call, request: Self) -> DeleteRecordsResponse {
@@ -62,29 +54,32 @@ impl Api for DeleteRecordsRequest {
         let begun = shard.replicas.on_partitions(requests.clone(), begin).await;
         let waits = requests.into_iter().zip(begun);
         let waits = waits.map(|(request, start)| Ok((request?.0, (start?, deadline))));
-        let mut answers = shard.replicas.on_partitions(waits.collect(), finish).await.into_iter();
+        let answers = shard.replicas.on_partitions(waits.collect(), finish).await;
 
-        let topics = request.topics.into_iter().map(|topic| {
-            let partitions = topic.partitions.iter().zip(&mut answers);
-            let partitions = partitions.map(|(asked, answer)| {
-                DeleteRecordsPartitionResult::default()
-                    .with_partition_index(asked.partition_index)
-                    .with_low_watermark(Offset::to_wire(answer.ok()))
-                    .with_error_code(answer.err().map_or(0, |error| error.code()))
-            });
-            DeleteRecordsTopicResult::default()
-                .with_partitions(partitions.collect())
-                .with_name(topic.name)
-        });
-        DeleteRecordsResponse::default().with_topics(topics.collect())
+        reply(request.topics, answers.into_iter())
     }
 }
 
-async fn begin(
-    _: Rc<ShardReplicas>,
-    partition: Rc<Partition>,
-    offset: i64,
-) -> Result<Offset, ResponseError> {
+fn reply(
+    topics: Vec<DeleteRecordsTopic>,
+    mut answers: impl Iterator<Item = Result<Offset, ResponseError>>,
+) -> DeleteRecordsResponse {
+    let topics = topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut answers);
+        let partitions = partitions.map(|(asked, answer)| {
+            DeleteRecordsPartitionResult::default()
+                .with_partition_index(asked.partition_index)
+                .with_low_watermark(Offset::to_wire(answer.ok()))
+                .with_error_code(answer.err().map_or(0, |error| error.code()))
+        });
+        DeleteRecordsTopicResult::default()
+            .with_partitions(partitions.collect())
+            .with_name(topic.name)
+    });
+    DeleteRecordsResponse::default().with_topics(topics.collect())
+}
+
+async fn begin(partition: Rc<Partition>, offset: i64) -> Result<Offset, ResponseError> {
     partition.leadership()?;
     let policy = partition.config().cleanup;
     if policy.compact && !policy.delete {
@@ -106,7 +101,6 @@ async fn begin(
 
 /// Waits until no replica that could take over would bring the records back.
 async fn finish(
-    shard: Rc<ShardReplicas>,
     partition: Rc<Partition>,
     (start, deadline): (Offset, Instant),
 ) -> Result<Offset, ResponseError> {
@@ -116,6 +110,6 @@ async fn finish(
     // The timeout is for followers; as in Kafka, our own disk is waited for whatever it says.
     signal.until(|| partition.stored().start >= start || low_watermark().is_err()).await;
     let settled = signal.until(|| !low_watermark().is_ok_and(|low| low < start));
-    let settled = shard.env.host.before(deadline, settled).await;
+    let settled = partition.env.host.before(deadline, settled).await;
     settled.map_or(Err(ResponseError::RequestTimedOut), |()| low_watermark())
 }

@@ -1,26 +1,28 @@
 //! ListOffsets: the offset at either end of a log, or at a time.
 
 use std::collections::BTreeMap;
+use std::iter::repeat;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use skidway_protocol::ResponseError;
+use skidway_protocol::messages::list_offsets_request::ListOffsetsTopic;
 use skidway_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
 use skidway_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use skidway_records::{LeaderEpoch, Offset, RecordTime, Timestamp};
-use skidway_replica::{Partition, ShardReplicas, read_error};
+use skidway_replica::{Partition, read_error};
 use skidway_security::acl::Operation::Describe;
 
 use super::handler::{Api, Call};
 use crate::api::access::Resource::Topic;
-use crate::api::access::{Authorization, Authorizer, TOPIC_DENIED};
+use crate::api::access::{Authorization, Authorizer};
 
 /// The replica id with which Kafka's tools may ask a follower.
 const DEBUGGING_REPLICA: i32 = -2;
 
-struct Question {
+struct OffsetQuery {
     target: Target,
     current_epoch: Option<LeaderEpoch>,
     any_replica: bool,
@@ -60,19 +62,10 @@ impl Target {
 impl Api for ListOffsetsRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=10;
 
-    fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
+    fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self> {
         let denied = access.remove_denied(&mut self.topics, Describe, |it| Topic(&it.name));
-        let refusals = denied.into_iter().map(|topic| {
-            let partitions = topic.partitions.iter().map(|it| {
-                ListOffsetsPartitionResponse::default()
-                    .with_error_code(TOPIC_DENIED)
-                    .with_partition_index(it.partition_index)
-            });
-            ListOffsetsTopicResponse::default()
-                .with_partitions(partitions.collect())
-                .with_name(topic.name)
-        });
-        Authorization::<Self>::amend(|response| response.topics.extend(refusals))
+        let refusals = reply(denied, repeat(Err(ResponseError::TopicAuthorizationFailed)), version);
+        Authorization::<Self>::amend(|response| response.topics.extend(refusals.topics))
     }
 
     async fn handle(call: &Call, request: Self) -> ListOffsetsResponse {
@@ -89,7 +82,7 @@ impl Api for ListOffsetsRequest {
             if mentions[&(name, index)] > 1 {
                 return Err(ResponseError::InvalidRequest);
             }
-            let request = Question {
+            let request = OffsetQuery {
                 target: Target::from_wire(partition.timestamp, call.version)?,
                 current_epoch: LeaderEpoch::from_wire(partition.current_leader_epoch),
                 any_replica: request.replica_id.0 == DEBUGGING_REPLICA,
@@ -99,23 +92,29 @@ impl Api for ListOffsetsRequest {
         });
         let answers = call.shard.replicas.on_partitions(requests.collect(), find).await;
 
-        let mut answers = answers.into_iter();
-        let topics = request.topics.iter().map(|topic| {
-            let partitions = topic.partitions.iter().zip(&mut answers);
-            let reply = |(asked, answer)| reply(call.version, asked, answer);
-            let partitions = partitions.map(|(asked, answer)| (asked.partition_index, answer));
-            ListOffsetsTopicResponse::default()
-                .with_name(topic.name.clone())
-                .with_partitions(partitions.map(reply).collect())
-        });
-        ListOffsetsResponse::default().with_topics(topics.collect())
+        reply(request.topics, answers.into_iter(), call.version)
     }
 }
 
+fn reply(
+    topics: Vec<ListOffsetsTopic>,
+    mut answers: impl Iterator<Item = Result<Option<Found>, ResponseError>>,
+    version: i16,
+) -> ListOffsetsResponse {
+    let topics = topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut answers);
+        let partitions =
+            partitions.map(|(it, answer)| partition_reply(version, it.partition_index, answer));
+        ListOffsetsTopicResponse::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
+    });
+    ListOffsetsResponse::default().with_topics(topics.collect())
+}
+
 async fn find(
-    _: Rc<ShardReplicas>,
     partition: Rc<Partition>,
-    request: Question,
+    request: OffsetQuery,
 ) -> Result<Option<Found>, ResponseError> {
     partition.check_epoch(request.current_epoch)?;
     // An earlier leader may have shown more than we yet know to be committed.
@@ -146,7 +145,7 @@ async fn find(
     if end_is_known { Ok(found) } else { Err(ResponseError::OffsetNotAvailable) }
 }
 
-fn reply(
+fn partition_reply(
     version: i16,
     index: i32,
     answer: Result<Option<Found>, ResponseError>,

@@ -1,21 +1,24 @@
 //! OffsetForLeaderEpoch: where an epoch ends, by which a consumer detects truncation.
 
+use std::iter::repeat;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use skidway_protocol::ResponseError;
-use skidway_protocol::messages::offset_for_leader_epoch_request::OffsetForLeaderPartition;
+use skidway_protocol::messages::offset_for_leader_epoch_request::{
+    OffsetForLeaderPartition, OffsetForLeaderTopic,
+};
 use skidway_protocol::messages::offset_for_leader_epoch_response::{
     EpochEndOffset, OffsetForLeaderTopicResult,
 };
 use skidway_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 use skidway_records::{LeaderEpoch, Offset};
-use skidway_replica::{Partition, ShardReplicas};
+use skidway_replica::Partition;
 use skidway_security::acl::Operation::{ClusterAction, Describe};
 
 use super::handler::{Api, Call};
 use crate::api::access::Resource::{Cluster, Topic};
-use crate::api::access::{Authorization, Authorizer, TOPIC_DENIED};
+use crate::api::access::{Authorization, Authorizer};
 
 impl Api for OffsetForLeaderEpochRequest {
     const VERSIONS: RangeInclusive<i16> = 2..=4;
@@ -25,15 +28,8 @@ impl Api for OffsetForLeaderEpochRequest {
             return Authorization::Pass;
         }
         let denied = access.remove_denied(&mut self.topics, Describe, |it| Topic(&it.topic));
-        let refusals = denied.into_iter().map(|topic| {
-            let partitions = topic.partitions.iter().map(|it| {
-                EpochEndOffset::default().with_error_code(TOPIC_DENIED).with_partition(it.partition)
-            });
-            OffsetForLeaderTopicResult::default()
-                .with_partitions(partitions.collect())
-                .with_topic(topic.topic)
-        });
-        Authorization::<Self>::amend(|response| response.topics.extend(refusals))
+        let refusals = reply(denied, repeat(Err(ResponseError::TopicAuthorizationFailed)));
+        Authorization::<Self>::amend(|response| response.topics.extend(refusals.topics))
     }
 
     async fn handle(call: &Call, request: Self) -> OffsetForLeaderEpochResponse {
@@ -46,27 +42,32 @@ impl Api for OffsetForLeaderEpochRequest {
             }));
         }
         let answers = call.shard.replicas.on_partitions(requests, end_of_epoch).await;
-        let mut answers = answers.into_iter();
-        let topics = request.topics.into_iter().map(|topic| {
-            let partitions = topic.partitions.iter().zip(&mut answers);
-            let partitions = partitions.map(|(asked, answer)| {
-                let (epoch, end) = answer.unwrap_or_default().unzip();
-                EpochEndOffset::default()
-                    .with_partition(asked.partition)
-                    .with_error_code(answer.err().map_or(0, |error| error.code()))
-                    .with_leader_epoch(LeaderEpoch::to_wire(epoch))
-                    .with_end_offset(Offset::to_wire(end))
-            });
-            OffsetForLeaderTopicResult::default()
-                .with_partitions(partitions.collect())
-                .with_topic(topic.topic)
-        });
-        OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+        reply(request.topics, answers.into_iter())
     }
 }
 
+fn reply(
+    topics: Vec<OffsetForLeaderTopic>,
+    mut answers: impl Iterator<Item = Result<Option<(LeaderEpoch, Offset)>, ResponseError>>,
+) -> OffsetForLeaderEpochResponse {
+    let topics = topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut answers);
+        let partitions = partitions.map(|(asked, answer)| {
+            let (epoch, end) = answer.unwrap_or_default().unzip();
+            EpochEndOffset::default()
+                .with_partition(asked.partition)
+                .with_error_code(answer.err().map_or(0, |error| error.code()))
+                .with_leader_epoch(LeaderEpoch::to_wire(epoch))
+                .with_end_offset(Offset::to_wire(end))
+        });
+        OffsetForLeaderTopicResult::default()
+            .with_partitions(partitions.collect())
+            .with_topic(topic.topic)
+    });
+    OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+}
+
 async fn end_of_epoch(
-    _: Rc<ShardReplicas>,
     partition: Rc<Partition>,
     asked: OffsetForLeaderPartition,
 ) -> Result<Option<(LeaderEpoch, Offset)>, ResponseError> {

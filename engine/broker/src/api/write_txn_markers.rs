@@ -32,21 +32,7 @@ impl Api for WriteTxnMarkersRequest {
             return Authorization::Pass;
         }
         Authorization::whole(access.check(Alter, Cluster), |code| {
-            let markers = self.markers.iter().map(|marker| {
-                let topics = marker.topics.iter().map(|topic| {
-                    let partitions = topic.partition_indexes.iter().map(|&index| {
-                        WritableTxnMarkerPartitionResult::default()
-                            .with_error_code(code)
-                            .with_partition_index(index)
-                    });
-                    WritableTxnMarkerTopicResult::default()
-                        .with_name(topic.name.clone())
-                        .with_partitions(partitions.collect())
-                });
-                WritableTxnMarkerResult::default()
-                    .with_producer_id(marker.producer_id)
-                    .with_topics(topics.collect())
-            });
+            let markers = self.markers.iter().map(|marker| result(marker, |_, _| code));
             WriteTxnMarkersResponse::default().with_markers(markers.collect())
         })
     }
@@ -98,21 +84,25 @@ async fn write(
     };
     let answers = BTreeMap::from_iter(partitions.into_iter().zip(answers));
 
-    let results = topics.iter().map(|(topic, asked)| {
-        let partitions = asked.partition_indexes.iter().map(|&index| {
-            let error = match topic {
-                Ok(topic) => answers[&topic.partition_id(index)].err(),
-                Err(error) => Some(*error),
-            };
+    result(&asked, |place, index| {
+        let topic = topics[place].0.clone();
+        topic.and_then(|it| answers[&it.partition_id(index)]).err().map_or(0, |error| error.code())
+    })
+}
+
+/// `code` is given a topic's place in `asked`, and a partition's index.
+fn result(asked: &WritableTxnMarker, code: impl Fn(usize, i32) -> i16) -> WritableTxnMarkerResult {
+    let topics = asked.topics.iter().enumerate().map(|(place, topic)| {
+        let partitions = topic.partition_indexes.iter().map(|&index| {
             WritableTxnMarkerPartitionResult::default()
                 .with_partition_index(index)
-                .with_error_code(error.map_or(0, |error| error.code()))
+                .with_error_code(code(place, index))
         });
         WritableTxnMarkerTopicResult::default()
-            .with_name(asked.name.clone())
+            .with_name(topic.name.clone())
             .with_partitions(partitions.collect())
     });
     WritableTxnMarkerResult::default()
         .with_producer_id(asked.producer_id)
-        .with_topics(results.collect())
+        .with_topics(topics.collect())
 }

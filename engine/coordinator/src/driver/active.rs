@@ -207,9 +207,9 @@ impl<R: StateMachine> ActiveCoordinator<R> {
     }
 
     /// Refuses a request whose records could not be committed, before it changes anything.
-    pub(crate) fn admit(&self, access: RequestKind) -> Result<(), ResponseError> {
+    pub(crate) fn admit(&self, kind: RequestKind) -> Result<(), ResponseError> {
         let backlog = self.look(R::backlog)?;
-        let is_possible = match access {
+        let is_possible = match kind {
             RequestKind::Heartbeat | RequestKind::Read => true,
             RequestKind::RareWrite => backlog < MAX_BACKLOG,
             RequestKind::Write => backlog < MAX_BACKLOG && self.writer.can_commit(),

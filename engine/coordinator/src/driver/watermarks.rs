@@ -74,7 +74,7 @@ pub(in crate::driver) async fn serve(
             .iter()
             .map(move |it| Ok((topic.clone()?.partition_id(it.partition_index), ())))
     });
-    let answer = |_, partition: Rc<Partition>, ()| async move {
+    let answer = |partition: Rc<Partition>, ()| async move {
         partition.leadership().map(|_| partition.log.high_watermark())
     };
     let answers = shard.replicas.on_partitions(requests.collect(), answer).await;

@@ -198,7 +198,7 @@ async fn read_for_repair(
     from: Offset,
     purged_below: Offset,
 ) -> (Vec<Bytes>, Offset) {
-    let read = |_, partition: Rc<Partition>, (from, purged_below)| async move {
+    let read = |partition: Rc<Partition>, (from, purged_below)| async move {
         let batches = partition.log.read_for_repair(from, purged_below, FULL_PAYLOAD).await;
         Ok((batches.map_err(read_error)?, partition.log.purged_below()))
     };

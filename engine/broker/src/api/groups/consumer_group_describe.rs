@@ -51,12 +51,10 @@ impl Api for ConsumerGroupDescribeRequest {
     async fn handle(call: &Call, request: Self) -> ConsumerGroupDescribeResponse {
         let mut groups = Vec::new();
         for id in distinct(&request.group_ids, |id| id) {
-            let found = ask_group(
-                &call.shard.coordinators,
-                id.0.clone(),
-                RequestKind::Read,
-                |rules, _, id| rules.describe(id),
-            );
+            let coordinators = &call.shard.coordinators;
+            let found = ask_group(coordinators, id.0.clone(), RequestKind::Read, |rules, _, id| {
+                rules.describe(id)
+            });
             let group = match found.await {
                 Ok(Some(Description::Consumer(group))) => {
                     describe(group, &call.shard.env.view().image).with_authorized_operations(

@@ -26,12 +26,11 @@ impl Api for DeleteGroupsRequest {
     async fn handle(call: &Call, request: Self) -> DeleteGroupsResponse {
         let mut results = Vec::new();
         for group in distinct(&request.groups_names, |group| group) {
-            let deleted = ask_group(
-                &call.shard.coordinators,
-                group.0.clone(),
-                RequestKind::Write,
-                |rules, cx, group| rules.delete(cx, group),
-            );
+            let coordinators = &call.shard.coordinators;
+            let deleted =
+                ask_group(coordinators, group.0.clone(), RequestKind::Write, |rules, cx, group| {
+                    rules.delete(cx, group)
+                });
             let result = DeletableGroupResult::default().with_group_id(group.clone());
             results.push(result.with_error_code(code(&deleted.await.flatten())));
         }

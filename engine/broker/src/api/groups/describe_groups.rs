@@ -34,12 +34,10 @@ impl Api for DescribeGroupsRequest {
     async fn handle(call: &Call, request: Self) -> DescribeGroupsResponse {
         let mut groups = Vec::new();
         for id in distinct(&request.groups, |id| id) {
-            let found = ask_group(
-                &call.shard.coordinators,
-                id.0.clone(),
-                RequestKind::Read,
-                |rules, _, id| rules.describe(id),
-            );
+            let coordinators = &call.shard.coordinators;
+            let found = ask_group(coordinators, id.0.clone(), RequestKind::Read, |rules, _, id| {
+                rules.describe(id)
+            });
             let group = match found.await {
                 Ok(Some(Description::Classic(group))) => describe(group),
                 Ok(Some(Description::Consumer(_))) => dead(call, id, "is not a classic group"),

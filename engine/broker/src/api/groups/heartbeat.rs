@@ -24,19 +24,16 @@ impl Api for HeartbeatRequest {
 
     async fn handle(call: &Call, request: Self) -> HeartbeatResponse {
         let (group, permissions) = (request.group_id.0.clone(), permissions(call));
-        let result = ask_group(
-            &call.shard.coordinators,
-            group,
-            RequestKind::Heartbeat,
-            move |rules, cx, group| {
+        let coordinators = &call.shard.coordinators;
+        let result =
+            ask_group(coordinators, group, RequestKind::Heartbeat, move |rules, cx, group| {
                 let sender = MemberRef {
                     member: &request.member_id,
                     instance: request.group_instance_id.as_deref(),
                     generation: request.generation_id,
                 };
                 rules.heartbeat(cx, group, sender, permissions)
-            },
-        );
+            });
         let result = match result.await {
             // Clients don't expect that error here, and sessions start anew once it has loaded.
             Err(ResponseError::CoordinatorLoadInProgress) => Ok(()),

@@ -32,19 +32,16 @@ impl Api for LeaveGroupRequest {
             request.members
         });
         let (group, leaving) = (request.group_id.0, Arc::clone(&members));
-        let results = ask_group(
-            &call.shard.coordinators,
-            group,
-            RequestKind::Write,
-            move |rules, cx, group| {
+        let coordinators = &call.shard.coordinators;
+        let results =
+            ask_group(coordinators, group, RequestKind::Write, move |rules, cx, group| {
                 let named = leaving.iter().map(|member| MemberRef {
                     member: &member.member_id,
                     instance: member.group_instance_id.as_deref(),
                     ..MemberRef::NON_MEMBER
                 });
                 rules.leave(cx, group, &Vec::from_iter(named))
-            },
-        );
+            });
         let response = LeaveGroupResponse::default();
         match results.await.flatten() {
             Err(error) => response.with_error_code(error.code()),

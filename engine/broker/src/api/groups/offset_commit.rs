@@ -40,11 +40,9 @@ impl Api for OffsetCommitRequest {
     async fn handle(call: &Call, request: Self) -> OffsetCommitResponse {
         let (request, version) = (Arc::new(request), call.version);
         let (group, asked) = (request.group_id.0.clone(), Arc::clone(&request));
-        let results = ask_group(
-            &call.shard.coordinators,
-            group,
-            RequestKind::Write,
-            move |rules, cx, group| {
+        let coordinators = &call.shard.coordinators;
+        let results =
+            ask_group(coordinators, group, RequestKind::Write, move |rules, cx, group| {
                 let commit = Commit {
                     sender: MemberRef {
                         member: &asked.member_id,
@@ -57,8 +55,7 @@ impl Api for OffsetCommitRequest {
                     offsets: &Vec::from_iter(asked.topics.iter().flat_map(offsets)),
                 };
                 rules.commit(cx, group, &commit)
-            },
-        );
+            });
         let results = results.await;
         reply(&request.topics, codes(&results))
     }

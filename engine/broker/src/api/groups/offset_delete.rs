@@ -45,17 +45,14 @@ impl Api for OffsetDeleteRequest {
     async fn handle(call: &Call, request: Self) -> OffsetDeleteResponse {
         let (group, topics) = (request.group_id.0, Arc::new(request.topics));
         let asked = Arc::clone(&topics);
-        let results = ask_group(
-            &call.shard.coordinators,
-            group,
-            RequestKind::Write,
-            move |rules, cx, group| {
+        let coordinators = &call.shard.coordinators;
+        let results =
+            ask_group(coordinators, group, RequestKind::Write, move |rules, cx, group| {
                 let partitions = asked.iter().flat_map(|topic| {
                     topic.partitions.iter().map(|it| (topic.name.as_str(), it.partition_index))
                 });
                 rules.delete_offsets(cx, group, &Vec::from_iter(partitions))
-            },
-        );
+            });
         let mut results = match results.await.flatten() {
             Ok(results) => results.into_iter(),
             Err(error) => return OffsetDeleteResponse::default().with_error_code(error.code()),

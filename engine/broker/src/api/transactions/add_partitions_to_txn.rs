@@ -10,7 +10,9 @@ use skidway_coordinator::driver::{RequestKind, TxnAttempt, ask_transaction};
 use skidway_coordinator::transaction::Protocol;
 use skidway_metadata::{Image, Topic};
 use skidway_protocol::ResponseError;
-use skidway_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTransaction;
+use skidway_protocol::messages::add_partitions_to_txn_request::{
+    AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction,
+};
 use skidway_protocol::messages::add_partitions_to_txn_response::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnResult, AddPartitionsToTxnTopicResult,
 };
@@ -40,16 +42,8 @@ impl Api for AddPartitionsToTxnRequest {
         if allowed.is_ok() && outcomes.iter().all(Result::is_ok) {
             return Authorization::Pass;
         }
-        let results = topics.iter().zip(outcomes).map(|(topic, authorization)| {
-            let error = authorization.err().unwrap_or(ResponseError::OperationNotAttempted);
-            let partitions = topic.partitions.iter().map(|&index| {
-                AddPartitionsToTxnPartitionResult::default()
-                    .with_partition_index(index)
-                    .with_partition_error_code(error.code())
-            });
-            AddPartitionsToTxnTopicResult::default()
-                .with_name(topic.name.clone())
-                .with_results_by_partition(partitions.collect())
+        let results = topics.iter().zip(outcomes).map(|(topic, outcome)| {
+            result(topic, || outcome.err().unwrap_or(ResponseError::OperationNotAttempted).code())
         });
         Authorization::Refuse(response.with_results_by_topic_v3_and_below(results.collect()))
     }
@@ -79,18 +73,22 @@ async fn answer(
     asked: &AddPartitionsToTxnTransaction,
 ) -> Vec<AddPartitionsToTxnTopicResult> {
     let mut errors = add(call, asked).await.into_iter();
-    let topics = asked.topics.iter().map(|topic| {
-        let partitions = topic.partitions.iter().map(|&index| {
-            let error = errors.next().flatten();
-            AddPartitionsToTxnPartitionResult::default()
-                .with_partition_index(index)
-                .with_partition_error_code(error.map_or(0, |it| error_code(it, call.version >= 2)))
-        });
-        AddPartitionsToTxnTopicResult::default()
-            .with_name(topic.name.clone())
-            .with_results_by_partition(partitions.collect())
+    let mut code = || errors.next().flatten().map_or(0, |it| error_code(it, call.version >= 2));
+    asked.topics.iter().map(|topic| result(topic, &mut code)).collect()
+}
+
+fn result(
+    topic: &AddPartitionsToTxnTopic,
+    mut code: impl FnMut() -> i16,
+) -> AddPartitionsToTxnTopicResult {
+    let partitions = topic.partitions.iter().map(|&index| {
+        AddPartitionsToTxnPartitionResult::default()
+            .with_partition_index(index)
+            .with_partition_error_code(code())
     });
-    topics.collect()
+    AddPartitionsToTxnTopicResult::default()
+        .with_name(topic.name.clone())
+        .with_results_by_partition(partitions.collect())
 }
 
 /// The error of each partition, if any.
@@ -118,8 +116,8 @@ async fn add(call: &Call, asked: &AddPartitionsToTxnTransaction) -> Vec<Option<R
         }
         it.rules.verify(it.id, producer, &partitions)
     };
-    let access = if adds { RequestKind::Write } else { RequestKind::Read };
-    match ask_transaction(&call.shard.coordinators, &asked.transactional_id, access, job).await {
+    let kind = if adds { RequestKind::Write } else { RequestKind::Read };
+    match ask_transaction(&call.shard.coordinators, &asked.transactional_id, kind, job).await {
         Ok((_, included)) => included
             .into_iter()
             .map(|included| (!included).then_some(ResponseError::TransactionAbortable))

@@ -6,9 +6,7 @@ use skidway_controller::api::{distinct, topic_name};
 use skidway_coordinator::driver::{RequestKind, TxnAttempt, ask_transaction};
 use skidway_coordinator::transaction::TransactionMetadata;
 use skidway_protocol::ResponseError;
-use skidway_protocol::messages::describe_transactions_response::{
-    self, TopicData, TransactionState,
-};
+use skidway_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
 use skidway_protocol::messages::{DescribeTransactionsRequest, DescribeTransactionsResponse};
 use skidway_records::Timestamp;
 use skidway_security::acl::Operation::Describe;
@@ -29,7 +27,7 @@ impl Api for DescribeTransactionsRequest {
                 state.topics.retain(|it| access.allows(Describe, Topic(&it.topic)));
             }
             response.transaction_states.extend(denied.into_iter().map(|id| {
-                describe_transactions_response::TransactionState::default()
+                TransactionState::default()
                     .with_error_code(ResponseError::TransactionalIdAuthorizationFailed.code())
                     .with_transactional_id(id)
             }));

@@ -33,13 +33,9 @@ impl Api for EndTxnRequest {
         let end =
             move |it: TxnAttempt| it.rules.end(it.cx, it.id, producer, outcome, protocol, it.fresh);
         let response = EndTxnResponse::default();
-        match ask_transaction(
-            &call.shard.coordinators,
-            &request.transactional_id,
-            RequestKind::Write,
-            end,
-        )
-        .await
+        let coordinators = &call.shard.coordinators;
+        match ask_transaction(coordinators, &request.transactional_id, RequestKind::Write, end)
+            .await
         {
             Ok(_) if protocol == Protocol::Old => response,
             Ok(next) => {

@@ -75,15 +75,15 @@ impl Groups {
 pub async fn ask_group<R: GroupResult>(
     shard: &Rc<ShardCoordinators>,
     group: StrBytes,
-    access: RequestKind,
+    kind: RequestKind,
     job: impl FnOnce(&mut Coordinator, Context, &str) -> R + Send + 'static,
 ) -> Result<R, ResponseError> {
     let ask = move |shard: Rc<ShardCoordinators>,
                     coordinator: GroupCoordinator,
                     group: StrBytes| async move {
-        coordinator.admit(access)?;
+        coordinator.admit(kind)?;
         let result = coordinator.with(&shard, |it, cx| job(&mut it.rules, cx, &group))?;
-        if access != RequestKind::Heartbeat {
+        if kind != RequestKind::Heartbeat {
             coordinator.committed(&group).await?;
         }
         if result.has_final_refusal() {

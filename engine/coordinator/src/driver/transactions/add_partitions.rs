@@ -94,8 +94,8 @@ async fn decide(
         let stamp = CoordinatorStamp { coordinator_epoch: attempt.epoch.0, serial };
         Ok(Verification { stamp, included })
     };
-    let access = if add { RequestKind::Write } else { RequestKind::Read };
-    let verification = ask_transaction(shard, &request.id, access, decide).await;
+    let kind = if add { RequestKind::Write } else { RequestKind::Read };
+    let verification = ask_transaction(shard, &request.id, kind, decide).await;
     verification.map_err(|error| match error {
         ResponseError::NotCoordinator | ResponseError::CoordinatorLoadInProgress => UNAVAILABLE,
         error => error,

@@ -99,7 +99,7 @@ pub struct TxnAttempt<'a> {
 pub async fn ask_transaction<T: Send + 'static>(
     shard: &Rc<ShardCoordinators>,
     id: &str,
-    access: RequestKind,
+    kind: RequestKind,
     job: impl Fn(TxnAttempt) -> Result<T, TransactionError> + Send + 'static,
 ) -> Result<T, ResponseError> {
     Coordinator::check_id(id)?;
@@ -107,7 +107,7 @@ pub async fn ask_transaction<T: Send + 'static>(
         let (deadline, mut fresh) = (shard.env.host.now() + TIMEOUT, None);
         let refuses = Cell::new(false);
         let result = loop {
-            coordinator.admit(access)?;
+            coordinator.admit(kind)?;
             let attempt = |it: &mut TransactionRules, cx: Context| {
                 job(TxnAttempt {
                     rules: &mut it.rules,
