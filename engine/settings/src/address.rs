@@ -46,9 +46,7 @@ impl Address {
 
 impl From<SocketAddr> for Address {
     fn from(address: SocketAddr) -> Self {
-        let host = address.ip().to_canonical().to_string();
-        let port = address.port();
-        Self { host, port }
+        Self { host: address.ip().to_canonical().to_string(), port: address.port() }
     }
 }
 
@@ -81,8 +79,7 @@ impl FromStr for Address {
                 None if host.is_empty() => "::".into(),
                 None => is_name(host).then(|| host.into())?,
             };
-            let port = port.parse().ok()?;
-            Some(Self { host, port })
+            Some(Self { host, port: port.parse().ok()? })
         });
         address.ok_or_else(|| {
             "Expected HOST:PORT, such as 127.0.0.1:9092, [::1]:9092, or :9092 for every address"
@@ -113,8 +110,7 @@ impl FromValue for Vec<Voter> {
         for item in value.items()? {
             let voter = item.split_once('@').and_then(|(id, address)| {
                 let id = NodeId::from_wire(id.parse().ok()?)?;
-                let address = Address::in_kafka_list(address).ok()?;
-                Some(Voter { id, address })
+                Some(Voter { id, address: Address::in_kafka_list(address).ok()? })
             });
             let voter = voter.ok_or("Expected ID@HOST:PORT,..., such as 1@10.0.0.1:9093")?;
             // A single voter may have a wildcard address, since no other voter connects to it.

@@ -24,13 +24,7 @@ pub enum ConfigType {
     Password = 9,
 }
 
-/// Another name for a setting on a node, and the factor that converts its value to the setting's
-/// unit.
-pub(crate) type Alias = (&'static str, i64);
-
 pub(crate) const NO_LIMIT: &str = "9223372036854775807";
-pub(crate) const MINUTES: i64 = 60_000;
-pub(crate) const HOURS: i64 = 60 * MINUTES;
 
 /// One entry of a catalogue.
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +41,7 @@ pub struct Definition {
     pub dynamic: bool,
     /// Whether it is meant for tests, and so DescribeConfigs lists it only when it is set.
     pub internal: bool,
-    pub(crate) aliases: &'static [Alias],
+    aliases: &'static [&'static str],
     doc: &'static str,
     range: (i64, i64),
     only: Option<(&'static str, &'static str)>,
@@ -135,7 +129,7 @@ impl Definition {
     }
 
     /// Adds the names that set it on a node, highest precedence first.
-    pub(crate) const fn or(mut self, aliases: &'static [Alias]) -> Self {
+    pub(crate) const fn or(mut self, aliases: &'static [&'static str]) -> Self {
         self.aliases = aliases;
         self
     }
@@ -164,13 +158,28 @@ impl Definition {
 
     /// Its other names on a node, highest precedence first.
     pub fn synonyms(&self) -> impl Iterator<Item = &'static str> + use<> {
-        self.aliases.iter().map(|&(name, _)| name)
+        self.aliases.iter().copied()
     }
 
-    /// Parses and checks `text`, and multiplies a number by `factor`. The error says what is
-    /// allowed.
-    pub(crate) fn parse<'a>(&self, text: &'a str, factor: i64) -> Result<Value<'a>, String> {
-        let value = self.parse_kind(text.trim(), factor)?;
+    /// The names that set it on a node, highest precedence first. The own name of a config that is
+    /// `for_topics` is not among them.
+    pub(crate) fn names_on_node(&self, for_topics: bool) -> impl Iterator<Item = &'static str> {
+        (!for_topics).then_some(self.name).into_iter().chain(self.synonyms())
+    }
+
+    /// Converts a number that is set under `name` to this setting's unit. An alias that is not in
+    /// milliseconds ends in its unit.
+    pub(crate) fn factor(&self, name: &str) -> i64 {
+        match name.rsplit_once('.') {
+            Some((_, "minutes")) if name != self.name => 60_000,
+            Some((_, "hours")) if name != self.name => 3_600_000,
+            _ => 1,
+        }
+    }
+
+    /// Parses and checks `text`, which is set under `name`. The error says what is allowed.
+    pub(crate) fn parse<'a>(&self, name: &str, text: &'a str) -> Result<Value<'a>, String> {
+        let value = self.parse_kind(text.trim(), self.factor(name))?;
         (self.check)(value)?;
         let Some((only, reason)) = self.only else {
             return Ok(value);

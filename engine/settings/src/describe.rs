@@ -95,8 +95,7 @@ impl Settings {
     /// The effective value of a setting whose default depends on others, or on the cluster.
     fn implied_value(&self, name: &str, automatic: usize) -> Option<String> {
         let min_isr = |replicas: Option<usize>| {
-            let defaults = self.topic::<&str, &str>([]);
-            defaults.min_insync_replicas(replicas.unwrap_or(automatic))
+            self.topic(Properties::new()).min_insync_replicas(replicas.unwrap_or(automatic))
         };
         Some(match name {
             "default.replication.factor"
@@ -124,11 +123,12 @@ impl Settings {
         let in_force = candidates.first().map(|found| found.value);
         candidates.retain(|found| key.first || found.name == key.name);
         let mut described = Described::new(key.definition, &candidates)?;
-        if key.factor > 1 {
+        let factor = key.definition.factor(key.name);
+        if factor > 1 {
             described.kind = ConfigType::Int;
         }
         if !key.first {
-            described.value = in_force.map(|value| in_unit(value, key.factor));
+            described.value = in_force.map(|value| in_unit(value, factor));
         }
         described.name = key.name;
         described.read_only = !key.is_dynamic();

@@ -1,6 +1,5 @@
 //! Finds a setting by name, and checks one value for it.
 
-use crate::definition::Alias;
 use crate::{ConfigError, ConfigType, Definition, Settings, TopicConfig, kafka_keys};
 
 pub(crate) const LISTENER_PREFIX: &str = "listener.name.";
@@ -41,8 +40,6 @@ pub(crate) struct NodeKey {
     pub(crate) for_topics: bool,
     /// Whether it has the highest precedence among its definition's names on a node.
     pub(crate) first: bool,
-    /// Converts a value under this name to its definition's unit.
-    pub(crate) factor: i64,
 }
 
 impl NodeKey {
@@ -50,15 +47,8 @@ impl NodeKey {
         let node = node_definitions().iter().chain(kafka_keys::TUNING).map(|entry| (entry, false));
         let topic = topic_definitions().iter().map(|entry| (entry, true));
         node.chain(topic).flat_map(|(definition, for_topics)| {
-            let own = (!for_topics).then_some((definition.name, 1));
-            let names = own.into_iter().chain(definition.aliases.iter().copied());
-            names.enumerate().map(move |(rank, (name, factor))| Self {
-                name,
-                definition,
-                for_topics,
-                first: rank == 0,
-                factor,
-            })
+            let names = definition.names_on_node(for_topics).enumerate();
+            names.map(move |(rank, name)| Self { name, definition, for_topics, first: rank == 0 })
         })
     }
 
@@ -71,12 +61,12 @@ impl NodeKey {
     }
 
     pub(crate) fn check(self, value: &str) -> Result<(), ConfigError> {
-        check(self.definition, (self.name, self.factor), value)
+        check(self.definition, self.name, value)
     }
 }
 
-fn check(definition: &Definition, (name, factor): Alias, value: &str) -> Result<(), ConfigError> {
-    let checked = definition.parse(value, factor).map(drop);
+fn check(definition: &Definition, name: &'static str, value: &str) -> Result<(), ConfigError> {
+    let checked = definition.parse(name, value).map(drop);
     checked.map_err(|reason| ConfigError::Invalid { name, value: value.into(), reason })
 }
 
@@ -100,10 +90,9 @@ fn topic_definition(name: &str) -> Option<&'static Definition> {
 
 /// Checks a config that is to be set on a topic.
 pub fn check_topic_config(name: &str, value: &str) -> Result<(), ConfigError> {
-    match topic_definition(name) {
-        Some(definition) => check(definition, (definition.name, 1), value),
-        None => Err(ConfigError::UnknownTopicConfig(name.into())),
-    }
+    let definition =
+        topic_definition(name).ok_or_else(|| ConfigError::UnknownTopicConfig(name.into()))?;
+    check(definition, definition.name, value)
 }
 
 /// Checks a setting that is to be changed on one running broker, or on all.

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::definition::Alias;
 use crate::value::{Parser, Value};
 use crate::{Definition, Secrets};
 
@@ -69,21 +68,17 @@ impl<'a> LayerView<'a> {
     /// checked before they are stored, so an invalid one came from another release. It is skipped.
     pub(crate) fn candidates(self, definition: &Definition) -> Vec<LayerValue<'a>> {
         let mut found = Vec::new();
-        let mut offer = |(name, factor): Alias, source, text: Option<&'a str>| {
+        let mut offer = |name, source, text: Option<&'a str>| {
             if let Some(text) = text
-                && let Ok(value) = definition.parse(text, factor)
+                && let Ok(value) = definition.parse(name, text)
             {
                 found.push(LayerValue { name, source, text, value });
             }
         };
         let get = |pairs: &'a Properties, name| pairs.get(name).map(|text: &String| text.trim());
-        let own = (definition.name, 1);
-        let on_node = || {
-            let own = self.topic.is_none().then_some(own);
-            own.into_iter().chain(definition.aliases.iter().copied())
-        };
+        let on_node = || definition.names_on_node(self.topic.is_some());
         if let Some(topic) = self.topic {
-            offer(own, Source::Topic, get(topic, own.0));
+            offer(definition.name, Source::Topic, get(topic, definition.name));
         }
         for (source, pairs) in [
             (Source::DynamicBroker, &self.layers.broker),
@@ -91,11 +86,10 @@ impl<'a> LayerView<'a> {
             (Source::Static, &self.layers.startup),
         ] {
             if source == Source::Static || definition.dynamic || self.topic.is_some() {
-                on_node().for_each(|alias| offer(alias, source, get(pairs, alias.0)));
+                on_node().for_each(|name| offer(name, source, get(pairs, name)));
             }
         }
-        let name = on_node().next().unwrap_or(own);
-        offer(name, Source::Default, definition.default);
+        offer(on_node().next().unwrap_or(definition.name), Source::Default, definition.default);
         found
     }
 

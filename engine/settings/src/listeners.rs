@@ -35,29 +35,24 @@ pub(crate) fn apply_kafka_lists(pairs: &mut Properties) -> Result<(), ConfigErro
     let (bound, advertised) = (list(pairs, "listeners")?, list(pairs, "advertised.listeners")?);
     let peers = peer_name(pairs);
     let names = client_names(pairs, &bound);
-    let invalid = |name: &'static str, reason: String| ConfigError::Invalid {
-        value: pairs.get(name).cloned().unwrap_or_default(),
-        name,
-        reason,
-    };
     // Error messages include this name without escaping it.
     if !is_name(&peers) {
-        let reason = "Expected a name of letters, digits, - and _".into();
-        return Err(invalid("controller.listener.names", reason));
+        let reason = "Expected a name of letters, digits, - and _";
+        return Err(invalid(pairs, "controller.listener.names", reason));
     }
     let map = "listener.security.protocol.map";
     if let Some(name) = names.iter().chain([&peers]).find(|it| protocol(pairs, it).is_none()) {
         let reason = format!("Map {name} to PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL");
-        return Err(invalid(map, reason));
+        return Err(invalid(pairs, map, &reason));
     }
     if protocol(pairs, &peers).is_some_and(|it| it.sasl) {
         let reason = format!("Nodes do not use SASL: map {peers} to SSL, or set peer.secret.file");
-        return Err(invalid(map, reason));
+        return Err(invalid(pairs, map, &reason));
     }
     let is_known = |name: &String| *name == peers || names.contains(name);
     if let Some((name, _)) = advertised.iter().find(|(name, _)| !is_known(name)) {
         let reason = format!("{name} is not among the listeners");
-        return Err(invalid("advertised.listeners", reason));
+        return Err(invalid(pairs, "advertised.listeners", &reason));
     }
     for (key, list, name) in [
         ("listen", &bound, &names[0]),
@@ -79,6 +74,11 @@ pub(crate) fn listed_peer_port(pairs: &Properties) -> Option<Address> {
     address_in(&list(pairs, "listeners").ok()?, &peer_name(pairs)).cloned()
 }
 
+fn invalid(pairs: &Properties, name: &'static str, reason: &str) -> ConfigError {
+    let value = pairs.get(name).cloned().unwrap_or_default();
+    ConfigError::Invalid { name, value, reason: reason.into() }
+}
+
 fn items<'a>(pairs: &'a Properties, name: &str) -> impl Iterator<Item = &'a str> {
     let list = pairs.get(name).map_or("", String::as_str);
     list.split(',').map(str::trim).filter(|it| !it.is_empty())
@@ -86,11 +86,7 @@ fn items<'a>(pairs: &'a Properties, name: &str) -> impl Iterator<Item = &'a str>
 
 /// The names and addresses in the list of listeners called `name`.
 fn list(pairs: &Properties, name: &'static str) -> Result<Vec<(String, Address)>, ConfigError> {
-    let invalid = |reason: &str| ConfigError::Invalid {
-        name,
-        value: pairs[name].clone(),
-        reason: reason.into(),
-    };
+    let invalid = |reason: &str| invalid(pairs, name, reason);
     let mut found = Vec::new();
     for item in items(pairs, name) {
         let parts = item.split_once("://").filter(|(name, _)| is_name(name));
@@ -237,8 +233,7 @@ impl Settings {
         let listen = self.peer_listen.as_ref()?;
         let voter = self.own_voter().filter(|_| listen.is_wildcard());
         let explicit = self.peer_advertise.as_ref().or(voter.map(|voter| &voter.address));
-        let host = listen.host.clone();
-        let address = explicit.cloned().unwrap_or(Address { host, port });
+        let address = explicit.cloned().unwrap_or(Address { port, ..listen.clone() });
         // Kafka's sample file gives a single node a wildcard peer port.
         Some(address).filter(|address| !address.is_wildcard() || !self.voters.is_empty())
     }
@@ -265,22 +260,17 @@ impl Settings {
         let is_forwarded = |it: &Listener| it.advertise.is_some() && !it.address.is_loopback();
         let is_intended = self.voters.len() == 1 && listeners.iter().any(is_forwarded);
         let to_clients = to_clients.filter(|it| !(is_intended && it.is_loopback()));
-        for (address, flag) in [(to_peers, "--peer-advertise"), (to_clients, "--advertise")] {
-            match (address, remote) {
-                (Some(address), _) if address.is_wildcard() => {
-                    return Err(SettingsError::Wildcard { address, flag });
-                }
-                (Some(address), Some(voter)) if address.is_loopback() => {
-                    return Err(SettingsError::Loopback {
-                        address,
-                        voter: voter.address.clone(),
-                        flag: match flag {
-                            "--advertise" => "--listen or --advertise",
-                            _ => "--peer-listen or --peer-advertise",
-                        },
-                    });
-                }
-                _ => {}
+        for (address, flag, either_flag) in [
+            (to_peers, "--peer-advertise", "--peer-listen or --peer-advertise"),
+            (to_clients, "--advertise", "--listen or --advertise"),
+        ] {
+            let Some(address) = address else { continue };
+            if address.is_wildcard() {
+                return Err(SettingsError::Wildcard { address, flag });
+            }
+            if let Some(voter) = remote.filter(|_| address.is_loopback()) {
+                let voter = voter.address.clone();
+                return Err(SettingsError::Loopback { address, voter, flag: either_flag });
             }
         }
         Ok(())

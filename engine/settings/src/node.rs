@@ -21,6 +21,7 @@ use crate::security::{
 };
 use crate::value::{
     FromValue, Value, connection_overrides, is_rack_aware_selector, memory_size, one_of,
+    which_listed,
 };
 use crate::{Address, Voter};
 
@@ -30,9 +31,7 @@ catalogue! {
     pub struct Settings { layers: Arc<Layers>, ignored: Vec<String> }
     entries {
         /// The data directories, one for each disk. Flag: `--data-dir`, which may be repeated.
-        pub data_dirs: Vec<PathBuf> = string("log.dirs")
-            .default("./skidway-data")
-            .or(&[("log.dir", 1)]);
+        pub data_dirs: Vec<PathBuf> = string("log.dirs").default("./skidway-data").or(&["log.dir"]);
         /// The address on which the node accepts clients. Flag: `--listen`.
         pub listen: Address = string("listen").default("127.0.0.1:9092");
         /// The address that clients are told to connect to. Flag: `--advertise`.
@@ -61,7 +60,7 @@ catalogue! {
         /// available. Flag: `--io`.
         pub io: IoChoice = string("io").default("auto");
         /// The node's id, which must be unique in its cluster. Flag: `--node-id`.
-        pub node_id: NodeId = int("node.id", 0).default("1").or(&[("broker.id", 1)]);
+        pub node_id: NodeId = int("node.id", 0).default("1").or(&["broker.id"]);
         /// The node's roles: `broker`, `controller` or both. Flag: `--roles`.
         pub roles: Roles = list("process.roles").default("broker,controller");
         /// The voters of the controller quorum, as `ID@HOST:PORT,...`. Flag: `--voters`.
@@ -380,12 +379,8 @@ impl Settings {
         cluster: impl IntoIterator<Item = (K, V)>,
         broker: impl IntoIterator<Item = (K, V)>,
     ) -> Self {
-        let layers = Layers {
-            broker: collect(broker),
-            cluster: collect(cluster),
-            startup: self.layers.startup.clone(),
-            secrets: self.layers.secrets.clone(),
-        };
+        let mut layers = (*self.layers).clone();
+        (layers.cluster, layers.broker) = (collect(cluster), collect(broker));
         Self::from_layers(layers, self.ignored.clone())
     }
 
@@ -408,8 +403,7 @@ impl Settings {
     }
 
     pub(crate) fn view<'a>(&'a self, topic: Option<&'a Properties>) -> LayerView<'a> {
-        let layers = &self.layers;
-        LayerView { layers, topic }
+        LayerView { layers: &self.layers, topic }
     }
 
     pub(crate) fn from_layers(layers: Layers, ignored: Vec<String>) -> Self {
@@ -444,12 +438,8 @@ pub struct Roles {
 
 impl FromValue for Roles {
     fn read(value: Value<'_>) -> Result<Self, String> {
-        let (mut broker, mut controller) = (false, false);
-        for item in value.text()?.split(',') {
-            let is_broker = one_of(item.trim(), &[("broker", true), ("controller", false)])?;
-            broker |= is_broker;
-            controller |= !is_broker;
-        }
+        let items = value.text()?.split(',').map(str::trim);
+        let [broker, controller] = which_listed(items, ["broker", "controller"])?;
         Ok(Self { broker, controller })
     }
 }

@@ -30,8 +30,7 @@ impl Settings {
     /// The peer port's TLS settings, if it uses TLS.
     pub fn peer_tls(&self) -> Option<Tls> {
         let (name, protocol) = self.peer_listener();
-        let client_auth = ClientAuth::Required;
-        self.tls_of(&name, protocol).map(|tls| Tls { client_auth, ..tls })
+        self.tls_of(&name, protocol).map(|tls| Tls { client_auth: ClientAuth::Required, ..tls })
     }
 
     /// The HTTP port's TLS settings, if it uses TLS.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use skidway_security::{Mechanism, PrincipalRules, Secret};
 
-use crate::value::{FromValue, Value, one_of};
+use crate::value::{FromValue, Value, one_of, which_listed};
 
 /// A port's TLS settings.
 #[derive(Clone, Debug, PartialEq)]
@@ -110,13 +110,9 @@ impl FromValue for ClientAuth {
 
 impl FromValue for TlsVersions {
     fn read(value: Value<'_>) -> Result<Self, String> {
-        let (mut tls12, mut tls13) = (false, false);
         // Java has disabled the older versions too, but many files still list them.
-        for item in value.items()?.filter(|it| !["TLSv1", "TLSv1.1"].contains(it)) {
-            let is_older = one_of(item, &[("TLSv1.2", true), ("TLSv1.3", false)])?;
-            tls12 |= is_older;
-            tls13 |= !is_older;
-        }
+        let items = value.items()?.filter(|it| !["TLSv1", "TLSv1.1"].contains(it));
+        let [tls12, tls13] = which_listed(items, ["TLSv1.2", "TLSv1.3"])?;
         let versions = (tls12 || tls13).then_some(Self { tls12, tls13 });
         versions.ok_or_else(|| "It must list TLSv1.2, TLSv1.3 or both".into())
     }

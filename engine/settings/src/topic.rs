@@ -6,11 +6,11 @@ use std::time::Duration;
 use skidway_records::{Codec, NodeId, TimestampType};
 
 use crate::Settings;
-use crate::definition::{HOURS, MINUTES, NO_LIMIT, boolean, int, list, long, ratio, string};
+use crate::definition::{NO_LIMIT, boolean, int, list, long, ratio, string};
 use crate::kafka_values::{NO_TIERED_STORAGE, kafka_release};
 use crate::layers::{Properties, collect};
 use crate::macros::catalogue;
-use crate::value::{FromValue, Value, gzip_level, one_of};
+use crate::value::{FromValue, Value, gzip_level, which_listed};
 
 const WEEK: &str = "604800000";
 const TIMESTAMP_DIFFERENCE: &str = "message.timestamp.difference.max.ms";
@@ -21,74 +21,64 @@ catalogue! {
     entries {
         /// What happens to old records: `delete` removes whole segments by age or size, and
         /// `compact` keeps each key's last record. A topic may have both.
-        pub cleanup: CleanupPolicy = list("cleanup.policy")
-            .default("delete")
-            .or(&[("log.cleanup.policy", 1)]);
+        pub cleanup: CleanupPolicy =
+            list("cleanup.policy").default("delete").or(&["log.cleanup.policy"]);
         /// A segment is deleted once its newest record is this old. -1 means never.
-        pub retention: Option<Duration> = long("retention.ms", -1).default(WEEK).or(&[
-            ("log.retention.ms", 1),
-            ("log.retention.minutes", MINUTES),
-            ("log.retention.hours", HOURS),
-        ]);
+        pub retention: Option<Duration> = long("retention.ms", -1)
+            .default(WEEK)
+            .or(&["log.retention.ms", "log.retention.minutes", "log.retention.hours"]);
         /// A partition's oldest segment is deleted if the remaining segments hold at least this
         /// many bytes. -1 means no limit.
-        pub retention_bytes: Option<u64> as byte_limit = long("retention.bytes", i64::MIN)
-            .default("-1")
-            .or(&[("log.retention.bytes", 1)]);
+        pub retention_bytes: Option<u64> as byte_limit =
+            long("retention.bytes", i64::MIN).default("-1").or(&["log.retention.bytes"]);
         /// A new segment is started before one would grow past this size.
-        pub segment_bytes: u64 = int("segment.bytes", 1 << 20)
-            .default("1073741824")
-            .or(&[("log.segment.bytes", 1)]);
+        pub segment_bytes: u64 =
+            int("segment.bytes", 1 << 20).default("1073741824").or(&["log.segment.bytes"]);
         /// Overrides `segment.bytes`, and has no practical minimum. It is meant for tests.
-        internal_segment_bytes: Option<u64> = int("internal.segment.bytes", 1)
-            .internal()
-            .or(&[("internal.log.segment.bytes", 1)]);
+        internal_segment_bytes: Option<u64> =
+            int("internal.segment.bytes", 1).internal().or(&["internal.log.segment.bytes"]);
         /// A new segment is started once the current one spans this much time.
-        pub segment_age: Duration = long("segment.ms", 1)
-            .default(WEEK)
-            .or(&[("log.roll.ms", 1), ("log.roll.hours", HOURS)]);
+        pub segment_age: Duration =
+            long("segment.ms", 1).default(WEEK).or(&["log.roll.ms", "log.roll.hours"]);
         /// How long a tombstone is kept after the first compaction that sees it.
         pub delete_retention: Duration = long("delete.retention.ms", 0)
             .default("86400000")
-            .or(&[("log.cleaner.delete.retention.ms", 1)]);
+            .or(&["log.cleaner.delete.retention.ms"]);
         /// A segment is not compacted until its newest record is this old.
         pub min_compaction_lag: Duration = long("min.compaction.lag.ms", 0)
             .default("0")
-            .or(&[("log.cleaner.min.compaction.lag.ms", 1)]);
+            .or(&["log.cleaner.min.compaction.lag.ms"]);
         /// A partition is compacted once a record has waited this long, even if
         /// `min.cleanable.dirty.ratio` is not reached.
         pub max_compaction_lag: Duration = long("max.compaction.lag.ms", 1)
             .default(NO_LIMIT)
-            .or(&[("log.cleaner.max.compaction.lag.ms", 1)]);
+            .or(&["log.cleaner.max.compaction.lag.ms"]);
         /// A partition is compacted once this fraction of the bytes in its closed segments has not
         /// been compacted yet.
         pub min_dirty_ratio: f64 = ratio("min.cleanable.dirty.ratio")
             .default("0.5")
-            .or(&[("log.cleaner.min.cleanable.ratio", 1)]);
+            .or(&["log.cleaner.min.cleanable.ratio"]);
 
         /// If `true`, `acks=all` is acknowledged once every in-sync replica has written the
         /// records. If `false`, they must also have flushed them.
-        pub write_caching: bool = boolean("write.caching")
-            .default("false")
-            .or(&[("log.write.caching", 1)]);
+        pub write_caching: bool =
+            boolean("write.caching").default("false").or(&["log.write.caching"]);
         /// Records that were acknowledged without a flush are flushed within this time.
-        pub flush_interval: Duration = long("flush.ms", 0)
-            .default("1000")
-            .or(&[("log.flush.interval.ms", 1)]);
+        pub flush_interval: Duration =
+            long("flush.ms", 0).default("1000").or(&["log.flush.interval.ms"]);
         /// A flush also starts once a partition has this many unflushed records.
-        pub flush_messages: u64 = long("flush.messages", 1)
-            .default(NO_LIMIT)
-            .or(&[("log.flush.interval.messages", 1)]);
+        pub flush_messages: u64 =
+            long("flush.messages", 1).default(NO_LIMIT).or(&["log.flush.interval.messages"]);
         /// With fewer in-sync replicas than this, `acks=all` is refused and the high watermark
         /// stops. A value above the partition's number of replicas is treated as that number.
         explicit_min_insync_replicas: Option<usize> = int("min.insync.replicas", 1)
             .unset("2 with three or more replicas, otherwise 1")
-            .or(&[("min.insync.replicas", 1)]);
+            .or(&["min.insync.replicas"]);
         /// Whether a replica that may lack acknowledged records can become the leader when no other
         /// replica can.
         pub unclean_leader_election: bool = boolean("unclean.leader.election.enable")
             .default("false")
-            .or(&[("unclean.leader.election.enable", 1)]);
+            .or(&["unclean.leader.election.enable"]);
         /// The leaders, as `PARTITION:NODE,...` or `*`, that
         /// `leader.replication.throttled.rate` applies to.
         pub leader_throttled_replicas: ThrottledReplicas =
@@ -99,42 +89,39 @@ catalogue! {
             list("follower.replication.throttled.replicas").default("");
 
         /// The largest batch that is accepted, after compression.
-        pub max_message_bytes: usize = int("max.message.bytes", 0)
-            .default("1048588")
-            .or(&[("message.max.bytes", 1)]);
+        pub max_message_bytes: usize =
+            int("max.message.bytes", 0).default("1048588").or(&["message.max.bytes"]);
         /// The largest decompressed size of one record in a compressed batch. A whole batch may
         /// decompress to at most 64 MiB.
         pub max_inflated_record_bytes: usize = int("max.decompressed.message.bytes", 1)
             .at_most(2_147_483_639)
             .default("2147483639")
-            .or(&[("max.decompressed.message.bytes", 1)]);
+            .or(&["max.decompressed.message.bytes"]);
         /// How batches are stored: `uncompressed`, `gzip`, `snappy`, `lz4` or `zstd`. `producer`
         /// stores them as they were sent.
-        pub compression: Option<Codec> = string("compression.type")
-            .default("producer")
-            .or(&[("compression.type", 1)]);
+        pub compression: Option<Codec> =
+            string("compression.type").default("producer").or(&["compression.type"]);
         /// The level, from 1 to 9, at which the broker compresses with gzip; -1 is zlib's default.
-        pub gzip_level: i32 as gzip_level = int("compression.gzip.level", i64::MIN)
-            .default("-1")
-            .or(&[("compression.gzip.level", 1)]);
+        pub gzip_level: i32 as gzip_level =
+            int("compression.gzip.level", i64::MIN).default("-1").or(&["compression.gzip.level"]);
         /// The level, up to 22, at which the broker compresses with zstd.
         pub zstd_level: i32 = int("compression.zstd.level", -131_072)
             .at_most(22)
             .default("3")
-            .or(&[("compression.zstd.level", 1)]);
+            .or(&["compression.zstd.level"]);
         /// Whether records keep the producer's timestamp (`CreateTime`) or get the leader's
         /// (`LogAppendTime`).
         pub timestamp_type: TimestampType = string("message.timestamp.type")
             .default("CreateTime")
-            .or(&[("log.message.timestamp.type", 1)]);
+            .or(&["log.message.timestamp.type"]);
         /// How far a producer's timestamp may be behind the leader's clock.
         pub timestamp_before_max: Duration = long("message.timestamp.before.max.ms", 0)
             .default(NO_LIMIT)
-            .or(&[("log.message.timestamp.before.max.ms", 1)]);
+            .or(&["log.message.timestamp.before.max.ms"]);
         /// How far a producer's timestamp may be ahead of the leader's clock.
         pub timestamp_after_max: Duration = long("message.timestamp.after.max.ms", 0)
             .default("3600000")
-            .or(&[("log.message.timestamp.after.max.ms", 1)]);
+            .or(&["log.message.timestamp.after.max.ms"]);
     }
     without_field {
         /// Has no effect: an index grows with its segment.
@@ -212,7 +199,7 @@ impl TopicConfig {
 /// Every config at its default.
 impl Default for TopicConfig {
     fn default() -> Self {
-        Settings::default().topic::<&str, &str>([])
+        Settings::default().topic(Properties::new())
     }
 }
 
@@ -232,13 +219,8 @@ pub struct CleanupPolicy {
 
 impl FromValue for CleanupPolicy {
     fn read(value: Value<'_>) -> Result<Self, String> {
-        let mut policy = Self::default();
-        for item in value.items()? {
-            let compact = one_of(item, &[("compact", true), ("delete", false)])?;
-            policy.compact |= compact;
-            policy.delete |= !compact;
-        }
-        Ok(policy)
+        let [compact, delete] = which_listed(value.items()?, ["compact", "delete"])?;
+        Ok(Self { delete, compact })
     }
 }
 

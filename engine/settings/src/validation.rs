@@ -33,24 +33,18 @@ impl Settings {
         let (mut layers, mut ignored, mut problems) = (Layers::default(), Vec::new(), Vec::new());
         let mut addresses_are_valid = true;
         for (name, value) in &pairs {
-            match check(name, value, &pairs) {
-                Ok(KeyHandling::Applied) => {
-                    drop(layers.startup.insert(name.clone(), value.clone()))
-                }
-                Ok(KeyHandling::Ignored) => {
-                    ignored.push(name.clone());
-                    if kafka_keys::INTER_BROKER.contains(&name.as_str())
-                        || kafka_keys::is_tuning(name)
-                    {
-                        layers.startup.insert(name.clone(), value.clone());
-                    }
-                }
-                Err(error) => {
-                    let key = NodeKey::find(name);
-                    addresses_are_valid &=
-                        key.is_none_or(|it| !ADDRESS_KEYS.contains(&it.definition.name));
-                    problems.push(error.into());
-                }
+            let key = NodeKey::find(name).or_else(|| Some(for_listener(name)?.1));
+            if let Err(error) = check(name, key, value, &pairs) {
+                addresses_are_valid &=
+                    key.is_none_or(|it| !ADDRESS_KEYS.contains(&it.definition.name));
+                problems.push(error.into());
+                continue;
+            }
+            if key.is_none() || kafka_keys::is_tuning(name) {
+                ignored.push(name.clone());
+            }
+            if key.is_some() || kafka_keys::INTER_BROKER.contains(&name.as_str()) {
+                layers.startup.insert(name.clone(), value.clone());
             }
         }
         if let Err(error) = listeners::apply_kafka_lists(&mut layers.startup) {
@@ -85,25 +79,19 @@ impl Settings {
     }
 }
 
-/// What is done with a valid setting.
-enum KeyHandling {
-    Applied,
-    Ignored,
-}
-
-fn check(name: &str, value: &str, all: &Properties) -> Result<KeyHandling, ConfigError> {
-    if let Some(key) = NodeKey::find(name).or_else(|| Some(for_listener(name)?.1)) {
-        if has_placeholder(value, all) {
-            return Err(ConfigError::Placeholder(name.into()));
-        }
-        key.check(value)?;
-        Ok(if kafka_keys::is_tuning(name) { KeyHandling::Ignored } else { KeyHandling::Applied })
-    } else if kafka_keys::is_ignored(name) {
-        Ok(KeyHandling::Ignored)
-    } else if kafka_keys::is_security(name) {
-        Err(ConfigError::Security(name.into()))
-    } else {
-        Err(unknown_setting(name))
+/// Checks one pair, where `key` is the setting that `name` stands for, if Skidway has it.
+fn check(
+    name: &str,
+    key: Option<NodeKey>,
+    value: &str,
+    all: &Properties,
+) -> Result<(), ConfigError> {
+    match key {
+        Some(_) if has_placeholder(value, all) => Err(ConfigError::Placeholder(name.into())),
+        Some(key) => key.check(value),
+        None if kafka_keys::is_ignored(name) => Ok(()),
+        None if kafka_keys::is_security(name) => Err(ConfigError::Security(name.into())),
+        None => Err(unknown_setting(name)),
     }
 }
 

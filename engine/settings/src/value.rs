@@ -72,6 +72,18 @@ pub(crate) fn one_of<T: Copy>(name: &str, choices: &[(&str, T)]) -> Result<T, St
     })
 }
 
+/// Whether each of two `names` is among `items`, which may hold nothing else.
+pub(crate) fn which_listed<'a>(
+    items: impl Iterator<Item = &'a str>,
+    names: [&str; 2],
+) -> Result<[bool; 2], String> {
+    let mut listed = [false; 2];
+    for item in items {
+        listed[one_of(item, &[(names[0], 0), (names[1], 1)])?] = true;
+    }
+    Ok(listed)
+}
+
 /// Unset, empty and -1 all mean `None`.
 impl<T: FromValue> FromValue for Option<T> {
     fn read(value: Value<'_>) -> Result<Self, String> {
@@ -186,15 +198,14 @@ pub fn parse_size(text: &str) -> Option<usize> {
     let text = text.to_ascii_lowercase();
     let unit = text.trim_start_matches(|c: char| c.is_ascii_digit());
     let shift = match unit.trim() {
-        "" | "b" => Some(0),
-        "k" | "kb" | "kib" => Some(10),
-        "m" | "mb" | "mib" => Some(20),
-        "g" | "gb" | "gib" => Some(30),
-        "t" | "tb" | "tib" => Some(40),
-        _ => None,
+        "" | "b" => 0,
+        "k" | "kb" | "kib" => 10,
+        "m" | "mb" | "mib" => 20,
+        "g" | "gb" | "gib" => 30,
+        "t" | "tb" | "tib" => 40,
+        _ => return None,
     };
-    let count = text[..text.len() - unit.len()].parse::<usize>().ok();
-    count.zip(shift).and_then(|(n, by)| n.checked_mul(1 << by))
+    text.strip_suffix(unit)?.parse::<usize>().ok()?.checked_mul(1 << shift)
 }
 
 /// A setting that [`parse_size`] reads.

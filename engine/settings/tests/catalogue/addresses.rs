@@ -121,8 +121,6 @@ fn a_broker_without_a_controller_listener_uses_the_voters_port_number() {
     let line = format!("{broker} controller.quorum.voters=1@a:9093");
     assert_eq!(node(&line).unwrap().peer_listen.unwrap().to_string(), "[::]:9094");
     assert_eq!(advertised(&line), "localhost:29092 b:9094");
-    assert!(
-        error_message(&format!("{broker} controller.quorum.voters=1@b:1"))
-            .contains("--peer-listen")
-    );
+    let on_a_voters_host = format!("{broker} controller.quorum.voters=1@b:1");
+    assert!(error_message(&on_a_voters_host).contains("--peer-listen"));
 }

@@ -10,10 +10,13 @@ use skidway_settings::{Settings, SettingsError};
 
 const NONE: [(&str, &str); 0] = [];
 
-/// The settings for `KEY=VALUE` words.
+/// Splits `KEY=VALUE` words.
+fn pairs(line: &str) -> impl Iterator<Item = (&str, &str)> {
+    line.split_whitespace().map(|word| word.split_once('=').unwrap())
+}
+
 fn node(line: &str) -> Result<Settings, SettingsError> {
-    let words = line.split_whitespace();
-    Settings::from_pairs(words.map(|word| word.split_once('=').unwrap()))
+    Settings::from_pairs(pairs(line))
 }
 
 fn error_message(line: &str) -> String {

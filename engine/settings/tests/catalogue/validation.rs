@@ -1,12 +1,10 @@
 use skidway_settings::Settings;
 
-use crate::{error_message, node};
+use crate::{error_message, node, pairs};
 
 fn problems(line: &str) -> Vec<String> {
-    let pairs = line.split_whitespace().map(|it| it.split_once('=').unwrap());
-    let problems = Settings::review(pairs).unwrap_err();
-    let name = |error: &skidway_settings::SettingsError| error.name().unwrap_or("-").to_owned();
-    problems.iter().map(name).collect()
+    let problems = Settings::review(pairs(line)).unwrap_err();
+    problems.iter().map(|error| error.name().unwrap_or("-").to_owned()).collect()
 }
 
 #[test]
@@ -49,7 +47,7 @@ fn a_config_providers_placeholder_is_never_taken_as_the_value() {
 #[test]
 fn errors_escape_the_controller_listener_name() {
     for protocol in ["SSL", "SASL_SSL"] {
-        let problems = skidway_settings::Settings::review([
+        let problems = Settings::review([
             ("controller.listener.names", "A\x1b[2J"),
             ("listener.security.protocol.map", &format!("A\x1b[2J:{protocol}")),
         ]);
