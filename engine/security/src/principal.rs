@@ -69,15 +69,13 @@ impl FromStr for PrincipalRules {
     fn from_str(text: &str) -> Result<Self, String> {
         let (mut rules, mut rest) = (Vec::new(), text.trim());
         loop {
-            let rule = Rule::take(&mut rest);
-            rules.push(rule.ok_or("Expected DEFAULT or RULE:PATTERN/REPLACEMENT/[L|U],...")??);
-            rest = rest.trim_start();
+            let (rule, after) = Rule::parse_first(rest)?;
+            rules.push(rule);
+            rest = after.trim_start();
             if rest.is_empty() {
-                let text = text.into();
-                return Ok(Self { text, rules });
+                return Ok(Self { text: text.into(), rules });
             }
-            let next = rest.strip_prefix(',');
-            rest = next.ok_or("Expected a comma after a rule")?.trim_start();
+            rest = rest.strip_prefix(',').ok_or("Expected a comma after a rule")?.trim_start();
         }
     }
 }
@@ -89,27 +87,24 @@ impl PartialEq for PrincipalRules {
 }
 
 impl Rule {
-    fn take(text: &mut &str) -> Option<Result<Self, String>> {
+    /// The rule that `text` starts with, and the text after it.
+    fn parse_first(text: &str) -> Result<(Self, &str), String> {
+        const SYNTAX: &str = "Expected DEFAULT or RULE:PATTERN/REPLACEMENT/[L|U],...";
         if let Some(rest) = text.strip_prefix("DEFAULT") {
-            *text = rest;
-            return Some(Ok(Self::WholeSubject));
+            return Ok((Self::WholeSubject, rest));
         }
-        let (pattern, rest) = until_slash(text.strip_prefix("RULE:")?)?;
-        let (replacement, rest) = until_slash(rest)?;
-        let case: fn(&str) -> String;
-        (case, *text) = match rest.split_at_checked(1) {
-            Some(("L", rest)) => (str::to_lowercase as fn(&str) -> String, rest),
-            Some(("U", rest)) => (str::to_uppercase as _, rest),
-            _ => (str::to_owned as _, rest),
+        let (pattern, rest) = text.strip_prefix("RULE:").and_then(until_slash).ok_or(SYNTAX)?;
+        let (replacement, rest) = until_slash(rest).ok_or(SYNTAX)?;
+        let (case, rest): (fn(&str) -> String, _) = match rest.split_at_checked(1) {
+            Some(("L", rest)) => (str::to_lowercase, rest),
+            Some(("U", rest)) => (str::to_uppercase, rest),
+            _ => (str::to_owned, rest),
         };
         // Compiled alone first, so that a stray parenthesis can't get out of the anchors.
-        let anchored = Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$")));
-        let rule = anchored.map(|pattern| Self::Rewrite {
-            pattern,
-            replacement: from_java(replacement),
-            case,
-        });
-        Some(rule.map_err(|error| format!("A pattern is not a regular expression: {error}")))
+        let pattern = Regex::new(pattern)
+            .and_then(|_| Regex::new(&format!("^(?:{pattern})$")))
+            .map_err(|error| format!("A pattern is not a regular expression: {error}"))?;
+        Ok((Self::Rewrite { pattern, replacement: from_java(replacement), case }, rest))
     }
 }
 

@@ -62,8 +62,7 @@ impl<'a> TextFile<'a> {
 impl<'a> TextLine<'a> {
     /// Its text, if it had no invalid bytes.
     pub fn checked(self) -> Result<&'a str, EncodingError> {
-        let error = EncodingError { line: self.number };
-        self.is_valid.then_some(self.lossy).ok_or(error)
+        self.is_valid.then_some(self.lossy).ok_or(EncodingError { line: self.number })
     }
 }
 

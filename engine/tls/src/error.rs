@@ -70,38 +70,36 @@ pub(crate) fn rejection(reason: impl Into<String>) -> CertificateError {
     CertificateError::Other(rustls::OtherError(rejection))
 }
 
-impl From<WebpkiError> for CertificateError {
-    fn from(WebpkiError(error): WebpkiError) -> Self {
-        use webpki::Error::*;
-        match error {
-            CertExpired { time, not_after } => Self::ExpiredContext { time, not_after },
-            CertNotValidYet { time, not_before } => Self::NotValidYetContext { time, not_before },
-            UnknownIssuer => Self::UnknownIssuer,
-            InvalidSignatureForPublicKey => Self::BadSignature,
-            RequiredEkuNotFoundContext(_) => Self::InvalidPurpose,
-            UnsupportedCriticalExtension => Self::UnhandledCriticalExtension,
-            UnsupportedSignatureAlgorithmContext(_)
-            | UnsupportedSignatureAlgorithmForPublicKeyContext(_) => rejection(
-                "it or its authority is signed with SHA-1, DSA, P-521 or another unsupported \
-                 algorithm: sign it again with SHA-256 and an RSA, P-256, P-384 or Ed25519 key",
-            ),
-            CaUsedAsEndEntity => rejection(
-                "it is a CA certificate whose key may sign only certificates: issue one from it",
-            ),
-            EndEntityUsedAsCa | UnsupportedCertVersion => rejection(NOT_AN_AUTHORITY),
-            NameConstraintViolation => rejection(
-                "its authority's name constraints exclude it, or are on names other than DNS \
-                 names and IP addresses: issue it from another authority",
-            ),
-            other => rejection(format!("it is not a valid certificate ({other})")),
+pub(crate) fn from_webpki(error: webpki::Error) -> CertificateError {
+    use webpki::Error::*;
+    match error {
+        CertExpired { time, not_after } => CertificateError::ExpiredContext { time, not_after },
+        CertNotValidYet { time, not_before } => {
+            CertificateError::NotValidYetContext { time, not_before }
         }
+        UnknownIssuer => CertificateError::UnknownIssuer,
+        InvalidSignatureForPublicKey => CertificateError::BadSignature,
+        RequiredEkuNotFoundContext(_) => CertificateError::InvalidPurpose,
+        UnsupportedCriticalExtension => CertificateError::UnhandledCriticalExtension,
+        UnsupportedSignatureAlgorithmContext(_)
+        | UnsupportedSignatureAlgorithmForPublicKeyContext(_) => rejection(
+            "it or its authority is signed with SHA-1, DSA, P-521 or another unsupported \
+                 algorithm: sign it again with SHA-256 and an RSA, P-256, P-384 or Ed25519 key",
+        ),
+        CaUsedAsEndEntity => rejection(
+            "it is a CA certificate whose key may sign only certificates: issue one from it",
+        ),
+        EndEntityUsedAsCa | UnsupportedCertVersion => rejection(NOT_AN_AUTHORITY),
+        NameConstraintViolation => rejection(
+            "its authority's name constraints exclude it, or are on names other than DNS \
+                 names and IP addresses: issue it from another authority",
+        ),
+        other => rejection(format!("it is not a valid certificate ({other})")),
     }
 }
 
 pub(crate) const NOT_AN_AUTHORITY: &str = "it was signed by a certificate that is not a CA: \
     make that one again with basicConstraints=CA:TRUE, which for keytool is `-ext bc:c`";
-
-pub(crate) struct WebpkiError(pub(crate) webpki::Error);
 
 /// What is wrong with the other side's certificate, as the end of a sentence.
 pub fn describe_certificate_error(fault: &CertificateError) -> String {

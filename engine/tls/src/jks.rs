@@ -6,7 +6,7 @@ use jks::{Entry, KeyStoreError};
 use rustls::pki_types::PrivateKeyDer;
 use sha1::{Digest, Sha1};
 
-use crate::store::{Chain, wrong};
+use crate::store::{Chain, Identity, wrong};
 use crate::{Passwords, StoreError};
 
 const MALFORMED: StoreError = StoreError::Malformed("JKS");
@@ -48,10 +48,7 @@ pub(crate) fn trusted(file: &[u8], password: &str) -> Result<Chain, StoreError> 
 }
 
 /// The first key.
-pub(crate) fn identity(
-    file: &[u8],
-    passwords: Passwords<'_>,
-) -> Result<(Chain, PrivateKeyDer<'static>), StoreError> {
+pub(crate) fn identity(file: &[u8], passwords: Passwords<'_>) -> Result<Identity, StoreError> {
     let key_entry = |entry| match entry {
         Entry::PrivateKey(entry) => Some(entry),
         Entry::TrustedCertificate(_) => None,

@@ -4,7 +4,7 @@ use p12_keystore::error::Error;
 use p12_keystore::{CertificateBag, Pkcs12Archive};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use crate::store::{Chain, wrong};
+use crate::store::{Chain, Identity, wrong};
 use crate::{Passwords, StoreError};
 
 fn open(file: &[u8], password: &str) -> Result<Pkcs12Archive, StoreError> {
@@ -28,10 +28,7 @@ pub(crate) fn trusted(file: &[u8], password: &str) -> Result<Chain, StoreError> 
 }
 
 /// The first key.
-pub(crate) fn identity(
-    file: &[u8],
-    passwords: Passwords<'_>,
-) -> Result<(Chain, PrivateKeyDer<'static>), StoreError> {
+pub(crate) fn identity(file: &[u8], passwords: Passwords<'_>) -> Result<Identity, StoreError> {
     let password = if passwords.store.is_empty() { passwords.key } else { passwords.store };
     let Pkcs12Archive { keys, mut certs, .. } = open(file, password)?;
     let key = keys.first().ok_or(StoreError::NoKey)?;

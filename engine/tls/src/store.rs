@@ -5,6 +5,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use crate::{StoreError, jks, pem, pkcs12};
 
 pub(crate) type Chain = Vec<CertificateDer<'static>>;
+pub(crate) type Identity = (Chain, PrivateKeyDer<'static>);
 
 /// The passwords of a store. An empty one means none.
 #[derive(Clone, Copy, Default)]
@@ -58,7 +59,7 @@ pub(crate) fn identity(
     file: &[u8],
     key: &[u8],
     passwords: Passwords<'_>,
-) -> Result<(Chain, PrivateKeyDer<'static>), StoreError> {
+) -> Result<Identity, StoreError> {
     let chain = match format_of(file)? {
         Format::Pem => pem::certificates(file)?,
         Format::Certificate => vec![file.to_vec().into()],

@@ -1,5 +1,6 @@
 //! Whether the other side's certificate leads to one that is trusted.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use rustls::crypto::WebPkiSupportedAlgorithms;
@@ -10,25 +11,27 @@ use x509_parser::certificate::X509Certificate;
 use x509_parser::parse_x509_certificate;
 use x509_parser::time::ASN1Time;
 
-use crate::error::{NOT_AN_AUTHORITY, WebpkiError, rejection};
+use crate::error::{NOT_AN_AUTHORITY, from_webpki, rejection};
 use crate::normalized::{NormalizedCert, Role, VerifyOriginal};
 use crate::{StoreError, provider, store};
 
 /// Each is compared with every other certificate, so the number in a handshake is limited.
 const MAX_INTERMEDIATES: usize = 32;
 
+pub(crate) static ALGORITHMS: LazyLock<WebPkiSupportedAlgorithms> =
+    LazyLock::new(|| provider().signature_verification_algorithms);
+
 /// The certificates of a trust store. As in Java, each is trusted itself, and an authority's
-/// certificate also makes those that it has signed trusted.
+/// certificate also makes those that it has signed trusted. The default trusts nobody.
 ///
 /// It is a `ServerCertVerifier`. A server uses [`ClientVerifier`](crate::ClientVerifier).
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Trust {
     certificates: Vec<CertificateDer<'static>>,
     pub(crate) subjects: Vec<DistinguishedName>,
     authorities: Vec<TrustAnchor<'static>>,
     /// The subjects of the certificates that are not authorities.
     other_subjects: Vec<Vec<u8>>,
-    pub(crate) algorithms: WebPkiSupportedAlgorithms,
 }
 
 /// Which end of a connection presents a certificate.
@@ -36,19 +39,6 @@ pub struct Trust {
 pub(crate) enum End {
     Server,
     Client,
-}
-
-/// It trusts nobody.
-impl Default for Trust {
-    fn default() -> Self {
-        Self {
-            certificates: Vec::new(),
-            subjects: Vec::new(),
-            authorities: Vec::new(),
-            other_subjects: Vec::new(),
-            algorithms: provider().signature_verification_algorithms,
-        }
-    }
 }
 
 impl Trust {
@@ -105,7 +95,7 @@ impl Trust {
             {
                 Err(rejection(NOT_AN_AUTHORITY))
             }
-            Err(error) => Err(WebpkiError(error).into()),
+            Err(error) => Err(from_webpki(error)),
         }
     }
 
@@ -117,7 +107,7 @@ impl Trust {
         now: UnixTime,
     ) -> Result<(), webpki::Error> {
         let verify_original = |&algorithm| VerifyOriginal { algorithm, certs };
-        let algorithms = Vec::from_iter(self.algorithms.all.iter().map(verify_original));
+        let algorithms = Vec::from_iter(ALGORITHMS.all.iter().map(verify_original));
         let algorithms =
             Vec::from_iter(algorithms.iter().map(|it| it as &dyn SignatureVerificationAlgorithm));
         let intermediates = Vec::from_iter(certs[1..].iter().map(|it| it.der.clone()));

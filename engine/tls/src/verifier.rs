@@ -12,7 +12,7 @@ use rustls::{DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 
 use crate::Trust;
 use crate::normalized::{NormalizedCert, Role};
-use crate::trust::End;
+use crate::trust::{ALGORITHMS, End};
 
 impl ServerCertVerifier for Trust {
     fn verify_server_cert(
@@ -39,7 +39,7 @@ impl ServerCertVerifier for Trust {
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         let with_its_key = NormalizedCert::of(cert, Role::EndEntity).der;
-        verify_tls12_signature(message, &with_its_key, signed, &self.algorithms)
+        verify_tls12_signature(message, &with_its_key, signed, &ALGORITHMS)
     }
 
     fn verify_tls13_signature(
@@ -49,11 +49,11 @@ impl ServerCertVerifier for Trust {
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         let with_its_key = NormalizedCert::of(cert, Role::EndEntity).der;
-        verify_tls13_signature(message, &with_its_key, signed, &self.algorithms)
+        verify_tls13_signature(message, &with_its_key, signed, &ALGORITHMS)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
+        ALGORITHMS.supported_schemes()
     }
 }
 

@@ -66,7 +66,7 @@ fn shake_hands(
         .with_client_cert_resolver(identity.clone());
     let server = ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[version])?
-        .with_client_cert_verifier(Arc::new(requiring(trust)))
+        .with_client_cert_verifier(Arc::new(ClientVerifier { trust, is_required: true }))
         .with_cert_resolver(identity);
     let client = ClientConnection::new(client.into(), "localhost".try_into().unwrap())?;
     let mut ends: [Connection; 2] = [client.into(), ServerConnection::new(server.into())?.into()];
@@ -85,16 +85,11 @@ fn shake_hands(
     Ok(())
 }
 
-fn requiring(trust: Arc<Trust>) -> ClientVerifier {
-    let is_required = true;
-    ClientVerifier { trust, is_required }
-}
-
 /// Whether each end takes `chain`: the client for `host`, and the server.
 fn verdicts(trust: &Arc<Trust>, chain: &[CertificateDer], host: &str, year: u64) -> [bool; 2] {
     let now = UnixTime::since_unix_epoch(Duration::from_secs((year - 1970) * 31_556_952));
     let (own, others, host) = (&chain[0], &chain[1..], host.try_into().unwrap());
-    let verifier = requiring(Arc::clone(trust));
+    let verifier = ClientVerifier { trust: Arc::clone(trust), is_required: true };
     [
         trust.verify_server_cert(own, others, &host, &[], now).is_ok(),
         verifier.verify_client_cert(own, others, now).is_ok(),

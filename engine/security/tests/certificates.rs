@@ -1,4 +1,7 @@
+//! Certificates and principal rules, through their public interface.
+
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use skidway_security::{PrincipalRules, Validity, subject_of, validity_of};
 
 const CN: &[u8] = &[0x55, 4, 3];
@@ -91,7 +94,7 @@ fn the_first_rule_that_matches_the_whole_subject_names_the_user() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::with_cases(500) })]
 
     #[test]
     fn two_subjects_never_share_a_spelling(one in r"[ ,=\\OaN]{0,5}", other in r"[ ,=\\OaN]{0,5}") {
