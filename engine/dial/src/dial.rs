@@ -15,13 +15,13 @@ use crate::{Lookup, NameCache, Unconfirmed};
 const RESOLUTION_DELAY: Duration = Duration::from_millis(50);
 /// How long to wait for it if the cached addresses have all failed. The name may have new ones, but
 /// more often its server is restarting, and the caller should be free to dial again.
-const MOVE_DELAY: Duration = Duration::from_secs(1);
+const NEW_ADDRESS_DELAY: Duration = Duration::from_secs(1);
 /// How long an address may be silent before the next is tried as well.
 const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
 /// A lookup may belong to another thread, which can't wake this one. So the cache is asked again,
 /// soon at first, and then at this interval.
-const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+const MAX_RECHECK_INTERVAL: Duration = Duration::from_millis(20);
 
 /// What a [`Dial`] needs from its runtime.
 pub trait Connector {
@@ -125,7 +125,7 @@ impl<S, A: Future<Output = io::Result<S>> + Unpin> Dial<A> {
     /// When to poll again even if nothing wakes the task.
     pub fn wake_at(&self, now: Duration) -> Option<Duration> {
         let pause = now.saturating_sub(self.started) / 4;
-        let recheck = now + pause.clamp(Duration::from_millis(1), LONGEST_PAUSE);
+        let recheck = now + pause.clamp(Duration::from_millis(1), MAX_RECHECK_INTERVAL);
         let recheck = self.awaited.map(|_| recheck);
         let next = self.untried.front().map(|_| self.next_attempt);
         recheck.into_iter().chain(next).min()
@@ -163,7 +163,7 @@ impl<S, A: Future<Output = io::Result<S>> + Unpin> Dial<A> {
                 self.untried.push_back(address);
             }
         }
-        is_pending && now < entry.started + MOVE_DELAY
+        is_pending && now < entry.started + NEW_ADDRESS_DELAY
     }
 
     fn poll_attempts(&mut self, cx: &mut Context<'_>, now: Duration) -> Option<(SocketAddr, S)> {

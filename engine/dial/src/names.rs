@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 /// A name is looked up for each dial, but not more often than this while it has addresses.
-const FRESH: Duration = Duration::from_secs(1);
+const MIN_LOOKUP_INTERVAL: Duration = Duration::from_secs(1);
 
 const MAX_NAMES: usize = 4096;
 
@@ -74,7 +74,9 @@ impl NameCache {
             }
         }
         let entry = names.entry(Arc::clone(name)).or_default();
-        if entry.is_pending || !entry.addresses.is_empty() && now < entry.started + FRESH {
+        if entry.is_pending
+            || !entry.addresses.is_empty() && now < entry.started + MIN_LOOKUP_INTERVAL
+        {
             return None;
         }
         (entry.started, entry.is_pending) = (now, true);

@@ -85,7 +85,7 @@ fn text(value: &Any) -> Option<String> {
     }
 }
 
-/// Keeps a value from passing for several.
+/// Escapes as in RFC 2253, so that one value cannot be read as several attributes.
 fn escape(value: &str) -> String {
     let blank = [' ', '\r'];
     let start = value.len() - value.trim_start_matches(blank).len();

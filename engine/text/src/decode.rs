@@ -16,7 +16,7 @@ pub struct EncodingError {
 
 /// A file in UTF-8, or in UTF-16 with a byte-order mark.
 ///
-/// Invalid bytes are an error only where they are used, so that one in a comment stops nothing.
+/// Invalid bytes are an error only where they are used, so they are allowed in a comment.
 pub struct TextFile<'a> {
     /// With U+FFFD in place of invalid bytes.
     text: Cow<'a, str>,

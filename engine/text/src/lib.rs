@@ -1,6 +1,6 @@
-//! Text on its way in from people's files, and on its way out to terminals and logs.
+//! Reading text files, and escaping untrusted text for terminals and logs.
 //!
-//! Read [`TextFile`] first for the way in, and [`Printable`] for the way out.
+//! Read [`TextFile`] first for input, and [`Printable`] for output.
 
 mod decode;
 mod escape;

@@ -6,7 +6,7 @@ use jks::{Entry, KeyStoreError};
 use rustls::pki_types::PrivateKeyDer;
 use sha1::{Digest, Sha1};
 
-use crate::store::{Chain, Identity, wrong};
+use crate::store::{Chain, Identity, password_error};
 use crate::{Passwords, StoreError};
 
 const MALFORMED: StoreError = StoreError::Malformed("JKS");
@@ -21,15 +21,15 @@ fn utf16(password: &str) -> Vec<u8> {
 fn entries(file: &[u8], password: &str) -> Result<Vec<Entry>, StoreError> {
     let (mut body, digest) = file.split_last_chunk::<20>().ok_or(MALFORMED)?;
     let salted = Sha1::new_with_prefix(utf16(password)).chain_update(WHITENER_MESSAGE);
-    let is_whole = salted.chain_update(body).finalize()[..] == *digest;
-    if !is_whole && !password.is_empty() {
+    let digest_matches = salted.chain_update(body).finalize()[..] == *digest;
+    if !digest_matches && !password.is_empty() {
         return Err(StoreError::WrongPassword);
     }
     let mut header = Decoder::new(&mut body);
     let [_magic, version, count] = [(); 3].map(|()| header.read_u32().or(Err(MALFORMED)));
     let read = |_| {
-        if !is_whole && !body.starts_with(&TRUSTED_CERT_TAG.to_be_bytes()) {
-            return Err(wrong(password));
+        if !digest_matches && !body.starts_with(&TRUSTED_CERT_TAG.to_be_bytes()) {
+            return Err(password_error(password));
         }
         let (_alias, entry) = Decoder::new(&mut body).read_entry(version?).or(Err(MALFORMED))?;
         Ok(entry)

@@ -14,7 +14,7 @@ const MALFORMED: StoreError = StoreError::Malformed("PEM");
 const MIXED_ENCODINGS: StoreError = StoreError::Malformed("PEM text: save all of it as UTF-8");
 
 /// What the dashes of a section look like if it was joined to a file in another encoding. The parser
-/// would pass over that section, and its certificate would be missing without a word.
+/// would skip that section, and its certificate would be missing with no error.
 const MISREAD_DASHES: [&str; 3] = ["-\0-\0", "\u{2d2d}\u{2d2d}", "\u{2d00}\u{2d00}"];
 
 /// Every certificate in `file`, in order. There is at least one.

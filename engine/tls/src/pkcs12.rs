@@ -4,13 +4,13 @@ use p12_keystore::error::Error;
 use p12_keystore::{CertificateBag, Pkcs12Archive};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use crate::store::{Chain, Identity, wrong};
+use crate::store::{Chain, Identity, password_error};
 use crate::{Passwords, StoreError};
 
 fn open(file: &[u8], password: &str) -> Result<Pkcs12Archive, StoreError> {
     // One without a MAC or encryption, such as Java's own list of authorities, takes any password.
     Pkcs12Archive::from_pkcs12(file, password).map_err(|error| match error {
-        Error::MacError(_) | Error::UnpadError | Error::Pkcs5Error(_) => wrong(password),
+        Error::MacError(_) | Error::UnpadError | Error::Pkcs5Error(_) => password_error(password),
         _ => StoreError::RarePkcs12,
     })
 }

@@ -70,6 +70,6 @@ pub(crate) fn identity(
 }
 
 /// The error for a wrong or empty `password`.
-pub(crate) fn wrong(password: &str) -> StoreError {
+pub(crate) fn password_error(password: &str) -> StoreError {
     if password.is_empty() { StoreError::NoPassword } else { StoreError::WrongPassword }
 }

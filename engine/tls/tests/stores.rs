@@ -1,4 +1,4 @@
-//! Handshakes with the files in `samples`. The interop suite `certificates` puts them to Kafka.
+//! Handshakes with the files in `samples`. The interop suite `certificates` also tries them with Kafka.
 #![allow(clippy::disallowed_methods, reason = "the samples are files")]
 
 use std::path::Path;
@@ -53,8 +53,8 @@ fn accepted() -> impl Iterator<Item = Case> {
     cases().filter(|case| case.verdict() == "yes")
 }
 
-/// Each side shows `identity`, and has `trust`.
-fn shake_hands(
+/// Each side presents `identity`, and has `trust`.
+fn handshake(
     (identity, trust): (CertifiedKey, Arc<Trust>),
     version: &'static SupportedProtocolVersion,
 ) -> Result<(), Error> {
@@ -85,7 +85,7 @@ fn shake_hands(
     Ok(())
 }
 
-/// Whether each end takes `chain`: the client for `host`, and the server.
+/// Whether each end accepts `chain`: the client for `host`, and the server.
 fn verdicts(trust: &Arc<Trust>, chain: &[CertificateDer], host: &str, year: u64) -> [bool; 2] {
     let now = UnixTime::since_unix_epoch(Duration::from_secs((year - 1970) * 31_556_952));
     let (own, others, host) = (&chain[0], &chain[1..], host.try_into().unwrap());
@@ -97,10 +97,10 @@ fn verdicts(trust: &Arc<Trust>, chain: &[CertificateDer], host: &str, year: u64)
 }
 
 #[test]
-fn each_sample_connects_or_is_refused_with_its_cure() {
+fn each_sample_connects_or_is_refused_with_advice() {
     for case in cases() {
         for version in [&version::TLS12, &version::TLS13] {
-            let outcome = match case.open().map(|stores| shake_hands(stores, version)) {
+            let outcome = match case.open().map(|stores| handshake(stores, version)) {
                 Ok(Ok(())) => "yes".into(),
                 Ok(Err(Error::InvalidCertificate(fault))) => describe_certificate_error(&fault),
                 Ok(Err(other)) => other.to_string(),
@@ -126,7 +126,7 @@ fn dates_and_host_names_count_for_every_kind_of_certificate() {
     }
 }
 
-/// Not even a part that the check does without, such as the version or an extension.
+/// This includes the parts that normalization rewrites, such as the version or an extension.
 #[test]
 fn no_byte_of_a_certificate_or_of_its_authority_can_be_changed() {
     let rewritten = ["v1.pem", "ca-true.pem", "any-usage.pem", "chain.pem"];
@@ -146,17 +146,17 @@ fn no_byte_of_a_certificate_or_of_its_authority_can_be_changed() {
 }
 
 #[test]
-fn only_the_holder_of_the_key_can_show_a_certificate() {
+fn only_the_holder_of_the_key_can_present_a_certificate() {
     let open = |name| accepted().find(|it| it.0[0] == name).unwrap().open().unwrap();
     for version in [&version::TLS12, &version::TLS13] {
         let ((stolen, trust), (own, _)) = (open("chain.pem"), open("leaf.pem"));
-        let posing = CertifiedKey::new(stolen.cert, own.key);
-        assert!(shake_hands((posing, trust), version).is_err());
+        let impostor = CertifiedKey::new(stolen.cert, own.key);
+        assert!(handshake((impostor, trust), version).is_err());
     }
 }
 
 #[test]
-fn a_store_that_is_cut_or_damaged_is_refused_or_read_but_ends_nothing() {
+fn a_store_that_is_cut_or_damaged_is_refused_or_read_without_a_panic() {
     let mut rng = fastrand::Rng::with_seed(1);
     for case in accepted() {
         let (whole, trusted) = (sample(case.0[0]), sample(case.0[3]));

@@ -54,7 +54,7 @@ impl World {
         world
     }
 
-    /// Lets the cache grow old first.
+    /// Waits first, so that the cached addresses are due for a lookup.
     fn change(&mut self, records: &[&str], lookup_time: Duration) {
         self.advance_to(self.now + 60 * SECOND);
         self.records = records.iter().map(|&it| it.into()).collect();
@@ -87,7 +87,7 @@ impl World {
         }
     }
 
-    /// What a dial of a name comes to, and in how many whole tenths of a second.
+    /// The result of dialling a name, and its duration in whole tenths of a second.
     fn dial(&mut self) -> (Result<String, ErrorKind>, u128) {
         let start = self.now;
         let outcome = self.try_dial("broker:9").map(|(socket, address)| {
@@ -155,7 +155,7 @@ fn a_refusal_is_reported_without_waiting_out_a_slow_resolver() {
 }
 
 #[test]
-fn the_families_take_turns() {
+fn ipv6_and_ipv4_addresses_alternate() {
     let records = ["[::4]:9", "[::14]:9", SILENT, "10.0.1.4:9"];
     let mut world = World::with(&records, Duration::ZERO);
     assert_eq!(world.dial(), (Err(ErrorKind::TimedOut), 17));
@@ -163,7 +163,7 @@ fn the_families_take_turns() {
 }
 
 #[test]
-fn an_address_that_accepts_and_then_disappoints_goes_last() {
+fn an_address_that_accepts_but_is_not_confirmed_is_tried_last() {
     let mut world = World::with(&[OPEN, ALSO_OPEN], Duration::ZERO);
     assert_eq!(world.try_dial("broker:9").unwrap().0, OPEN);
     world.change(&[OPEN, ALSO_OPEN], Duration::ZERO);
