@@ -5,6 +5,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use crate::{StoreError, jks, pem, pkcs12};
 
 pub(crate) type Chain = Vec<CertificateDer<'static>>;
+pub(crate) type Identity = (Chain, PrivateKeyDer<'static>);
 
 /// The passwords of a store. An empty one means none.
 #[derive(Clone, Copy, Default)]
@@ -58,7 +59,7 @@ pub(crate) fn identity(
     file: &[u8],
     key: &[u8],
     passwords: Passwords<'_>,
-) -> Result<(Chain, PrivateKeyDer<'static>), StoreError> {
+) -> Result<Identity, StoreError> {
     let chain = match format_of(file)? {
         Format::Pem => pem::certificates(file)?,
         Format::Certificate => vec![file.to_vec().into()],
@@ -69,6 +70,6 @@ pub(crate) fn identity(
 }
 
 /// The error for a wrong or empty `password`.
-pub(crate) fn wrong(password: &str) -> StoreError {
+pub(crate) fn password_error(password: &str) -> StoreError {
     if password.is_empty() { StoreError::NoPassword } else { StoreError::WrongPassword }
 }
