@@ -108,7 +108,8 @@ enum Store {
 }
 
 impl Flags {
-    /// Flags override variables, which override the properties file.
+    /// Reads the files that the flags name, and asks for a password if one is lacking. Flags
+    /// override variables, which override the properties file.
     pub(crate) fn resolve(&self) -> Result<ClientSecurity> {
         let config = variable("CONFIG")?.map(PathBuf::from);
         let config = self.command_config.as_deref().or(config.as_deref());
@@ -182,15 +183,14 @@ impl AccessOptions {
         // A key belongs to its certificate, and a password to its user.
         let keeps_key = self.certificate.is_none() || below.certificate.is_none();
         let keeps_store = self.trusted.is_none() || below.trusted.is_none();
+        let below_trusted_password = below.trusted_password.filter(|_| keeps_store);
         let keeps_password = self.user.is_none() || below.user.is_none() || self.user == below.user;
         Self {
             tls: self.tls.or(below.tls),
             trusted: self.trusted.or(below.trusted),
             certificate: self.certificate.or(below.certificate),
             key: self.key.or(below.key.filter(|_| keeps_key)),
-            trusted_password: self
-                .trusted_password
-                .or(below.trusted_password.filter(|_| keeps_store)),
+            trusted_password: self.trusted_password.or(below_trusted_password),
             store_password: self.store_password.or(below.store_password.filter(|_| keeps_key)),
             key_password: self.key_password.or(below.key_password.filter(|_| keeps_key)),
             needs_login: self.needs_login || below.needs_login,

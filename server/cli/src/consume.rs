@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use clap::{ArgGroup, Args, ValueEnum, value_parser};
 use skidway_client::consumer::{
-    ConsumedRecord, Event, GroupProtocol, Isolation, OffsetReset, Offsets, Records, Seek,
+    Event, GroupProtocol, Isolation, OffsetReset, Offsets, Records, Seek,
 };
 use skidway_client::{Consumer, ErrorKind, TopicPartition};
 
@@ -86,11 +86,8 @@ enum Protocol {
 
 impl Arguments {
     pub(crate) async fn run(self, target: &Target, out: &mut Output) -> Result {
-        let printer = Printer::new(
-            Format::chosen(self.format, out),
-            self.key_separator.clone(),
-            self.verbose,
-        )?;
+        let format = Format::chosen(self.format, out);
+        let printer = Printer::new(format, self.key_separator.clone(), self.verbose)?;
         let (consumer, partitions) = self.connect(target).await?;
         show_warnings();
         let ends = consumer.end_offsets(&partitions).await?;
@@ -142,11 +139,9 @@ impl Arguments {
             builder = builder.isolation(Isolation::ReadCommitted);
         }
         if let Some(group) = &self.group {
-            let in_use =
-                async { admin.group(group).await.is_ok_and(|it| it.protocol == "consumer") };
             let is_new_protocol = match self.group_protocol {
                 Some(protocol) => protocol == Protocol::Consumer,
-                None => in_use.await,
+                None => admin.group(group).await.is_ok_and(|it| it.protocol == "consumer"),
             };
             builder = builder.group(group);
             if is_new_protocol {
@@ -288,7 +283,8 @@ impl ReadLoop<'_> {
             if self.left == 0 {
                 break;
             }
-            let end = self.end_for(&record);
+            let end_in = |ends: &Offsets| ends.get(record.topic_partition()).unwrap_or(0);
+            let end = self.ends.as_ref().map_or(i64::MAX, end_in);
             if record.offset() < end {
                 self.printer.print(&record, out)?;
                 self.left -= 1;
@@ -299,11 +295,6 @@ impl ReadLoop<'_> {
             }
         }
         Ok(())
-    }
-
-    fn end_for(&self, record: &ConsumedRecord<'_>) -> i64 {
-        let end = |ends: &Offsets| ends.get(record.topic_partition()).unwrap_or(0);
-        self.ends.as_ref().map_or(i64::MAX, end)
     }
 
     fn finish(&mut self, partition: &TopicPartition) {

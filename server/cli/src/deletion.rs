@@ -5,34 +5,34 @@ use serde_json::json;
 use crate::failure::Result;
 use crate::output::{Output, confirm};
 
-/// Things that are known to exist, and are about to be deleted.
+/// A kind of thing that can be deleted.
 pub(crate) struct Deletion<'a> {
     /// What each is, such as "topic".
     pub(crate) noun: &'a str,
     /// What is deleted with each, such as "record".
     pub(crate) also_deleted: Option<&'a str>,
-    pub(crate) names: &'a [String],
-    pub(crate) is_confirmed: bool,
 }
 
 impl Deletion<'_> {
-    /// Asks first if need be, then calls `delete` for each name and reports it.
+    /// Asks first if need be, then calls `delete` for each name and reports it. All are known to
+    /// exist.
     pub(crate) async fn run(
         self,
         out: &mut Output,
+        names: &[String],
+        is_confirmed: bool,
         delete: impl AsyncFn(&str) -> skidway_client::Result<()>,
     ) -> Result {
-        if !self.is_confirmed && !self.names.is_empty() {
+        if !is_confirmed && !names.is_empty() {
             let loss = self.also_deleted.map(|it| format!(", with every {it}"));
-            let (names, loss) = (self.names.join(", "), loss.unwrap_or_default());
-            confirm(format!("Delete {names}{loss}?"))?;
+            confirm(format!("Delete {}{}?", names.join(", "), loss.unwrap_or_default()))?;
         }
-        for name in self.names {
+        for name in names {
             delete(name).await?;
             if !out.is_json {
                 out.line(format!("Deleted {} {name}.", self.noun))?;
             }
         }
-        if out.is_json { out.json(&json!({ "deleted": self.names })) } else { Ok(()) }
+        if out.is_json { out.json(&json!({ "deleted": names })) } else { Ok(()) }
     }
 }

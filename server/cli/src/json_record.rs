@@ -69,12 +69,6 @@ pub(crate) struct InputRecord {
     pub(crate) timestamp: Option<i64>,
 }
 
-impl InputRecord {
-    pub(crate) fn new(key: Option<Vec<u8>>, value: Vec<u8>) -> Self {
-        Self { key, value: Some(value), ..Self::default() }
-    }
-}
-
 /// What the numbers in `"timestamp"` count.
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub(crate) enum TimeUnit {
@@ -210,12 +204,9 @@ fn read_number<N: TryFrom<u64>>(name: &str, field: Field<'_>) -> Result<Option<N
 }
 
 fn read_headers(json: &RawValue) -> Result<Vec<OwnedHeader>, String> {
-    let headers = match serde_json::from_str::<BTreeMap<String, Field<'_>>>(json.get()) {
-        Ok(map) => Vec::from_iter(map.into_iter().map(|(key, value)| Header {
-            key,
-            value,
-            value_base64: None,
-        })),
+    let from_entry = |(key, value)| Header { key, value, value_base64: None };
+    let headers: Vec<_> = match serde_json::from_str::<BTreeMap<String, Field<'_>>>(json.get()) {
+        Ok(map) => map.into_iter().map(from_entry).collect(),
         Err(_) => serde_json::from_str(json.get())
             .map_err(|_| r#"its "headers" are neither {"a":"b"} nor [{"key":"a","value":"b"}]"#)?,
     };

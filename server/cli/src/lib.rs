@@ -96,7 +96,7 @@ struct GlobalFlags {
 impl GlobalFlags {
     fn run(mut self, command: impl AsyncFnOnce(&Target, &mut Output) -> Result) -> ExitCode {
         run_and_report(self.json, async |out| {
-            self.target.prepare()?;
+            self.target.access = self.target.flags.resolve()?;
             command(&self.target, out).await
         })
     }
@@ -113,7 +113,7 @@ impl Command {
             Self::Cluster(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::User(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Acl(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
-            Self::Inspect(it) => run_and_report(it.json, async |out| it.run(out).await),
+            Self::Inspect(it) => run_and_report(it.json, async |out| inspect::run(&it, out).await),
             Self::Recover(it) => run_and_report(it.json, async |out| it.run(out)),
         }
     }

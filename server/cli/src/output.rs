@@ -52,6 +52,20 @@ impl Output {
         self.bytes(table.render(self.is_terminal && !plain).as_bytes())
     }
 
+    /// Writes a blank line and `table`, unless that has only its heading.
+    pub(crate) fn section(&mut self, table: &Table) -> Result {
+        if table.is_empty() { Ok(()) } else { self.line("").and_then(|()| self.table(table)) }
+    }
+
+    /// Writes `table`, or prints `tip` if that has only its heading.
+    pub(crate) fn table_or_tip(&mut self, table: &Table, tip: &str) -> Result {
+        if table.is_empty() {
+            print_tip(tip);
+            return Ok(());
+        }
+        self.table(table)
+    }
+
     /// Writes a document: indented for a person, and on one line for a program.
     pub(crate) fn json(&mut self, value: &impl Serialize) -> Result {
         if self.is_terminal {

@@ -55,10 +55,9 @@ impl Arguments {
             ask_yes_or_no(format!("Recover the cluster from node {node}?"))
                 .map_err(|failure| failure.hint("in a script, give --yes"))?;
         }
-        on_disk(&main, async move |host| recovery.commit(&host).await).map_err(|failure| {
-            failure
-                .note("the metadata is either as it was or recovered; running this again is safe")
-        })?;
+        let note = "the metadata is either as it was or recovered; running this again is safe";
+        let committed = on_disk(&main, async move |host| recovery.commit(&host).await);
+        committed.map_err(|failure| failure.note(note))?;
         let already = if is_repeat { " already" } else { "" };
         let sentence = format!(
             "Node {node} is{already} the only voter of its cluster. Start it with its usual flags, \
@@ -101,12 +100,10 @@ fn lock(dir: &Path) -> Result<fs::File> {
     if made.uid() == 0 && owner.uid() != 0 {
         fchown(&file, Some(owner.uid()), Some(owner.gid())).map_err(failed)?;
     }
+    let in_use = format!("a node is running in {dir:?}, or another command is using it");
     match file.try_lock() {
         Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => Err(Failure::failed(format!(
-            "a node is running in {dir:?}, or another command is using it"
-        ))
-        .hint("stop it first")),
+        Err(TryLockError::WouldBlock) => Err(Failure::failed(in_use).hint("stop it first")),
         Err(TryLockError::Error(error)) => Err(failed(error)),
     }
 }

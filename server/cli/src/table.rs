@@ -31,8 +31,7 @@ pub(crate) use row;
 impl Table {
     pub(crate) fn new(headings: &[&str]) -> Self {
         let headings = headings.iter().map(|&heading| Cell::from(heading).styled(BOLD));
-        let rows = vec![headings.collect()];
-        Self { rows }
+        Self { rows: vec![headings.collect()] }
     }
 
     /// A name and its value on each row.
@@ -41,8 +40,11 @@ impl Table {
             value.is_number = false;
             vec![Cell::from(name).styled(BOLD), value]
         };
-        let rows = facts.into_iter().map(row).collect();
-        Self { rows }
+        Self { rows: facts.into_iter().map(row).collect() }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.rows.len() == 1
     }
 
     pub(crate) fn push(&mut self, row: Vec<Cell>) {
@@ -91,8 +93,7 @@ impl Cell {
     }
 
     fn styled(self, style: &'static str) -> Self {
-        let style = Some(style);
-        Self { style, ..self }
+        Self { style: Some(style), ..self }
     }
 
     fn width(&self) -> usize {

@@ -24,8 +24,8 @@ pub(crate) struct Target {
     #[arg(value_parser = values::duration)]
     pub(crate) timeout: Duration,
     #[command(flatten)]
-    flags: access::Flags,
-    /// What [`prepare`](Self::prepare) has read from `flags`.
+    pub(crate) flags: access::Flags,
+    /// What `flags` resolve to.
     #[arg(skip)]
     pub(crate) access: ClientSecurity,
 }
@@ -52,12 +52,6 @@ macro_rules! builder {
 pub(crate) use builder;
 
 impl Target {
-    /// Reads the files that the flags name, and asks for a password if one is lacking.
-    pub(crate) fn prepare(&mut self) -> Result {
-        self.access = self.flags.resolve()?;
-        Ok(())
-    }
-
     pub(crate) fn bootstrap(&self) -> String {
         self.stated().unwrap_or_else(|| DEFAULT_BOOTSTRAP.into())
     }

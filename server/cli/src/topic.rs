@@ -7,7 +7,7 @@ use skidway_client::{Admin, ErrorKind, TopicPartition};
 
 use crate::deletion::Deletion;
 use crate::failure::{Failure, Result};
-use crate::output::{Output, print_notice, print_tip};
+use crate::output::{Output, print_notice};
 use crate::phrases::count;
 use crate::table::{Cell, Table, row};
 use crate::target::Target;
@@ -89,15 +89,29 @@ impl Command {
                 new = partitions.into_iter().fold(new, NewTopic::partitions);
                 new = replicas.into_iter().fold(new, NewTopic::replication_factor);
                 new = config.into_iter().fold(new, |new, (name, value)| new.config(name, value));
-                create(admin, out, &topic, &new, if_not_exists).await
+                let (found, created) = match admin.create_topic(&new).await {
+                    Err(error) if error.kind() != ErrorKind::AlreadyExists => {
+                        return Err(error.into());
+                    }
+                    Err(_) if if_not_exists => (admin.topic(&topic).await?, false),
+                    Err(_) => {
+                        return Err(Failure::failed(format!("topic {topic:?} exists already")));
+                    }
+                    Ok(found) => (found, true),
+                };
+                report_creation(out, &found, created)
             }
             Self::List { all } => list(admin, out, all).await,
             Self::Describe { topic, all } => describe(admin, out, &topic, all).await,
             Self::Alter { topic, partitions, config, unset } => {
                 alter(admin, out, &topic, partitions, config, unset).await
             }
-            Self::Delete { topics, if_exists, yes } => {
-                delete(admin, out, topics, if_exists, yes).await
+            Self::Delete { mut topics, if_exists, yes } => {
+                topics.sort();
+                topics.dedup();
+                let names = existing(admin, topics, if_exists).await?;
+                let deletion = Deletion { noun: "topic", also_deleted: Some("record") };
+                deletion.run(out, &names, yes, async |name| admin.delete_topic(name).await).await
             }
         }
     }
@@ -142,12 +156,10 @@ pub(crate) fn select(topic: &Topic, indexes: &[i32]) -> Result<Vec<TopicPartitio
 
 /// What is wrong with a partition, if anything.
 pub(crate) fn problem_of(partition: &Partition) -> Option<&'static str> {
-    match partition.leader {
-        None => Some("offline"),
-        Some(_) => {
-            (partition.in_sync.len() < partition.replicas.len()).then_some("under-replicated")
-        }
+    if partition.leader.is_none() {
+        return Some("offline");
     }
+    (partition.in_sync.len() < partition.replicas.len()).then_some("under-replicated")
 }
 
 fn count_with(topic: &Topic, problem: &str) -> usize {
@@ -187,29 +199,13 @@ fn summary(topic: &Topic) -> Value {
     })
 }
 
-async fn create(
-    admin: &Admin,
-    out: &mut Output,
-    name: &str,
-    new: &NewTopic,
-    is_lenient: bool,
-) -> Result {
-    let (topic, created) = match admin.create_topic(new).await {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-            if is_lenient {
-                (admin.topic(name).await?, false)
-            } else {
-                return Err(Failure::failed(format!("topic {name:?} exists already")));
-            }
-        }
-        created => (created?, true),
-    };
-    let mut value = summary(&topic);
+fn report_creation(out: &mut Output, topic: &Topic, created: bool) -> Result {
+    let (name, mut value) = (&topic.name, summary(topic));
     value["created"] = created.into();
     let sentence = if created {
-        format!("Created topic {name} with {}.", shape(&topic))
+        format!("Created topic {name} with {}.", shape(topic))
     } else {
-        format!("Topic {name} exists already, with {}.", shape(&topic))
+        format!("Topic {name} exists already, with {}.", shape(topic))
     };
     out.done(sentence, &value)
 }
@@ -220,16 +216,11 @@ async fn list(admin: &Admin, out: &mut Output, all: bool) -> Result {
     if out.is_json {
         return out.json(&Vec::from_iter(topics.iter().map(summary)));
     }
-    if topics.is_empty() {
-        print_tip("There are no topics yet. `skidway topic create NAME` makes one.");
-        return Ok(());
-    }
     let mut table = Table::new(&["TOPIC", "PARTITIONS", "REPLICAS", "HEALTH"]);
     for topic in &topics {
-        let (name, health) = (&topic.name, health(topic));
-        row!(table, name, topic.partitions.len(), replicas(topic), health);
+        row!(table, &topic.name, topic.partitions.len(), replicas(topic), health(topic));
     }
-    out.table(&table)
+    out.table_or_tip(&table, "There are no topics yet. `skidway topic create NAME` makes one.")
 }
 
 async fn describe(admin: &Admin, out: &mut Output, name: &str, all: bool) -> Result {
@@ -273,9 +264,6 @@ async fn describe(admin: &Admin, out: &mut Output, name: &str, all: bool) -> Res
     }
     out.line("")?;
     out.table(&table)?;
-    if configs.is_empty() {
-        return Ok(());
-    }
     let mut table = Table::new(&["CONFIG", "SET-ON", "VALUE"]);
     for config in &configs {
         let source = match config.source {
@@ -286,8 +274,7 @@ async fn describe(admin: &Admin, out: &mut Output, name: &str, all: bool) -> Res
         };
         row!(table, &config.name, source, config.value.as_ref());
     }
-    out.line("")?;
-    out.table(&table)
+    out.section(&table)
 }
 
 async fn alter(
@@ -325,30 +312,16 @@ async fn alter(
     out.done(sentence, &summary(&topic))
 }
 
-async fn delete(
-    admin: &Admin,
-    out: &mut Output,
-    mut names: Vec<String>,
-    is_lenient: bool,
-    confirmed: bool,
-) -> Result {
-    names.sort();
-    names.dedup();
-    // One misspelt name stops it before anything is gone.
-    let mut to_delete = Vec::new();
+/// Those of `names` that are topics. One misspelt name fails it, before anything is deleted.
+async fn existing(admin: &Admin, names: Vec<String>, is_lenient: bool) -> Result<Vec<String>> {
+    let mut found = Vec::new();
     for name in names {
         match admin.topic(&name).await {
-            Ok(_) => to_delete.push(name),
+            Ok(_) => found.push(name),
             Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
             Err(_) if is_lenient => {}
             Err(_) => return Err(missing(admin, &name).await),
         }
     }
-    let deletion = Deletion {
-        noun: "topic",
-        also_deleted: Some("record"),
-        names: &to_delete,
-        is_confirmed: confirmed,
-    };
-    deletion.run(out, async |name| admin.delete_topic(name).await).await
+    Ok(found)
 }

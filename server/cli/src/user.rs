@@ -10,7 +10,7 @@ use skidway_client::{Admin, Mechanism};
 
 use crate::deletion::Deletion;
 use crate::failure::{Failure, Result};
-use crate::output::{Output, print_tip};
+use crate::output::Output;
 use crate::password::{self, Password};
 use crate::phrases;
 use crate::table::{Table, row};
@@ -69,8 +69,12 @@ impl Command {
                 let sentence = format!("Set the password of user {name}.");
                 out.done(sentence, &json!({ "user": name }))
             }
-            Self::Delete { names, if_exists, yes } => {
-                delete(admin, out, names, if_exists, yes).await
+            Self::Delete { mut names, if_exists, yes } => {
+                names.sort();
+                names.dedup();
+                let names = existing(admin, names, if_exists).await?;
+                let deletion = Deletion { noun: "user", also_deleted: None };
+                deletion.run(out, &names, yes, async |name| admin.delete_user(name).await).await
             }
         }
     }
@@ -106,37 +110,23 @@ async fn list(admin: &Admin, out: &mut Output) -> Result {
         };
         return out.json(&Vec::from_iter(users.iter().map(described)));
     }
-    if users.is_empty() {
-        print_tip("There are no users yet. `skidway user set NAME` makes one.");
-        return Ok(());
-    }
     let mut table = Table::new(&["USER", "MECHANISMS", "ITERATIONS"]);
     for user in &users {
         let mechanisms = phrases::list(user.credentials.iter().map(|it| it.mechanism));
         let iterations = phrases::list(user.credentials.iter().map(|it| it.iterations));
         row!(table, &user.name, mechanisms, iterations);
     }
-    out.table(&table)
+    out.table_or_tip(&table, "There are no users yet. `skidway user set NAME` makes one.")
 }
 
-async fn delete(
-    admin: &Admin,
-    out: &mut Output,
-    mut names: Vec<String>,
-    is_lenient: bool,
-    confirmed: bool,
-) -> Result {
-    names.sort();
-    names.dedup();
+/// Those of `names` that are users. One misspelt name fails it, before anything is deleted.
+async fn existing(admin: &Admin, names: Vec<String>, is_lenient: bool) -> Result<Vec<String>> {
     let users = admin.users().await?;
     let known = Vec::from_iter(users.iter().map(|it| it.name.as_str()));
-    // One misspelt name stops it before anything is gone.
-    let (to_delete, unknown): (Vec<_>, Vec<_>) =
+    let (found, unknown): (Vec<_>, Vec<_>) =
         names.into_iter().partition(|it| known.contains(&it.as_str()));
-    if let Some(name) = unknown.first().filter(|_| !is_lenient) {
-        return Err(Failure::no_such("user", name, &known));
+    match unknown.first() {
+        Some(name) if !is_lenient => Err(Failure::no_such("user", name, &known)),
+        _ => Ok(found),
     }
-    let deletion =
-        Deletion { noun: "user", also_deleted: None, names: &to_delete, is_confirmed: confirmed };
-    deletion.run(out, async |name| admin.delete_user(name).await).await
 }

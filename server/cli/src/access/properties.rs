@@ -97,9 +97,8 @@ impl Properties {
             let is_known = |kind: String| ["PEM", "PKCS12", "JKS"].contains(&&*kind.to_uppercase());
             if !self.take(key).is_none_or(is_known) {
                 let hint = "`keytool -importkeystore -deststoretype PKCS12` converts any other";
-                return Err(
-                    Failure::invalid(format!("{key} must be PEM, PKCS12 or JKS")).hint(hint)
-                );
+                let failure = Failure::invalid(format!("{key} must be PEM, PKCS12 or JKS"));
+                return Err(failure.hint(hint));
             }
         }
         let mut password = |key| self.take(key).map(|it| Password::Given(Secret::new(it)));

@@ -8,7 +8,7 @@ use skidway_client::admin::Acl;
 
 use self::rules::{Grant, Resources, principal, word};
 use crate::failure::{Failure, Result};
-use crate::output::{Output, confirm, print_tip};
+use crate::output::{Output, confirm};
 use crate::phrases::count;
 use crate::table::{Cell, Table, row};
 use crate::target::Target;
@@ -57,7 +57,13 @@ impl Command {
                 let binds = |acl: &Acl, it: &String| ["User:*", it].contains(&&*acl.principal);
                 acls.retain(|acl| principal.iter().all(|it| binds(acl, it)));
                 acls.retain(|acl| resources.are_touched_by(acl));
-                list(out, &acls)
+                if out.is_json {
+                    return out.json(&described(&acls));
+                }
+                out.table_or_tip(
+                    &table(&acls),
+                    "There are no such ACLs. `skidway acl add` makes some.",
+                )
             }
             Self::Add(grant) => {
                 let acls = grant.acls()?;
@@ -83,17 +89,6 @@ impl Command {
                 report(out, ("Removed", "removed"), &admin.delete_acls(to_delete).await?)
             }
         }
-    }
-}
-
-fn list(out: &mut Output, acls: &[Acl]) -> Result {
-    match acls {
-        _ if out.is_json => out.json(&described(acls)),
-        [] => {
-            print_tip("There are no such ACLs. `skidway acl add` makes some.");
-            Ok(())
-        }
-        _ => out.table(&table(acls)),
     }
 }
 

@@ -73,7 +73,7 @@ impl Resources {
             if acl.is_prefixed {
                 name.starts_with(&acl.name)
             } else {
-                acl.name == name || acl.name == "*"
+                [name, "*"].contains(&&*acl.name)
             }
         };
         let named = self.named();

@@ -65,10 +65,9 @@ pub(super) async fn run(
         status.show(out, all, &problems)?
     }
     if check && !problems.is_empty() {
-        Err(Failure::new(FailureKind::Unhealthy, problems.join("; ")))
-    } else {
-        Ok(())
+        return Err(Failure::new(FailureKind::Unhealthy, problems.join("; ")));
     }
+    Ok(())
 }
 
 impl ClusterStatus {
@@ -109,12 +108,9 @@ impl ClusterStatus {
         let adding = self.moving.get(&partition.id).map(|it| &it.adding);
         let is_fine =
             |id| partition.in_sync.contains(id) || adding.is_some_and(|it| it.contains(id));
+        let is_well = partition.leader.is_some() && partition.replicas.iter().all(is_fine);
         match problem_of(partition) {
-            Some(problem)
-                if partition.leader.is_none() || !partition.replicas.iter().all(is_fine) =>
-            {
-                problem
-            }
+            Some(problem) if !is_well => problem,
             _ if adding.is_some() => "moving",
             _ if self.shares_a_rack(partition) => "shares-rack",
             _ => "ok",
@@ -159,9 +155,8 @@ impl ClusterStatus {
                 out_of_sync: held.clone().filter(|it| !it.in_sync.contains(&id)).count(),
                 replicas: held.count(),
                 bytes: dirs.map(|it| {
-                    it.iter()
-                        .flat_map(|dir| dir.replica_bytes.values())
-                        .fold(0, |sum: u64, &it| sum.saturating_add(it))
+                    let sizes = it.iter().flat_map(|dir| dir.replica_bytes.values().copied());
+                    sizes.fold(0, u64::saturating_add)
                 }),
                 free_bytes: dirs.and_then(|it| {
                     it.iter().filter_map(|dir| dir.usable_bytes).reduce(u64::saturating_add)
@@ -270,7 +265,7 @@ impl ClusterStatus {
             "BROKER", "ADDRESS", "RACK", "STATE", "LEADERS", "REPLICAS", "IN-SYNC", "DATA", "FREE",
         ]);
         for it in self.loads() {
-            let (host, port) = (&it.broker.host, it.broker.port);
+            let Broker { id, host, port, rack, .. } = it.broker;
             let address = if host.contains(':') {
                 format!("[{host}]:{port}")
             } else {
@@ -281,9 +276,9 @@ impl ClusterStatus {
             let (data, free) = (it.bytes.map(Cell::size), it.free_bytes.map(Cell::size));
             row!(
                 table,
-                it.broker.id,
+                *id,
                 address,
-                it.broker.rack.as_ref(),
+                rack.as_ref(),
                 state,
                 it.leaders,
                 it.replicas,
@@ -298,27 +293,16 @@ impl ClusterStatus {
     fn show_partitions(&self, out: &mut Output, all: bool) -> Result {
         let mut listed =
             Vec::from_iter(self.partitions().filter(|it| all || self.state_of(it) != "ok"));
-        if listed.is_empty() {
-            return Ok(());
-        }
         let shown = if all { listed.len() } else { MAX_ROWS };
         listed.sort_by_key(|it| (!all).then(|| (it.leader.is_some(), !self.has_problem(it))));
         let mut table =
             Table::new(&["TOPIC", "PARTITION", "LEADER", "REPLICAS", "IN-SYNC", "STATE"]);
         for it in listed.iter().take(shown) {
             let state = Cell::from(self.state_of(it)).red_if(self.has_problem(it));
-            row!(
-                table,
-                it.id.topic(),
-                it.id.partition(),
-                it.leader,
-                &it.replicas,
-                &it.in_sync,
-                state
-            );
+            let Partition { id, leader, replicas, in_sync, .. } = it;
+            row!(table, id.topic(), id.partition(), *leader, replicas, in_sync, state);
         }
-        out.line("")?;
-        out.table(&table)?;
+        out.section(&table)?;
         match listed.len().saturating_sub(shown) {
             0 => Ok(()),
             more => out.line(format!("and {more} more, which --all shows")),

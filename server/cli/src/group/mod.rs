@@ -12,7 +12,7 @@ use skidway_client::{Admin, Commit, ErrorKind, TopicPartition};
 
 use crate::deletion::Deletion;
 use crate::failure::{Failure, Result};
-use crate::output::{Output, print_tip};
+use crate::output::Output;
 use crate::phrases::count;
 use crate::table::{Table, row};
 use crate::target::Target;
@@ -149,24 +149,14 @@ async fn list(admin: &Admin, out: &mut Output) -> Result {
             })
         })));
     }
-    if groups.is_empty() {
-        print_tip("There are no groups yet. `skidway consume TOPIC --group NAME` makes one.");
-        return Ok(());
-    }
     let mut table = Table::new(&["GROUP", "STATE", "PROTOCOL", "MEMBERS", "LAG", "TOPICS"]);
     for it in &groups {
-        let (group, topics) = (&it.group, crate::phrases::list(it.topics()));
-        row!(
-            table,
-            &group.id,
-            &group.state,
-            &group.protocol,
-            group.members.len(),
-            it.lag(&ends),
-            topics
-        );
+        let Group { id, state, protocol, members, .. } = &it.group;
+        let topics = crate::phrases::list(it.topics());
+        row!(table, id, state, protocol, members.len(), it.lag(&ends), topics);
     }
-    out.table(&table)
+    let tip = "There are no groups yet. `skidway consume TOPIC --group NAME` makes one.";
+    out.table_or_tip(&table, tip)
 }
 
 async fn describe(admin: &Admin, out: &mut Output, id: &str) -> Result {
@@ -202,26 +192,19 @@ async fn describe(admin: &Admin, out: &mut Output, id: &str) -> Result {
     // this one.
     let number =
         |member: &Member| group.members.iter().position(|it| it.id == member.id).map(|it| it + 1);
-    if !group.members.is_empty() {
-        let mut table = Table::new(&["MEMBER", "CLIENT", "HOST", "PARTITIONS", "ID"]);
-        for it in &group.members {
-            let id = it.instance_id.as_ref().unwrap_or(&it.id);
-            row!(table, number(it), &it.client_id, &it.host, it.partitions.len(), id);
-        }
-        out.line("")?;
-        out.table(&table)?;
+    let mut table = Table::new(&["MEMBER", "CLIENT", "HOST", "PARTITIONS", "ID"]);
+    for it in &group.members {
+        let id = it.instance_id.as_ref().unwrap_or(&it.id);
+        row!(table, number(it), &it.client_id, &it.host, it.partitions.len(), id);
     }
-    if !partitions.is_empty() {
-        let mut table = Table::new(&["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"]);
-        for (&it, member) in &partitions {
-            let (committed, end) = (progress.committed(it), ends.get(it).copied());
-            let (lag, member) = (progress.lag_in(it, &ends), member.and_then(number));
-            row!(table, it.topic(), it.partition(), committed, end, lag, member);
-        }
-        out.line("")?;
-        out.table(&table)?;
+    out.section(&table)?;
+    let mut table = Table::new(&["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"]);
+    for (&it, member) in &partitions {
+        let (committed, end) = (progress.committed(it), ends.get(it).copied());
+        let (lag, member) = (progress.lag_in(it, &ends), member.and_then(number));
+        row!(table, it.topic(), it.partition(), committed, end, lag, member);
     }
-    Ok(())
+    out.section(&table)
 }
 
 async fn delete(admin: &Admin, out: &mut Output, mut ids: Vec<String>, confirmed: bool) -> Result {
@@ -230,11 +213,6 @@ async fn delete(admin: &Admin, out: &mut Output, mut ids: Vec<String>, confirmed
     for id in &ids {
         require_empty(&find(admin, id).await?)?;
     }
-    let deletion = Deletion {
-        noun: "group",
-        also_deleted: Some("offset"),
-        names: &ids,
-        is_confirmed: confirmed,
-    };
-    deletion.run(out, async |name| admin.delete_group(name).await).await
+    let deletion = Deletion { noun: "group", also_deleted: Some("offset") };
+    deletion.run(out, &ids, confirmed, async |name| admin.delete_group(name).await).await
 }

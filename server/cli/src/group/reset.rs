@@ -134,11 +134,7 @@ impl Destination {
             };
             Some((partition, wanted.min(end).max(start)))
         });
-        let offsets = BTreeMap::from_iter(offsets);
-        if offsets.is_empty() {
-            Err(Failure::failed("the group has no offsets there to shift"))
-        } else {
-            Ok(offsets)
-        }
+        let offsets = Some(BTreeMap::from_iter(offsets)).filter(|it| !it.is_empty());
+        offsets.ok_or_else(|| Failure::failed("the group has no offsets there to shift"))
     }
 }

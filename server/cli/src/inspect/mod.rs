@@ -37,13 +37,7 @@ struct Finding {
     text: String,
 }
 
-impl Arguments {
-    pub(crate) async fn run(&self, out: &mut Output) -> Result {
-        inspect(&self.dir, out).await
-    }
-}
-
-async fn inspect(dir: &Path, out: &mut Output) -> Result {
+pub(crate) async fn run(Arguments { dir, .. }: &Arguments, out: &mut Output) -> Result {
     check_is_data_dir(dir)?;
     let _lock = lock(dir)?;
     let host = host::over(overlay::Overlay::default());
@@ -130,10 +124,9 @@ fn findings(examined: &Examination, metadata: &ExaminedMetadata) -> Vec<Finding>
             add(true, &it.file, &text);
         }
         if log.is_suspect && log.damage.is_empty() {
-            let text = format!(
-                "it may have lost its tail; a start keeps what is before offset {}",
-                log.offsets.end.0
-            );
+            let end = log.offsets.end.0;
+            let text =
+                format!("it may have lost its tail; a start keeps what is before offset {end}");
             add(false, &log.directory, &text);
         }
     }
@@ -182,37 +175,23 @@ fn show(
     } else {
         "not clean; this is how the files will be once the journal is replayed"
     };
-    out.table(&match &examined.main_path {
-        Some(main) => Table::of_facts([
-            ("Metadata in", (&*main.to_string_lossy()).into()),
-            ("Last stop", stop.into()),
-        ]),
-        None => Table::of_facts([
+    let mut facts = match &examined.main_path {
+        Some(main) => vec![("Metadata in", (&*main.to_string_lossy()).into())],
+        None => vec![
             ("Node", metadata.node.map(|it| it.0).into()),
             ("Cluster", metadata.cluster.as_ref().into()),
-            ("Last stop", stop.into()),
-        ]),
-    })?;
-    if !examined.logs.is_empty() {
-        let mut table =
-            Table::new(&["TOPIC", "PARTITION", "START", "END", "SEGMENTS", "SIZE", "STATE"]);
-        for it in &examined.logs {
-            let (start, end) = (it.offsets.start.0, it.offsets.end.0);
-            let state = Cell::from(state(it)).red_if(state(it) != "ok");
-            row!(
-                table,
-                &it.topic,
-                it.partition.index,
-                start,
-                end,
-                it.segments,
-                Cell::size(it.bytes),
-                state
-            );
-        }
-        out.line("")?;
-        out.table(&table)?;
+        ],
+    };
+    facts.push(("Last stop", stop.into()));
+    out.table(&Table::of_facts(facts))?;
+    let mut table =
+        Table::new(&["TOPIC", "PARTITION", "START", "END", "SEGMENTS", "SIZE", "STATE"]);
+    for it in &examined.logs {
+        let (start, end, size) = (it.offsets.start.0, it.offsets.end.0, Cell::size(it.bytes));
+        let state = Cell::from(state(it)).red_if(state(it) != "ok");
+        row!(table, &it.topic, it.partition.index, start, end, it.segments, size, state);
     }
+    out.section(&table)?;
     out.line("")?;
     for it in findings {
         let label = if it.is_damage { "damage" } else { "warning" };

@@ -17,18 +17,15 @@ use crate::topic;
 pub(super) async fn read_layout(admin: &Admin, target: &Target, goal: &Goal) -> Result<Layout> {
     if let moving @ [first, ..] = &admin.reassignments().await?[..] {
         let (number, first) = (count(moving.len(), "partition"), &first.partition);
-        return Err(Failure::failed(format!(
-            "the cluster is moving {number} already, such as {first}"
-        ))
-        .hint("wait until `skidway cluster status` shows none moving"));
+        let message = format!("the cluster is moving {number} already, such as {first}");
+        let hint = "wait until `skidway cluster status` shows none moving";
+        return Err(Failure::failed(message).hint(hint));
     }
     let (cluster, partitions) = (admin.cluster().await?, topic::all_partitions(admin).await?);
-    let brokers = BTreeMap::from_iter(
-        cluster
-            .brokers
-            .iter()
-            .map(|it| (it.id, Broker { rack: it.rack.clone(), is_live: !it.is_fenced })),
-    );
+    let brokers = cluster.brokers.iter();
+    let brokers =
+        brokers.map(|it| (it.id, Broker { rack: it.rack.clone(), is_live: !it.is_fenced }));
+    let brokers = BTreeMap::from_iter(brokers);
     check(admin, goal, &brokers, &partitions).await?;
     let mut sizes = BTreeMap::<TopicPartition, u64>::new();
     for (id, dirs) in disks(admin, target, live(&cluster)).await {
@@ -78,11 +75,9 @@ async fn check(
                         .hint(format!("the brokers are {}", list(brokers.keys()))));
                 }
                 if let Some(offline) = held.find(|it| it.leader.is_none()) {
-                    return Err(Failure::failed(format!(
-                        "{} has no leader to copy it from",
-                        offline.id
-                    ))
-                    .hint(format!("start one of its brokers: {}", list(&offline.replicas))));
+                    let message = format!("{} has no leader to copy it from", offline.id);
+                    let hint = format!("start one of its brokers: {}", list(&offline.replicas));
+                    return Err(Failure::failed(message).hint(hint));
                 }
             }
         }

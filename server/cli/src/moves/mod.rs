@@ -20,7 +20,7 @@ pub(crate) use self::plan::Goal;
 use self::plan::{Assignment, Layout, Move, bytes_to_copy};
 use self::throttle::Throttles;
 use crate::brokers::live;
-use crate::failure::{Failure, FailureKind, Result};
+use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
 use crate::output::{Output, print_notice};
 use crate::phrases::{count, list};
@@ -172,12 +172,9 @@ async fn execute(
         outcome = Err(failure.note(format!("{done}, and the others stay where they were")));
     }
     if let Err(stuck) = throttles.restore(admin).await {
-        let failure = outcome
-            .err()
-            .unwrap_or(Failure::new(stuck.kind, "the moves are over, but a throttle remains"));
-        return Err(failure
-            .note(format!("cannot remove a throttle: {}", stuck.message()))
-            .hint(UNTHROTTLE));
+        let remains = Failure::new(stuck.kind, "the moves are over, but a throttle remains");
+        let note = format!("cannot remove a throttle: {}", stuck.message());
+        return Err(outcome.err().unwrap_or(remains).note(note).hint(UNTHROTTLE));
     }
     if throttles.replaced_any() {
         print_notice(format!(
@@ -209,7 +206,7 @@ async fn verify_and_elect(
             Some(it) if start.elapsed() > target.connect_timeout() => {
                 let message =
                     format!("{} is on {}, which was not the plan", it.id, list(&it.replicas));
-                return Err(Failure::new(FailureKind::Failed, message)
+                return Err(Failure::failed(message)
                     .hint("something else created or moved it meanwhile; run this again"));
             }
             Some(_) => tokio::time::sleep(Duration::from_millis(100)).await,

@@ -134,9 +134,8 @@ impl<'a> Mover<'a> {
         match off_plan {
             None => self.on_plan_at = Instant::now(),
             Some(id) if self.on_plan_at.elapsed() > self.target.connect_timeout() => {
-                return Err(Failure::failed(format!(
-                    "somebody else cancelled or changed the move of {id}"
-                )));
+                let message = format!("somebody else cancelled or changed the move of {id}");
+                return Err(Failure::failed(message));
             }
             Some(_) => {}
         }
@@ -146,12 +145,8 @@ impl<'a> Mover<'a> {
     async fn report(&self, bar: &ProgressBar, copying: BTreeSet<i32>) {
         let disks = disks(self.admin, self.target, copying).await;
         let size = |broker, id| {
-            disks
-                .get(&broker)?
-                .as_ref()
-                .ok()?
-                .iter()
-                .find_map(|dir| dir.replica_bytes.get(id).copied())
+            let dirs = disks.get(&broker)?.as_ref().ok()?;
+            dirs.iter().find_map(|dir| dir.replica_bytes.get(id).copied())
         };
         let partial = self.under_way.values().flat_map(|it| {
             it.adding().map(|broker| size(broker, &it.id).unwrap_or(0).min(it.bytes))

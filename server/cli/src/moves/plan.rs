@@ -64,7 +64,7 @@ pub(super) fn bytes_to_copy(moves: &[Move]) -> u64 {
 
 /// The moves that balance the live brokers.
 pub(super) fn rebalance(layout: &Layout) -> Vec<Move> {
-    let mut plan = Planner::new(layout, Measure::Replicas);
+    let mut plan = Planner::new(layout);
     let is_free =
         |it: &Assignment| !it.is_pinned && it.replicas.iter().all(|id| plan.live.contains(id));
     let free =
@@ -78,7 +78,7 @@ pub(super) fn rebalance(layout: &Layout) -> Vec<Move> {
 
 /// The moves that empty `drained`, or else a partition for which too few brokers would be left.
 pub(super) fn drain<'a>(layout: &'a Layout, drained: &[i32]) -> Result<Vec<Move>, &'a Assignment> {
-    let mut plan = Planner::new(layout, Measure::Replicas);
+    let mut plan = Planner::new(layout);
     plan.live.retain(|id| !drained.contains(id));
     let mut moved = Vec::new();
     for (index, partition) in layout.partitions.iter().enumerate() {
@@ -116,17 +116,17 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    fn new(layout: &'a Layout, measure: Measure) -> Self {
+    fn new(layout: &'a Layout) -> Self {
         let live = layout.brokers.iter().filter(|(_, broker)| broker.is_live);
         let mut plan = Self {
             layout,
             live: live.map(|(&id, _)| id).collect(),
             replicas: layout.partitions.iter().map(|it| it.replicas.clone()).collect(),
-            measure,
+            measure: Measure::Replicas,
             of_all: Loads::new(),
             of_topic: BTreeMap::new(),
         };
-        plan.recount(measure);
+        plan.recount(Measure::Replicas);
         plan
     }
 

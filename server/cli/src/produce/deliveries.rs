@@ -35,14 +35,11 @@ impl Deliveries {
         &mut self,
         mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>,
     ) -> Option<T> {
-        let either = poll_fn(|cx| {
+        let either = |cx: &mut Context<'_>| {
             let _ = self.poll_all(cx);
-            match self.failed {
-                0 => poll(cx).map(Some),
-                _ => Poll::Ready(None),
-            }
-        });
-        either.await
+            if self.failed == 0 { poll(cx).map(Some) } else { Poll::Ready(None) }
+        };
+        poll_fn(either).await
     }
 
     /// Waits for every record, and adds to any failure how many were sent.

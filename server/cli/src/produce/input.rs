@@ -39,8 +39,7 @@ impl Input {
     /// Standard input, without a path or with `-`.
     pub(super) fn open(path: Option<&Path>) -> Result<Self> {
         let Some(path) = path.filter(|&path| path != "-") else {
-            let bytes = Box::new(io::stdin());
-            return Ok(Self { size: None, bytes });
+            return Ok(Self { size: None, bytes: Box::new(io::stdin()) });
         };
         let unreadable = |error| Failure::invalid(format!("cannot read {path:?}: {error}"));
         let file = File::open(path).map_err(unreadable)?;
@@ -48,9 +47,7 @@ impl Input {
         if metadata.is_dir() {
             return Err(unreadable(io::ErrorKind::IsADirectory.into()));
         }
-        let size = metadata.is_file().then_some(metadata.len());
-        let bytes = Box::new(file);
-        Ok(Self { size, bytes })
+        Ok(Self { size: metadata.is_file().then_some(metadata.len()), bytes: Box::new(file) })
     }
 
     /// Starts to read, and shows on `bar` how far it is.
@@ -79,7 +76,7 @@ impl Syntax {
             if value.len() > self.limit {
                 return Err(too_large(format!("the input is over {} bytes long", self.limit)));
             }
-            give(1, InputRecord::new(None, value));
+            give(1, InputRecord { value: Some(value), ..InputRecord::default() });
             return Ok(());
         }
         // One byte can take six in JSON, as `\u0000`.
@@ -123,7 +120,7 @@ impl Syntax {
             key = (at > 0).then(|| line[..at].to_vec());
             line.drain(..at + separator.len());
         }
-        Ok(InputRecord::new(key, line))
+        Ok(InputRecord { key, value: Some(line), ..InputRecord::default() })
     }
 }
 

@@ -216,10 +216,9 @@ impl Arguments {
         if let Some(value) = &input_record.value {
             record = record.value(value);
         }
-        record = record
-            .headers(input_record.headers.iter().map(|(name, value)| (name, value.as_deref())));
-        record =
-            record.headers(self.header.iter().map(|(name, value)| (name, Some(value.as_bytes()))));
+        let own = input_record.headers.iter().map(|(name, value)| (name, value.as_deref()));
+        let common = self.header.iter().map(|(name, value)| (name, Some(value.as_bytes())));
+        record = record.headers(own.chain(common));
         record = input_record.timestamp.into_iter().fold(record, Record::timestamp);
         if let Some(index) = self.partition.or(input_record.partition.filter(|_| !self.repartition))
         {
