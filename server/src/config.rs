@@ -2,13 +2,12 @@
 
 mod arguments;
 mod container;
-mod kafka_dir;
-mod overlap;
+mod directories;
 mod ports;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::{fmt, io, mem};
+use std::{io, mem};
 
 use skidway_linux::read_small_file;
 use skidway_settings::{Settings, same_setting};
@@ -33,20 +32,15 @@ pub(crate) enum ConfigError {
          NAME=PASSWORD lines, and name that in SKIDWAY_SASL_FIRST_USERS_FILE"
     )]
     JaasFile,
-    #[error("{0}")]
-    Invalid(Problems),
+    /// Every problem with the settings, each with where that setting was written.
+    #[error("{}", describe_problems(.0))]
+    Invalid(Vec<String>),
 }
 
-/// Every problem with the settings, each with where that setting was written.
-#[derive(Debug)]
-pub(crate) struct Problems(Vec<String>);
-
-impl fmt::Display for Problems {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0[..] {
-            [one] => f.write_str(one),
-            all => write!(f, "{} settings need attention:\n  {}", all.len(), all.join("\n  ")),
-        }
+fn describe_problems(problems: &[String]) -> String {
+    match problems {
+        [one] => one.clone(),
+        all => format!("{} settings need attention:\n  {}", all.len(), all.join("\n  ")),
     }
 }
 
@@ -55,6 +49,12 @@ struct ConfigEntry {
     key: String,
     value: String,
     origin: String,
+}
+
+impl ConfigEntry {
+    fn new(key: impl Into<String>, value: impl Into<String>, origin: impl Into<String>) -> Self {
+        Self { key: key.into(), value: value.into(), origin: origin.into() }
+    }
 }
 
 /// What the operator asked for, before it is checked.
@@ -78,7 +78,7 @@ impl Config {
         }
         let mut for_kafka = container::Variables::default();
         if arguments.container {
-            for_kafka = container::Variables::read(&environment)?;
+            for_kafka = container::Variables::read(Path::new(container::SECRETS), &environment)?;
         }
         config.overlay(for_kafka.entries);
         config.unknown_variables = for_kafka.unknown;
@@ -86,18 +86,10 @@ impl Config {
             && arguments.config.is_none()
             && config.value_of("controller.listener.names").is_some();
         config.overlay(from_environment(environment.into_iter())?);
-        let set = arguments.set.iter().map(|(key, value)| ConfigEntry {
-            key: key.clone(),
-            value: value.clone(),
-            origin: "--set".into(),
-        });
+        let set = arguments.set.iter().map(|(key, value)| ConfigEntry::new(key, value, "--set"));
         config.overlay(set.collect());
-        let flags = arguments.flags().map(|(flag, value)| ConfigEntry {
-            key: key_of(flag),
-            value,
-            origin: format!("--{flag}"),
-        });
-        config.overlay(flags.collect());
+        let from_flag = |(flag, value)| ConfigEntry::new(key_of(flag), value, format!("--{flag}"));
+        config.overlay(arguments.flags().map(from_flag).collect());
         if arguments.container {
             config.add_defaults("--container", container::defaults(&config));
         }
@@ -116,8 +108,7 @@ impl Config {
         origin: &str,
         defaults: impl IntoIterator<Item = (&'a str, String)>,
     ) {
-        let entry =
-            |(key, value): (&str, _)| ConfigEntry { key: key.into(), value, origin: origin.into() };
+        let entry = |(key, value)| ConfigEntry::new(key, value, origin);
         let stronger = mem::replace(&mut self.entries, defaults.into_iter().map(entry).collect());
         self.overlay(stronger);
     }
@@ -156,7 +147,7 @@ impl Config {
         };
         let problems: Vec<_> = problems.into_iter().map(locate).collect();
         let settings = reviewed.ok().filter(|_| problems.is_empty());
-        settings.ok_or(ConfigError::Invalid(Problems(problems)))
+        settings.ok_or(ConfigError::Invalid(problems))
     }
 
     /// The index of the entry that is in force for `key`.
@@ -181,8 +172,8 @@ impl Config {
             );
             (index, message)
         };
-        let found = paths.iter().filter_map(|path| kafka_dir::overlapping(path));
-        let overlap = overlap::find(&paths).map(|message| (index, message));
+        let found = paths.iter().filter_map(|path| directories::kafka_dir_near(path));
+        let overlap = directories::find_overlap(&paths).map(|message| (index, message));
         let metadata = self.metadata_elsewhere(&paths[0]);
         found.map(problem).chain(overlap).chain(metadata).collect()
     }
@@ -191,7 +182,7 @@ impl Config {
     fn metadata_elsewhere(&self, first: &Path) -> Option<(Option<usize>, String)> {
         let index = self.index_of("metadata.log.dir")?;
         let asked = Path::new(self.entries[index].value.trim());
-        if asked == Path::new("") || overlap::resolve(asked) == overlap::resolve(first) {
+        if asked == Path::new("") || directories::resolve(asked) == directories::resolve(first) {
             return None;
         }
         let message = format!(
@@ -220,10 +211,8 @@ fn from_file(path: &Path) -> Result<Vec<ConfigEntry>, ConfigError> {
         _ => ConfigError::Unreadable(path.into(), error),
     })?;
     let found = properties::parse(&bytes).map_err(|it| ConfigError::Syntax(path.into(), it))?;
-    let entry = |property: properties::Property| ConfigEntry {
-        key: property.key,
-        value: property.value,
-        origin: format!("{path:?}, line {}", property.line),
+    let entry = |it: properties::Property| {
+        ConfigEntry::new(it.key, it.value, format!("{path:?}, line {}", it.line))
     };
     Ok(found.into_iter().map(entry).collect())
 }

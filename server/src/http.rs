@@ -54,10 +54,8 @@ pub(crate) fn serve(
     let listeners = sockets.into_iter().map(|it| TcpListener::from_std(it.into()));
     let listeners: Vec<_> = runtime.block_on(async { listeners.collect::<io::Result<_>>() })?;
     let run = move || {
-        let port = HttpPort {
-            certificates: Arc::clone(&monitor.node_info.certificates),
-            routes: Routes::new(monitor, access),
-        };
+        let certificates = Arc::clone(&monitor.node_info.certificates);
+        let port = HttpPort { certificates, routes: Routes::new(monitor, access) };
         LocalSet::new().block_on(&runtime, Rc::new(port).accept(listeners));
     };
     let thread = thread::Builder::new().name("http".into());
@@ -111,9 +109,8 @@ impl HttpPort {
             }
         };
         let served = async {
-            if let Err(error) =
-                self.serve_stream(stream, address.ip().to_canonical(), &active_at).await
-            {
+            let ip = address.ip().to_canonical();
+            if let Err(error) = self.serve_stream(stream, ip, &active_at).await {
                 tracing::debug!(%address, %error, "an HTTP connection failed");
             }
         };

@@ -21,9 +21,8 @@ use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
-use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::prelude::*;
-use tracing_subscriber::registry::LookupSpan;
 
 use self::queue::LineQueue;
 
@@ -44,10 +43,7 @@ pub(crate) fn start(format: LogFormat) {
         let others = Targets::new().with_default(Level::WARN);
         others.with_target("skidway", Level::INFO)
     };
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(|| Enqueue)
-        .log_internal_errors(false)
-        .event_format(LineFormatter(format));
+    let lines = LineLayer { format, queue: &QUEUE };
     tracing_subscriber::registry().with(lines).with(filter.unwrap_or_else(default_filter)).init();
     // The usual hook would wait for standard error, with the node's other threads still running.
     panic::set_hook(Box::new(move |panic| {
@@ -67,8 +63,8 @@ pub(crate) fn start_writer() -> io::Result<()> {
     let mut is_running = IS_RUNNING.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(&format) = FORMAT.get().filter(|_| !*is_running) {
         let gap = move |lines: u64| {
-            let mut entry = LogEntry::now(Level::WARN);
-            entry.message = "log lines were dropped here: standard error was not read".into();
+            let message = "log lines were dropped here: standard error was not read";
+            let mut entry = LogEntry::now(Level::WARN, message.into());
             entry.fields.push(("lines", lines.into()));
             entry.line(format)
         };
@@ -94,49 +90,25 @@ pub(crate) fn last_line(error: String) {
         // `eprintln!` would panic if the reader has gone.
         None => _ = io::Write::write_all(&mut io::stderr(), format!("error: {error}\n").as_bytes()),
         Some(LogFormat::Text) => QUEUE.push(format!("error: {error}\n").into()),
-        Some(LogFormat::Json) => {
-            let mut entry = LogEntry::now(Level::ERROR);
-            entry.message = error;
-            QUEUE.push(entry.line(LogFormat::Json).into());
-        }
+        Some(&format) => QUEUE.push(LogEntry::now(Level::ERROR, error).line(format).into()),
     }
     flush();
 }
 
-/// Queues what is written to it. The subscriber writes one whole line at a time.
-struct Enqueue;
-
-impl io::Write for Enqueue {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        QUEUE.push(line.into());
-        Ok(line.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
+/// Queues one line for each event.
+struct LineLayer {
+    format: LogFormat,
+    queue: &'static LineQueue,
 }
 
-struct LineFormatter(LogFormat);
-
-impl<S, N> FormatEvent<S, N> for LineFormatter
-where
-    S: Subscriber + for<'a> LookupSpan<'a>,
-    N: for<'a> FormatFields<'a> + 'static,
-{
-    fn format_event(
-        &self,
-        _: &FmtContext<'_, S, N>,
-        mut out: Writer<'_>,
-        event: &Event<'_>,
-    ) -> fmt::Result {
-        let mut entry = LogEntry::now(*event.metadata().level());
+impl<S: Subscriber> Layer<S> for LineLayer {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut entry = LogEntry::now(*event.metadata().level(), String::new());
         event.record(&mut entry);
-        out.write_str(&entry.line(self.0))
+        self.queue.push(entry.line(self.format).into());
     }
 }
 
-#[derive(Default)]
 struct LogEntry {
     time: String,
     level: &'static str,
@@ -145,11 +117,10 @@ struct LogEntry {
 }
 
 impl LogEntry {
-    fn now(level: Level) -> Self {
-        let mut entry = Self::default();
-        let _ = SystemTime.format_time(&mut Writer::new(&mut entry.time));
-        entry.level = level.as_str();
-        entry
+    fn now(level: Level, message: String) -> Self {
+        let mut time = String::new();
+        let _ = SystemTime.format_time(&mut Writer::new(&mut time));
+        Self { time, level: level.as_str(), message, fields: Vec::new() }
     }
 
     fn line(&self, format: LogFormat) -> String {
@@ -216,8 +187,6 @@ impl Visit for LogEntry {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
-
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
     use skidway_text::needs_escape;
@@ -226,14 +195,13 @@ mod tests {
 
     /// What is logged of an event that has `name` in its message and in a field.
     fn logged(format: LogFormat, name: &str) -> String {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        let lines = tracing_subscriber::fmt::layer()
-            .with_writer(file.reopen().unwrap())
-            .event_format(LineFormatter(format));
+        let queue = Box::leak(Box::new(LineQueue::new(usize::MAX)));
+        let (lines, mut written) = (LineLayer { format, queue }, Vec::new());
         tracing::subscriber::with_default(tracing_subscriber::registry().with(lines), || {
             tracing::warn!(group = name, count = 3, "joined {name}");
         });
-        fs::read_to_string(file).unwrap()
+        queue.write_queued(&mut written);
+        String::from_utf8(written).unwrap()
     }
 
     #[test]

@@ -49,14 +49,8 @@ pub(crate) struct Monitor {
 
 impl Monitor {
     pub(crate) fn new(node: Node, node_info: NodeInfo) -> Self {
-        Self {
-            node,
-            node_info,
-            started: Instant::now(),
-            started_at: SystemTime::now(),
-            stats: None,
-            pending: None,
-        }
+        let (started, started_at) = (Instant::now(), SystemTime::now());
+        Self { node, node_info, started, started_at, stats: None, pending: None }
     }
 
     /// Brings the statistics up to date, unless the node is too slow to give them.
@@ -83,13 +77,6 @@ impl Monitor {
             }
             self.pending = None;
         }
-    }
-
-    pub(crate) fn shard_loads(&self) -> impl Iterator<Item = (usize, &ThreadLoad)> {
-        self.node_info.threads.iter().filter_map(|(role, load)| match role {
-            ThreadRole::Shard(index) => Some((*index, &**load)),
-            ThreadRole::Controller => None,
-        })
     }
 }
 

@@ -20,7 +20,6 @@ use tracing::{info, warn};
 
 use self::error::ServeError;
 use self::plan::StartupPlan;
-use self::security::SecurityFiles;
 use crate::config::ServeArguments;
 use crate::monitor::{Monitor, NodeInfo};
 use crate::tls::{Certificates, TlsMachine};
@@ -29,8 +28,7 @@ use crate::{http, logging};
 /// The whole command.
 pub(crate) fn main(arguments: &ServeArguments) -> ExitCode {
     let outcome = StartupPlan::new(arguments).and_then(|mut plan| {
-        let SecurityFiles { secrets, certificates } =
-            SecurityFiles::load(&plan.settings, arguments.check)?;
+        let (secrets, certificates) = security::load(&plan.settings, arguments.check)?;
         if arguments.check {
             print_check_result(&plan);
             return Ok(());
@@ -94,15 +92,13 @@ fn run(plan: StartupPlan, certificates: Arc<Certificates>) -> Result<(), ServeEr
     let (sender, events) = mpsc::channel();
     // The receiver goes only when the process is about to exit.
     let report = move |event| drop(sender.send(event));
-    let (node_id, memory) = (settings.node_id, settings.memory);
-    let plain = &machine;
     let access = http::HttpAccess::new(settings);
-    let secured = TlsMachine { plain, certificates };
+    let secured = TlsMachine { plain: &machine, certificates };
     let node = skidway_broker::start(&secured, settings.clone(), resources, report)?;
     log_backend(&machine);
     let node_info = NodeInfo {
-        node_id,
-        memory,
+        node_id: settings.node_id,
+        memory: settings.memory,
         open_files_limit: skidway_linux::raise_open_files_limit(),
         threads: machine.loads(),
         backends: [Backend::Uring, Backend::Portable].map(|it| (it, machine.threads_on(it))),

@@ -2,11 +2,12 @@
 //!
 //! Tables are filtered and cut into pages here, so a poll stays small however large the cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use serde_json::{Value, json};
 use skidway_broker::StatsSnapshot;
+use skidway_host::ThreadRole;
 use skidway_linux::ProcessUsage;
 use skidway_metadata::{BrokerState, Nodes, Partition};
 
@@ -24,8 +25,7 @@ pub(crate) fn encode(monitor: &Monitor, viewer: &Viewer, query: &str) -> String 
     let seconds = |at: Instant| (at - monitor.started).as_secs_f64();
     let parameters = BTreeMap::from_iter(form_urlencoded::parse(query.as_bytes()));
     let text = parameters.get("filter").map(|it| it.to_lowercase());
-    let text = text.unwrap_or_default();
-    let filter = Filter { viewer, text };
+    let filter = Filter { viewer, text: text.unwrap_or_default() };
     let page = |table: &str| parameters.get(table).and_then(|it| it.parse().ok()).unwrap_or(0);
     let cluster = monitor.stats.as_ref().map(|(asked, stats)| {
         let conditions = || stats.image.partitions().map(|(_, it)| Condition::of(it));
@@ -116,10 +116,12 @@ fn paged<T>(all: Vec<T>, page: usize, row: impl FnMut(T) -> Value) -> Value {
 
 /// Each shard's metrics, by their names.
 fn shards(monitor: &Monitor) -> Vec<BTreeMap<&'static str, Value>> {
-    let loads = monitor.shard_loads().map(|(_, load)| {
-        let busy = ("busy_seconds", load.busy().as_secs_f64().into());
-        BTreeMap::from([busy, ("stalls", load.stalls().into())])
-    });
+    let threads = monitor.node_info.threads.iter();
+    let loads =
+        threads.filter(|(role, _)| matches!(role, ThreadRole::Shard(_))).map(|(_, load)| {
+            let busy = ("busy_seconds", load.busy().as_secs_f64().into());
+            BTreeMap::from([busy, ("stalls", load.stalls().into())])
+        });
     let mut shards: Vec<_> = loads.collect();
     for metric in monitor.node.metrics() {
         if let Some(shard) = metric.shard.and_then(|index| shards.get_mut(index)) {
@@ -136,10 +138,8 @@ fn brokers(stats: &StatsSnapshot) -> Vec<Value> {
     for leader in image.partitions().filter_map(|(_, it)| it.leader) {
         *leaders.entry(leader).or_default() += 1;
     }
-    let mut ids: Vec<_> =
-        image.brokers().map(|it| it.id).chain(stats.voters.iter().copied()).collect();
-    ids.sort();
-    ids.dedup();
+    let ids =
+        BTreeSet::from_iter(image.brokers().map(|it| it.id).chain(stats.voters.iter().copied()));
     let addresses = |broker: &skidway_metadata::Broker| {
         let endpoints = broker.profile.listeners.values();
         Vec::from_iter(endpoints.map(ToString::to_string)).join(", ")

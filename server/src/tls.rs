@@ -33,8 +33,7 @@ impl Machine for TlsMachine<'_> {
     fn spawn(&self, role: ThreadRole, main: ThreadMain) -> io::Result<()> {
         let certificates = Arc::clone(&self.certificates);
         let main = move |mut host: Host| {
-            let plain = host.network;
-            host.network = Rc::new(TlsNetwork { plain, certificates });
+            host.network = Rc::new(TlsNetwork { plain: host.network, certificates });
             main(host)
         };
         self.plain.spawn(role, Box::new(main))

@@ -13,7 +13,7 @@ use super::{Config, ConfigEntry, ConfigError, is_service_link};
 
 /// Where that image looks for a file of settings, and for the files that variables name.
 pub(super) const MOUNTED_FILE: &str = "/mnt/shared/config/server.properties";
-const SECRETS: &str = "/etc/kafka/secrets";
+pub(super) const SECRETS: &str = "/etc/kafka/secrets";
 
 /// Variables that name a file in [`SECRETS`], and the settings that get its path or its contents.
 const PATHS: [(&str, &str); 2] = [
@@ -37,11 +37,7 @@ pub(super) struct Variables {
 }
 
 impl Variables {
-    pub(super) fn read(environment: &[(OsString, OsString)]) -> Result<Self, ConfigError> {
-        Self::with_secrets_in(Path::new(SECRETS), environment)
-    }
-
-    fn with_secrets_in(
+    pub(super) fn read(
         secrets: &Path,
         environment: &[(OsString, OsString)],
     ) -> Result<Self, ConfigError> {
@@ -110,11 +106,9 @@ fn resolve(secrets: &Path, key: String, value: String) -> Result<(String, String
 
 /// The default settings of a container.
 pub(super) fn defaults(config: &Config) -> Vec<(&'static str, String)> {
-    let mut defaults = vec![("http", ":9644".to_owned())];
-    match config.value_of("advertised.listeners") {
-        Some(advertised) => defaults.push(("listeners", on_every_address(advertised))),
-        None => defaults.push(("listeners", "PLAINTEXT://:9092".into())),
-    }
+    let advertised = config.value_of("advertised.listeners");
+    let listeners = advertised.map_or("PLAINTEXT://:9092".into(), on_every_address);
+    let mut defaults = vec![("http", ":9644".to_owned()), ("listeners", listeners)];
     let addressing =
         ["advertise", "advertised.listeners", "controller.quorum.voters", "listen", "listeners"];
     // For a client on the host, through `-p 9092:9092`.
@@ -148,7 +142,7 @@ mod tests {
 
     fn read(secrets: &Path, variables: &[(&str, &str)]) -> (Vec<String>, Vec<String>) {
         let variables = Vec::from_iter(variables.iter().map(|&(k, v)| (k.into(), v.into())));
-        let found = Variables::with_secrets_in(secrets, &variables).unwrap();
+        let found = Variables::read(secrets, &variables).unwrap();
         let pairs = found.entries.iter().map(|it| format!("{}={}", it.key, it.value));
         (pairs.collect(), found.unknown)
     }
@@ -192,7 +186,7 @@ mod tests {
 
         std::fs::write(secrets.path().join("creds"), b"hunter\xe9").unwrap();
         let variables = variables.map(|(name, value)| (name.into(), value.into()));
-        let error = Variables::with_secrets_in(secrets.path(), &variables).err();
+        let error = Variables::read(secrets.path(), &variables).err();
         let error = error.unwrap().to_string();
         assert!(error.contains("line 1 is not") && !error.contains("hunter"), "{error}");
     }

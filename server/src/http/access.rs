@@ -91,9 +91,8 @@ impl HttpAccess {
         if self.settings.super_users.iter().any(|name| name == principal.as_str()) {
             return Ok(Viewer::AllNames);
         }
-        let ip = client.ip;
         Ok(Viewer::User {
-            caller: Caller { principal, ip },
+            caller: Caller { principal, ip: client.ip },
             acls: image.acls().clone(),
             allow_without_acls: self.settings.allow_without_acls,
         })
@@ -158,8 +157,7 @@ struct LogRateLimit {
 
 impl LogRateLimit {
     fn every(interval: Duration) -> Self {
-        let last = Cell::new(None);
-        Self { interval, last }
+        Self { interval, last: Cell::new(None) }
     }
 
     /// Whether to log one more line, which is then counted.

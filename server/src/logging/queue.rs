@@ -29,14 +29,10 @@ struct State {
 
 impl LineQueue {
     pub(super) const fn new(max_bytes: usize) -> Self {
+        let state = State { lines: VecDeque::new(), bytes: 0, dropped: 0, is_busy: false };
         Self {
             max_bytes,
-            state: Mutex::new(State {
-                lines: VecDeque::new(),
-                bytes: 0,
-                dropped: 0,
-                is_busy: false,
-            }),
+            state: Mutex::new(state),
             pushed: Condvar::new(),
             emptied: Condvar::new(),
         }

@@ -66,11 +66,8 @@ impl MetricsPage {
     /// Names get our prefix, except the standard `process_` ones.
     fn family(&mut self, name: &str, help: &'static str, kind: MetricType) -> &mut MetricFamily {
         let prefix = if name.starts_with("process_") { "" } else { "skidway_" };
-        self.0.entry(format!("{prefix}{name}")).or_insert(MetricFamily {
-            help,
-            kind,
-            samples: Vec::new(),
-        })
+        let empty = MetricFamily { help, kind, samples: Vec::new() };
+        self.0.entry(format!("{prefix}{name}")).or_insert(empty)
     }
 
     pub(super) fn into_text(self) -> String {
@@ -131,12 +128,8 @@ impl Value {
                     |bound: Option<Duration>| bound.map_or(f64::MAX, |it| it.as_secs_f64());
                 let buckets: Vec<_> =
                     times.buckets().map(|(bound, n)| (seconds(bound), n)).collect();
-                out.encode_histogram::<NoLabelSet>(
-                    times.sum().as_secs_f64(),
-                    times.count(),
-                    &buckets,
-                    None,
-                )
+                let sum = times.sum().as_secs_f64();
+                out.encode_histogram::<NoLabelSet>(sum, times.count(), &buckets, None)
             }
         }
     }

@@ -5,17 +5,22 @@ use std::process::ExitCode;
 
 use skidway_broker::NodeError;
 use skidway_linux::{DataDirError, PlacementError, StartError};
-use skidway_settings::Address;
+use skidway_settings::{Address, SettingsError};
 
-use super::security::SecurityError;
 use crate::config::ConfigError;
+use crate::secrets::SecretError;
+use crate::tls::TlsError;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ServeError {
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]
-    SecurityFiles(#[from] SecurityError),
+    Settings(#[from] SettingsError),
+    #[error(transparent)]
+    Secret(#[from] SecretError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
     #[error(transparent)]
     Placement(#[from] PlacementError),
     #[error(
@@ -44,7 +49,9 @@ impl ServeError {
     pub(super) fn exit_code(&self) -> ExitCode {
         match self {
             Self::Config(_)
-            | Self::SecurityFiles(_)
+            | Self::Settings(_)
+            | Self::Secret(_)
+            | Self::Tls(_)
             | Self::Placement(_)
             | Self::TooMuchMemory { .. } => ExitCode::from(2),
             _ => ExitCode::FAILURE,

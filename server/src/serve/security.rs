@@ -2,42 +2,29 @@
 
 use std::sync::Arc;
 
-use skidway_settings::{ClientAuth, Listener, Secrets, Settings, SettingsError};
+use skidway_settings::{ClientAuth, Listener, Secrets, Settings};
 use tracing::{info, warn};
 
-use crate::secrets::{self, SecretError};
-use crate::tls::{Certificates, TlsError};
+use super::error::ServeError;
+use crate::secrets;
+use crate::tls::Certificates;
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum SecurityError {
-    #[error(transparent)]
-    Settings(#[from] SettingsError),
-    #[error(transparent)]
-    Secret(#[from] SecretError),
-    #[error(transparent)]
-    Tls(#[from] TlsError),
-}
-
-pub(super) struct SecurityFiles {
-    pub(super) secrets: Secrets,
-    pub(super) certificates: Arc<Certificates>,
-}
-
-impl SecurityFiles {
-    /// With `is_strict`, any certificate that is not valid now is an error, even if the node could
-    /// start with it.
-    pub(super) fn load(settings: &Settings, is_strict: bool) -> Result<Self, SecurityError> {
-        if let Some(address) = &settings.peer_listen {
-            settings.check_peer_port(address)?;
-        }
-        let (secrets, certificates) = (secrets::load(settings)?, Certificates::load(settings)?);
-        if is_strict {
-            certificates.check_dates()?;
-        } else {
-            certificates.check_can_serve(settings.listeners().len())?;
-        }
-        Ok(Self { secrets, certificates })
+/// With `is_strict`, any certificate that is not valid now is an error, even if the node could
+/// start with it.
+pub(super) fn load(
+    settings: &Settings,
+    is_strict: bool,
+) -> Result<(Secrets, Arc<Certificates>), ServeError> {
+    if let Some(address) = &settings.peer_listen {
+        settings.check_peer_port(address)?;
     }
+    let (secrets, certificates) = (secrets::load(settings)?, Certificates::load(settings)?);
+    if is_strict {
+        certificates.check_dates()?;
+    } else {
+        certificates.check_can_serve(settings.listeners().len())?;
+    }
+    Ok((secrets, certificates))
 }
 
 pub(super) fn log_startup(settings: &Settings) {

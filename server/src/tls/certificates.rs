@@ -75,11 +75,8 @@ impl Certificates {
         let mut ports = Vec::new();
         for (name, tls) in for_clients.chain(others) {
             if let Some(tls) = tls {
-                ports.push(TlsPort {
-                    configs: RwLock::new(RustlsConfigs::new(&tls, StoreFiles::read(&tls)?)?),
-                    tls,
-                    name,
-                });
+                let configs = RwLock::new(RustlsConfigs::new(&tls, StoreFiles::read(&tls)?)?);
+                ports.push(TlsPort { name, tls, configs });
             }
         }
         Ok(Arc::new(Self { ports }))
@@ -216,12 +213,8 @@ impl StoreFiles {
             StoreSource::File(path) => read_small_file(path).map_err(unusable(store)),
             StoreSource::Inline(_, text) => Ok(text.expose().into()),
         };
-        let trusted = tls.truststore.as_ref().map(read).transpose()?;
-        Ok(Self {
-            chain: read(&tls.keystore)?,
-            key: read(&tls.key)?,
-            trusted: trusted.unwrap_or_default(),
-        })
+        let trusted = tls.truststore.as_ref().map(read).transpose()?.unwrap_or_default();
+        Ok(Self { chain: read(&tls.keystore)?, key: read(&tls.key)?, trusted })
     }
 }
 
@@ -266,12 +259,7 @@ impl RustlsConfigs {
             .dangerous()
             .with_custom_certificate_verifier(trust)
             .with_client_cert_resolver(identity);
-        Ok(Self {
-            server: Arc::new(server),
-            client: Arc::new(client),
-            source: Arc::new(files),
-            dates,
-        })
+        Ok(Self { server: server.into(), client: client.into(), source: files.into(), dates })
     }
 }
 

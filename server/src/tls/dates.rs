@@ -1,15 +1,14 @@
 //! When a chain of certificates is valid, and whether it may replace another.
 
 use std::fmt::Display;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use rustls::pki_types::CertificateDer;
 use skidway_security::{Validity, validity_of};
 
 /// In seconds of Unix time.
 pub(super) fn now() -> u64 {
-    let since = SystemTime::now().duration_since(UNIX_EPOCH);
-    since.unwrap_or_default().as_secs()
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
 }
 
 fn date(seconds: u64) -> impl Display {

@@ -10,9 +10,8 @@ use std::task::{Context, Poll, Waker, ready};
 use bytes::{Bytes, BytesMut};
 use rustls::Connection;
 use skidway_host::{DetachedSocket, Network, Secured, Socket};
-use skidway_tls::{IdleBuffer, TlsPump};
-
 use skidway_linux::consume;
+use skidway_tls::{IdleBuffer, TlsPump};
 
 /// The most bytes that are encrypted ahead of the socket, and so held for a client that does not
 /// read. It is under the default size for zero-copy sends, each of which waits for io_uring.
@@ -39,22 +38,15 @@ struct Detached(DetachedSocket, Session);
 
 impl TlsSocket {
     pub(super) async fn handshake(plain: Box<dyn Socket>, tls: Connection) -> io::Result<Secured> {
-        let session = Session {
-            pump: TlsPump::new(tls, IdleBuffer::Free),
-            may_have_input: true,
-            outgoing: VecDeque::new(),
-        };
+        let pump = TlsPump::new(tls, IdleBuffer::Free);
+        let session = Session { pump, may_have_input: true, outgoing: VecDeque::new() };
         // Created first, so that dropping it sends the alert that explains a failed handshake.
         let socket = Self(Some((plain, RefCell::new(session))));
         let (plain, session) = socket.parts();
         let handshake = poll_fn(|cx| session.borrow_mut().poll_handshake(cx, plain));
         handshake.await.map_err(explain_bad_certificate)?;
-        let certificate = session
-            .borrow()
-            .pump
-            .connection()
-            .peer_certificates()
-            .and_then(|chain| Some(chain.first()?.to_vec()));
+        let leaf = |tls: &Connection| Some(tls.peer_certificates()?.first()?.to_vec());
+        let certificate = leaf(session.borrow().pump.connection());
         Ok(Secured { socket: Box::new(socket), certificate })
     }
 
