@@ -46,19 +46,19 @@ struct JobQueue {
 
 impl BlockingPool {
     pub(crate) fn new(name: &'static str, cpus: &CpuList, max_workers: usize) -> io::Result<Self> {
-        let deliveries = mpsc::channel();
+        let (sender, deliveries) = mpsc::channel();
         let shared = Arc::new(PoolState {
             cpus: cpus.clone(),
             queue: Mutex::default(),
             changed: Condvar::new(),
-            deliveries: deliveries.0,
+            deliveries: sender,
             notifier: Arc::new(EventFdNotifier::new()?),
         });
         Ok(Self {
             name,
             shared,
             max_workers,
-            deliveries: deliveries.1,
+            deliveries,
             workers: RefCell::default(),
             outstanding: Cell::new(0),
         })

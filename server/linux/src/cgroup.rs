@@ -12,10 +12,8 @@ pub(crate) struct Cgroups {
 
 impl Cgroups {
     pub(crate) fn of_this_process() -> Self {
-        Self {
-            mount: "/sys/fs/cgroup".into(),
-            membership: fs::read_to_string("/proc/self/cgroup").unwrap_or_default(),
-        }
+        let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        Self { mount: "/sys/fs/cgroup".into(), membership }
     }
 
     /// The CPU quota, rounded up to whole CPUs.
@@ -71,8 +69,7 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, contents).unwrap();
         }
-        let (mount, membership) = (mount.path().into(), membership.into());
-        let cgroups = Cgroups { mount, membership };
+        let cgroups = Cgroups { mount: mount.path().into(), membership: membership.into() };
         (cgroups.cpu_quota(), cgroups.memory_limit())
     }
 

@@ -89,8 +89,7 @@ impl DataDir {
     pub fn existing(dir: &Path) -> Result<Self, DataDirError> {
         let missing_feature = find_missing_feature(dir)
             .map_err(|error| DataDirError::Unwritable(dir.into(), error))?;
-        let path = dir.into();
-        Ok(Self { path, missing_feature })
+        Ok(Self { path: dir.into(), missing_feature })
     }
 }
 

@@ -20,16 +20,11 @@ use crate::ring_file::RingFile;
 use crate::sharing::{PRIVATE_FILE, create_private_dir, make_private};
 
 pub(crate) struct LinuxDisk {
-    reactor: Rc<Reactor>,
-    calls: Rc<DiskCalls>,
+    pub(crate) reactor: Rc<Reactor>,
+    pub(crate) calls: Rc<DiskCalls>,
 }
 
 impl LinuxDisk {
-    pub(crate) fn new(reactor: &Rc<Reactor>, calls: &Rc<DiskCalls>) -> Self {
-        let (reactor, calls) = (Rc::clone(reactor), Rc::clone(calls));
-        Self { reactor, calls }
-    }
-
     fn call<T: Send + 'static>(
         &self,
         path: &Path,

@@ -39,14 +39,10 @@ impl DiskCalls {
             let is_direct = dir.missing_feature.is_none();
             let helpers =
                 if is_direct && backend == Backend::Uring { MIN_HELPERS } else { for_data };
-            Ok(DirCalls {
-                path: dir.path.clone(),
-                pool: Rc::new(BlockingPool::new("disk-call", &placement.cpus, helpers)?),
-                is_direct,
-            })
+            let pool = Rc::new(BlockingPool::new("disk-call", &placement.cpus, helpers)?);
+            Ok(DirCalls { path: dir.path.clone(), pool, is_direct })
         };
-        let all = data_dirs.iter().map(calls);
-        all.collect::<io::Result<_>>().map(Self)
+        data_dirs.iter().map(calls).collect::<io::Result<_>>().map(Self)
     }
 
     pub(crate) fn for_path(&self, path: &Path) -> &DirCalls {

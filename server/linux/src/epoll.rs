@@ -37,13 +37,13 @@ impl Epoll {
             Interest::READABLE
         };
         let token = Token(watches.vacant_key());
-        poll.registry().register(&mut SourceFd(&readiness.fd()), token, interest)?;
+        poll.registry().register(&mut SourceFd(&readiness.fd), token, interest)?;
         Ok(watches.insert(readiness))
     }
 
     /// The descriptor must still be open.
     pub(crate) fn unwatch(&self, key: usize) {
-        let fd = self.watches.borrow_mut().remove(key).fd();
+        let fd = self.watches.borrow_mut().remove(key).fd;
         let removed = self.poll.borrow().registry().deregister(&mut SourceFd(&fd));
         debug_assert!(removed.is_ok(), "{removed:?}");
     }

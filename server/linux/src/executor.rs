@@ -60,8 +60,7 @@ impl Executor {
             .io_memory(0)
             .ring_depth(8)
             .make()?;
-        let glommio = Some(glommio);
-        Ok(Self { glommio, reactor })
+        Ok(Self { glommio: Some(glommio), reactor })
     }
 
     pub(crate) fn portable() -> io::Result<Self> {
@@ -82,8 +81,13 @@ impl Executor {
             reactor.ring().map(|ring| Rc::new(ZeroCopy::new(ring, parts.zero_copy_from, load)));
         let host = Host {
             clock: Rc::clone(&clock) as _,
-            disk: Rc::new(LinuxDisk::new(reactor, disk_calls)),
-            network: Rc::new(LinuxNetwork::new(reactor, &clock, lookups, zero_copy)),
+            disk: Rc::new(LinuxDisk { reactor: Rc::clone(reactor), calls: Rc::clone(disk_calls) }),
+            network: Rc::new(LinuxNetwork {
+                reactor: Rc::clone(reactor),
+                clock: Rc::clone(&clock),
+                lookups: Rc::clone(lookups),
+                zero_copy,
+            }),
             system: Rc::new(LinuxSystem::new(&tasks, parts.boot_id)),
         };
         let life = async {

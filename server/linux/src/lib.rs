@@ -34,7 +34,6 @@ mod readiness;
 mod ring;
 mod ring_file;
 mod sharing;
-mod small_file;
 mod socket;
 mod system;
 mod tasks;
@@ -51,9 +50,8 @@ pub use data_dir::{DataDir, DataDirError};
 pub use halt::flush_log_with;
 pub use limits::{raise_open_files_limit, usable_memory};
 pub use machine::{LinuxMachine, StartError};
-pub use paths::list_dir;
+pub use paths::{list_dir, read_small_file};
 pub use placement::{CpuList, Placement, PlacementError};
-pub use small_file::read_small_file;
 pub use usage::{ProcessUsage, ThreadLoad};
 
 /// The result of a system call that gives -1 and sets `errno` when it fails.

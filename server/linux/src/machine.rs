@@ -43,8 +43,7 @@ pub struct LinuxMachine {
     /// Why a thread fell back to the portable back end. Those after it do not try io_uring.
     no_uring: OnceCell<NoUring>,
     threads: RefCell<Vec<JoinHandle<()>>>,
-    loads: RefCell<Vec<(ThreadRole, Arc<ThreadLoad>)>>,
-    backends: RefCell<Vec<Backend>>,
+    started: RefCell<Vec<(ThreadRole, Backend, Arc<ThreadLoad>)>>,
 }
 
 /// What each thread is prepared from.
@@ -77,8 +76,7 @@ impl LinuxMachine {
             setup: ThreadSetup { placement, io, data_dirs, zero_copy_from: 0, boot_id: boot_id() },
             no_uring: no_uring.map(OnceCell::from).unwrap_or_default(),
             threads: RefCell::default(),
-            loads: RefCell::default(),
-            backends: RefCell::default(),
+            started: RefCell::default(),
         })
     }
 
@@ -90,7 +88,7 @@ impl LinuxMachine {
 
     /// How many of the threads that it has started are on `backend`.
     pub fn threads_on(&self, backend: Backend) -> usize {
-        self.backends.borrow().iter().filter(|it| **it == backend).count()
+        self.started.borrow().iter().filter(|(_, its, _)| *its == backend).count()
     }
 
     /// Why `--io auto` chose the portable back end, if it did.
@@ -100,7 +98,7 @@ impl LinuxMachine {
 
     /// The load of each thread that it has started.
     pub fn loads(&self) -> Vec<(ThreadRole, Arc<ThreadLoad>)> {
-        self.loads.borrow().clone()
+        self.started.borrow().iter().map(|(role, _, load)| (*role, Arc::clone(load))).collect()
     }
 
     /// As [`join`](Self::join), but says whether that took less than `limit`, and waits no longer.
@@ -140,19 +138,17 @@ impl Machine for LinuxMachine {
         if self.no_uring.get().is_some() {
             setup.io = IoChoice::Portable;
         }
-        let load = Arc::<ThreadLoad>::default();
-        self.loads.borrow_mut().push((role, Arc::clone(&load)));
         let builder = thread::Builder::new().name(name).stack_size(STACK_SIZE);
-        let thread = builder.spawn(move || match setup.prepare(role, load) {
+        let thread = builder.spawn(move || match setup.prepare(role) {
             Ok((executor, parts, no_uring)) => {
-                drop(report.send(Ok((executor.backend(), no_uring))));
+                drop(report.send(Ok((executor.backend(), Arc::clone(&parts.load), no_uring))));
                 executor.run(parts, main);
             }
             Err(error) => drop(report.send(Err(io::Error::other(error)))),
         })?;
         self.threads.borrow_mut().push(thread);
-        let (backend, no_uring) = reported.recv().map_err(io::Error::other)??;
-        self.backends.borrow_mut().push(backend);
+        let (backend, load, no_uring) = reported.recv().map_err(io::Error::other)??;
+        self.started.borrow_mut().push((role, backend, load));
         if let Some(cause) = no_uring {
             drop(self.no_uring.set(cause));
         }
@@ -166,7 +162,6 @@ impl ThreadSetup {
     fn prepare(
         &self,
         role: ThreadRole,
-        load: Arc<ThreadLoad>,
     ) -> Result<(Executor, HostParts, Option<NoUring>), StartError> {
         let placement = &self.placement;
         // First, so that all the thread allocates is on its own NUMA node.
@@ -186,7 +181,7 @@ impl ThreadSetup {
             lookups: Rc::new(BlockingPool::new("name-lookup", &placement.cpus, 1)?),
             boot_id: self.boot_id,
             zero_copy_from: self.zero_copy_from,
-            load,
+            load: Arc::default(),
         };
         Ok((executor, parts, no_uring))
     }

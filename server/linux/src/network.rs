@@ -27,27 +27,13 @@ const ACCEPTS_IN_A_ROW: u32 = 32;
 
 #[derive(Clone)]
 pub(crate) struct LinuxNetwork {
-    reactor: Rc<Reactor>,
-    clock: Rc<LinuxClock>,
-    lookups: Rc<BlockingPool>,
-    zero_copy: Option<Rc<ZeroCopy>>,
+    pub(crate) reactor: Rc<Reactor>,
+    pub(crate) clock: Rc<LinuxClock>,
+    pub(crate) lookups: Rc<BlockingPool>,
+    pub(crate) zero_copy: Option<Rc<ZeroCopy>>,
 }
 
 impl LinuxNetwork {
-    pub(crate) fn new(
-        reactor: &Rc<Reactor>,
-        clock: &Rc<LinuxClock>,
-        lookups: &Rc<BlockingPool>,
-        zero_copy: Option<Rc<ZeroCopy>>,
-    ) -> Self {
-        Self {
-            reactor: Rc::clone(reactor),
-            clock: Rc::clone(clock),
-            lookups: Rc::clone(lookups),
-            zero_copy,
-        }
-    }
-
     fn watch(&self, stream: Stream) -> io::Result<Box<dyn Socket>> {
         TcpSocket::attach(&self.reactor, self.zero_copy.as_ref(), stream)
     }
@@ -82,10 +68,8 @@ impl Network for LinuxNetwork {
         started(async move {
             let sockets = network.bind_with_retry(&resolved.await?).await?;
             let listeners = sockets.into_iter().map(|it| TcpListener::new(&network, it));
-            Ok(Box::new(Listeners {
-                all: listeners.collect::<io::Result<_>>()?,
-                first: Cell::new(0),
-            }) as _)
+            let all = listeners.collect::<io::Result<_>>()?;
+            Ok(Box::new(Listeners { all, first: Cell::new(0) }) as _)
         })
     }
 

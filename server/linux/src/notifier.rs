@@ -23,11 +23,9 @@ impl EventFdNotifier {
     pub(crate) fn new() -> io::Result<Self> {
         // SAFETY: it takes no pointer.
         let fd = checked(unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) })?;
-        Ok(Self {
-            // SAFETY: the descriptor is new, and nobody else's.
-            eventfd: unsafe { OwnedFd::from_raw_fd(fd as RawFd) },
-            is_notified: AtomicBool::new(false),
-        })
+        // SAFETY: the descriptor is new, and nobody else's.
+        let eventfd = unsafe { OwnedFd::from_raw_fd(fd as RawFd) };
+        Ok(Self { eventfd, is_notified: AtomicBool::new(false) })
     }
 }
 

@@ -1,10 +1,11 @@
 //! Blocking system calls that take a path.
 
 use std::ffi::CString;
+use std::fs;
+use std::io::{self, ErrorKind, Read};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::{fs, io};
 
 use skidway_host::DirEntry;
 
@@ -58,12 +59,12 @@ pub fn list_dir(dir: &Path) -> io::Result<Vec<DirEntry>> {
         let entry = entry?;
         // A link counts as what it points at, since that is what opening it gives.
         let metadata = match fs::metadata(entry.path()) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => entry.metadata(),
+            Err(error) if error.kind() == ErrorKind::NotFound => entry.metadata(),
             metadata => metadata,
         };
         let metadata = match metadata {
             // Another thread removed it a moment ago.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
             metadata => metadata?,
         };
         entries.push(DirEntry {
@@ -74,4 +75,15 @@ pub fn list_dir(dir: &Path) -> io::Result<Vec<DirEntry>> {
     }
     entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     Ok(entries)
+}
+
+/// Blocks to read a whole file of settings or secrets, which may be a pipe. One over 1 MiB fails
+/// with [`ErrorKind::FileTooLarge`], so that a wrong path cannot fill the memory.
+pub fn read_small_file(path: &Path) -> io::Result<Vec<u8>> {
+    const MAX_SIZE: u64 = 1 << 20;
+    let (file, mut bytes) = (fs::File::open(path)?, Vec::new());
+    match file.take(MAX_SIZE + 1).read_to_end(&mut bytes)? as u64 {
+        ..=MAX_SIZE => Ok(bytes),
+        _ => Err(io::Error::new(ErrorKind::FileTooLarge, "it is over 1 MiB")),
+    }
 }

@@ -47,12 +47,9 @@ impl PoolFile {
         let (path, pool) = (path.to_owned(), Rc::clone(pool));
         let opening = pool.run(move || options.open(path));
         async move {
-            let open = Some(Arc::new(OpenFile {
-                file: Arc::new(opening.await?),
-                is_direct,
-                flush_failed: Mutex::new(false),
-            }));
-            Ok(Self { open, pool })
+            let file = Arc::new(opening.await?);
+            let open = Arc::new(OpenFile { file, is_direct, flush_failed: Mutex::new(false) });
+            Ok(Self { open: Some(open), pool })
         }
     }
 

@@ -64,21 +64,6 @@ impl Reactor {
             Poller::Epoll(epoll) => epoll.turn(timeout),
         }
     }
-
-    /// Keeps `readiness` up to date until [`Reactor::unwatch`] gets the key.
-    fn watch(&self, readiness: Rc<Readiness>) -> io::Result<usize> {
-        match &self.poller {
-            Poller::Ring(ring) => Ok(ring.watch(readiness)),
-            Poller::Epoll(epoll) => epoll.watch(readiness),
-        }
-    }
-
-    fn unwatch(&self, key: usize) {
-        match &self.poller {
-            Poller::Ring(ring) => ring.cancel(key),
-            Poller::Epoll(epoll) => epoll.unwatch(key),
-        }
-    }
 }
 
 /// Tracks the readiness of a descriptor, which must outlive it. It starts as not ready, and is
@@ -101,11 +86,11 @@ impl Watch {
 
     fn new(reactor: &Rc<Reactor>, fd: &impl AsRawFd, more_events: i16) -> io::Result<Self> {
         let readiness = Rc::new(Readiness::new(fd.as_raw_fd(), more_events));
-        Ok(Self {
-            reactor: Rc::clone(reactor),
-            key: reactor.watch(Rc::clone(&readiness))?,
-            readiness,
-        })
+        let key = match &reactor.poller {
+            Poller::Ring(ring) => ring.watch(Rc::clone(&readiness)),
+            Poller::Epoll(epoll) => epoll.watch(Rc::clone(&readiness))?,
+        };
+        Ok(Self { reactor: Rc::clone(reactor), key, readiness })
     }
 
     pub(crate) fn reactor(&self) -> &Rc<Reactor> {
@@ -124,6 +109,9 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         self.readiness.abandon();
-        self.reactor.unwatch(self.key);
+        match &self.reactor.poller {
+            Poller::Ring(ring) => ring.cancel(self.key),
+            Poller::Epoll(epoll) => epoll.unwatch(self.key),
+        }
     }
 }

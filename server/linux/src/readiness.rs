@@ -43,8 +43,9 @@ impl Direction {
 }
 
 /// The part of a `Watch` that the reactor shares.
+#[derive(Default)]
 pub(crate) struct Readiness {
-    fd: RawFd,
+    pub(crate) fd: RawFd,
     events: i16,
     pub(crate) read: Direction,
     pub(crate) write: Direction,
@@ -54,13 +55,7 @@ pub(crate) struct Readiness {
 impl Readiness {
     /// For reading, and for `more_events` of `poll`.
     pub(crate) fn new(fd: RawFd, more_events: i16) -> Self {
-        Self {
-            fd,
-            events: READABLE | more_events,
-            read: Direction::default(),
-            write: Direction::default(),
-            abandoned: Cell::new(false),
-        }
+        Self { fd, events: READABLE | more_events, ..Self::default() }
     }
 
     pub(crate) fn entry(&self) -> Entry {
@@ -82,10 +77,6 @@ impl Readiness {
         if is_writable {
             self.write.set();
         }
-    }
-
-    pub(crate) fn fd(&self) -> RawFd {
-        self.fd
     }
 
     pub(crate) fn includes_writes(&self) -> bool {

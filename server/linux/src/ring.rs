@@ -141,17 +141,12 @@ impl Ring {
 
     /// Keeps `readiness` up to date until it is abandoned and [`Ring::cancel`] gets the key.
     pub(crate) fn watch(&self, readiness: Rc<Readiness>) -> usize {
-        let entry = readiness.entry();
-        let key = self.slots.borrow_mut().insert(Slot::Watch(readiness));
-        self.queue(entry, key as u64);
-        key
+        self.submit(readiness.entry(), Slot::Watch(readiness))
     }
 
     /// Submits `send`, and keeps it until the kernel is done with its buffers.
     pub(crate) fn send_zero_copy(&self, mut send: Box<ZeroCopySend>) {
-        let entry = send.entry();
-        let key = self.slots.borrow_mut().insert(Slot::ZeroCopySend(send));
-        self.queue(entry, key as u64);
+        self.submit(send.entry(), Slot::ZeroCopySend(send));
     }
 
     /// Ends a watch. Its slot is freed by its last completion. If another entry reuses the key
@@ -197,10 +192,15 @@ impl Ring {
         mut operation: O,
         reply: oneshot::Sender<io::Result<O::Output>>,
     ) {
-        let entry = operation.entry();
-        let slot = Slot::Operation(Box::new((operation, reply)));
+        self.submit(operation.entry(), Slot::Operation(Box::new((operation, reply))));
+    }
+
+    /// Queues `entry`, and returns the key of the `slot` that its completions go to.
+    #[inline]
+    fn submit(&self, entry: Entry, slot: Slot) -> usize {
         let key = self.slots.borrow_mut().insert(slot);
         self.queue(entry, key as u64);
+        key
     }
 
     fn queue(&self, entry: Entry, user_data: u64) {

@@ -32,8 +32,7 @@ pub(crate) struct RingFile {
 
 impl RingFile {
     pub(crate) fn new(file: fs::File, ring: Rc<Ring>) -> Self {
-        let file = Some(Arc::new(file));
-        Self { file, ring }
+        Self { file: Some(Arc::new(file)), ring }
     }
 
     fn fd(&self) -> Fd {

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
+use futures::FutureExt;
 use skidway_host::{DetachedSocket, Socket};
 
 use crate::buffers::{MAX_IOVECS, consume, iovec};
@@ -135,7 +136,7 @@ impl TcpSocket {
         let Some(pending) = &mut *pending_send else {
             return Poll::Ready(Ok(()));
         };
-        let sent = ready!(pending.poll(cx));
+        let sent = ready!(pending.poll_unpin(cx)).map_err(io::Error::other).flatten();
         *pending_send = None;
         if !sent.as_ref().is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
             self.watch.write().set();

@@ -10,10 +10,8 @@ use std::mem;
 use std::os::fd::AsRawFd;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
-use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use futures::FutureExt;
 use futures::channel::oneshot;
 use io_uring::{opcode, squeue::Entry, types::Fd};
 
@@ -32,6 +30,7 @@ const MIN_MEAN_BUFFER: usize = 8 << 10;
 const BACKOFF_SENDS: u32 = 256;
 
 /// Starts one thread's zero-copy sends, and counts the bytes in flight.
+#[derive(Default)]
 pub(crate) struct ZeroCopy {
     /// Weak, since the ring holds the sends, which hold this.
     ring: Weak<Ring>,
@@ -44,13 +43,7 @@ pub(crate) struct ZeroCopy {
 
 impl ZeroCopy {
     pub(crate) fn new(ring: &Rc<Ring>, min_size: usize, load: &Arc<ThreadLoad>) -> Self {
-        Self {
-            ring: Rc::downgrade(ring),
-            min_size,
-            in_flight: Cell::new(0),
-            backoff: Cell::new(0),
-            load: Arc::clone(load),
-        }
+        Self { ring: Rc::downgrade(ring), min_size, load: Arc::clone(load), ..Self::default() }
     }
 
     /// Starts to send the front of `queue`, unless that is better copied.
@@ -87,7 +80,7 @@ impl ZeroCopy {
             message: unsafe { mem::zeroed() },
             unanswered: Some((Arc::clone(socket), reply)),
         }));
-        Some(PendingSend(pending))
+        Some(pending)
     }
 
     /// A refusal of `SEND_ZC` itself is no fault of the connection, and counts as 0 bytes sent.
@@ -104,13 +97,7 @@ impl ZeroCopy {
 }
 
 /// The future result of a [`ZeroCopySend`]: how many bytes the kernel took.
-pub(crate) struct PendingSend(oneshot::Receiver<io::Result<usize>>);
-
-impl PendingSend {
-    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
-        self.0.poll_unpin(cx).map(|sent| sent.map_err(io::Error::other)?)
-    }
-}
+pub(crate) type PendingSend = oneshot::Receiver<io::Result<usize>>;
 
 /// One send. It has two completions: its result, and later a notice that its buffers are free.
 pub(crate) struct ZeroCopySend {

@@ -92,11 +92,8 @@ impl Placement {
         if !(1..=most).contains(&asked) {
             return Err(PlacementError::ShardCount { asked, most });
         }
-        Ok(Self {
-            shards: usable.iter().map(|cpu| cpu.id).cycle().take(asked).collect(),
-            controller,
-            cpus,
-        })
+        let shards = usable.iter().map(|cpu| cpu.id).cycle().take(asked).collect();
+        Ok(Self { shards, controller, cpus })
     }
 }
 

@@ -58,9 +58,6 @@ fn describe(id: usize) -> Cpu {
     let mut entries = fs::read_dir(dir).into_iter().flatten().flatten();
     let numa_node =
         entries.find_map(|entry| entry.file_name().to_str()?.strip_prefix("node")?.parse().ok());
-    Cpu {
-        id,
-        core: siblings.and_then(|list| list.iter().next()).unwrap_or(id),
-        numa_node: numa_node.unwrap_or(0),
-    }
+    let core = siblings.and_then(|list| list.iter().next()).unwrap_or(id);
+    Cpu { id, core, numa_node: numa_node.unwrap_or(0) }
 }

@@ -12,11 +12,12 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use futures::future::join;
+use skidway_host::contract::Case;
 use skidway_host::contract::network::{pair, receive, send};
 use skidway_host::{BLOCK, Budget, Chunk, OpenMode, WriteMode};
 use socket2::{Domain, Type};
 
-use super::{blocks, on_a_shard};
+use super::{blocks, create, on_a_shard};
 use crate::DataDir;
 use crate::blocking::BlockingPool;
 use crate::reactor::current_reactor;
@@ -76,8 +77,7 @@ fn a_file_is_unreachable_only_without_a_name_and_without_another_descriptor() {
 #[test]
 fn what_only_some_disks_would_refuse_is_always_refused() {
     on_a_shard!(async |host, site| {
-        let file = host.disk.open(&site.dir.join("file"), OpenMode::Create);
-        let (file, data) = (file.await.unwrap(), blocks(2));
+        let (file, data) = (create(&host, &site, "file").await, blocks(2));
         for (position, range) in [(512, 0..BLOCK), (0, 0..512), (0, 512..512 + BLOCK)] {
             let write = file.write(position, vec![data.slice(range)], WriteMode::Written);
             assert_eq!(write.await.unwrap_err().kind(), ErrorKind::InvalidInput);
@@ -90,22 +90,16 @@ fn what_only_some_disks_would_refuse_is_always_refused() {
 
 #[test]
 fn a_thread_ends_only_after_the_disk_operations_that_it_left() {
-    use skidway_host::contract::{Case, TestSite};
     let case = Case(|trial| {
         trial.thread(async |host, site| {
-            let file = host.disk.open(&site.dir.join("draft"), OpenMode::Create);
-            let (file, buffers) = (file.await.unwrap(), vec![blocks(1).bytes(); 2000]);
-            drop(file.write(0, buffers, WriteMode::Flushed));
+            let file = create(&host, &site, "draft").await;
+            drop(file.write(0, vec![blocks(1).bytes(); 2000], WriteMode::Flushed));
             drop(host.disk.rename(&site.dir.join("draft"), &site.dir.join("file")));
         });
     });
     for io in super::backends() {
         let scratch = super::scratch_dir();
-        let (machine, ip) = (super::machine(io, &[scratch.path()]), [127, 0, 0, 1].into());
-        let dir = scratch.path().into();
-        let verdict = case.start(&machine, TestSite { dir, ip });
-        machine.join();
-        verdict.assert_passed();
+        super::run_in(io, DataDir::existing(scratch.path()).unwrap(), case);
         let written = fs::read(scratch.path().join("file")).unwrap();
         assert!(written == blocks(2000).as_slice());
     }
@@ -113,11 +107,9 @@ fn a_thread_ends_only_after_the_disk_operations_that_it_left() {
 
 #[test]
 fn a_buffered_write_counts_as_flushed_only_after_a_flush_and_none_succeeds_after_a_failure() {
-    use skidway_host::contract::Case;
     let case = Case(|trial| {
         trial.thread(async |host, site| {
-            let file = host.disk.open(&site.dir.join("file"), OpenMode::Create);
-            let file = file.await.unwrap();
+            let file = create(&host, &site, "file").await;
             let write = |mode| file.write(0, vec![blocks(1).bytes()], mode);
             write(WriteMode::Written).await.unwrap();
             // Earlier writes are lost with it, so it must not pass for a disk that is merely full.

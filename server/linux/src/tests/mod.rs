@@ -7,9 +7,10 @@ mod threads;
 use std::io::Write;
 use std::net::Ipv4Addr;
 use std::path::Path;
+use std::rc::Rc;
 
 use skidway_host::contract::{Case, TestSite};
-use skidway_host::{BLOCK, Budget, Chunk};
+use skidway_host::{BLOCK, Budget, Chunk, File, Host, OpenMode};
 use skidway_settings::IoChoice;
 use tempfile::TempDir;
 
@@ -57,10 +58,19 @@ fn run_on(io: IoChoice, is_buffered: bool, case: Case) {
     let scratch = scratch_dir();
     let mut dir = DataDir::existing(scratch.path()).unwrap();
     dir.missing_feature = dir.missing_feature.or(is_buffered.then_some("direct I/O"));
+    run_in(io, dir, case);
+}
+
+fn run_in(io: IoChoice, dir: DataDir, case: Case) {
     let (machine, ip) = (machine_with(io, vec![dir.clone()]), Ipv4Addr::LOCALHOST.into());
     let verdict = case.start(&machine, TestSite { dir: dir.path, ip });
     machine.join();
     verdict.assert_passed();
+}
+
+/// Opens the file `name` in the test's directory, and creates it if need be.
+async fn create(host: &Host, site: &TestSite, name: &str) -> Rc<dyn File> {
+    host.disk.open(&site.dir.join(name), OpenMode::Create).await.unwrap()
 }
 
 fn run(case: Case) {

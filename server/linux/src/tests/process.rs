@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{env, fs, thread};
 
 use skidway_host::contract::{Case, TestSite, network};
-use skidway_host::{BLOCK, Host, Machine, Notifier, OpenMode, ThreadMain, ThreadRole, WriteMode};
+use skidway_host::{BLOCK, Host, Machine, Notifier, ThreadMain, ThreadRole, WriteMode};
 use skidway_settings::IoChoice;
 
 use super::{blocks, on_a_shard};
@@ -160,9 +160,8 @@ fn a_short_write_is_not_taken_for_success() {
         // SAFETY: ignoring a signal runs no handler.
         unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
         on_a_shard!(async |host, site| {
-            let file = host.disk.open(&site.dir.join("file"), OpenMode::Create);
-            let (file, buffers) = (file.await.unwrap(), vec![blocks(2).bytes(); 2]);
-            let write = file.write(0, buffers, WriteMode::Flushed).await;
+            let file = super::create(&host, &site, "file").await;
+            let write = file.write(0, vec![blocks(2).bytes(); 2], WriteMode::Flushed).await;
             assert_eq!(write.unwrap_err().kind(), ErrorKind::FileTooLarge);
             assert_eq!(file.size().await.unwrap(), 3 * BLOCK as u64);
         });
