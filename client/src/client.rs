@@ -51,7 +51,7 @@ impl Client {
             entropy: executor.entropy,
         }));
         client.spawn(cluster::refresh_metadata(client.clone()));
-        (executor.start)(Core::new(client.clone()))?;
+        (executor.start)(Core(client.clone()))?;
         Ok(client)
     }
 
@@ -77,10 +77,6 @@ impl Client {
         self.0.scheduler.stop();
         lock(&self.0.pool).close();
         lock(&self.0.cluster).close();
-    }
-
-    pub(crate) fn stop_on_drop(&self) -> StopOnDrop {
-        StopOnDrop(self.clone())
     }
 
     pub(crate) fn is_stopped(&self) -> bool {
@@ -130,7 +126,7 @@ impl fmt::Debug for Client {
 
 /// Stops a client when it is dropped.
 #[derive(Debug)]
-pub(crate) struct StopOnDrop(Client);
+pub(crate) struct StopOnDrop(pub(crate) Client);
 
 impl Drop for StopOnDrop {
     fn drop(&mut self) {

@@ -98,12 +98,8 @@ struct Salted {
 impl Login {
     /// As in Kafka, the name and the password are used as they are, with no Unicode normalisation.
     pub fn new(mechanism: Mechanism, user: impl Into<String>, password: impl AsRef<str>) -> Self {
-        Self {
-            mechanism,
-            user: user.into(),
-            password: Secret::new(password.as_ref()),
-            last_salted: Arc::default(),
-        }
+        let password = Secret::new(password.as_ref());
+        Self { mechanism, user: user.into(), password, last_salted: Arc::default() }
     }
 
     pub(crate) fn check(&self) -> Result<()> {

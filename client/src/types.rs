@@ -18,8 +18,7 @@ pub struct TopicPartition {
 impl TopicPartition {
     /// The partition of `topic` with this number. The first is 0.
     pub fn new(topic: impl Into<Arc<str>>, partition: i32) -> Self {
-        let topic = topic.into();
-        Self { topic, partition }
+        Self { topic: topic.into(), partition }
     }
 
     /// The topic's name.
@@ -89,12 +88,8 @@ pub struct GroupMetadata {
 impl GroupMetadata {
     /// For committing to a group without being a member of it.
     pub fn new(group_id: impl Into<String>) -> Self {
-        Self {
-            group_id: group_id.into(),
-            generation: -1,
-            member_id: String::new(),
-            instance_id: None,
-        }
+        let group_id = group_id.into();
+        Self { group_id, generation: -1, member_id: String::new(), instance_id: None }
     }
 
     /// The group's name.

@@ -95,20 +95,7 @@ impl Cluster {
             is_fenced: broker.is_fenced,
         }));
         brokers.sort_by_key(|broker| broker.id);
-        let id = response.cluster_id.to_string();
-        Ok(Self { id, brokers })
-    }
-}
-
-impl Quorum {
-    fn read(response: DescribeQuorumResponse) -> Result<Self> {
-        metadata_log(response).map(|log| Self {
-            leader: log.leader_id.0,
-            epoch: log.leader_epoch,
-            high_watermark: log.high_watermark,
-            voters: members(&log.current_voters),
-            observers: members(&log.observers),
-        })
+        Ok(Self { id: response.cluster_id.to_string(), brokers })
     }
 }
 
@@ -166,7 +153,14 @@ impl Admin {
 
     /// The controller quorum. It fails while there is no active controller.
     pub async fn quorum(&self) -> Result<Quorum> {
-        self.call(0..=2, describe_quorum(), Quorum::read).await
+        let log = self.call(0..=2, describe_quorum(), metadata_log).await?;
+        Ok(Quorum {
+            leader: log.leader_id.0,
+            epoch: log.leader_epoch,
+            high_watermark: log.high_watermark,
+            voters: members(&log.current_voters),
+            observers: members(&log.observers),
+        })
     }
 
     /// A broker's data directories. That broker must be reachable.

@@ -153,7 +153,7 @@ impl Admin {
             check(result.error_code, &result.error_message).map(|()| result.configs)
         };
         let described = self.with_retries(attempt).await;
-        let described = described.map_err(|error| error.context(resource.to_string()))?;
+        let described = described.map_err(|error| error.context(resource))?;
         let mut configs = Vec::from_iter(described.iter().map(Config::read));
         configs.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(configs)
@@ -176,8 +176,7 @@ impl Admin {
             let result = only(response.responses)?;
             check(result.error_code, &result.error_message)
         };
-        let altered = self.with_retries(attempt).await;
-        altered.map_err(|error| error.context(resource.to_string()))
+        self.with_retries(attempt).await.map_err(|error| error.context(resource))
     }
 
     /// Only a broker itself knows, and can check, its own settings.

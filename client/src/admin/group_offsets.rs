@@ -35,7 +35,13 @@ impl Admin {
         group: &str,
         commits: impl IntoIterator<Item = (TopicPartition, Commit)>,
     ) -> Result<PerPartition<()>> {
-        let request = commit_request(group, &BTreeMap::from_iter(commits));
+        let commits = BTreeMap::from_iter(commits);
+        let topics =
+            by_topic(commits.iter().map(|(id, it)| (id, it.to_wire(id))), |name, entries| {
+                OffsetCommitRequestTopic::default().with_name(name).with_partitions(entries)
+            });
+        let request =
+            OffsetCommitRequest::default().with_group_id(group_id(group)).with_topics(topics);
         let attempt = || self.call_group(group, 6..=9, request.clone(), group_error_code);
         let response = self.with_retries(attempt).await.map_err(|it| about(group, it))?;
         if group_error_code(&response) == ResponseError::UnknownMemberId.code() {
@@ -43,10 +49,8 @@ impl Admin {
             return Err(about(group, Error::new(ErrorKind::InvalidState, message)));
         }
         let outcomes = response.topics.iter().flat_map(|topic| {
-            topic
-                .partitions
-                .iter()
-                .map(|it| outcome(&topic.name, it.partition_index, it.error_code))
+            let partitions = topic.partitions.iter();
+            partitions.map(|it| outcome(&topic.name, it.partition_index, it.error_code))
         });
         Ok(outcomes.collect())
     }
@@ -73,21 +77,11 @@ impl Admin {
         };
         let topics = self.with_retries(attempt).await.map_err(|it| about(group, it))?;
         let outcomes = topics.iter().flat_map(|topic| {
-            topic
-                .partitions
-                .iter()
-                .map(|it| outcome(&topic.name, it.partition_index, it.error_code))
+            let partitions = topic.partitions.iter();
+            partitions.map(|it| outcome(&topic.name, it.partition_index, it.error_code))
         });
         Ok(outcomes.collect())
     }
-}
-
-fn commit_request(group: &str, commits: &BTreeMap<TopicPartition, Commit>) -> OffsetCommitRequest {
-    let entries = commits.iter().map(|(id, it)| (id, it.to_wire(id)));
-    let topics = by_topic(entries, |name, entries| {
-        OffsetCommitRequestTopic::default().with_name(name).with_partitions(entries)
-    });
-    OffsetCommitRequest::default().with_group_id(group_id(group)).with_topics(topics)
 }
 
 fn read_commits(response: &OffsetFetchResponse) -> Result<BTreeMap<TopicPartition, Commit>> {

@@ -14,7 +14,7 @@ use skidway_protocol::{ApiRequest, ResponseError, StrBytes};
 use super::{Admin, check, only};
 use crate::cluster::CoordinatorKey;
 use crate::consumer::decode_assignment;
-use crate::network::{Route, TrafficClass};
+use crate::network::Route;
 use crate::types::text;
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
@@ -101,45 +101,6 @@ impl Member {
     }
 }
 
-impl Group {
-    fn consumer(
-        id: &str,
-        coordinator: i32,
-        it: consumer_group_describe_response::DescribedGroup,
-    ) -> Result<Self> {
-        check(it.error_code, &it.error_message)?;
-        Ok(Self {
-            id: id.into(),
-            state: it.group_state.to_string(),
-            protocol: "consumer".into(),
-            assignor: (!it.assignor_name.is_empty()).then(|| it.assignor_name.to_string()),
-            coordinator,
-            members: it.members.iter().map(Member::consumer).collect(),
-        })
-    }
-
-    fn classic(
-        id: &str,
-        coordinator: i32,
-        it: describe_groups_response::DescribedGroup,
-    ) -> Result<Self> {
-        check(it.error_code, &it.error_message)?;
-        // Before version 6, a group that does not exist has this state and no error.
-        if it.group_state.as_str() == "Dead" {
-            return Err(Error::broker(ResponseError::GroupIdNotFound.code(), None));
-        }
-        let member = |member| Member::classic(member, it.protocol_type.as_str() == "consumer");
-        Ok(Self {
-            id: id.into(),
-            state: it.group_state.to_string(),
-            protocol: "classic".into(),
-            assignor: (!it.protocol_data.is_empty()).then(|| it.protocol_data.to_string()),
-            coordinator,
-            members: it.members.iter().map(member).collect(),
-        })
-    }
-}
-
 pub(super) fn group_id(id: &str) -> GroupId {
     GroupId(text(id))
 }
@@ -180,12 +141,10 @@ impl Admin {
     /// One group, or [`ErrorKind::NotFound`].
     pub async fn group(&self, id: &str) -> Result<Group> {
         let attempt = || async {
-            let key = CoordinatorKey::Group(id.into());
-            let coordinator = self.client.coordinator(&key).await?;
+            let coordinator = self.client.coordinator(&CoordinatorKey::Group(id.into())).await?;
+            let may_be_classic = [ErrorKind::NotFound, ErrorKind::Unsupported];
             match self.consumer_group(id, coordinator).await {
-                Err(error)
-                    if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Unsupported) =>
-                {
+                Err(it) if may_be_classic.contains(&it.kind()) => {
                     self.classic_group(id, coordinator).await
                 }
                 outcome => outcome,
@@ -201,7 +160,16 @@ impl Admin {
         let called = self.call_group(id, 0..=1, request, |response| {
             response.groups.first().map_or(0, |it| it.error_code)
         });
-        Group::consumer(id, coordinator, only(called.await?.groups)?)
+        let it = only(called.await?.groups)?;
+        check(it.error_code, &it.error_message)?;
+        Ok(Group {
+            id: id.into(),
+            state: it.group_state.to_string(),
+            protocol: "consumer".into(),
+            assignor: (!it.assignor_name.is_empty()).then(|| it.assignor_name.to_string()),
+            coordinator,
+            members: it.members.iter().map(Member::consumer).collect(),
+        })
     }
 
     async fn classic_group(&self, id: &str, coordinator: i32) -> Result<Group> {
@@ -209,7 +177,21 @@ impl Admin {
         let called = self.call_group(id, 0..=6, request, |response| {
             response.groups.first().map_or(0, |it| it.error_code)
         });
-        Group::classic(id, coordinator, only(called.await?.groups)?)
+        let it = only(called.await?.groups)?;
+        check(it.error_code, &it.error_message)?;
+        // Before version 6, a group that does not exist has this state and no error.
+        if it.group_state.as_str() == "Dead" {
+            return Err(Error::broker(ResponseError::GroupIdNotFound.code(), None));
+        }
+        let member = |member| Member::classic(member, it.protocol_type.as_str() == "consumer");
+        Ok(Group {
+            id: id.into(),
+            state: it.group_state.to_string(),
+            protocol: "classic".into(),
+            assignor: (!it.protocol_data.is_empty()).then(|| it.protocol_data.to_string()),
+            coordinator,
+            members: it.members.iter().map(member).collect(),
+        })
     }
 
     /// Deletes a group that has no members, with its offsets.
@@ -233,9 +215,7 @@ impl Admin {
         request: R,
         code: fn(&R::Response) -> i16,
     ) -> Result<R::Response> {
-        let (key, class) = (CoordinatorKey::Group(id.into()), TrafficClass::General);
-        let (client, wait) = (&self.client, Duration::ZERO);
-        let call = client.call_coordinator(&key, class, wait, versions, |_| request, code);
-        call.await
+        let key = CoordinatorKey::Group(id.into());
+        self.client.call_coordinator(&key, Duration::ZERO, versions, |_| request, code).await
     }
 }

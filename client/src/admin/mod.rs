@@ -89,7 +89,8 @@ impl AdminBuilder {
     /// Makes the client, which connects when it is first used.
     pub fn build(self) -> Result<Admin> {
         let client = Client::start(self.settings)?;
-        Ok(Admin { _stop_on_drop: Arc::new(client.stop_on_drop()), client, timeout: self.timeout })
+        let _stop_on_drop = Arc::new(StopOnDrop(client.clone()));
+        Ok(Admin { client, timeout: self.timeout, _stop_on_drop })
     }
 
     /// Makes the client, and checks that the cluster can be reached.
@@ -135,7 +136,7 @@ impl Admin {
     /// How long a broker may work on a request: short enough for its own timeout error to arrive.
     fn broker_timeout_ms(&self) -> i32 {
         let limit = self.timeout.min(self.client.settings().request_timeout);
-        (limit / 4 * 3).as_millis().try_into().unwrap_or(i32::MAX)
+        crate::time::millis(limit / 4 * 3)
     }
 }
 

@@ -75,22 +75,17 @@ impl Admin {
         let mut retry = self.client.retry(self.timeout).fail_if_unreachable();
         let mut answers = PerPartition::new();
         while !values.is_empty() {
-            let mut round = match self.ask_leaders_once(request, &values).await {
-                Ok(round) => round,
-                Err(error) => fail_all(&values, &error),
-            };
+            let round = self.ask_leaders_once(request, &values).await;
+            let mut round = round.unwrap_or_else(|error| fail_all(&values, &error));
             let mut retriable = None;
             values.retain(|id, _| {
                 let answer = round.remove(id).unwrap_or_else(|| Err(missing_entry()));
-                let answer = answer.map_err(|error| error.context(id.to_string()));
-                let again = answer
-                    .as_ref()
-                    .err()
-                    .filter(|error| error.is_retriable() && error.kind() != ErrorKind::NotFound)
-                    .inspect(|&error| retriable = Some(error.clone()))
-                    .is_some();
+                let answer = answer.map_err(|error| error.context(id));
+                let is_passing =
+                    |it: &&Error| it.is_retriable() && it.kind() != ErrorKind::NotFound;
+                let again = answer.as_ref().err().filter(is_passing).cloned();
                 answers.insert(id.clone(), answer);
-                again
+                again.map(|error| retriable = Some(error)).is_some()
             });
             if let Some(error) = retriable
                 && retry.after(error).await.is_err()
@@ -167,8 +162,7 @@ async fn delete_at(
     let answers = response.topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|it| {
             let id = TopicPartition::new(topic.name.as_str(), it.partition_index);
-            let checked = Error::check(it.error_code, None);
-            (id, checked.map(|()| it.low_watermark))
+            (id, Error::check(it.error_code, None).map(|()| it.low_watermark))
         })
     });
     Ok(answers.collect())
@@ -187,6 +181,5 @@ fn all(partitions: impl IntoIterator<Item = TopicPartition>, value: i64) -> Part
 }
 
 fn fail_all(values: &PartitionValues, error: &Error) -> PerPartition<i64> {
-    let failed = |id: &TopicPartition| (id.clone(), Err(error.clone()));
-    values.keys().map(failed).collect()
+    values.keys().map(|id| (id.clone(), Err(error.clone()))).collect()
 }

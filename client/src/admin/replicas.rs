@@ -10,7 +10,6 @@ use skidway_protocol::messages::elect_leaders_request::TopicPartitions;
 use skidway_protocol::messages::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, BrokerId,
     ElectLeadersRequest, ElectLeadersResponse, ListPartitionReassignmentsRequest,
-    ListPartitionReassignmentsResponse,
 };
 
 use super::{Admin, PerPartition, by_topic, check, ids};
@@ -30,22 +29,6 @@ pub struct Reassignment {
     pub removing: Vec<i32>,
 }
 
-impl Reassignment {
-    fn read_all(response: ListPartitionReassignmentsResponse) -> Result<Vec<Self>> {
-        check(response.error_code, &response.error_message)?;
-        let mut moves = Vec::from_iter(response.topics.iter().flat_map(|topic| {
-            topic.partitions.iter().map(|it| Self {
-                partition: TopicPartition::new(topic.name.as_str(), it.partition_index),
-                replicas: ids(&it.replicas),
-                adding: ids(&it.adding_replicas),
-                removing: ids(&it.removing_replicas),
-            })
-        }));
-        moves.sort_by(|a, b| a.partition.cmp(&b.partition));
-        Ok(moves)
-    }
-}
-
 /// How to choose a partition's leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -62,7 +45,18 @@ impl Admin {
         let request = ListPartitionReassignmentsRequest::default()
             .with_topics(None)
             .with_timeout_ms(self.broker_timeout_ms());
-        self.call(0..=0, request, Reassignment::read_all).await
+        let topics = self
+            .call(0..=0, request, |it| check(it.error_code, &it.error_message).map(|()| it.topics));
+        let mut moves = Vec::from_iter(topics.await?.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|it| Reassignment {
+                partition: TopicPartition::new(topic.name.as_str(), it.partition_index),
+                replicas: ids(&it.replicas),
+                adding: ids(&it.adding_replicas),
+                removing: ids(&it.removing_replicas),
+            })
+        }));
+        moves.sort_by(|a, b| a.partition.cmp(&b.partition));
+        Ok(moves)
     }
 
     /// Starts moving each partition to the given brokers, the preferred leader first. A move has
@@ -71,8 +65,7 @@ impl Admin {
         &self,
         targets: impl IntoIterator<Item = (TopicPartition, Vec<i32>)>,
     ) -> Result<PerPartition<()>> {
-        let targets = BTreeMap::from_iter(targets.into_iter().map(|(id, to)| (id, Some(to))));
-        self.alter_reassignments(targets).await
+        self.alter_reassignments(targets.into_iter().map(|(id, to)| (id, Some(to))).collect()).await
     }
 
     /// Cancels reassignments, and returns their partitions to their previous brokers.
@@ -80,8 +73,7 @@ impl Admin {
         &self,
         partitions: impl IntoIterator<Item = TopicPartition>,
     ) -> Result<PerPartition<()>> {
-        let targets = BTreeMap::from_iter(partitions.into_iter().map(|id| (id, None)));
-        self.alter_reassignments(targets).await
+        self.alter_reassignments(partitions.into_iter().map(|id| (id, None)).collect()).await
     }
 
     async fn alter_reassignments(

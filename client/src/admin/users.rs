@@ -50,12 +50,8 @@ pub struct NewUser {
 impl NewUser {
     /// A user who can log in with either SCRAM mechanism. Skidway checks `PLAIN` against those too.
     pub fn new(name: impl Into<String>, password: impl AsRef<str>) -> Self {
-        Self {
-            name: name.into(),
-            password: Secret::new(password.as_ref()),
-            only: None,
-            iterations: *ITERATIONS.start(),
-        }
+        let password = Secret::new(password.as_ref());
+        Self { name: name.into(), password, only: None, iterations: *ITERATIONS.start() }
     }
 
     /// Gives the user a credential for just this one of the SCRAM mechanisms.

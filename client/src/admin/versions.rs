@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use skidway_protocol::messages::UpdateFeaturesRequest;
 use skidway_protocol::messages::update_features_request::FeatureUpdateKey;
-use skidway_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, UpdateFeaturesRequest};
 use skidway_protocol::{ResponseError, release};
 
 use super::cluster::{describe_quorum, metadata_log};
 use super::{Admin, check};
-use crate::network::Route;
+use crate::network::{Route, api_versions_request};
 use crate::types::text;
 use crate::{Error, Result};
 
@@ -33,39 +33,19 @@ struct Feature {
     newest: i16,
 }
 
-impl Feature {
-    fn read(broker: i32, reply: &ApiVersionsResponse) -> Result<Option<Self>> {
-        Error::check(reply.error_code, None)?;
-        let current =
-            reply.finalized_features.iter().find(|it| it.name.as_str() == release::FEATURE);
-        let supported =
-            reply.supported_features.iter().find(|it| it.name.as_str() == release::FEATURE);
-        Ok(current.zip(supported).map(|(current, supported)| Self {
-            broker,
-            current: current.max_version_level,
-            newest: supported.max_version,
-        }))
-    }
-}
-
 impl Admin {
     /// The cluster's version and its nodes' releases. Returns `None` for Kafka, and if every broker
     /// runs Skidway 0.1.0. It fails while there is no active controller.
     pub async fn versions(&self) -> Result<Option<Versions>> {
         let attempt = || async {
-            let Some(feature) = self.find_feature().await? else {
+            let Some(Feature { broker, current, newest }) = self.find_feature().await? else {
                 return Ok(None);
             };
-            let route = Route::general(feature.broker);
-            let response = self.client.call(route, 0..=2, |_| describe_quorum());
+            let response = self.client.call(Route::general(broker), 0..=2, |_| describe_quorum());
             let log = metadata_log(response.await?)?;
             let nodes = log.current_voters.iter().chain(&log.observers);
             let releases = nodes.map(|it| (it.replica_id.0, release::read(it).map(String::from)));
-            Ok(Some(Versions {
-                current: feature.current,
-                newest: feature.newest,
-                releases: releases.collect(),
-            }))
+            Ok(Some(Versions { current, newest, releases: releases.collect() }))
         };
         self.with_retries(attempt).await
     }
@@ -107,10 +87,15 @@ impl Admin {
     }
 
     async fn feature_of(&self, broker: i32) -> Result<Option<Feature>> {
-        let request = ApiVersionsRequest::default()
-            .with_client_software_name(text(env!("CARGO_PKG_NAME")))
-            .with_client_software_version(text(env!("CARGO_PKG_VERSION")));
-        let reply = self.client.call(Route::general(broker), 3..=3, |_| request).await?;
-        Feature::read(broker, &reply)
+        let reply =
+            self.client.call(Route::general(broker), 3..=3, |_| api_versions_request()).await?;
+        Error::check(reply.error_code, None)?;
+        let current = reply.finalized_features.iter().find(|it| &*it.name == release::FEATURE);
+        let supported = reply.supported_features.iter().find(|it| &*it.name == release::FEATURE);
+        Ok(current.zip(supported).map(|(current, supported)| Feature {
+            broker,
+            current: current.max_version_level,
+            newest: supported.max_version,
+        }))
     }
 }

@@ -54,7 +54,6 @@ impl Client {
     pub(crate) async fn call_coordinator<R: ApiRequest>(
         &self,
         of: &CoordinatorKey,
-        class: TrafficClass,
         wait: Duration,
         versions: RangeInclusive<i16>,
         build: impl FnOnce(i16) -> R,
@@ -62,6 +61,7 @@ impl Client {
     ) -> Result<R::Response> {
         use ResponseError::{CoordinatorLoadInProgress, CoordinatorNotAvailable, NotCoordinator};
         let node = self.coordinator(of).await?;
+        let class = if wait.is_zero() { TrafficClass::General } else { TrafficClass::Waiting };
         let attempt = async {
             let connection = self.connection(Route { node, class }).await?;
             let version = connection.version::<R>(versions)?;
@@ -95,19 +95,14 @@ impl Client {
             _ => request.with_key(key),
         };
         let it = connection.send(version, &request).await?;
-        let (node, host, port) = match it.coordinators.first() {
-            Some(it) => {
-                Error::check(it.error_code, it.error_message.as_deref())?;
-                (it.node_id, &it.host, it.port)
-            }
+        let (code, message, node, host, port) = match it.coordinators.first() {
+            Some(it) => (it.error_code, &it.error_message, it.node_id, &it.host, it.port),
             None if version >= LISTS_SINCE => {
                 return Err(connection.malformed("it names no coordinator"));
             }
-            None => {
-                Error::check(it.error_code, it.error_message.as_deref())?;
-                (it.node_id, &it.host, it.port)
-            }
+            None => (it.error_code, &it.error_message, it.node_id, &it.host, it.port),
         };
+        Error::check(code, message.as_deref())?;
         if node.0 < 0 {
             return Err(connection.malformed("it names no coordinator"));
         }

@@ -43,8 +43,7 @@ pub(crate) struct Partition {
 impl Partition {
     /// The connection for its records.
     pub(crate) fn route(&self) -> Option<Route> {
-        let class = TrafficClass::Data(self.shard);
-        self.leader.map(|node| Route { node, class })
+        self.leader.map(|node| Route { node, class: TrafficClass::Data(self.shard) })
     }
 }
 
@@ -57,26 +56,16 @@ impl Metadata {
     /// The metadata after `response`, which answers a request for the topics `asked`.
     pub(super) fn updated(&self, asked: &[Arc<str>], response: &MetadataResponse) -> Self {
         let brokers = response.brokers.iter().filter(|it| it.node_id.0 >= 0);
-        let brokers = brokers.map(|broker| {
-            let address = config::address(&broker.host, broker.port);
-            (broker.node_id.0, address)
-        });
-        let answers: BTreeMap<&str, _> = response
-            .topics
-            .iter()
-            .filter_map(|topic| Some((topic.name.as_ref()?.as_str(), topic)))
-            .collect();
+        let brokers = brokers.map(|it| (it.node_id.0, config::address(&it.host, it.port)));
+        let named = response.topics.iter().filter_map(|it| Some((it.name.as_ref()?.as_str(), it)));
+        let answers = BTreeMap::from_iter(named);
         let topics = asked.iter().map(|name| {
             let earlier = self.topics.get(name).map(Arc::as_ref);
             let topic = Topic::read(name, answers.get(&**name).copied(), earlier);
             (name.clone(), Arc::new(topic))
         });
-        Self {
-            version: self.version,
-            brokers: brokers.collect(),
-            topics: topics.collect(),
-            failure: None,
-        }
+        let (brokers, topics) = (brokers.collect(), topics.collect());
+        Self { version: self.version, brokers, topics, failure: None }
     }
 }
 
@@ -102,14 +91,11 @@ impl Topic {
             let reason = "the broker does not number its partitions from 0 without gaps";
             return failed(Error::new(ErrorKind::Protocol, reason));
         }
-        let mut partitions: Vec<_> = listed
-            .iter()
-            .map(|partition| Partition {
-                leader: Some(partition.leader_id.0).filter(|id| *id >= 0),
-                epoch: partition.leader_epoch,
-                shard: None,
-            })
-            .collect();
+        let mut partitions = Vec::from_iter(listed.iter().map(|partition| Partition {
+            leader: Some(partition.leader_id.0).filter(|id| *id >= 0),
+            epoch: partition.leader_epoch,
+            shard: None,
+        }));
         // This broker may be behind the one asked before. While a topic exists, its leader epochs
         // and its number of partitions never decrease, so keep the higher ones.
         if let Some(earlier) = earlier.filter(|it| it.id == answer.topic_id && !it.id.is_nil()) {

@@ -3,7 +3,6 @@
 mod coordinator;
 mod metadata;
 mod refresh;
-mod shards;
 
 pub(crate) use coordinator::CoordinatorKey;
 pub(crate) use metadata::{Metadata, Topic};

@@ -1,21 +1,28 @@
-//! Keeping the metadata of the watched topics fresh, one request at a time.
+//! Keeping the metadata of the watched topics fresh, one request at a time. Only a Skidway broker
+//! knows which of its shards owns each partition, so each leader is asked about its own.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
+use futures::future::join_all;
 use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
 use skidway_protocol::messages::{MetadataRequest, MetadataResponse};
+use skidway_protocol::shards;
 
-use super::{CoordinatorKey, Metadata, Topic, shards};
+use super::{CoordinatorKey, Metadata, Topic};
 use crate::client::Client;
-use crate::network::Connection;
+use crate::network::{Connection, Route};
 use crate::sync::{Waiters, lock};
 use crate::time::Instant;
 use crate::types::text;
 use crate::{Error, ErrorKind, Result};
+
+/// Any shard can serve any partition, so a slow leader may delay the metadata only this long.
+const SHARDS_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(crate) struct Cluster {
@@ -27,7 +34,7 @@ pub(crate) struct Cluster {
     refresher: Waiters,
     readers: Waiters,
     /// The brokers whose shard assignments must be fetched again.
-    pub(super) misplaced: BTreeSet<i32>,
+    misplaced: BTreeSet<i32>,
     pub(super) coordinators: BTreeMap<CoordinatorKey, i32>,
 }
 
@@ -74,6 +81,12 @@ impl Client {
     /// Requests a refresh. It is safe to call after every failure.
     pub(crate) fn refresh(&self) {
         lock(&self.0.cluster).raise(RefreshNeed::Soon);
+    }
+
+    /// A request to `node` reached the wrong shard, so that broker's shards must be fetched again.
+    pub(crate) fn misplaced(&self, node: i32) {
+        lock(&self.0.cluster).misplaced.insert(node);
+        self.refresh();
     }
 
     /// Ready when the metadata's version is past `seen`. Never ready once the client has stopped.
@@ -173,11 +186,11 @@ async fn fetch(client: &Client, topics: &[Arc<str>]) -> Result<(Metadata, bool)>
         lock(&client.0.pool).learn(node, address);
     }
     let complete = !connection.has_shards()
-        || shards::locate(client, &mut metadata, (&connection, &response)).await;
+        || locate_shards(client, &mut metadata, (&connection, &response)).await;
     Ok((metadata, complete))
 }
 
-pub(super) async fn ask(
+async fn ask(
     client: &Client,
     connection: &Connection,
     topics: &[Arc<str>],
@@ -190,7 +203,7 @@ pub(super) async fn ask(
         .with_topics(Some(topics.iter().map(topic).collect()))
         .with_allow_auto_topic_creation(auto_create);
     if connection.has_shards() {
-        skidway_protocol::shards::ask_owners(&mut request);
+        shards::ask_owners(&mut request);
     }
     // A short timeout, so that a hung broker does not delay finding the new leaders.
     let settings = client.settings();
@@ -198,4 +211,53 @@ pub(super) async fn ask(
     let response = connection.send_within(version, &request, timeout).await?;
     Error::check(response.error_code, None)?;
     Ok(response)
+}
+
+/// Fills in the shards that `metadata` lacks, and updates those of brokers that reported a
+/// misplaced request. `metadata` was made from `response`. Returns whether every leader answered.
+async fn locate_shards(
+    client: &Client,
+    metadata: &mut Metadata,
+    (connection, response): (&Connection, &MetadataResponse),
+) -> bool {
+    let mut nodes: BTreeSet<i32> = std::mem::take(&mut lock(&client.0.cluster).misplaced);
+    let partitions = metadata.topics.values().flat_map(|topic| &topic.partitions);
+    nodes.extend(partitions.filter_map(|it| it.leader.filter(|_| it.shard.is_none())));
+    nodes.remove(&connection.node());
+    record_owners(metadata, connection.node(), response);
+
+    let topics = Vec::from_iter(metadata.topics.keys().cloned());
+    let deadline = client.now() + SHARDS_TIMEOUT;
+    let queries = nodes.iter().map(|&node| {
+        let topics = &topics;
+        client.before(deadline, async move {
+            let connection = client.dial(Route::general(node))?.opened().await?;
+            ask(client, &connection, topics, false).await
+        })
+    });
+    let mut complete = true;
+    for (&node, answer) in nodes.iter().zip(join_all(queries).await) {
+        match answer {
+            Some(Ok(response)) => record_owners(metadata, node, &response),
+            _ => complete = false,
+        }
+    }
+    complete
+}
+
+fn record_owners(metadata: &mut Metadata, node: i32, response: &MetadataResponse) {
+    for answer in &response.topics {
+        let name = answer.name.as_ref().map_or("", |name| name.as_str());
+        let topic = metadata.topics.get_mut(name);
+        let Some(topic) = topic.filter(|topic| topic.id == answer.topic_id) else {
+            continue;
+        };
+        let partitions = &mut Arc::make_mut(topic).partitions;
+        for (index, shard) in shards::owners(answer) {
+            let partition = usize::try_from(index).ok().and_then(|it| partitions.get_mut(it));
+            if let Some(partition) = partition.filter(|it| it.leader == Some(node)) {
+                partition.shard = Some(shard);
+            }
+        }
+    }
 }

@@ -31,8 +31,7 @@ impl Assignment {
     }
 
     pub(super) fn get(&self, partition: &TopicPartition) -> Result<&Cursor> {
-        let cursor = self.cursors.get(partition);
-        cursor.ok_or_else(|| not_assigned(partition))
+        self.cursors.get(partition).ok_or_else(|| not_assigned(partition))
     }
 
     /// Adds a partition, or seeks if it is there already.
@@ -101,7 +100,7 @@ impl Assignment {
             has_records = self.builder.has_records();
             let mut other = None;
             if has_pending && !has_records && cursor.backlog.is_empty() {
-                other = match cursor.take_failure() {
+                other = match cursor.failure.take() {
                     Some(error) => {
                         cursor.backoff_until = Some(retry_at);
                         Some(Err(error.context(format!("reading {partition}"))))
@@ -157,6 +156,5 @@ fn enqueue(
 }
 
 pub(super) fn not_assigned(partition: &TopicPartition) -> Error {
-    let why = format!("{partition} is not assigned to this consumer");
-    Error::new(ErrorKind::InvalidState, why)
+    Error::new(ErrorKind::InvalidState, format!("{partition} is not assigned to this consumer"))
 }

@@ -30,13 +30,7 @@ pub(super) struct Position {
 }
 
 /// Shared by all parts of one fetch reply. Dropping the last wakes the task that fetches.
-pub(super) struct ReplyGuard(Waker);
-
-impl ReplyGuard {
-    pub(super) fn new(waker: &Waker) -> Self {
-        Self(waker.clone())
-    }
-}
+pub(super) struct ReplyGuard(pub(super) Waker);
 
 impl Drop for ReplyGuard {
     fn drop(&mut self) {
@@ -203,14 +197,8 @@ impl CompletedFetch {
         }
         bytes.truncate(size);
         aborted.sort_unstable_by(|a, b| b.cmp(a));
-        Ok(Self {
-            batches: bytes,
-            end,
-            aborted,
-            aborting: BTreeSet::new(),
-            open: None,
-            _guard: Arc::clone(guard),
-        })
+        let _guard = Arc::clone(guard);
+        Ok(Self { batches: bytes, end, aborted, aborting: BTreeSet::new(), open: None, _guard })
     }
 
     /// Opens the next batch, or moves `position` past it if it has nothing for the program.
@@ -314,8 +302,7 @@ impl OpenBatch {
 impl Position {
     /// A position whose previous record's leader epoch is unknown.
     pub(super) fn at(offset: i64) -> Self {
-        let epoch = None;
-        Self { offset, epoch }
+        Self { offset, epoch: None }
     }
 
     fn after(batch: &BatchHeader) -> Self {

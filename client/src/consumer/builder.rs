@@ -63,8 +63,7 @@ impl ConsumerBuilder {
             prefetch_bytes: 64 << 20,
             report_ends: false,
         };
-        let settings = Settings::new(bootstrap);
-        Self { settings, options }
+        Self { settings: Settings::new(bootstrap), options }
     }
 
     crate::config::shared_settings!();

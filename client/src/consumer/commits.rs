@@ -97,8 +97,7 @@ impl ConsumerState {
     /// Queues a commit. No later automatic commit moves these offsets back.
     pub(super) fn commit(&mut self, offsets: Offsets) -> Committing {
         for (partition, commit) in &offsets {
-            let (offset, epoch) = (commit.offset, commit.leader_epoch);
-            let position = Position { offset, epoch };
+            let position = Position { offset: commit.offset, epoch: commit.leader_epoch };
             self.assignment.edit(partition, |cursor| cursor.on_commit_queued(position));
         }
         self.commits.add(offsets)

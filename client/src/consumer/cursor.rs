@@ -73,7 +73,7 @@ pub(super) struct Cursor {
     pub(super) backoff_until: Option<Instant>,
     pub(super) failures: u32,
     /// No request is sent until a poll has returned this error.
-    failure: Option<Error>,
+    pub(super) failure: Option<Error>,
     /// The end of what may be read, as of the last fetch.
     pub(super) end: Option<i64>,
     end_reported: Option<i64>,
@@ -334,10 +334,6 @@ impl Cursor {
         }
         let given = self.backlog.give(partition, position, into);
         given.map_err(|error| self.fail(error)).unwrap_or(true)
-    }
-
-    pub(super) fn take_failure(&mut self) -> Option<Error> {
-        self.failure.take()
     }
 
     pub(super) fn take_end(&mut self, partition: &TopicPartition) -> Option<Event> {

@@ -134,8 +134,7 @@ impl Consumer {
     /// Like [`poll`](Self::poll), but returns `None` if no event arrives within `timeout`.
     pub async fn poll_timeout(&self, timeout: Duration) -> Result<Option<Event>> {
         let client = &self.shared().client;
-        let polled = client.before(client.now() + timeout, self.poll()).await;
-        polled.transpose()
+        client.before(client.now() + timeout, self.poll()).await.transpose()
     }
 
     /// Moves a partition's position. No later poll returns records from the old position.
@@ -156,14 +155,12 @@ impl Consumer {
 
     /// The assigned partitions, in order.
     pub fn assignment(&self) -> Vec<TopicPartition> {
-        let state = self.shared().lock();
-        state.assignment.partitions().cloned().collect()
+        self.shared().lock().assignment.partitions().cloned().collect()
     }
 
     /// The next offset to be polled. `None` if the partition is unassigned or has no position yet.
     pub fn position(&self, partition: &TopicPartition) -> Option<i64> {
-        let state = self.shared().lock();
-        Some(state.assignment.get(partition).ok()?.position()?.offset)
+        Some(self.shared().lock().assignment.get(partition).ok()?.position()?.offset)
     }
 
     /// Every position that is known: what [`commit`](Self::commit) would commit.
@@ -233,8 +230,7 @@ impl Consumer {
 
     fn edit(&self, partition: &TopicPartition, change: impl FnOnce(&mut Cursor)) -> Result<()> {
         self.change(|state| {
-            let edited = state.assignment.edit(partition, change);
-            edited.ok_or_else(|| not_assigned(partition))
+            state.assignment.edit(partition, change).ok_or_else(|| not_assigned(partition))
         })
     }
 
@@ -271,19 +267,16 @@ fn choose_assigning(state: &mut ConsumerState) -> Result<()> {
 }
 
 fn mixed_modes() -> Error {
-    let why = "a consumer cannot use both subscribe and assign";
-    Error::new(ErrorKind::InvalidState, why)
+    Error::new(ErrorKind::InvalidState, "a consumer cannot use both subscribe and assign")
 }
 
 fn check_topic(topic: &str) -> Result<()> {
-    let fits = (1..=MAX_TOPIC_SIZE).contains(&topic.len());
-    require(fits, "a topic's name must have 1 to 249 bytes")
+    require((1..=MAX_TOPIC_SIZE).contains(&topic.len()), "a topic's name must have 1 to 249 bytes")
 }
 
 fn check_partition(partition: &TopicPartition) -> Result<()> {
     check_topic(partition.topic())?;
-    let reason = "a partition's number cannot be negative";
-    require(partition.partition() >= 0, reason)
+    require(partition.partition() >= 0, "a partition's number cannot be negative")
 }
 
 fn check_seek(to: Seek) -> Result<()> {

@@ -39,8 +39,7 @@ impl Offsets {
     }
 
     pub(super) fn advance(&mut self, partition: &TopicPartition, offset: i64, epoch: Option<i32>) {
-        let mut commit = Commit::new(offset);
-        commit.leader_epoch = epoch;
+        let commit = Commit { leader_epoch: epoch, ..Commit::new(offset) };
         match self.0.get_mut(partition) {
             Some(known) => *known = commit,
             None => drop(self.0.insert(partition.clone(), commit)),

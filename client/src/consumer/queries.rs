@@ -1,6 +1,6 @@
 //! Queries that a program may make about any partition, assigned or not.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
 use skidway_protocol::ResponseError;
@@ -18,8 +18,7 @@ impl Shared {
             Ok(self.client.topic(topic).await?.partitions.len() as i32)
         });
         let (count, name) = (count.await?, std::sync::Arc::<str>::from(topic));
-        let partitions = (0..count).map(|index| TopicPartition::new(name.clone(), index));
-        Ok(partitions.collect())
+        Ok((0..count).map(|index| TopicPartition::new(name.clone(), index)).collect())
     }
 
     pub(super) async fn committed(&self, partitions: &[TopicPartition]) -> Result<Offsets> {
@@ -106,8 +105,5 @@ impl Shared {
 
 /// A broker refuses a request that names a partition twice.
 fn distinct(partitions: &[TopicPartition]) -> Vec<TopicPartition> {
-    let mut partitions = partitions.to_vec();
-    partitions.sort();
-    partitions.dedup();
-    partitions
+    BTreeSet::from_iter(partitions).into_iter().cloned().collect()
 }

@@ -11,7 +11,7 @@ use skidway_protocol::messages::offset_for_leader_epoch_request::{
 };
 use skidway_protocol::messages::{
     ListOffsetsRequest, OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest,
-    OffsetFetchResponse, OffsetForLeaderEpochRequest, TopicName,
+    OffsetForLeaderEpochRequest, TopicName,
 };
 use skidway_protocol::{ResponseError, StrBytes};
 
@@ -19,7 +19,7 @@ use super::backlog::Position;
 use super::{Isolation, Offsets};
 use crate::client::Client;
 use crate::cluster::CoordinatorKey;
-use crate::network::{Route, TrafficClass};
+use crate::network::Route;
 use crate::types::{by_topic, text};
 use crate::{Commit, Error, ErrorKind, GroupMetadata, Result, TopicPartition};
 
@@ -38,20 +38,18 @@ impl<T> PartitionQuery<T> {
 }
 
 /// A reply's answers, by partition.
+#[derive(Default)]
 pub(super) struct PartitionResults<T>(BTreeMap<(StrBytes, i32), Result<T>>);
 
 impl<T> PartitionResults<T> {
-    fn new() -> Self {
-        Self(BTreeMap::new())
-    }
-
     /// The same answer for all.
-    pub(super) fn all(partitions: &[TopicPartition], answer: T) -> Self
-    where
-        T: Clone,
-    {
-        let keys = partitions.iter().map(|it| (text(it.topic()), it.partition()));
-        Self(keys.map(|key| (key, Ok(answer.clone()))).collect())
+    pub(super) fn all(partitions: &[TopicPartition], answer: fn() -> T) -> Self {
+        Self(
+            partitions
+                .iter()
+                .map(|it| ((text(it.topic()), it.partition()), Ok(answer())))
+                .collect(),
+        )
     }
 
     fn add(&mut self, topic: &TopicName, partition: i32, code: i16, answer: T) {
@@ -93,7 +91,7 @@ pub(super) async fn list_offsets(
             .with_topics(topics)
     };
     let response = client.call(Route::general(leader), 2..=9, request).await?;
-    let mut answers = PartitionResults::new();
+    let mut answers = PartitionResults::default();
     for topic in &response.topics {
         for it in &topic.partitions {
             let offset = (it.offset >= 0).then_some(it.offset);
@@ -124,7 +122,7 @@ pub(super) async fn epoch_ends(
     };
     // Before version 3 only brokers may ask.
     let response = client.call(Route::general(leader), 3..=4, request).await?;
-    let mut answers = PartitionResults::new();
+    let mut answers = PartitionResults::default();
     for topic in &response.topics {
         for it in &topic.partitions {
             let end = (it.end_offset >= 0 && it.leader_epoch >= 0)
@@ -152,16 +150,13 @@ pub(super) async fn fetch_committed(
             .with_require_stable(version >= 7)
     };
     let key = CoordinatorKey::Group(group.to_owned());
-    let code = |response: &OffsetFetchResponse| response.error_code;
-    let call =
-        client.call_coordinator(&key, TrafficClass::General, Duration::ZERO, 2..=7, request, code);
-    let response = call.await?;
+    let response =
+        client.call_coordinator(&key, Duration::ZERO, 2..=7, request, |it| it.error_code).await?;
     Error::check(response.error_code, None)?;
-    let mut answers = PartitionResults::new();
+    let mut answers = PartitionResults::default();
     for topic in &response.topics {
         for it in &topic.partitions {
-            let commit = Commit::read(it);
-            answers.add(&topic.name, it.partition_index, it.error_code, commit);
+            answers.add(&topic.name, it.partition_index, it.error_code, Commit::read(it));
         }
     }
     Ok(answers)
@@ -175,10 +170,8 @@ pub(super) async fn commit(
 ) -> Result<()> {
     let request = |version| {
         let entries = offsets.iter().map(|(partition, commit)| {
-            let epoch = commit.leader_epoch.filter(|_| version >= 6);
-            let entry = commit.to_wire(partition);
-            let entry = entry.with_committed_leader_epoch(epoch.unwrap_or(-1));
-            (partition, entry)
+            let epoch = commit.leader_epoch.filter(|_| version >= 6).unwrap_or(-1);
+            (partition, commit.to_wire(partition).with_committed_leader_epoch(epoch))
         });
         let topics = by_topic(entries, |name, partitions| {
             OffsetCommitRequestTopic::default().with_name(name).with_partitions(partitions)
@@ -198,18 +191,13 @@ pub(super) async fn commit(
         codes.find(|code| moved.contains(code)).unwrap_or(0)
     };
     let key = CoordinatorKey::Group(member.group_id.clone());
-    let call =
-        client.call_coordinator(&key, TrafficClass::General, Duration::ZERO, 2..=9, request, code);
-    let response = call.await?;
-    let mut answers = PartitionResults::new();
+    let response = client.call_coordinator(&key, Duration::ZERO, 2..=9, request, code).await?;
+    let mut answers = PartitionResults::default();
     for topic in &response.topics {
         for it in &topic.partitions {
             answers.add(&topic.name, it.partition_index, it.error_code, ());
         }
     }
-    let errors = offsets.iter().filter_map(|(partition, _)| {
-        let error = answers.take(partition).err()?;
-        Some(error.context(partition.to_string()))
-    });
+    let errors = offsets.iter().filter_map(|(it, _)| Some(answers.take(it).err()?.context(it)));
     errors.min_by_key(Error::is_retriable).map_or(Ok(()), Err)
 }

@@ -69,10 +69,9 @@ pub(super) struct ConsumerState {
 
 impl Shared {
     pub(super) fn new(client: Client, options: Options) -> Self {
-        let identity = options.group.as_ref().map(GroupMetadata::new);
         let state = Mutex::new(ConsumerState {
             assignment: Assignment::new(options.max_poll_records, options.report_ends),
-            identity,
+            identity: options.group.as_ref().map(GroupMetadata::new),
             ..ConsumerState::default()
         });
         Self { client, options, state }

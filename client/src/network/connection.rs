@@ -140,8 +140,7 @@ impl Connection {
         let key = Some(requests.call(expect, timeout, encode));
         drop(requests);
         self.0.scheduler.notify();
-        let connection = self.clone();
-        PendingFrame { connection, key }
+        PendingFrame { connection: self.clone(), key }
     }
 
     /// Fails the requests on it with `cause`, and has the driver close the socket.
@@ -185,17 +184,8 @@ impl Connection {
 
 /// Methods for the pool and the driver.
 impl Connection {
-    pub(super) fn new(client: &Client, route: Route, address: Arc<str>) -> Self {
-        Self::create(client, route, address, None)
-    }
-
-    /// Another connection to the same address, to test for `suspected`.
-    pub(super) fn probe(&self, client: &Client, suspected: PortMismatch) -> Self {
-        let address = self.0.address.clone();
-        Self::create(client, self.route(), address, Some(suspected))
-    }
-
-    fn create(
+    /// With `probe`, it only tests for that mismatch.
+    pub(super) fn new(
         client: &Client,
         route: Route,
         address: Arc<str>,
@@ -320,8 +310,7 @@ impl Connection {
         match due {
             Some((deadline, _)) if now < deadline => return deadline,
             Some((_, timeout)) => {
-                let cause = format_args!("no answer in {timeout:?}");
-                self.lost(ErrorKind::TimedOut, cause);
+                self.lost(ErrorKind::TimedOut, format_args!("no answer in {timeout:?}"))
             }
             None => {}
         }
@@ -331,7 +320,7 @@ impl Connection {
     pub(crate) fn on_io_error(&self, cause: &io::Error) {
         match cause.kind() {
             io::ErrorKind::UnexpectedEof => {
-                self.lost(ErrorKind::Disconnected, "it closed the connection");
+                self.lost(ErrorKind::Disconnected, "it closed the connection")
             }
             _ => self.lost(ErrorKind::Disconnected, cause),
         }

@@ -32,7 +32,8 @@ impl Connection {
         let Some(suspected) = self.suspected(client, tls_went_unanswered) else {
             return self.on_io_error(&cause);
         };
-        let (connection, probe) = (self.clone(), self.probe(client, suspected));
+        let connection = self.clone();
+        let probe = Self::new(client, self.route(), self.address().into(), Some(suspected));
         lock(&client.0.pool).dial(probe.clone());
         client.spawn(async move {
             match confirm(&probe, suspected).await {
@@ -60,14 +61,13 @@ impl Connection {
 async fn confirm(probe: &Connection, suspected: PortMismatch) -> Option<Error> {
     match suspected {
         PortMismatch::HasNoTls => {
-            let reply = probe.send_ahead(0, &ApiVersionsRequest::default(), None);
-            reply.await.ok()?;
+            probe.send_ahead(0, &ApiVersionsRequest::default(), None).await.ok()?;
             let message = format_args!("{probe} has no TLS, and the client is set up for it");
             Some(Error::new(ErrorKind::Protocol, message))
         }
         PortMismatch::WantsLogin => {
-            let reply = probe.send_ahead(1, &SaslHandshakeRequest::default(), None);
-            let response = reply.await.ok()?;
+            let response =
+                probe.send_ahead(1, &SaslHandshakeRequest::default(), None).await.ok()?;
             let is_sasl = response.error_code == ResponseError::UnsupportedSaslMechanism.code();
             let offered = offered(&response);
             let message =

@@ -66,10 +66,15 @@ pub(super) async fn establish(client: Client, connection: Connection, start: Ins
     super::session::reauthenticate(&client, &connection).await;
 }
 
-async fn request_api_versions(client: &Client, connection: &Connection) -> Result<Capabilities> {
-    let mut request = ApiVersionsRequest::default()
+/// An ApiVersions request that names this client's software.
+pub(crate) fn api_versions_request() -> ApiVersionsRequest {
+    ApiVersionsRequest::default()
         .with_client_software_name(StrBytes::from_static_str(env!("CARGO_PKG_NAME")))
-        .with_client_software_version(StrBytes::from_static_str(env!("CARGO_PKG_VERSION")));
+        .with_client_software_version(StrBytes::from_static_str(env!("CARGO_PKG_VERSION")))
+}
+
+async fn request_api_versions(client: &Client, connection: &Connection) -> Result<Capabilities> {
+    let mut request = api_versions_request();
     match connection.route().class {
         TrafficClass::General if client.settings().shard_aware => {
             shards::ask_for(&mut request, None)

@@ -10,6 +10,7 @@ mod requests;
 mod session;
 
 pub(crate) use connection::Connection;
+pub(crate) use handshake::api_versions_request;
 pub(crate) use pool::{Pool, Route, TrafficClass};
 pub(crate) use reply::{PendingFrame, Reply};
 pub(crate) use requests::Expect;

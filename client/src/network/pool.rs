@@ -42,11 +42,11 @@ pub(crate) enum TrafficClass {
 
 impl Route {
     pub(crate) fn general(node: i32) -> Self {
-        let class = TrafficClass::General;
-        Self { node, class }
+        Self { node, class: TrafficClass::General }
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Pool {
     addresses: BTreeMap<i32, Arc<str>>,
     slots: BTreeMap<Route, PoolEntry>,
@@ -62,11 +62,7 @@ struct PoolEntry {
 
 impl Pool {
     pub(crate) fn new(seeds: Vec<Arc<str>>) -> Self {
-        Self {
-            addresses: (1..).map(|index| -index).zip(seeds).collect(),
-            slots: BTreeMap::new(),
-            undialled: Vec::new(),
-        }
+        Self { addresses: (1..).map(|index| -index).zip(seeds).collect(), ..Self::default() }
     }
 
     /// Records a broker's address, and closes any connections to its old one.
@@ -138,12 +134,9 @@ impl Client {
             let message = format_args!("the cluster lists no broker {}", route.node);
             Error::new(ErrorKind::Unreachable, message)
         })?;
-        let connection = Connection::new(self, route, address.clone());
-        let slot = PoolEntry {
-            connection: connection.clone(),
-            failures: failures.saturating_add(1),
-            next_attempt,
-        };
+        let connection = Connection::new(self, route, address.clone(), None);
+        let failures = failures.saturating_add(1);
+        let slot = PoolEntry { connection: connection.clone(), failures, next_attempt };
         pool.slots.insert(route, slot);
         drop(pool);
         self.spawn(handshake::establish(self.clone(), connection.clone(), next_attempt));

@@ -12,14 +12,8 @@ use crate::Result;
 
 /// A reply's bytes, without their length. Dropping it does not cancel the request.
 pub(crate) struct PendingFrame {
-    pub(super) connection: Connection,
+    pub(crate) connection: Connection,
     pub(super) key: Option<usize>,
-}
-
-impl PendingFrame {
-    pub(crate) fn connection(&self) -> &Connection {
-        &self.connection
-    }
 }
 
 impl Future for PendingFrame {
@@ -53,9 +47,7 @@ impl<R: ApiRequest> Future for Reply<R> {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let frame = ready!(Pin::new(&mut self.frame).poll(cx))?;
-        Poll::Ready(match decode_response(frame, self.version) {
-            Ok((_, response)) => Ok(response),
-            Err(cause) => Err(self.frame.connection.malformed(cause)),
-        })
+        let decoded = decode_response(frame, self.version).map(|(_, response)| response);
+        Poll::Ready(decoded.map_err(|cause| self.frame.connection.malformed(cause)))
     }
 }

@@ -114,8 +114,7 @@ impl BatchTracker {
     }
 
     pub(super) fn creation(&self, time: Instant) -> Creation {
-        let serial = self.next_id;
-        Creation { serial, time }
+        Creation { serial: self.next_id, time }
     }
 
     pub(super) fn open(&mut self, creation: Creation, expected_size: usize) -> Batch {

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use super::Producer;
-use crate::Result;
 use crate::client::Client;
 use crate::config::{Settings, require, setters, shared_settings};
+use crate::{Error, ErrorKind, Result};
 
 /// How many of a producer's batches a broker remembers, to tell a retry from a new one.
 const REMEMBERED_BATCHES: usize = 5;
@@ -116,6 +116,12 @@ impl Default for Config {
 pub struct ProducerBuilder {
     settings: Settings,
     config: Config,
+    requested: Requested,
+}
+
+/// The settings that [`Config`] has only in their checked form.
+#[derive(Clone, Debug, Default)]
+struct Requested {
     compression: Compression,
     compression_level: Option<i32>,
     idempotent: Option<bool>,
@@ -123,13 +129,8 @@ pub struct ProducerBuilder {
 
 impl ProducerBuilder {
     pub(super) fn new(bootstrap: &str) -> Self {
-        Self {
-            settings: Settings { auto_create_topics: true, ..Settings::new(bootstrap) },
-            config: Config::default(),
-            compression: Compression::None,
-            compression_level: None,
-            idempotent: None,
-        }
+        let settings = Settings { auto_create_topics: true, ..Settings::new(bootstrap) };
+        Self { settings, config: Config::default(), requested: Requested::default() }
     }
 
     setters! { config:
@@ -167,45 +168,26 @@ impl ProducerBuilder {
         /// `transaction.timeout.ms`: how long the coordinator lets a transaction stay open. The
         /// default is 1 minute.
         transaction_timeout(timeout: Duration);
+        /// `transactional.id`: makes every record part of a transaction. A producer that starts
+        /// with this id fences any earlier one, and aborts the transaction that it left open.
+        transactional_id(id: impl Into<String>) => Some(id.into());
     }
 
-    /// `compression.type`. It runs on the [`executor`](Self::executor). The default is none.
-    #[must_use]
-    pub fn compression(mut self, compression: Compression) -> Self {
-        self.compression = compression;
-        self
+    setters! { requested:
+        /// `compression.type`. It runs on the [`executor`](Self::executor). The default is none.
+        compression(compression: Compression);
+        /// `compression.gzip.level`, 1 to 9, or `compression.zstd.level`, up to 22. The defaults
+        /// are 6 and 3, and the other codecs have no levels.
+        compression_level(level: i32) => Some(level);
+        /// `enable.idempotence`: stops retries from repeating or reordering records. It needs
+        /// [`Acks::All`], retries and at most 5 requests in flight. By default it is on if those hold.
+        idempotent(on: bool) => Some(on);
     }
 
-    /// `compression.gzip.level`, 1 to 9, or `compression.zstd.level`, up to 22. The defaults are
-    /// 6 and 3, and the other codecs have no levels.
-    #[must_use]
-    pub fn compression_level(mut self, level: i32) -> Self {
-        self.compression_level = Some(level);
-        self
-    }
-
-    /// `enable.idempotence`: stops retries from repeating or reordering records. It needs
-    /// [`Acks::All`], retries and at most 5 requests in flight. By default it is on if those hold.
-    #[must_use]
-    pub fn idempotent(mut self, on: bool) -> Self {
-        self.idempotent = Some(on);
-        self
-    }
-
-    /// `transactional.id`: makes every record part of a transaction. A producer that starts with
-    /// this id fences any earlier one, and aborts the transaction that it left open.
-    #[must_use]
-    pub fn transactional_id(mut self, id: impl Into<String>) -> Self {
-        self.config.transactional_id = Some(id.into());
-        self
-    }
-
-    /// Whether to ask for topics that do not exist to be created, which the broker's
-    /// `auto.create.topics.enable` must allow too. It is on by default.
-    #[must_use]
-    pub fn auto_create_topics(mut self, on: bool) -> Self {
-        self.settings.auto_create_topics = on;
-        self
+    setters! { settings:
+        /// Whether to ask for topics that do not exist to be created, which the broker's
+        /// `auto.create.topics.enable` must allow too. It is on by default.
+        auto_create_topics(on: bool);
     }
 
     /// Lets the project's tests use transaction version 1 on a cluster that has version 2. It is
@@ -269,7 +251,8 @@ impl ProducerBuilder {
         let possible = config.acks == Acks::All
             && config.retries > 0
             && config.max_in_flight <= REMEMBERED_BATCHES;
-        config.idempotent = self.idempotent.unwrap_or(possible || transactional.is_some());
+        config.idempotent =
+            self.requested.idempotent.unwrap_or(possible || transactional.is_some());
         require(
             possible || !config.idempotent,
             "idempotence and transactions need Acks::All, retries, and max_in_flight of 5 or less",
@@ -281,23 +264,25 @@ impl ProducerBuilder {
 
     fn codec(&self) -> Result<skidway_records::Compression> {
         use skidway_records::Compression as Codec;
-        let codec = match (self.compression, self.compression_level) {
-            (Compression::None, None) => Some(Codec::None),
+        let Requested { compression, compression_level, .. } = self.requested;
+        match (compression, compression_level) {
+            (Compression::None, None) => Ok(Codec::None),
             #[cfg(feature = "gzip")]
             (Compression::Gzip, level @ (None | Some(1..=9))) => {
-                Some(Codec::Gzip(level.unwrap_or(6)))
+                Ok(Codec::Gzip(level.unwrap_or(6)))
             }
             #[cfg(feature = "snappy")]
-            (Compression::Snappy, None) => Some(Codec::Snappy),
+            (Compression::Snappy, None) => Ok(Codec::Snappy),
             #[cfg(feature = "lz4")]
-            (Compression::Lz4, None) => Some(Codec::Lz4),
+            (Compression::Lz4, None) => Ok(Codec::Lz4),
             #[cfg(feature = "zstd")]
             (Compression::Zstd, level @ (None | Some(-131_072..=22))) => {
-                Some(Codec::Zstd(level.unwrap_or(3)))
+                Ok(Codec::Zstd(level.unwrap_or(3)))
             }
-            _ => None,
-        };
-        let reason = format_args!("invalid compression_level for {:?}", self.compression);
-        require(codec.is_some(), reason).map(|()| codec.unwrap_or_default())
+            _ => {
+                let reason = format_args!("invalid compression_level for {compression:?}");
+                Err(Error::new(ErrorKind::InvalidInput, reason))
+            }
+        }
     }
 }

@@ -166,17 +166,11 @@ impl ProduceChannel {
         let mut parts = self.spare_parts.pop().unwrap_or_default();
         self.loaded_size = 0;
         parts.extend(self.loaded.drain(..).map(|(queue_id, topic, in_flight)| {
+            let InFlightBatch { id, body, stamp } = in_flight;
             let mut batch =
-                in_flight.body.close(config.compression, &mut buffers.codecs, &mut buffers.scratch);
-            batch.stamp(in_flight.stamp, transactional_id.is_some());
-            PartitionBatch {
-                queue_id,
-                topic,
-                id: in_flight.id,
-                stamp: in_flight.stamp,
-                batch,
-                reply: None,
-            }
+                body.close(config.compression, &mut buffers.codecs, &mut buffers.scratch);
+            batch.stamp(stamp, transactional_id.is_some());
+            PartitionBatch { queue_id, topic, id, stamp, batch, reply: None }
         }));
         parts.sort_unstable_by(|a, b| a.key().cmp(&b.key()));
 
@@ -185,10 +179,7 @@ impl ProduceChannel {
             Some(_) if transaction_v2 => ADDS_PARTITIONS_SINCE..=*VERSIONS.end(),
             Some(_) => *VERSIONS.start()..=ADDS_PARTITIONS_SINCE - 1,
         });
-        let expect = match config.acks {
-            Acks::None => Expect::Nothing,
-            _ => Expect::Reply,
-        };
+        let expect = if config.acks == Acks::None { Expect::Nothing } else { Expect::Reply };
         let settings = client.settings();
         let frame =
             connection.send_frame(expect, settings.request_timeout, |out, correlation_id| {
@@ -229,12 +220,8 @@ impl ProduceChannel {
             });
             for part in request.parts.drain(..) {
                 let outcome = read.clone().and_then(|()| part.outcome());
-                let in_flight = InFlightBatch {
-                    id: part.id,
-                    body: Body::Closed(part.batch),
-                    stamp: part.stamp,
-                };
-                settle(part.queue_id, in_flight, outcome);
+                let PartitionBatch { queue_id, id, stamp, batch, .. } = part;
+                settle(queue_id, InFlightBatch { id, body: Body::Closed(batch), stamp }, outcome);
             }
             self.spare_parts.push(request.parts);
             self.probe = None;
@@ -252,13 +239,12 @@ impl Request {
                 parts[index].reply = Some(reply);
             }
         });
-        let connection = self.frame.connection();
+        let connection = &self.frame.connection;
         read.map_err(|cause| connection.malformed(cause))?;
-        if parts.iter().all(|part| part.reply.is_some()) {
-            Ok(())
-        } else {
-            Err(connection.malformed("it leaves out a partition"))
+        if parts.iter().any(|part| part.reply.is_none()) {
+            return Err(connection.malformed("it leaves out a partition"));
         }
+        Ok(())
     }
 }
 

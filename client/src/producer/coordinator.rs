@@ -33,13 +33,10 @@ pub(super) async fn run(shared: Arc<Shared>) {
         let next = poll_fn(|cx| {
             let mut state = lock(&shared.state);
             state.coordinator.add(cx);
-            let transaction_v2 = state.identity.transaction_v2;
-            state
-                .next_request()
-                .map_or(Poll::Pending, |request| Poll::Ready((request, transaction_v2)))
+            let requests = Requests::new(&shared, state.identity.transaction_v2);
+            state.next_request().map_or(Poll::Pending, |request| Poll::Ready((request, requests)))
         });
-        let (request, transaction_v2) = next.await;
-        let requests = Requests::new(&shared, transaction_v2);
+        let (request, requests) = next.await;
         let outcome = perform(&shared, &requests, &request).await;
         let retriable = lock(&shared.state).conclude(&request, outcome);
         let Some(error) = retriable else {

@@ -107,8 +107,7 @@ impl Producer {
 
     fn handle(owner: Arc<CloseOnDrop>) -> Self {
         let failures_seen = AtomicU64::new(lock(&owner.0.state).reported);
-        let send_order = SendOrder::default();
-        Self { owner, send_order, failures_seen }
+        Self { owner, send_order: SendOrder::default(), failures_seen }
     }
 
     #[inline]
@@ -332,8 +331,7 @@ impl Producer {
             let transaction = state.transaction()?;
             transaction.admit()?;
             if !commits.is_empty() {
-                let group = group.clone();
-                transaction.offsets.push_back(GroupOffsets { group, commits });
+                transaction.offsets.push_back(GroupOffsets { group: group.clone(), commits });
             }
             transaction.number
         };
@@ -382,11 +380,10 @@ async fn yield_now() {
     let mut yielded = false;
     let once = poll_fn(|cx| {
         if std::mem::replace(&mut yielded, true) {
-            Poll::Ready(())
-        } else {
-            cx.waker().wake_by_ref();
-            Poll::Pending
+            return Poll::Ready(());
         }
+        cx.waker().wake_by_ref();
+        Poll::Pending
     });
     once.await;
 }

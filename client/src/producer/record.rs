@@ -64,8 +64,7 @@ impl<'a> Record<'a> {
         headers: impl IntoIterator<Item = (&'a N, Option<&'a [u8]>)>,
     ) -> Self {
         for (name, value) in headers {
-            let key = name.as_ref();
-            self.headers.push(Header { key, value });
+            self.headers.push(Header { key: name.as_ref(), value });
         }
         self
     }

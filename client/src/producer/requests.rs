@@ -20,7 +20,7 @@ use super::channel::ADDS_PARTITIONS_SINCE;
 use super::state::QueueId;
 use super::transaction::GroupOffsets;
 use crate::cluster::CoordinatorKey;
-use crate::network::{Route, TrafficClass};
+use crate::network::Route;
 use crate::time::millis;
 use crate::types::{by_topic, text};
 use crate::{Error, ErrorKind, Result};
@@ -94,8 +94,7 @@ impl<'a> Requests<'a> {
             let partitions = topics.flat_map(|topic| &topic.results_by_partition);
             worst(partitions.map(|partition| partition.partition_error_code))
         });
-        let outcome = call.await.map(drop);
-        outcome.map_err(|error| error.context("adding partitions to the transaction"))
+        call.await.map(drop).map_err(|error| error.context("adding partitions to the transaction"))
     }
 
     pub(super) async fn commit_offsets(
@@ -124,8 +123,7 @@ impl<'a> Requests<'a> {
             (partition, entry)
         });
         let topics = by_topic(entries, |name, entries| {
-            let topic = TxnOffsetCommitRequestTopic::default().with_name(name);
-            topic.with_partitions(entries)
+            TxnOffsetCommitRequestTopic::default().with_name(name).with_partitions(entries)
         });
         let request = TxnOffsetCommitRequest::default()
             .with_transactional_id(self.id())
@@ -170,10 +168,9 @@ impl<'a> Requests<'a> {
         request: R,
         code: impl Fn(&R::Response) -> i16,
     ) -> Result<R::Response> {
-        let (client, wait) = (&self.shared.client, Duration::ZERO);
-        let call =
-            client.call_coordinator(key, TrafficClass::General, wait, versions, |_| request, &code);
-        let response = call.await?;
+        let client = &self.shared.client;
+        let response =
+            client.call_coordinator(key, Duration::ZERO, versions, |_| request, &code).await?;
         Error::check(code(&response), None).map(|()| response)
     }
 

@@ -200,10 +200,8 @@ impl ProducerState {
     /// Ready once every batch before `mark` has succeeded or failed. It is an error if the count of
     /// failed records is then above `reported`.
     pub(super) fn poll_flushed(&mut self, mark: u64, reported: u64) -> Poll<Result<()>> {
-        let queued = self
-            .active
-            .iter()
-            .filter_map(|queue_id| self.topics[queue_id.topic].queues[queue_id.partition].oldest());
+        let oldest = |it: &QueueId| self.topics[it.topic].queues[it.partition].oldest();
+        let queued = self.active.iter().filter_map(oldest);
         let held = self.holding.iter().filter_map(|&it| Some(&self.topics[it].held.as_ref()?.0));
         if queued.chain(held).any(|batch| batch.creation.serial < mark) {
             return Poll::Pending;

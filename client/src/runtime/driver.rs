@@ -42,13 +42,9 @@ pub trait Socket {
 
 /// A client that waits to be driven. Dropping it stops the client.
 #[derive(Debug)]
-pub struct Core(Client);
+pub struct Core(pub(crate) Client);
 
 impl Core {
-    pub(crate) fn new(client: Client) -> Self {
-        Self(client)
-    }
-
     /// Runs the client until it stops. The future is `Send` if the runtime and its types are.
     pub async fn drive<R: Runtime>(self, runtime: R) {
         let mut driver = Driver {

@@ -35,12 +35,8 @@ impl<R: Runtime> Transport<R> {
     pub(super) fn dial(runtime: &mut R, client: &Client, connection: Connection) -> Self {
         let (now, limit) = (client.now().0, client.settings().request_timeout);
         let dial = Dial::start(runtime, &client.0.names, connection.address(), now, limit);
-        Self {
-            stage: Stage::Dialling(Box::new(dial)),
-            address: None,
-            receive_buffer: ReceiveBuffer::default(),
-            connection,
-        }
+        let stage = Stage::Dialling(Box::new(dial));
+        Self { connection, stage, address: None, receive_buffer: ReceiveBuffer::default() }
     }
 
     /// Continues to connect, if the socket is not yet connected.

@@ -27,8 +27,7 @@ impl Log {
             let id = rng.usize(..open.len());
             let producer = Producer { id: ProducerId(id as i64), epoch: ProducerEpoch(0) };
             if let Some(outcome) = open[id].take_if(|_| rng.bool()) {
-                let coordinator_epoch = 0;
-                let marker = Marker { outcome, coordinator_epoch };
+                let marker = Marker { outcome, coordinator_epoch: 0 };
                 log.append(&marker.to_batch(producer, Timestamp(0)));
                 continue;
             }
@@ -72,13 +71,12 @@ impl Log {
     }
 
     fn bytes(&self) -> Vec<u8> {
-        let bytes = self.batches.iter().flat_map(|batch| batch.bytes());
-        bytes.copied().collect()
+        self.batches.iter().flat_map(|batch| batch.bytes()).copied().collect()
     }
 
     /// Polls `bytes` to their end, and gives their records and the last position.
     fn read(&self, bytes: Vec<u8>, from: i64, limit: usize) -> Result<(Vec<Read>, i64)> {
-        let (partition, guard) = (TopicPartition::new("t", 0), ReplyGuard::new(Waker::noop()));
+        let (partition, guard) = (TopicPartition::new("t", 0), ReplyGuard(Waker::noop().clone()));
         let mut backlog = Backlog::default();
         let aborted = self.aborted.clone();
         backlog.push(CompletedFetch::new(bytes.into(), from, aborted, &guard.into())?);

@@ -18,7 +18,6 @@ use super::{Assignor, GroupMember, Protocol, embedded};
 use crate::cluster::Metadata;
 use crate::consumer::race;
 use crate::consumer::state::Topics;
-use crate::network::TrafficClass;
 use crate::time::millis;
 use crate::types::text;
 use crate::{Error, ErrorKind, Result, TopicPartition};
@@ -72,16 +71,11 @@ impl Protocol for Classic {
         if self.member_id.is_empty() || self.member.shared.options.instance_id.is_some() {
             return Ok(());
         }
-        let request = |version| {
-            let request =
-                LeaveGroupRequest::default().with_group_id(text(&self.member.group).into());
-            let member_id = text(&self.member_id);
-            match version {
-                ..3 => request.with_member_id(member_id),
-                _ => {
-                    request.with_members(vec![MemberIdentity::default().with_member_id(member_id)])
-                }
-            }
+        let request = LeaveGroupRequest::default().with_group_id(text(&self.member.group).into());
+        let member_id = text(&self.member_id);
+        let request = |version| match version {
+            ..3 => request.with_member_id(member_id),
+            _ => request.with_members(vec![MemberIdentity::default().with_member_id(member_id)]),
         };
         let timeout = self.member.shared.options.session_timeout / 2;
         let response = self.member.ask(timeout, 0..=5, request, |it| it.error_code);
@@ -189,10 +183,7 @@ impl Classic {
             .with_protocols(protocols.collect());
         let oldest = if options.instance_id.is_some() { 5 } else { 1 };
         let (key, wait) = (&self.member.coordinator, options.max_poll_interval);
-        let code = |response: &JoinGroupResponse| response.error_code;
-        client
-            .call_coordinator(key, TrafficClass::Waiting, wait, oldest..=9, |_| request, code)
-            .await
+        client.call_coordinator(key, wait, oldest..=9, |_| request, |it| it.error_code).await
     }
 
     async fn sync(
@@ -212,8 +203,7 @@ impl Classic {
                 .with_assignments(assignments)
         };
         let (key, wait) = (&self.member.coordinator, options.max_poll_interval);
-        let code = |response: &SyncGroupResponse| response.error_code;
-        client.call_coordinator(key, TrafficClass::Waiting, wait, 0..=5, request, code).await
+        client.call_coordinator(key, wait, 0..=5, request, |it| it.error_code).await
     }
 
     /// Fails if the coordinator moves. A timeout cannot tell, since a rebalance may take minutes.
@@ -317,6 +307,5 @@ impl Classic {
 }
 
 fn partition_count(metadata: &Metadata, topic: &str) -> i32 {
-    let topic = metadata.topics.get(topic);
-    topic.map_or(0, |topic| topic.partitions.len() as i32)
+    metadata.topics.get(topic).map_or(0, |topic| topic.partitions.len() as i32)
 }

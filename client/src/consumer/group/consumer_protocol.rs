@@ -104,11 +104,8 @@ impl Protocol for ConsumerProtocol {
         if !self.has_sent_heartbeat {
             return Ok(());
         }
-        let epoch = match self.member.shared.options.instance_id {
-            Some(_) => LEAVING_FOR_NOW,
-            None => LEAVING,
-        };
-        self.send(self.request(epoch)).await.map(drop)
+        let is_static = self.member.shared.options.instance_id.is_some();
+        self.send(self.request(if is_static { LEAVING_FOR_NOW } else { LEAVING })).await.map(drop)
     }
 
     /// The member id is kept, so that a new join replaces the old member if it still exists.
@@ -214,8 +211,7 @@ impl ConsumerProtocol {
     ) -> Result<ConsumerGroupHeartbeatResponse> {
         // Only the coordinator knows the session timeout, but it is several intervals.
         let timeout = (self.interval * 3).max(self.member.shared.client.settings().connect_timeout);
-        let response = self.member.ask(timeout, 0..=1, |_| request, |it| it.error_code);
-        let response = response.await?;
+        let response = self.member.ask(timeout, 0..=1, |_| request, |it| it.error_code).await?;
         Error::check(response.error_code, response.error_message.as_deref())?;
         Ok(response)
     }

@@ -37,22 +37,14 @@ pub(super) fn encode_subscription(member: &Subscription, assignor: Assignor) -> 
 pub(super) fn decode_subscription(bytes: &[u8]) -> Result<Subscription> {
     let read = |input: &mut Input<'_>| {
         let version = input.i16()?;
-        let topics = input.array(Input::name)?;
+        let topics = input.array(Input::name)?.into_iter().collect();
         let user_data = input.bytes()?;
-        let owned = match version {
-            1.. => input.partitions()?,
-            _ => Vec::new(),
-        };
+        let owned = if version >= 1 { input.partitions()? } else { Vec::new() };
         let generation = match version {
             2.. => input.i32()?,
             _ => user_data.try_into().map_or(-1, i32::from_be_bytes),
         };
-        Some(Subscription {
-            topics: topics.into_iter().collect(),
-            owned,
-            generation,
-            ..Subscription::default()
-        })
+        Some(Subscription { topics, owned, generation, ..Subscription::default() })
     };
     read(&mut Input(bytes)).ok_or_else(|| malformed("a member's subscription"))
 }

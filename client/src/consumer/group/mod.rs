@@ -23,9 +23,7 @@ pub(super) use self::consumer_protocol::ConsumerProtocol;
 pub(crate) use self::embedded::decode_assignment;
 use super::state::{Shared, Topics};
 use super::{commits, race};
-use crate::cluster::CoordinatorKey;
-use crate::cluster::Metadata;
-use crate::network::TrafficClass;
+use crate::cluster::{CoordinatorKey, Metadata};
 use crate::{Error, ErrorKind, GroupMetadata, Result, TopicPartition};
 
 /// The classic protocol or the consumer protocol.
@@ -51,11 +49,8 @@ pub(super) struct GroupMember {
 
 impl GroupMember {
     pub(super) fn new(shared: &Arc<Shared>, group: &str) -> Self {
-        Self {
-            shared: Arc::clone(shared),
-            group: group.to_owned(),
-            coordinator: CoordinatorKey::Group(group.to_owned()),
-        }
+        let coordinator = CoordinatorKey::Group(group.to_owned());
+        Self { shared: Arc::clone(shared), group: group.to_owned(), coordinator }
     }
 
     /// Keeps the consumer in the group whenever it subscribes and polls.
@@ -141,9 +136,7 @@ impl GroupMember {
 
     /// The assigned partitions that `wanted` selects.
     fn owned(&self, wanted: impl Fn(&TopicPartition) -> bool) -> Vec<TopicPartition> {
-        let state = self.shared.lock();
-        let partitions = state.assignment.partitions();
-        partitions.filter(|it| wanted(it)).cloned().collect()
+        self.shared.lock().assignment.partitions().filter(|it| wanted(it)).cloned().collect()
     }
 
     /// Sets the member id and the generation that commits are sent with.
@@ -192,8 +185,7 @@ impl GroupMember {
         code: fn(&R::Response) -> i16,
     ) -> Result<R::Response> {
         let (client, key) = (&self.shared.client, &self.coordinator);
-        let (class, wait) = (TrafficClass::General, Duration::ZERO);
-        let call = client.call_coordinator(key, class, wait, versions, request, code);
+        let call = client.call_coordinator(key, Duration::ZERO, versions, request, code);
         let answer = client.before(client.now() + timeout, call).await;
         answer.unwrap_or_else(|| {
             client.forget_coordinator(key);

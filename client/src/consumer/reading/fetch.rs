@@ -69,9 +69,8 @@ impl FetchPlan {
         leader: Leader,
         offset: i64,
     ) {
-        let (plan, end) = (self.routes.entry(leader.route).or_default(), None);
-        let entry = Entry { leader, offset, end };
-        plan.entries.push((partition.clone(), entry));
+        let plan = self.routes.entry(leader.route).or_default();
+        plan.entries.push((partition.clone(), Entry { leader, offset, end: None }));
         plan.has_unfetched |= cursor.end.is_none();
     }
 }
@@ -121,22 +120,12 @@ impl Fetcher {
         let (route, mut session) = (fetched.route, fetched.session);
         match fetched.response {
             Ok(response) => {
-                let guard = Arc::new(ReplyGuard::new(waker));
+                let guard = Arc::new(ReplyGuard(waker.clone()));
                 let size = deliver(shared, &mut session, response, &guard);
-                let guard = Arc::downgrade(&guard);
-                self.unread.push(Unread { route, size, guard });
+                self.unread.push(Unread { route, size, guard: Arc::downgrade(&guard) });
             }
             Err(error) => {
-                use ResponseError::*;
-                let is_of_session = matches!(
-                    error.response(),
-                    Some(
-                        FetchSessionIdNotFound
-                            | InvalidFetchSessionEpoch
-                            | FetchSessionTopicIdError
-                    )
-                );
-                if !(is_of_session && session.is_incremental()) {
+                if !(is_about_session(&error) && session.is_incremental()) {
                     let mut state = shared.lock();
                     for (partition, entry) in &session.entries {
                         if_current(&mut state, partition, entry, |cursor| {
@@ -229,6 +218,12 @@ fn deliver(
     size
 }
 
+fn is_about_session(error: &Error) -> bool {
+    use ResponseError::*;
+    let codes = [FetchSessionIdNotFound, InvalidFetchSessionEpoch, FetchSessionTopicIdError];
+    codes.into_iter().any(|code| error.is(code))
+}
+
 fn is_out_of_range(error: &Error) -> bool {
     error.is(ResponseError::OffsetOutOfRange)
 }
@@ -255,13 +250,10 @@ fn take(
         return Ok(());
     };
     let hides_aborted = shared.options.isolation == Isolation::ReadCommitted;
-    let aborted = answer.aborted_transactions.filter(|_| hides_aborted);
-    let aborted = aborted
-        .into_iter()
-        .flatten()
-        .map(|it| Aborted { first_offset: it.first_offset, producer_id: it.producer_id.0 });
-    let chunk = CompletedFetch::new(records, offset, aborted.collect(), guard)?;
-    cursor.backlog.push(chunk);
+    let aborted = answer.aborted_transactions.filter(|_| hides_aborted).into_iter().flatten();
+    let aborted =
+        aborted.map(|it| Aborted { first_offset: it.first_offset, producer_id: it.producer_id.0 });
+    cursor.backlog.push(CompletedFetch::new(records, offset, aborted.collect(), guard)?);
     Ok(())
 }
 

@@ -70,11 +70,11 @@ impl LookupRound {
         self.shared.earlier_commits().await;
         let answers = match &self.shared.options.group {
             Some(group) => requests::fetch_committed(&self.shared.client, group, &partitions).await,
-            None => Ok(PartitionResults::all(&partitions, None)),
+            None => Ok(PartitionResults::all(&partitions, || None)),
         };
         self.apply(&partitions, answers, |_, cursor, commit| {
             cursor.on_committed(
-                commit.map(|commit| Position { offset: commit.offset, epoch: commit.leader_epoch }),
+                commit.map(|it| Position { offset: it.offset, epoch: it.leader_epoch }),
             );
             None
         });

@@ -111,11 +111,8 @@ impl Reader {
 
 fn leader(metadata: &Metadata, partition: &TopicPartition) -> Option<Leader> {
     let known = metadata.partition(partition)?;
-    Some(Leader {
-        route: known.route()?,
-        epoch: known.epoch,
-        topic_id: metadata.topics.get(partition.topic())?.id,
-    })
+    let topic_id = metadata.topics.get(partition.topic())?.id;
+    Some(Leader { route: known.route()?, epoch: known.epoch, topic_id })
 }
 
 /// An error in the metadata that is not retriable, such as a missing permission.
@@ -124,10 +121,8 @@ fn lasting_error(metadata: &Metadata, state: &ConsumerState) -> Option<Error> {
         Mode::Subscribed(topics) => topics.contains(name),
         _ => state.assignment.partitions().any(|partition| partition.topic() == name),
     };
-    let of_topics = metadata
-        .topics
-        .iter()
-        .filter_map(|(name, topic)| topic.error.as_ref().filter(|_| is_read(name)));
+    let topics = metadata.topics.iter();
+    let of_topics = topics.filter_map(|(name, it)| it.error.as_ref().filter(|_| is_read(name)));
     let mut errors = metadata.failure.iter().chain(of_topics);
     errors.find(|error| !error.is_retriable()).cloned()
 }

@@ -137,12 +137,8 @@ mod tests {
 
     fn wanted(offsets: &[(i32, i64)]) -> Entries {
         let leader = Leader { route: Route::general(1), epoch: 0, topic_id: Uuid::from_u128(1) };
-        let entries = offsets.iter().map(|&(index, offset)| {
-            let end = None;
-            let entry = Entry { leader, offset, end };
-            (TopicPartition::new("t", index), entry)
-        });
-        entries.collect()
+        let entry = |offset| Entry { leader, offset, end: None };
+        offsets.iter().map(|&(index, at)| (TopicPartition::new("t", index), entry(at))).collect()
     }
 
     fn named(request: &FetchRequest) -> Vec<i32> {

@@ -57,8 +57,7 @@ fn put_on_the_wire(taken: InFlightBatch) -> (InFlightBatch, Sent) {
     let whole = CheckedBatch::parse(batch.bytes().to_vec().into()).unwrap();
     let values = whole.records(codecs).unwrap().map(|it| it.unwrap().value.unwrap().try_into());
     let values = values.map(|it| u32::from_be_bytes(it.unwrap())).collect();
-    let body = Body::Closed(batch);
-    (InFlightBatch { body, ..taken }, (taken.stamp.unwrap(), values))
+    (InFlightBatch { body: Body::Closed(batch), ..taken }, (taken.stamp.unwrap(), values))
 }
 
 /// With `gives_up`, batches also expire. Without, every record must be stored.
