@@ -81,7 +81,7 @@ impl Settings {
             require(!duration.is_zero(), format_args!("{name} cannot be zero"))?;
         }
         #[cfg(feature = "sasl")]
-        self.login.as_ref().map_or(Ok(()), crate::Login::check)?;
+        self.login.iter().try_for_each(|it| crate::login::check_pair(&it.user, &it.password))?;
         let fits = self.client_id.len() <= i16::MAX as usize;
         require(fits, "client_id is over 32,767 bytes")
     }

@@ -102,10 +102,6 @@ impl Login {
         Self { mechanism, user: user.into(), password, last_salted: Arc::default() }
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
-        check_pair(&self.user, &self.password)
-    }
-
     /// The password, salted with the parameters in `challenge`.
     pub(crate) async fn salted(&self, client: &Client, challenge: &ServerChallenge) -> Secret {
         let (salt, iterations) = challenge.parameters();

@@ -48,13 +48,6 @@ impl Retry {
         self
     }
 
-    /// Resets the deadline and the backoff.
-    pub(crate) fn reset(&mut self) {
-        self.reached = self.client.now();
-        self.deadline = self.reached + self.limit;
-        self.failures = 0;
-    }
-
     /// Pauses if another attempt is worth making, and otherwise returns the error to report.
     pub(crate) async fn after(&mut self, error: Error) -> Result<()> {
         if !error.is_retriable() {

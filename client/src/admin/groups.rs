@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use skidway_protocol::messages::{
-    ConsumerGroupDescribeRequest, DeleteGroupsRequest, DescribeGroupsRequest, GroupId,
-    ListGroupsRequest, consumer_group_describe_response, describe_groups_response,
+    ConsumerGroupDescribeRequest, DeleteGroupsRequest, DeleteGroupsResponse, DescribeGroupsRequest,
+    GroupId, ListGroupsRequest, consumer_group_describe_response, describe_groups_response,
 };
 use skidway_protocol::{ApiRequest, ResponseError, StrBytes};
 
@@ -198,10 +198,9 @@ impl Admin {
     pub async fn delete_group(&self, id: &str) -> Result<()> {
         let attempt = || async {
             let request = DeleteGroupsRequest::default().with_groups_names(vec![group_id(id)]);
-            let called = self.call_group(id, 0..=2, request, |response| {
-                response.results.first().map_or(0, |it| it.error_code)
-            });
-            Error::check(only(called.await?.results)?.error_code, None)
+            let code = |it: &DeleteGroupsResponse| it.results.first().map_or(0, |it| it.error_code);
+            let response = self.call_group(id, 0..=2, request, code).await?;
+            Error::check(only(response.results)?.error_code, None)
         };
         self.with_retries(attempt).await.map_err(|it| about(id, it))
     }

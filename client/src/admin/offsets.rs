@@ -102,8 +102,7 @@ impl Admin {
         values: &PartitionValues,
     ) -> Result<PerPartition<i64>> {
         let names = BTreeSet::from_iter(values.keys().map(TopicPartition::topic));
-        let topics = self.describe_once(Some(Vec::from_iter(names))).await?;
-        let topics = BTreeMap::from_iter(topics);
+        let topics = BTreeMap::from_iter(self.describe_once(Some(Vec::from_iter(names))).await?);
         let (mut answers, mut shares) =
             (PerPartition::new(), BTreeMap::<i32, PartitionValues>::new());
         for (id, &value) in values {

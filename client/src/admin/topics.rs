@@ -143,11 +143,11 @@ fn about(topic: &str, error: Error) -> Error {
 impl Admin {
     /// Every topic, in order of name.
     pub async fn topics(&self) -> Result<Vec<Topic>> {
-        let mut topics = self.with_retries(|| self.describe_once(None)).await?;
+        let listed = self.with_retries(|| self.describe_once(None)).await?;
         // One that is being created or deleted may be listed with an error.
-        topics.retain(|(_, topic)| topic.is_ok());
-        topics.sort_by(|a, b| a.0.cmp(&b.0));
-        topics.into_iter().map(|(_, topic)| topic).collect()
+        let mut topics = Vec::from_iter(listed.into_iter().filter_map(|(_, topic)| topic.ok()));
+        topics.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(topics)
     }
 
     /// One topic, or [`ErrorKind::NotFound`].
@@ -231,11 +231,9 @@ impl Admin {
             .with_topics(names.map(|names| names.into_iter().map(asked).collect()))
             .with_allow_auto_topic_creation(false);
         let response = self.client.call_any(4..=12, |_| request).await?;
-        let named = response.topics.iter().filter_map(|topic| {
-            let name = topic.name.as_ref()?.as_str();
-            Some((name.to_owned(), Topic::read(topic)))
-        });
-        Ok(named.collect())
+        let named =
+            |it: &MetadataResponseTopic| Some((it.name.as_ref()?.to_string(), Topic::read(it)));
+        Ok(response.topics.iter().filter_map(named).collect())
     }
 }
 

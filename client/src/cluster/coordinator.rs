@@ -65,7 +65,7 @@ impl Client {
         let attempt = async {
             let connection = self.connection(Route { node, class }).await?;
             let version = connection.version::<R>(versions)?;
-            let reply = connection.send_waiting(version, &build(version), wait);
+            let reply = connection.send(version, &build(version), wait);
             let response = reply.await?;
             let code = code(&response);
             match ResponseError::try_from_code(code) {
@@ -94,7 +94,7 @@ impl Client {
             LISTS_SINCE.. => request.with_coordinator_keys(vec![key]),
             _ => request.with_key(key),
         };
-        let it = connection.send(version, &request).await?;
+        let it = connection.send(version, &request, Duration::ZERO).await?;
         let (code, message, node, host, port) = match it.coordinators.first() {
             Some(it) => (it.error_code, &it.error_message, it.node_id, &it.host, it.port),
             None if version >= LISTS_SINCE => {

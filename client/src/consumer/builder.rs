@@ -40,8 +40,9 @@ pub(super) struct Options {
     pub(super) report_ends: bool,
 }
 
-impl ConsumerBuilder {
-    pub(super) fn new(bootstrap: &str) -> Self {
+impl Consumer {
+    /// Returns a builder. `bootstrap` is a comma-separated list of `host:port`.
+    pub fn builder(bootstrap: &str) -> ConsumerBuilder {
         let options = Options {
             group: None,
             group_protocol: GroupProtocol::default(),
@@ -63,9 +64,11 @@ impl ConsumerBuilder {
             prefetch_bytes: 64 << 20,
             report_ends: false,
         };
-        Self { settings: Settings::new(bootstrap), options }
+        ConsumerBuilder { settings: Settings::new(bootstrap), options }
     }
+}
 
+impl ConsumerBuilder {
     crate::config::shared_settings!();
 
     setters! { options:

@@ -1,10 +1,9 @@
 //! Commits. They are sent one at a time, so a retry never overtakes a later one.
 
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures::TryFutureExt;
 use futures::channel::oneshot;
 use skidway_protocol::ResponseError;
 
@@ -39,14 +38,9 @@ impl Committing {
         _ = sender.send(outcome);
         Self(receiver)
     }
-}
 
-impl Future for Committing {
-    type Output = Result<()>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        let outcome = Pin::new(&mut self.0).poll(cx);
-        outcome.map(|outcome| outcome.unwrap_or_else(|_| Err(Error::closed())))
+    pub(super) fn outcome(self) -> impl Future<Output = Result<()>> + Unpin {
+        self.0.unwrap_or_else(|_| Err(Error::closed()))
     }
 }
 
@@ -191,8 +185,8 @@ async fn send(shared: &Shared, offsets: &Offsets) -> Result<()> {
 pub(super) async fn commit_every(shared: Arc<Shared>, interval: Duration) {
     loop {
         shared.client.sleep(interval).await;
-        let outcome = shared.update(|state| state.commit_processed(|_| true));
-        if let Err(error) = outcome.await {
+        if let Err(error) = shared.update(|state| state.commit_processed(|_| true)).outcome().await
+        {
             note_failure(&shared, error);
         }
     }

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use super::assignment::not_assigned;
 use super::commits::Committing;
-use super::cursor::{Cursor, EARLIEST, LATEST};
+use super::cursor::Cursor;
 use super::lifetime::CloseOnDrop;
 use super::state::{ConsumerState, Mode, Shared, Topics};
-use super::{ConsumerBuilder, Event, Offsets, Seek, no_group};
+use super::{Event, Offsets, Seek, no_group};
 use crate::config::require;
 use crate::{Error, ErrorKind, GroupMetadata, Result, TopicPartition};
 
@@ -49,11 +49,6 @@ const MAX_TOPIC_SIZE: usize = 249;
 pub struct Consumer(pub(super) Arc<CloseOnDrop>);
 
 impl Consumer {
-    /// Returns a builder. `bootstrap` is a comma-separated list of `host:port`.
-    pub fn builder(bootstrap: &str) -> ConsumerBuilder {
-        ConsumerBuilder::new(bootstrap)
-    }
-
     pub(super) fn shared(&self) -> &Shared {
         &self.0.0
     }
@@ -177,7 +172,7 @@ impl Consumer {
     /// Commits the position after all that has been polled. See
     /// [`commit_offsets`](Self::commit_offsets).
     pub fn commit(&self) -> impl Future<Output = Result<()>> + Send + use<> {
-        self.queue_commit(|state| state.assignment.positions())
+        self.queue_commit(|state| state.assignment.positions()).outcome()
     }
 
     /// Commits these offsets for the group. This call queues the commit, which is sent even if the
@@ -189,31 +184,7 @@ impl Consumer {
         &self,
         offsets: &Offsets,
     ) -> impl Future<Output = Result<()>> + Send + use<> {
-        self.queue_commit(|_| offsets.clone())
-    }
-
-    /// The group's committed offsets in these partitions. Those with none are left out.
-    pub async fn committed(&self, partitions: &[TopicPartition]) -> Result<Offsets> {
-        self.shared().committed(partitions).await
-    }
-
-    /// A topic's partitions. It fails if there is no such topic.
-    pub async fn partitions(&self, topic: &str) -> Result<Vec<TopicPartition>> {
-        check_topic(topic)?;
-        self.shared().partitions(topic).await
-    }
-
-    /// The first offset that each of these partitions still has.
-    pub async fn beginning_offsets(&self, partitions: &[TopicPartition]) -> Result<Offsets> {
-        partitions.iter().try_for_each(check_partition)?;
-        self.shared().offsets(partitions, EARLIEST).await
-    }
-
-    /// The offset after the last record that this consumer's [isolation](super::Isolation) level
-    /// lets it read, for each of these partitions.
-    pub async fn end_offsets(&self, partitions: &[TopicPartition]) -> Result<Offsets> {
-        partitions.iter().try_for_each(check_partition)?;
-        self.shared().offsets(partitions, LATEST).await
+        self.queue_commit(|_| offsets.clone()).outcome()
     }
 
     /// Waits for pending commits, leaves the group and disconnects. With automatic commits, it
@@ -270,11 +241,11 @@ fn mixed_modes() -> Error {
     Error::new(ErrorKind::InvalidState, "a consumer cannot use both subscribe and assign")
 }
 
-fn check_topic(topic: &str) -> Result<()> {
+pub(super) fn check_topic(topic: &str) -> Result<()> {
     require((1..=MAX_TOPIC_SIZE).contains(&topic.len()), "a topic's name must have 1 to 249 bytes")
 }
 
-fn check_partition(partition: &TopicPartition) -> Result<()> {
+pub(super) fn check_partition(partition: &TopicPartition) -> Result<()> {
     check_topic(partition.topic())?;
     require(partition.partition() >= 0, "a partition's number cannot be negative")
 }

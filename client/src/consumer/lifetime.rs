@@ -95,7 +95,7 @@ async fn finish_commits(shared: &Shared) -> Result<()> {
     });
     let committed = async {
         flushed.await;
-        last.await
+        last.outcome().await
     };
     let limit = client.settings().request_timeout;
     let outcome = client.before(client.now() + limit, committed).await;

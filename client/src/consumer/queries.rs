@@ -2,31 +2,39 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures::TryFutureExt;
 use futures::future::try_join_all;
 use skidway_protocol::ResponseError;
 
+use super::cursor::{EARLIEST, LATEST};
+use super::handle::{check_partition, check_topic};
 use super::requests::{self, PartitionQuery};
 use super::state::Shared;
-use super::{MAX_MISSES, Offsets, no_group};
+use super::{Consumer, MAX_MISSES, Offsets, no_group};
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
-impl Shared {
-    pub(super) async fn partitions(&self, topic: &str) -> Result<Vec<TopicPartition>> {
+impl Consumer {
+    /// A topic's partitions. It fails if there is no such topic.
+    pub async fn partitions(&self, topic: &str) -> Result<Vec<TopicPartition>> {
+        check_topic(topic)?;
+        let client = &self.shared().client;
         let count = self.with_retries(|| async {
-            self.client.watch(topic);
-            self.client.refreshed().await?;
-            Ok(self.client.topic(topic).await?.partitions.len() as i32)
+            client.watch(topic);
+            client.refreshed().await?;
+            Ok(client.topic(topic).await?.partitions.len() as i32)
         });
         let (count, name) = (count.await?, std::sync::Arc::<str>::from(topic));
         Ok((0..count).map(|index| TopicPartition::new(name.clone(), index)).collect())
     }
 
-    pub(super) async fn committed(&self, partitions: &[TopicPartition]) -> Result<Offsets> {
-        let group = self.options.group.as_ref().ok_or_else(no_group)?;
+    /// The group's committed offsets in these partitions. Those with none are left out.
+    pub async fn committed(&self, partitions: &[TopicPartition]) -> Result<Offsets> {
+        let shared @ Shared { client, options, .. } = self.shared();
+        let group = options.group.as_ref().ok_or_else(no_group)?;
         let partitions = distinct(partitions);
-        self.earlier_commits().await;
+        shared.earlier_commits().await;
         self.with_retries(|| async {
-            let mut answers = requests::fetch_committed(&self.client, group, &partitions).await?;
+            let mut answers = requests::fetch_committed(client, group, &partitions).await?;
             let mut offsets = Offsets::new();
             for partition in &partitions {
                 let commit = answers.take(partition).map_err(|it| it.context(partition))?;
@@ -37,22 +45,27 @@ impl Shared {
         .await
     }
 
+    /// The first offset that each of these partitions still has.
+    pub async fn beginning_offsets(&self, partitions: &[TopicPartition]) -> Result<Offsets> {
+        self.offsets(partitions, EARLIEST).await
+    }
+
+    /// The offset after the last record that this consumer's [isolation](super::Isolation) level
+    /// lets it read, for each of these partitions.
+    pub async fn end_offsets(&self, partitions: &[TopicPartition]) -> Result<Offsets> {
+        self.offsets(partitions, LATEST).await
+    }
+
     /// ListOffsets for one timestamp.
-    pub(super) async fn offsets(
-        &self,
-        partitions: &[TopicPartition],
-        time: i64,
-    ) -> Result<Offsets> {
+    async fn offsets(&self, partitions: &[TopicPartition], time: i64) -> Result<Offsets> {
+        partitions.iter().try_for_each(check_partition)?;
         let partitions = distinct(partitions);
-        self.with_retries(|| async {
-            let offsets = self.try_offsets(&partitions, time).await;
-            offsets.inspect_err(|_| self.client.refresh())
-        })
-        .await
+        let refresh = |_: &Error| self.shared().client.refresh();
+        self.with_retries(|| self.try_offsets(&partitions, time).inspect_err(refresh)).await
     }
 
     async fn try_offsets(&self, partitions: &[TopicPartition], time: i64) -> Result<Offsets> {
-        let (client, isolation) = (&self.client, self.options.isolation);
+        let (client, isolation) = (&self.shared().client, self.shared().options.isolation);
         partitions.iter().for_each(|partition| client.watch(partition.topic()));
         let mut by_leader = BTreeMap::<_, Vec<_>>::new();
         for partition in partitions {
@@ -86,8 +99,9 @@ impl Shared {
         &self,
         attempt: impl Fn() -> F,
     ) -> Result<T> {
-        self.lock().check_open()?;
-        let mut retry = self.client.retry(self.options.call_timeout).fail_if_unreachable();
+        let shared = self.shared();
+        shared.lock().check_open()?;
+        let mut retry = shared.client.retry(shared.options.call_timeout).fail_if_unreachable();
         let mut misses = 0;
         loop {
             let error = match attempt().await {

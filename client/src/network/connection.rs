@@ -1,22 +1,23 @@
-//! One connection to one broker.
+//! One connection to one broker, and the futures of the requests on it.
 
 use std::fmt;
 use std::future::poll_fn;
 use std::io;
 use std::marker::PhantomData;
 use std::ops::RangeInclusive;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use skidway_protocol::{ApiKey, ApiRequest, FrameError, encode_request, shards};
+use skidway_protocol::{ApiKey, ApiRequest, FrameError, decode_response, encode_request, shards};
 
 use super::disconnect_diagnosis::PortMismatch;
 use super::handshake::Capabilities;
 use super::requests::{Expect, RequestQueue};
-use super::{PendingFrame, Reply, Route, TrafficClass};
+use super::{Route, TrafficClass};
 use crate::client::Client;
 use crate::config::Settings;
 use crate::runtime::Scheduler;
@@ -94,17 +95,12 @@ impl Connection {
         build: impl FnOnce(i16) -> R,
     ) -> Result<R::Response> {
         let version = self.version::<R>(versions)?;
-        let reply = self.send(version, &build(version));
+        let reply = self.send(version, &build(version), Duration::ZERO);
         reply.await
     }
 
-    /// Queues a request at once.
-    pub(crate) fn send<R: ApiRequest>(&self, version: i16, request: &R) -> Reply<R> {
-        self.send_waiting(version, request, Duration::ZERO)
-    }
-
     /// Queues a request that the broker may hold for `wait` on purpose.
-    pub(crate) fn send_waiting<R: ApiRequest>(
+    pub(crate) fn send<R: ApiRequest>(
         &self,
         version: i16,
         request: &R,
@@ -350,5 +346,47 @@ impl fmt::Display for Connection {
             ..0 => f.write_str(address),
             node => write!(f, "broker {node} at its advertised address {address}"),
         }
+    }
+}
+
+/// A reply's bytes, without their length. Dropping it does not cancel the request.
+pub(crate) struct PendingFrame {
+    pub(crate) connection: Connection,
+    key: Option<usize>,
+}
+
+impl Future for PendingFrame {
+    type Output = Result<Bytes>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let key = self.key.expect("a reply is not polled once it is ready");
+        let answer = ready!(self.connection.requests().poll_answer(cx, key));
+        self.key = None;
+        Poll::Ready(answer)
+    }
+}
+
+impl Drop for PendingFrame {
+    fn drop(&mut self) {
+        if let Some(key) = self.key {
+            self.connection.requests().abandon(key);
+        }
+    }
+}
+
+/// The decoded reply to an `R`. One that is malformed closes its connection.
+pub(crate) struct Reply<R> {
+    pub(super) frame: PendingFrame,
+    version: i16,
+    request: PhantomData<fn() -> R>,
+}
+
+impl<R: ApiRequest> Future for Reply<R> {
+    type Output = Result<R::Response>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let frame = ready!(Pin::new(&mut self.frame).poll(cx))?;
+        let decoded = decode_response(frame, self.version).map(|(_, response)| response);
+        Poll::Ready(decoded.map_err(|cause| self.frame.connection.malformed(cause)))
     }
 }

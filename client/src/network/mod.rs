@@ -4,13 +4,11 @@ mod connection;
 mod disconnect_diagnosis;
 mod handshake;
 mod pool;
-mod reply;
 mod requests;
 #[cfg(feature = "sasl")]
 mod session;
 
-pub(crate) use connection::Connection;
+pub(crate) use connection::{Connection, PendingFrame};
 pub(crate) use handshake::api_versions_request;
 pub(crate) use pool::{Pool, Route, TrafficClass};
-pub(crate) use reply::{PendingFrame, Reply};
 pub(crate) use requests::Expect;

@@ -127,12 +127,15 @@ struct Requested {
     idempotent: Option<bool>,
 }
 
-impl ProducerBuilder {
-    pub(super) fn new(bootstrap: &str) -> Self {
+impl Producer {
+    /// Returns a builder. `bootstrap` is a comma-separated list of `host:port`.
+    pub fn builder(bootstrap: &str) -> ProducerBuilder {
         let settings = Settings { auto_create_topics: true, ..Settings::new(bootstrap) };
-        Self { settings, config: Config::default(), requested: Requested::default() }
+        ProducerBuilder { settings, config: Config::default(), requested: Requested::default() }
     }
+}
 
+impl ProducerBuilder {
     setters! { config:
         /// `acks`. The default is [`Acks::All`].
         acks(acks: Acks);

@@ -90,11 +90,6 @@ struct Shared {
 }
 
 impl Producer {
-    /// Returns a builder. `bootstrap` is a comma-separated list of `host:port`.
-    pub fn builder(bootstrap: &str) -> ProducerBuilder {
-        ProducerBuilder::new(bootstrap)
-    }
-
     fn start(client: Client, config: Config) -> Self {
         let shared =
             Arc::new(Shared { state: Mutex::new(ProducerState::new(&config)), client, config });

@@ -51,14 +51,15 @@ impl Protocol for Classic {
                     continue;
                 }
             };
-            retry.reset();
+            retry = shared.client.retry(Duration::MAX);
             assigned.retain(|partition| topics.contains(partition.topic()));
             let has_released = self.release(|it| !assigned.contains(it)).await?;
             shared.update(|state| state.gain(&assigned));
             // Released partitions are assigned only in another rebalance, so join again at once.
             if !has_released {
                 let outdated = async {
-                    race(self.member.resubscribed(&topics), self.counts_changed()).await;
+                    let resubscribed = shared.until(|state| state.subscription() != Some(&topics));
+                    race(resubscribed, self.counts_changed()).await;
                     Ok(())
                 };
                 race(self.heartbeat_until_rebalance(), outdated).await?;

@@ -91,26 +91,22 @@ fn put_partitions(out: &mut Vec<u8>, partitions: &[TopicPartition]) {
 struct Input<'a>(&'a [u8]);
 
 impl<'a> Input<'a> {
-    fn take(&mut self, size: usize) -> Option<&'a [u8]> {
-        self.0.split_off(..size)
-    }
-
     fn i16(&mut self) -> Option<i16> {
-        self.take(2)?.try_into().map(i16::from_be_bytes).ok()
+        self.0.split_off(..2)?.try_into().map(i16::from_be_bytes).ok()
     }
 
     fn i32(&mut self) -> Option<i32> {
-        self.take(4)?.try_into().map(i32::from_be_bytes).ok()
+        self.0.split_off(..4)?.try_into().map(i32::from_be_bytes).ok()
     }
 
     fn bytes(&mut self) -> Option<&'a [u8]> {
         let size = self.i32()?;
-        self.take(size.max(0) as usize)
+        self.0.split_off(..size.max(0) as usize)
     }
 
     fn name(&mut self) -> Option<Arc<str>> {
         let size = usize::try_from(self.i16()?).ok();
-        let name = self.take(size.filter(|&size| size <= MAX_NAME_SIZE)?)?;
+        let name = self.0.split_off(..size.filter(|&size| size <= MAX_NAME_SIZE)?)?;
         str::from_utf8(name).ok().map(Arc::from)
     }
 

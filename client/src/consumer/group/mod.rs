@@ -125,11 +125,6 @@ impl GroupMember {
         self.shared.lock().subscription().cloned()
     }
 
-    /// Waits until the subscription differs from `known`.
-    async fn resubscribed(&self, known: &Arc<Topics>) {
-        self.shared.until(|state| state.subscription() != Some(known)).await;
-    }
-
     async fn newer_metadata(&self, seen: &Metadata) {
         poll_fn(|cx| self.shared.client.poll_metadata(cx, seen.version)).await;
     }
@@ -162,8 +157,8 @@ impl GroupMember {
         shared.until(|state| state.is_acknowledged()).await;
         if shared.options.auto_commit.is_some() {
             let is_going = |it: &TopicPartition| partitions.binary_search(it).is_ok();
-            let outcome = shared.update(|state| state.commit_processed(is_going));
-            if let Err(error) = outcome.await {
+            let commit = shared.update(|state| state.commit_processed(is_going));
+            if let Err(error) = commit.outcome().await {
                 commits::note_failure(shared, error);
             }
         }

@@ -161,7 +161,7 @@ async fn fetch(
                 .with_min_bytes(options.fetch_min_bytes)
                 .with_max_bytes(options.fetch_max_bytes)
                 .with_isolation_level(options.isolation as i8);
-            connection.send_waiting(version, &request, wait).await
+            connection.send(version, &request, wait).await
         }
         Err(error) => {
             session.entries = entries;
@@ -179,6 +179,7 @@ fn deliver(
     response: FetchResponse,
     guard: &Arc<ReplyGuard>,
 ) -> usize {
+    use ResponseError::OffsetOutOfRange;
     let options = &shared.options;
     session.answered(response.session_id);
     let mut names = BTreeMap::new();
@@ -203,7 +204,7 @@ fn deliver(
             if_current(&mut state, &partition, entry, |cursor| {
                 match take(shared, cursor, entry.offset, answer, guard) {
                     Ok(()) => (cursor.failures, cursor.end) = (0, entry.end),
-                    Err(error) if is_out_of_range(&error) && cursor.backlog.is_empty() => {
+                    Err(error) if error.is(OffsetOutOfRange) && cursor.backlog.is_empty() => {
                         out_of_range(shared, &partition, cursor, entry.offset);
                     }
                     Err(error) => on_request_error(&shared.client, cursor, &error),
@@ -222,10 +223,6 @@ fn is_about_session(error: &Error) -> bool {
     use ResponseError::*;
     let codes = [FetchSessionIdNotFound, InvalidFetchSessionEpoch, FetchSessionTopicIdError];
     codes.into_iter().any(|code| error.is(code))
-}
-
-fn is_out_of_range(error: &Error) -> bool {
-    error.is(ResponseError::OffsetOutOfRange)
 }
 
 fn out_of_range(shared: &Shared, partition: &TopicPartition, cursor: &mut Cursor, offset: i64) {

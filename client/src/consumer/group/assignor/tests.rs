@@ -3,11 +3,8 @@ use fastrand::Rng;
 use super::*;
 
 fn member(id: &str, topics: &[&str]) -> Subscription {
-    Subscription {
-        member_id: id.to_owned(),
-        topics: topics.iter().map(|&topic| topic.into()).collect(),
-        ..Subscription::default()
-    }
+    let topics = topics.iter().map(|&topic| topic.into()).collect();
+    Subscription { member_id: id.to_owned(), topics, ..Subscription::default() }
 }
 
 fn shares(assignor: Assignor, members: &mut [Subscription], counts: &[(&str, i32)]) -> Vec<String> {
