@@ -58,8 +58,7 @@ pub(crate) fn serve(
         let port = HttpPort { certificates, routes: Routes::new(monitor, access) };
         LocalSet::new().block_on(&runtime, Rc::new(port).accept(listeners));
     };
-    let thread = thread::Builder::new().name("http".into());
-    thread.spawn(run).map(drop)
+    thread::Builder::new().name("http".into()).spawn(run).map(drop)
 }
 
 struct HttpPort {

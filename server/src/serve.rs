@@ -202,8 +202,7 @@ fn stop_on_signal(mut signals: Signals, node: Node, ephemeral: Vec<PathBuf>) -> 
             process::exit(128 + signal);
         }
     };
-    let thread = thread::Builder::new().name("signals".into());
-    thread.spawn(wait).map(drop)
+    thread::Builder::new().name("signals".into()).spawn(wait).map(drop)
 }
 
 /// Logs the node's progress until it stops.

@@ -115,11 +115,8 @@ impl Flags {
         let config = self.command_config.as_deref().or(config.as_deref());
         let file = config.map(properties::read).transpose()?;
         let chosen = self.layer().over(variables()?.over(file.unwrap_or_default()));
-        Ok(ClientSecurity {
-            tls: chosen.tls()?,
-            login: chosen.login()?,
-            bootstrap: chosen.bootstrap,
-        })
+        let (tls, login) = (chosen.tls()?, chosen.login()?);
+        Ok(ClientSecurity { tls, login, bootstrap: chosen.bootstrap })
     }
 
     fn layer(&self) -> AccessOptions {

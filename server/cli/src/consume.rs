@@ -103,14 +103,13 @@ impl Arguments {
                 "Waiting for new records; --from-beginning also shows the existing ones. Ctrl-C stops.",
             );
         }
+        let assigned = if self.group.is_none() { partitions } else { Vec::new() };
         let mut reading = ReadLoop {
             consumer: &consumer,
             printer,
             ends: stops.then_some(ends),
             left: self.count.unwrap_or(u64::MAX),
-            unfinished: BTreeSet::from_iter(
-                self.group.is_none().then_some(partitions).into_iter().flatten(),
-            ),
+            unfinished: BTreeSet::from_iter(assigned),
             finished: BTreeSet::new(),
             commits: self.group.is_some().then(Commits::new),
         };

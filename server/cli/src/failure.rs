@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
-use std::process::ExitCode;
 
 use skidway_client::admin::PerPartition;
 use skidway_client::{ErrorKind, TopicPartition};
@@ -76,16 +75,11 @@ impl Failure {
     pub(crate) fn message(&self) -> &str {
         &self.message
     }
-
-    pub(crate) fn exit_code(&self) -> ExitCode {
-        ExitCode::from(self.kind as u8)
-    }
 }
 
 /// The answers for all partitions, or the first failure among them.
 pub(crate) fn all<T>(outcomes: PerPartition<T>) -> Result<BTreeMap<TopicPartition, T>> {
-    let each = outcomes.into_iter().map(|(id, outcome)| Ok((id, outcome?)));
-    each.collect()
+    outcomes.into_iter().map(|(id, outcome)| Ok((id, outcome?))).collect()
 }
 
 impl From<skidway_client::Error> for Failure {

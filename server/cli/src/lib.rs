@@ -140,7 +140,7 @@ fn run_and_report(json: bool, command: impl AsyncFnOnce(&mut Output) -> Result) 
         Err(failure) => {
             // `eprintln!` would panic if nobody reads it.
             let _ = write!(io::stderr(), "{failure}");
-            failure.exit_code()
+            ExitCode::from(failure.kind as u8)
         }
     }
 }

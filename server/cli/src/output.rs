@@ -20,11 +20,8 @@ pub(crate) struct Output {
 
 impl Output {
     pub(crate) fn new(is_json: bool) -> Self {
-        Self {
-            is_json,
-            is_terminal: io::stdout().is_terminal(),
-            stdout: BufWriter::with_capacity(64 << 10, io::stdout()),
-        }
+        let stdout = BufWriter::with_capacity(64 << 10, io::stdout());
+        Self { is_json, is_terminal: io::stdout().is_terminal(), stdout }
     }
 
     /// Writes `bytes` as they are, terminal or not.

@@ -132,8 +132,7 @@ pub(crate) async fn missing(admin: &Admin, name: &str) -> Failure {
 }
 
 pub(crate) async fn all_partitions(admin: &Admin) -> Result<Vec<Partition>> {
-    let topics = admin.topics().await?;
-    Ok(topics.into_iter().flat_map(|it| it.partitions).collect())
+    Ok(admin.topics().await?.into_iter().flat_map(|it| it.partitions).collect())
 }
 
 /// The partition of `topic` with this number.
@@ -163,8 +162,7 @@ pub(crate) fn problem_of(partition: &Partition) -> Option<&'static str> {
 }
 
 fn count_with(topic: &Topic, problem: &str) -> usize {
-    let problems = topic.partitions.iter().filter_map(problem_of);
-    problems.filter(|&it| it == problem).count()
+    topic.partitions.iter().filter(|it| problem_of(it) == Some(problem)).count()
 }
 
 /// As in "ok" and "1 offline, 2 under-replicated".
@@ -179,8 +177,7 @@ fn health(topic: &Topic) -> Cell {
 
 /// The fewest that any partition has, since one that is moving has more for a while.
 fn replicas(topic: &Topic) -> usize {
-    let counts = topic.partitions.iter().map(|it| it.replicas.len());
-    counts.min().unwrap_or(0)
+    topic.partitions.iter().map(|it| it.replicas.len()).min().unwrap_or(0)
 }
 
 pub(crate) fn shape(topic: &Topic) -> String {

@@ -1,23 +1,72 @@
 //! The host's [`Disk`]. With io_uring and direct I/O, files are opened through the ring, since
-//! partitions reopen theirs all the time. Every other call runs on a helper thread.
+//! partitions reopen theirs all the time. Every other call runs on a helper thread. Each data
+//! directory has its own pool of those, so that a disk that hangs blocks no other.
 
 use std::fs;
 use std::io;
 use std::os::fd::{FromRawFd, RawFd};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use io_uring::{opcode, types::Fd};
 use skidway_host::{DirEntry, Disk, File, FileLock, IoFuture, OpenMode, Space};
 
-use crate::disk_calls::DiskCalls;
+use crate::backend::Backend;
+use crate::blocking::BlockingPool;
+use crate::data_dir::DataDir;
 use crate::file::LinuxFile;
 use crate::paths::{c_path, file_system, flush_dir, list_dir, mount_id};
+use crate::placement::Placement;
 use crate::pool_file::PoolFile;
 use crate::reactor::Reactor;
 use crate::ring_file::RingFile;
 use crate::sharing::{PRIVATE_FILE, create_private_dir, make_private};
+
+/// Enough for the calls that a ring can't make.
+const MIN_HELPERS: usize = 4;
+
+/// Without a ring, each read or write in flight takes a helper. All shards together have about
+/// `QUEUE_DEPTH` helpers for a disk, and one shard at most `MAX_HELPERS`.
+const QUEUE_DEPTH: usize = 256;
+const MAX_HELPERS: usize = 32;
+
+/// How one thread reaches the files of one data directory.
+struct DirCalls {
+    path: PathBuf,
+    pool: Rc<BlockingPool>,
+    is_direct: bool,
+}
+
+/// One entry for each data directory. The first also serves paths that are in none of them.
+pub(crate) struct DiskCalls(Vec<DirCalls>);
+
+impl DiskCalls {
+    pub(crate) fn new(
+        backend: Backend,
+        placement: &Placement,
+        data_dirs: &[DataDir],
+    ) -> io::Result<Self> {
+        let for_data = (QUEUE_DEPTH / placement.shards.len()).clamp(MIN_HELPERS, MAX_HELPERS);
+        let calls = |dir: &DataDir| {
+            let is_direct = dir.missing_feature.is_none();
+            let helpers =
+                if is_direct && backend == Backend::Uring { MIN_HELPERS } else { for_data };
+            let pool = Rc::new(BlockingPool::new("disk-call", &placement.cpus, helpers)?);
+            Ok(DirCalls { path: dir.path.clone(), pool, is_direct })
+        };
+        data_dirs.iter().map(calls).collect::<io::Result<_>>().map(Self)
+    }
+
+    fn for_path(&self, path: &Path) -> &DirCalls {
+        let own = self.0[1..].iter().find(|dir| path.starts_with(&dir.path));
+        own.unwrap_or(&self.0[0])
+    }
+
+    pub(crate) fn pools(&self) -> impl Iterator<Item = &Rc<BlockingPool>> {
+        self.0.iter().rev().map(|dir| &dir.pool)
+    }
+}
 
 pub(crate) struct LinuxDisk {
     pub(crate) reactor: Rc<Reactor>,

@@ -16,7 +16,6 @@ mod cgroup;
 mod clock;
 mod data_dir;
 mod disk;
-mod disk_calls;
 mod epoll;
 mod executor;
 mod file;

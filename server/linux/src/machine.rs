@@ -13,7 +13,7 @@ use skidway_settings::IoChoice;
 use crate::backend::{Backend, NoUring, check_io_uring, explain_ring_error};
 use crate::blocking::BlockingPool;
 use crate::data_dir::DataDir;
-use crate::disk_calls::DiskCalls;
+use crate::disk::DiskCalls;
 use crate::executor::{Executor, HostParts};
 use crate::notifier::EventFdNotifier;
 use crate::placement::Placement;

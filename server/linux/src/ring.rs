@@ -204,8 +204,7 @@ impl Ring {
     }
 
     fn queue(&self, entry: Entry, user_data: u64) {
-        let entry = entry.user_data(user_data);
-        self.queued.borrow_mut().push_back(entry);
+        self.queued.borrow_mut().push_back(entry.user_data(user_data));
     }
 
     /// Moves what fits to the submission queue, and says whether the kernel has anything to do.

@@ -186,8 +186,7 @@ mod tests {
 
         std::fs::write(secrets.path().join("creds"), b"hunter\xe9").unwrap();
         let variables = variables.map(|(name, value)| (name.into(), value.into()));
-        let error = Variables::read(secrets.path(), &variables).err();
-        let error = error.unwrap().to_string();
+        let error = Variables::read(secrets.path(), &variables).err().unwrap().to_string();
         assert!(error.contains("line 1 is not") && !error.contains("hunter"), "{error}");
     }
 }

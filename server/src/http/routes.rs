@@ -64,14 +64,12 @@ impl Routes {
     async fn status(&self, viewer: &Viewer, request: &Request) -> Response {
         let mut monitor = self.monitor.lock().await;
         let query = request.uri().query().unwrap_or_default();
-        let body = status::encode(monitor.refresh().await, viewer, query);
-        response(OK, "application/json", body)
+        response(OK, "application/json", status::encode(monitor.refresh().await, viewer, query))
     }
 
     async fn metrics(&self, viewer: &Viewer) -> Response {
         const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
         let mut monitor = self.monitor.lock().await;
-        let body = metrics::encode(monitor.refresh().await, viewer);
-        response(OK, OPEN_METRICS, body)
+        response(OK, OPEN_METRICS, metrics::encode(monitor.refresh().await, viewer))
     }
 }

@@ -134,8 +134,7 @@ impl Certificates {
                 thread::sleep(RELOAD_INTERVAL);
             }
         };
-        let thread = thread::Builder::new().name("certificates".into());
-        thread.spawn(watch).map(drop)
+        thread::Builder::new().name("certificates".into()).spawn(watch).map(drop)
     }
 
     /// The configuration for the HTTP port's next handshake, if that port has TLS.
@@ -185,8 +184,7 @@ impl TlsPort {
     }
 
     fn check_dates(&self) -> Result<(), TlsError> {
-        let checked = self.configs().dates.check(dates::now());
-        checked.map_err(unusable(&self.tls.keystore))
+        self.configs().dates.check(dates::now()).map_err(unusable(&self.tls.keystore))
     }
 
     /// Files that are refused still differ from those in use, so each call tries them again.

@@ -38,10 +38,8 @@ fn layer(file: &[u8]) -> Result<AccessOptions> {
 fn interpret(found: Vec<Property>) -> Result<AccessOptions> {
     let found = found.into_iter();
     let mut properties = Properties(found.map(|it| (it.key, (it.line, it.value))).collect());
-    let mut layer = AccessOptions {
-        bootstrap: properties.take("bootstrap.servers"),
-        ..AccessOptions::default()
-    };
+    let bootstrap = properties.take("bootstrap.servers");
+    let mut layer = AccessOptions { bootstrap, ..AccessOptions::default() };
     let protocol = properties.take("security.protocol");
     let (has_sasl, has_tls) = match protocol.map(|it| it.to_uppercase()).as_deref() {
         Some("PLAINTEXT") => (false, false),

@@ -18,13 +18,12 @@ pub(super) async fn run(admin: &Admin, out: &mut Output) -> Result {
     // Ask even if the version looks current: this broker's metadata may be stale, and repeating an
     // upgrade does no harm.
     admin.upgrade(newest).await?;
-    if out.is_json {
-        out.json(&json!({ "version": newest, "previous": current }))
-    } else if current == newest {
-        out.line(format!("The cluster is at version {newest} already."))
+    let sentence = if current == newest {
+        format!("The cluster is at version {newest} already.")
     } else {
-        out.line(format!("Raised the cluster from version {current} to {newest}."))
-    }
+        format!("Raised the cluster from version {current} to {newest}.")
+    };
+    out.done(sentence, &json!({ "version": newest, "previous": current }))
 }
 
 pub(super) fn describe_version(versions: &Versions) -> String {
@@ -51,6 +50,5 @@ pub(super) fn describe_releases(versions: &Versions) -> String {
 }
 
 pub(super) fn releases_as_json(versions: &Versions) -> Value {
-    let nodes = versions.releases.iter();
-    nodes.map(|(id, release)| json!({ "id": id, "release": release })).collect()
+    versions.releases.iter().map(|(id, release)| json!({ "id": id, "release": release })).collect()
 }

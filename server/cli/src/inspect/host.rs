@@ -1,22 +1,31 @@
 //! A host for code that only reads files, so that `inspect` needs no io_uring.
+//!
+//! Its disk opens files only to read them, and keeps in memory whatever is written. It supports the
+//! operations that recovery uses before it starts to delete data. Listings come from the real disk,
+//! since recovery lists each directory before it changes anything there.
 
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
-use std::io;
 use std::net::SocketAddr;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::UNIX_EPOCH;
+use std::{fs, io};
 
+use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::{pending, ready};
 use skidway_host::{
-    Clock, DetachedSocket, Disk, Host, Instant, IoFuture, Listener, LocalFuture, Network, Socket,
-    System,
+    BLOCK, Chunk, Clock, DetachedSocket, DirEntry, Disk, File, FileLock, Host, Instant, IoFuture,
+    Listener, LocalFuture, Network, OpenMode, Socket, Space, System, WriteMode,
 };
 
-/// It has `disk`, a clock that stands still, no network and no tasks.
-pub(super) fn over(disk: impl Disk + 'static) -> Host {
+/// It has an [`Overlay`] for its disk, a clock that stands still, no network and no tasks.
+pub(super) fn read_only() -> Host {
     Host {
-        disk: Rc::new(disk),
+        disk: Rc::new(Overlay::default()),
         clock: Rc::new(NullHost),
         network: Rc::new(NullHost),
         system: Rc::new(NullHost),
@@ -41,15 +50,15 @@ impl Clock for NullHost {
 
 impl Network for NullHost {
     fn listen(&self, _: &str) -> IoFuture<Box<dyn Listener>> {
-        ready(Err(io::ErrorKind::Unsupported.into())).boxed_local()
+        unsupported()
     }
 
     fn look_up(&self, _: &str) -> IoFuture<Vec<SocketAddr>> {
-        ready(Err(io::ErrorKind::Unsupported.into())).boxed_local()
+        unsupported()
     }
 
     fn connect(&self, _: &str) -> IoFuture<Box<dyn Socket>> {
-        ready(Err(io::ErrorKind::Unsupported.into())).boxed_local()
+        unsupported()
     }
 
     fn attach(&self, _: DetachedSocket) -> io::Result<Box<dyn Socket>> {
@@ -76,5 +85,159 @@ impl System for NullHost {
 
     fn halt(&self, reason: &str) {
         unreachable!("recovery returns its errors, but halted: {reason}");
+    }
+}
+
+#[derive(Default)]
+struct Overlay {
+    /// The names that have been opened or changed; `None` for those that were removed.
+    files: RefCell<BTreeMap<PathBuf, Option<Rc<OverlayFile>>>>,
+}
+
+/// A real file, with the writes that were made to it in memory.
+#[derive(Default)]
+struct OverlayFile {
+    /// Opened for each read, since there may be more segments than descriptors.
+    real: Option<PathBuf>,
+    size: Cell<u64>,
+    /// The blocks that were written, by position.
+    written: RefCell<BTreeMap<u64, Bytes>>,
+}
+
+fn done<T: 'static>(outcome: io::Result<T>) -> IoFuture<T> {
+    ready(outcome).boxed_local()
+}
+
+fn unsupported<T: 'static>() -> IoFuture<T> {
+    done(Err(io::ErrorKind::Unsupported.into()))
+}
+
+impl Overlay {
+    fn find(&self, path: &Path) -> io::Result<Rc<OverlayFile>> {
+        match self.files.borrow().get(path) {
+            Some(known) => known.clone().ok_or(io::ErrorKind::NotFound.into()),
+            None => Ok(Rc::new(OverlayFile {
+                size: fs::metadata(path)?.len().into(),
+                real: Some(path.into()),
+                written: RefCell::default(),
+            })),
+        }
+    }
+
+    fn name(&self, path: &Path, file: Option<Rc<OverlayFile>>) {
+        self.files.borrow_mut().insert(path.into(), file);
+    }
+}
+
+impl Disk for Overlay {
+    fn open(&self, path: &Path, mode: OpenMode) -> IoFuture<Rc<dyn File>> {
+        let file = match (mode, self.find(path)) {
+            (OpenMode::Replace, _) => Ok(Rc::default()),
+            (OpenMode::Create, Err(error)) if error.kind() == io::ErrorKind::NotFound => {
+                Ok(Rc::default())
+            }
+            (_, found) => found,
+        };
+        let file = file.inspect(|file| self.name(path, Some(Rc::clone(file))));
+        done(file.map(|file| file as _))
+    }
+
+    fn list(&self, dir: &Path) -> IoFuture<Vec<DirEntry>> {
+        done(match skidway_linux::list_dir(dir) {
+            // Recovery would have made it.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            listed => listed,
+        })
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> IoFuture<()> {
+        done(self.find(from).map(|file| {
+            self.name(from, None);
+            self.name(to, Some(file));
+        }))
+    }
+
+    fn remove_file(&self, path: &Path) -> IoFuture<()> {
+        done(self.find(path).map(|_| self.name(path, None)))
+    }
+
+    fn create_dir(&self, _: &Path) -> IoFuture<()> {
+        done(Ok(()))
+    }
+
+    fn flush_dir(&self, _: &Path) -> IoFuture<()> {
+        done(Ok(()))
+    }
+
+    fn remove_dir(&self, _: &Path) -> IoFuture<()> {
+        unsupported()
+    }
+
+    fn lock(&self, _: &Path) -> IoFuture<FileLock> {
+        unsupported()
+    }
+
+    fn space(&self, _: &Path) -> IoFuture<Option<Space>> {
+        unsupported()
+    }
+
+    fn mount_id(&self, _: &Path) -> IoFuture<Option<u64>> {
+        unsupported()
+    }
+}
+
+impl OverlayFile {
+    fn read_into(&self, position: u64, len: usize, chunk: &mut Chunk) -> io::Result<()> {
+        let len = self.size.get().saturating_sub(position).min(len as u64);
+        let mut bytes = vec![0; len as usize];
+        if let Some(path) = &self.real {
+            let file = fs::File::open(path)?;
+            let real = file.metadata()?.len().saturating_sub(position).min(len);
+            file.read_exact_at(&mut bytes[..real as usize], position)?;
+        }
+        for (&start, block) in self.written.borrow().range(position..position + len) {
+            let place = &mut bytes[(start - position) as usize..];
+            let fits = place.len().min(block.len());
+            place[..fits].copy_from_slice(&block[..fits]);
+        }
+        chunk.extend_from_slice(&bytes);
+        Ok(())
+    }
+}
+
+impl File for OverlayFile {
+    fn read_more(&self, position: u64, len: usize, mut into: Chunk) -> IoFuture<Chunk> {
+        done(self.read_into(position, len, &mut into).map(|()| into))
+    }
+
+    fn write(&self, mut position: u64, buffers: Vec<Bytes>, _: WriteMode) -> IoFuture<()> {
+        for buffer in &buffers {
+            for block in buffer.chunks(BLOCK) {
+                self.written.borrow_mut().insert(position, buffer.slice_ref(block));
+                position += BLOCK as u64;
+            }
+        }
+        self.size.update(|size| size.max(position));
+        done(Ok(()))
+    }
+
+    fn flush(&self) -> IoFuture<()> {
+        done(Ok(()))
+    }
+
+    fn size(&self) -> IoFuture<u64> {
+        done(Ok(self.size.get()))
+    }
+
+    fn is_unreachable(&self) -> IoFuture<bool> {
+        unsupported()
+    }
+
+    fn set_size(&self, _: u64) -> IoFuture<()> {
+        unsupported()
+    }
+
+    fn allocate(&self, _: u64, _: u64) -> IoFuture<()> {
+        unsupported()
     }
 }

@@ -5,7 +5,6 @@
 //! consumer would hit later.
 
 mod host;
-mod overlay;
 
 use std::fs::{self, TryLockError};
 use std::path::{Path, PathBuf};
@@ -40,7 +39,7 @@ struct Finding {
 pub(crate) async fn run(Arguments { dir, .. }: &Arguments, out: &mut Output) -> Result {
     check_is_data_dir(dir)?;
     let _lock = lock(dir)?;
-    let host = host::over(overlay::Overlay::default());
+    let host = host::read_only();
     let bar = progress(Some(0)).with_message("Checking");
     let report = |done, total| {
         bar.update(|state| {

@@ -19,33 +19,19 @@ fn plan(topology: &Topology, cpus: Option<&str>, shards: Option<usize>) -> Strin
 }
 
 #[test]
-fn below_four_cpus_the_controller_may_use_them_all() {
-    let expected = "1 shard on CPU 0, controller on CPU 0";
-    assert_eq!(plan(&machine(1, 1, 1), None, None), expected);
-    let expected = "3 shards on CPUs 0-2, controller on CPUs 0-2";
-    assert_eq!(plan(&machine(1, 3, 1), None, None), expected);
-}
-
-#[test]
-fn of_four_cores_the_controller_keeps_one() {
-    let expected = "3 shards on CPUs 1-3, controller on CPU 0";
-    assert_eq!(plan(&machine(1, 4, 1), None, None), expected);
-    let expected = "8 shards on CPUs 1-3, controller on CPU 0";
-    assert_eq!(plan(&machine(1, 4, 1), None, Some(8)), expected);
-}
-
-#[test]
-fn the_controllers_sibling_gets_a_shard_only_on_request() {
-    let expected = "2 shards on CPUs 1,3, controller on CPU 0";
-    assert_eq!(plan(&machine(1, 2, 2), None, None), expected);
-    let expected = "3 shards on CPUs 1-3, controller on CPU 0";
-    assert_eq!(plan(&machine(1, 2, 2), None, Some(3)), expected);
-}
-
-#[test]
-fn sixty_four_cpus_on_two_nodes_lose_one_core_to_the_controller() {
-    let expected = "62 shards on CPUs 1-31,33-63, controller on CPU 0";
-    assert_eq!(plan(&machine(2, 32, 2), None, None), expected);
+fn the_controller_keeps_a_core_from_four_cpus_up() {
+    for (topology, shards, expected) in [
+        (machine(1, 1, 1), None, "1 shard on CPU 0, controller on CPU 0"),
+        (machine(1, 3, 1), None, "3 shards on CPUs 0-2, controller on CPUs 0-2"),
+        (machine(1, 4, 1), None, "3 shards on CPUs 1-3, controller on CPU 0"),
+        (machine(1, 4, 1), Some(8), "8 shards on CPUs 1-3, controller on CPU 0"),
+        // The controller's sibling gets a shard only on request.
+        (machine(1, 2, 2), None, "2 shards on CPUs 1,3, controller on CPU 0"),
+        (machine(1, 2, 2), Some(3), "3 shards on CPUs 1-3, controller on CPU 0"),
+        (machine(2, 32, 2), None, "62 shards on CPUs 1-31,33-63, controller on CPU 0"),
+    ] {
+        assert_eq!(plan(&topology, None, shards), expected);
+    }
 }
 
 #[test]
