@@ -70,7 +70,7 @@ impl Tls {
         key: impl AsRef<[u8]>,
         password: &str,
     ) -> Result<Self> {
-        self.showing(chain.as_ref(), key.as_ref(), password, "")
+        self.with_identity(chain.as_ref(), key.as_ref(), password, "")
     }
 
     /// Like [`identity`](Self::identity), for the first key in a PKCS #12 or JKS key store. If
@@ -81,10 +81,16 @@ impl Tls {
         password: &str,
         key_password: &str,
     ) -> Result<Self> {
-        self.showing(store.as_ref(), store.as_ref(), password, key_password)
+        self.with_identity(store.as_ref(), store.as_ref(), password, key_password)
     }
 
-    fn showing(mut self, chain: &[u8], private: &[u8], store: &str, key: &str) -> Result<Self> {
+    fn with_identity(
+        mut self,
+        chain: &[u8],
+        private: &[u8],
+        store: &str,
+        key: &str,
+    ) -> Result<Self> {
         let pair = read_identity(chain, private, Passwords { store, key }).map_err(invalid)?;
         let resolver = Arc::new(SingleCertAndKey::from(pair));
         Arc::make_mut(&mut self.0).client_auth_cert_resolver = resolver;

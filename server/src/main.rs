@@ -40,7 +40,7 @@ enum Command {
     /// Run a node
     Serve(Box<ServeArguments>),
     #[command(flatten)]
-    HttpClient(Box<skidway_cli::Command>),
+    Client(Box<skidway_cli::Command>),
     /// Print a script that lets a shell complete these commands
     #[command(after_help = "For example, in ~/.bashrc: source <(skidway completions bash)")]
     Completions {
@@ -57,7 +57,7 @@ fn main() -> ExitCode {
             arguments.container = container;
             serve::main(&arguments)
         }
-        Command::HttpClient(command) => command.main(),
+        Command::Client(command) => command.main(),
         Command::Completions { shell } => skidway_cli::completions(shell, Cli::command()),
     }
 }

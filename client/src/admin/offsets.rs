@@ -81,9 +81,9 @@ impl Admin {
             values.retain(|id, _| {
                 let answer = round.remove(id).unwrap_or_else(|| Err(missing_entry()));
                 let answer = answer.map_err(|error| error.context(id));
-                let is_passing =
+                let is_transient =
                     |it: &&Error| it.is_retriable() && it.kind() != ErrorKind::NotFound;
-                let again = answer.as_ref().err().filter(is_passing).cloned();
+                let again = answer.as_ref().err().filter(is_transient).cloned();
                 answers.insert(id.clone(), answer);
                 again.map(|error| retriable = Some(error)).is_some()
             });

@@ -232,8 +232,8 @@ impl Ring {
         // SAFETY: `args` is what `EXT_ARG` calls for, and the entries are as valid as when pushed.
         if let Err(error) = unsafe { uring.submitter().enter(count, wanted, flags, Some(&args)) } {
             // After any of these, what was not submitted is still in the queue for the next call.
-            let passing = [libc::ETIME, libc::EINTR, libc::EAGAIN, libc::EBUSY];
-            if !passing.contains(&error.raw_os_error().unwrap_or(0)) {
+            let transient = [libc::ETIME, libc::EINTR, libc::EAGAIN, libc::EBUSY];
+            if !transient.contains(&error.raw_os_error().unwrap_or(0)) {
                 crate::halt::halt(&format!("io_uring failed: {error}"));
             }
         }

@@ -45,11 +45,11 @@ impl Session {
         version: i16,
         limit: i32,
     ) -> FetchRequest {
-        let is_remade = |(partition, new): (&TopicPartition, &Entry)| {
+        let is_recreated = |(partition, new): (&TopicPartition, &Entry)| {
             let old = self.entries.get(partition);
             old.is_some_and(|old| old.leader.topic_id != new.leader.topic_id)
         };
-        if version != self.version || wanted.iter().any(is_remade) {
+        if version != self.version || wanted.iter().any(is_recreated) {
             self.restart();
             self.version = version;
         }

@@ -108,9 +108,9 @@ impl ClusterStatus {
         let adding = self.moving.get(&partition.id).map(|it| &it.adding);
         let is_fine =
             |id| partition.in_sync.contains(id) || adding.is_some_and(|it| it.contains(id));
-        let is_well = partition.leader.is_some() && partition.replicas.iter().all(is_fine);
+        let is_healthy = partition.leader.is_some() && partition.replicas.iter().all(is_fine);
         match problem_of(partition) {
-            Some(problem) if !is_well => problem,
+            Some(problem) if !is_healthy => problem,
             _ if adding.is_some() => "moving",
             _ if self.shares_a_rack(partition) => "shares-rack",
             _ => "ok",

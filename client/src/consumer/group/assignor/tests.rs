@@ -50,7 +50,7 @@ fn range_splits_topics_alike_and_orders_static_members_by_instance() {
 }
 
 #[test]
-fn round_robin_deals_on_from_topic_to_topic_and_skips_who_does_not_subscribe() {
+fn round_robin_continues_from_topic_to_topic_and_skips_members_that_do_not_subscribe() {
     let mut members =
         [member("x", &["a", "b", "c"]), member("y", &["a", "b"]), member("z", &["b", "c"])];
     let counts = [("a", 1), ("b", 3), ("c", 2), ("unread", 1)];
@@ -61,7 +61,7 @@ fn round_robin_deals_on_from_topic_to_topic_and_skips_who_does_not_subscribe() {
 }
 
 #[test]
-fn sticky_believes_the_later_generation_and_neither_of_a_tie() {
+fn sticky_trusts_the_later_generation_and_neither_of_a_tie() {
     let mut members = ["x", "y"].map(|id| member(id, &["a"]));
     for member in &mut members {
         member.owned = vec![TopicPartition::new("a", 0)];
@@ -96,9 +96,9 @@ fn sticky_gives_out_everything_evenly_and_never_what_another_has() {
                 let mut owners = partitions_of(topic, count).map(owners);
                 assert!(owners.all(|owners| owners == expected), "seed {seed}");
             }
-            for (rich, poor) in members.iter().flat_map(|a| members.iter().map(move |b| (a, b))) {
-                let could_give = rich.owned.iter().any(|it| poor.topics.contains(it.topic()));
-                let is_uneven = rich.owned.len() > poor.owned.len() + 1;
+            for (donor, taker) in members.iter().flat_map(|a| members.iter().map(move |b| (a, b))) {
+                let could_give = donor.owned.iter().any(|it| taker.topics.contains(it.topic()));
+                let is_uneven = donor.owned.len() > taker.owned.len() + 1;
                 assert!(!(could_give && is_uneven), "seed {seed}");
             }
             // Among members that are alike, nobody both gives and takes.
