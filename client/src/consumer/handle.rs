@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use super::assignment::not_assigned;
 use super::commits::Committing;
-use super::cursor::{Cursor, EARLIEST, LATEST};
+use super::cursor::Cursor;
 use super::lifetime::CloseOnDrop;
 use super::state::{ConsumerState, Mode, Shared, Topics};
-use super::{ConsumerBuilder, Event, Offsets, Seek, no_group};
+use super::{Event, Offsets, Seek, no_group};
 use crate::config::require;
 use crate::{Error, ErrorKind, GroupMetadata, Result, TopicPartition};
 
@@ -49,11 +49,6 @@ const MAX_TOPIC_SIZE: usize = 249;
 pub struct Consumer(pub(super) Arc<CloseOnDrop>);
 
 impl Consumer {
-    /// Returns a builder. `bootstrap` is a comma-separated list of `host:port`.
-    pub fn builder(bootstrap: &str) -> ConsumerBuilder {
-        ConsumerBuilder::new(bootstrap)
-    }
-
     pub(super) fn shared(&self) -> &Shared {
         &self.0.0
     }
@@ -134,8 +129,7 @@ impl Consumer {
     /// Like [`poll`](Self::poll), but returns `None` if no event arrives within `timeout`.
     pub async fn poll_timeout(&self, timeout: Duration) -> Result<Option<Event>> {
         let client = &self.shared().client;
-        let polled = client.before(client.now() + timeout, self.poll()).await;
-        polled.transpose()
+        client.before(client.now() + timeout, self.poll()).await.transpose()
     }
 
     /// Moves a partition's position. No later poll returns records from the old position.
@@ -156,14 +150,12 @@ impl Consumer {
 
     /// The assigned partitions, in order.
     pub fn assignment(&self) -> Vec<TopicPartition> {
-        let state = self.shared().lock();
-        state.assignment.partitions().cloned().collect()
+        self.shared().lock().assignment.partitions().cloned().collect()
     }
 
     /// The next offset to be polled. `None` if the partition is unassigned or has no position yet.
     pub fn position(&self, partition: &TopicPartition) -> Option<i64> {
-        let state = self.shared().lock();
-        Some(state.assignment.get(partition).ok()?.position()?.offset)
+        Some(self.shared().lock().assignment.get(partition).ok()?.position()?.offset)
     }
 
     /// Every position that is known: what [`commit`](Self::commit) would commit.
@@ -180,7 +172,7 @@ impl Consumer {
     /// Commits the position after all that has been polled. See
     /// [`commit_offsets`](Self::commit_offsets).
     pub fn commit(&self) -> impl Future<Output = Result<()>> + Send + use<> {
-        self.queue_commit(|state| state.assignment.positions())
+        self.queue_commit(|state| state.assignment.positions()).outcome()
     }
 
     /// Commits these offsets for the group. This call queues the commit, which is sent even if the
@@ -192,31 +184,7 @@ impl Consumer {
         &self,
         offsets: &Offsets,
     ) -> impl Future<Output = Result<()>> + Send + use<> {
-        self.queue_commit(|_| offsets.clone())
-    }
-
-    /// The group's committed offsets in these partitions. Those with none are left out.
-    pub async fn committed(&self, partitions: &[TopicPartition]) -> Result<Offsets> {
-        self.shared().committed(partitions).await
-    }
-
-    /// A topic's partitions. It fails if there is no such topic.
-    pub async fn partitions(&self, topic: &str) -> Result<Vec<TopicPartition>> {
-        check_topic(topic)?;
-        self.shared().partitions(topic).await
-    }
-
-    /// The first offset that each of these partitions still has.
-    pub async fn beginning_offsets(&self, partitions: &[TopicPartition]) -> Result<Offsets> {
-        partitions.iter().try_for_each(check_partition)?;
-        self.shared().offsets(partitions, EARLIEST).await
-    }
-
-    /// The offset after the last record that this consumer's [isolation](super::Isolation) level
-    /// lets it read, for each of these partitions.
-    pub async fn end_offsets(&self, partitions: &[TopicPartition]) -> Result<Offsets> {
-        partitions.iter().try_for_each(check_partition)?;
-        self.shared().offsets(partitions, LATEST).await
+        self.queue_commit(|_| offsets.clone()).outcome()
     }
 
     /// Waits for pending commits, leaves the group and disconnects. With automatic commits, it
@@ -233,8 +201,7 @@ impl Consumer {
 
     fn edit(&self, partition: &TopicPartition, change: impl FnOnce(&mut Cursor)) -> Result<()> {
         self.change(|state| {
-            let edited = state.assignment.edit(partition, change);
-            edited.ok_or_else(|| not_assigned(partition))
+            state.assignment.edit(partition, change).ok_or_else(|| not_assigned(partition))
         })
     }
 
@@ -271,19 +238,16 @@ fn choose_assigning(state: &mut ConsumerState) -> Result<()> {
 }
 
 fn mixed_modes() -> Error {
-    let why = "a consumer cannot use both subscribe and assign";
-    Error::new(ErrorKind::InvalidState, why)
+    Error::new(ErrorKind::InvalidState, "a consumer cannot use both subscribe and assign")
 }
 
-fn check_topic(topic: &str) -> Result<()> {
-    let fits = (1..=MAX_TOPIC_SIZE).contains(&topic.len());
-    require(fits, "a topic's name must have 1 to 249 bytes")
+pub(super) fn check_topic(topic: &str) -> Result<()> {
+    require((1..=MAX_TOPIC_SIZE).contains(&topic.len()), "a topic's name must have 1 to 249 bytes")
 }
 
-fn check_partition(partition: &TopicPartition) -> Result<()> {
+pub(super) fn check_partition(partition: &TopicPartition) -> Result<()> {
     check_topic(partition.topic())?;
-    let reason = "a partition's number cannot be negative";
-    require(partition.partition() >= 0, reason)
+    require(partition.partition() >= 0, "a partition's number cannot be negative")
 }
 
 fn check_seek(to: Seek) -> Result<()> {

@@ -1,22 +1,23 @@
-//! One connection to one broker.
+//! One connection to one broker, and the futures of the requests on it.
 
 use std::fmt;
 use std::future::poll_fn;
 use std::io;
 use std::marker::PhantomData;
 use std::ops::RangeInclusive;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use skidway_protocol::{ApiKey, ApiRequest, FrameError, encode_request, shards};
+use skidway_protocol::{ApiKey, ApiRequest, FrameError, decode_response, encode_request, shards};
 
 use super::disconnect_diagnosis::PortMismatch;
 use super::handshake::Capabilities;
 use super::requests::{Expect, RequestQueue};
-use super::{PendingFrame, Reply, Route, TrafficClass};
+use super::{Route, TrafficClass};
 use crate::client::Client;
 use crate::config::Settings;
 use crate::runtime::Scheduler;
@@ -94,17 +95,12 @@ impl Connection {
         build: impl FnOnce(i16) -> R,
     ) -> Result<R::Response> {
         let version = self.version::<R>(versions)?;
-        let reply = self.send(version, &build(version));
+        let reply = self.send(version, &build(version), Duration::ZERO);
         reply.await
     }
 
-    /// Queues a request at once.
-    pub(crate) fn send<R: ApiRequest>(&self, version: i16, request: &R) -> Reply<R> {
-        self.send_waiting(version, request, Duration::ZERO)
-    }
-
     /// Queues a request that the broker may hold for `wait` on purpose.
-    pub(crate) fn send_waiting<R: ApiRequest>(
+    pub(crate) fn send<R: ApiRequest>(
         &self,
         version: i16,
         request: &R,
@@ -140,8 +136,7 @@ impl Connection {
         let key = Some(requests.call(expect, timeout, encode));
         drop(requests);
         self.0.scheduler.notify();
-        let connection = self.clone();
-        PendingFrame { connection, key }
+        PendingFrame { connection: self.clone(), key }
     }
 
     /// Fails the requests on it with `cause`, and has the driver close the socket.
@@ -185,17 +180,8 @@ impl Connection {
 
 /// Methods for the pool and the driver.
 impl Connection {
-    pub(super) fn new(client: &Client, route: Route, address: Arc<str>) -> Self {
-        Self::create(client, route, address, None)
-    }
-
-    /// Another connection to the same address, to test for `suspected`.
-    pub(super) fn probe(&self, client: &Client, suspected: PortMismatch) -> Self {
-        let address = self.0.address.clone();
-        Self::create(client, self.route(), address, Some(suspected))
-    }
-
-    fn create(
+    /// With `probe`, it only tests for that mismatch.
+    pub(super) fn new(
         client: &Client,
         route: Route,
         address: Arc<str>,
@@ -320,8 +306,7 @@ impl Connection {
         match due {
             Some((deadline, _)) if now < deadline => return deadline,
             Some((_, timeout)) => {
-                let cause = format_args!("no answer in {timeout:?}");
-                self.lost(ErrorKind::TimedOut, cause);
+                self.lost(ErrorKind::TimedOut, format_args!("no answer in {timeout:?}"))
             }
             None => {}
         }
@@ -331,7 +316,7 @@ impl Connection {
     pub(crate) fn on_io_error(&self, cause: &io::Error) {
         match cause.kind() {
             io::ErrorKind::UnexpectedEof => {
-                self.lost(ErrorKind::Disconnected, "it closed the connection");
+                self.lost(ErrorKind::Disconnected, "it closed the connection")
             }
             _ => self.lost(ErrorKind::Disconnected, cause),
         }
@@ -361,5 +346,47 @@ impl fmt::Display for Connection {
             ..0 => f.write_str(address),
             node => write!(f, "broker {node} at its advertised address {address}"),
         }
+    }
+}
+
+/// A reply's bytes, without their length. Dropping it does not cancel the request.
+pub(crate) struct PendingFrame {
+    pub(crate) connection: Connection,
+    key: Option<usize>,
+}
+
+impl Future for PendingFrame {
+    type Output = Result<Bytes>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let key = self.key.expect("a reply is not polled once it is ready");
+        let answer = ready!(self.connection.requests().poll_answer(cx, key));
+        self.key = None;
+        Poll::Ready(answer)
+    }
+}
+
+impl Drop for PendingFrame {
+    fn drop(&mut self) {
+        if let Some(key) = self.key {
+            self.connection.requests().abandon(key);
+        }
+    }
+}
+
+/// The decoded reply to an `R`. One that is malformed closes its connection.
+pub(crate) struct Reply<R> {
+    pub(super) frame: PendingFrame,
+    version: i16,
+    request: PhantomData<fn() -> R>,
+}
+
+impl<R: ApiRequest> Future for Reply<R> {
+    type Output = Result<R::Response>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let frame = ready!(Pin::new(&mut self.frame).poll(cx))?;
+        let decoded = decode_response(frame, self.version).map(|(_, response)| response);
+        Poll::Ready(decoded.map_err(|cause| self.frame.connection.malformed(cause)))
     }
 }

@@ -90,11 +90,6 @@ struct Shared {
 }
 
 impl Producer {
-    /// Returns a builder. `bootstrap` is a comma-separated list of `host:port`.
-    pub fn builder(bootstrap: &str) -> ProducerBuilder {
-        ProducerBuilder::new(bootstrap)
-    }
-
     fn start(client: Client, config: Config) -> Self {
         let shared =
             Arc::new(Shared { state: Mutex::new(ProducerState::new(&config)), client, config });
@@ -107,8 +102,7 @@ impl Producer {
 
     fn handle(owner: Arc<CloseOnDrop>) -> Self {
         let failures_seen = AtomicU64::new(lock(&owner.0.state).reported);
-        let send_order = SendOrder::default();
-        Self { owner, send_order, failures_seen }
+        Self { owner, send_order: SendOrder::default(), failures_seen }
     }
 
     #[inline]
@@ -332,8 +326,7 @@ impl Producer {
             let transaction = state.transaction()?;
             transaction.admit()?;
             if !commits.is_empty() {
-                let group = group.clone();
-                transaction.offsets.push_back(GroupOffsets { group, commits });
+                transaction.offsets.push_back(GroupOffsets { group: group.clone(), commits });
             }
             transaction.number
         };
@@ -382,11 +375,10 @@ async fn yield_now() {
     let mut yielded = false;
     let once = poll_fn(|cx| {
         if std::mem::replace(&mut yielded, true) {
-            Poll::Ready(())
-        } else {
-            cx.waker().wake_by_ref();
-            Poll::Pending
+            return Poll::Ready(());
         }
+        cx.waker().wake_by_ref();
+        Poll::Pending
     });
     once.await;
 }

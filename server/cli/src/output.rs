@@ -20,11 +20,8 @@ pub(crate) struct Output {
 
 impl Output {
     pub(crate) fn new(is_json: bool) -> Self {
-        Self {
-            is_json,
-            is_terminal: io::stdout().is_terminal(),
-            stdout: BufWriter::with_capacity(64 << 10, io::stdout()),
-        }
+        let stdout = BufWriter::with_capacity(64 << 10, io::stdout());
+        Self { is_json, is_terminal: io::stdout().is_terminal(), stdout }
     }
 
     /// Writes `bytes` as they are, terminal or not.
@@ -50,6 +47,20 @@ impl Output {
         let plain = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || env::var_os("TERM").is_none_or(|term| term == "dumb");
         self.bytes(table.render(self.is_terminal && !plain).as_bytes())
+    }
+
+    /// Writes a blank line and `table`, unless that has only its heading.
+    pub(crate) fn section(&mut self, table: &Table) -> Result {
+        if table.is_empty() { Ok(()) } else { self.line("").and_then(|()| self.table(table)) }
+    }
+
+    /// Writes `table`, or prints `tip` if that has only its heading.
+    pub(crate) fn table_or_tip(&mut self, table: &Table, tip: &str) -> Result {
+        if table.is_empty() {
+            print_tip(tip);
+            return Ok(());
+        }
+        self.table(table)
     }
 
     /// Writes a document: indented for a person, and on one line for a program.

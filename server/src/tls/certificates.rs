@@ -75,11 +75,8 @@ impl Certificates {
         let mut ports = Vec::new();
         for (name, tls) in for_clients.chain(others) {
             if let Some(tls) = tls {
-                ports.push(TlsPort {
-                    configs: RwLock::new(RustlsConfigs::new(&tls, StoreFiles::read(&tls)?)?),
-                    tls,
-                    name,
-                });
+                let configs = RwLock::new(RustlsConfigs::new(&tls, StoreFiles::read(&tls)?)?);
+                ports.push(TlsPort { name, tls, configs });
             }
         }
         Ok(Arc::new(Self { ports }))
@@ -137,8 +134,7 @@ impl Certificates {
                 thread::sleep(RELOAD_INTERVAL);
             }
         };
-        let thread = thread::Builder::new().name("certificates".into());
-        thread.spawn(watch).map(drop)
+        thread::Builder::new().name("certificates".into()).spawn(watch).map(drop)
     }
 
     /// The configuration for the HTTP port's next handshake, if that port has TLS.
@@ -188,8 +184,7 @@ impl TlsPort {
     }
 
     fn check_dates(&self) -> Result<(), TlsError> {
-        let checked = self.configs().dates.check(dates::now());
-        checked.map_err(unusable(&self.tls.keystore))
+        self.configs().dates.check(dates::now()).map_err(unusable(&self.tls.keystore))
     }
 
     /// Files that are refused still differ from those in use, so each call tries them again.
@@ -216,12 +211,8 @@ impl StoreFiles {
             StoreSource::File(path) => read_small_file(path).map_err(unusable(store)),
             StoreSource::Inline(_, text) => Ok(text.expose().into()),
         };
-        let trusted = tls.truststore.as_ref().map(read).transpose()?;
-        Ok(Self {
-            chain: read(&tls.keystore)?,
-            key: read(&tls.key)?,
-            trusted: trusted.unwrap_or_default(),
-        })
+        let trusted = tls.truststore.as_ref().map(read).transpose()?.unwrap_or_default();
+        Ok(Self { chain: read(&tls.keystore)?, key: read(&tls.key)?, trusted })
     }
 }
 
@@ -266,12 +257,7 @@ impl RustlsConfigs {
             .dangerous()
             .with_custom_certificate_verifier(trust)
             .with_client_cert_resolver(identity);
-        Ok(Self {
-            server: Arc::new(server),
-            client: Arc::new(client),
-            source: Arc::new(files),
-            dates,
-        })
+        Ok(Self { server: server.into(), client: client.into(), source: files.into(), dates })
     }
 }
 

@@ -37,22 +37,14 @@ pub(super) fn encode_subscription(member: &Subscription, assignor: Assignor) -> 
 pub(super) fn decode_subscription(bytes: &[u8]) -> Result<Subscription> {
     let read = |input: &mut Input<'_>| {
         let version = input.i16()?;
-        let topics = input.array(Input::name)?;
+        let topics = input.array(Input::name)?.into_iter().collect();
         let user_data = input.bytes()?;
-        let owned = match version {
-            1.. => input.partitions()?,
-            _ => Vec::new(),
-        };
+        let owned = if version >= 1 { input.partitions()? } else { Vec::new() };
         let generation = match version {
             2.. => input.i32()?,
             _ => user_data.try_into().map_or(-1, i32::from_be_bytes),
         };
-        Some(Subscription {
-            topics: topics.into_iter().collect(),
-            owned,
-            generation,
-            ..Subscription::default()
-        })
+        Some(Subscription { topics, owned, generation, ..Subscription::default() })
     };
     read(&mut Input(bytes)).ok_or_else(|| malformed("a member's subscription"))
 }
@@ -99,26 +91,22 @@ fn put_partitions(out: &mut Vec<u8>, partitions: &[TopicPartition]) {
 struct Input<'a>(&'a [u8]);
 
 impl<'a> Input<'a> {
-    fn take(&mut self, size: usize) -> Option<&'a [u8]> {
-        self.0.split_off(..size)
-    }
-
     fn i16(&mut self) -> Option<i16> {
-        self.take(2)?.try_into().map(i16::from_be_bytes).ok()
+        self.0.split_off(..2)?.try_into().map(i16::from_be_bytes).ok()
     }
 
     fn i32(&mut self) -> Option<i32> {
-        self.take(4)?.try_into().map(i32::from_be_bytes).ok()
+        self.0.split_off(..4)?.try_into().map(i32::from_be_bytes).ok()
     }
 
     fn bytes(&mut self) -> Option<&'a [u8]> {
         let size = self.i32()?;
-        self.take(size.max(0) as usize)
+        self.0.split_off(..size.max(0) as usize)
     }
 
     fn name(&mut self) -> Option<Arc<str>> {
         let size = usize::try_from(self.i16()?).ok();
-        let name = self.take(size.filter(|&size| size <= MAX_NAME_SIZE)?)?;
+        let name = self.0.split_off(..size.filter(|&size| size <= MAX_NAME_SIZE)?)?;
         str::from_utf8(name).ok().map(Arc::from)
     }
 

@@ -23,9 +23,7 @@ pub(super) use self::consumer_protocol::ConsumerProtocol;
 pub(crate) use self::embedded::decode_assignment;
 use super::state::{Shared, Topics};
 use super::{commits, race};
-use crate::cluster::CoordinatorKey;
-use crate::cluster::Metadata;
-use crate::network::TrafficClass;
+use crate::cluster::{CoordinatorKey, Metadata};
 use crate::{Error, ErrorKind, GroupMetadata, Result, TopicPartition};
 
 /// The classic protocol or the consumer protocol.
@@ -51,11 +49,8 @@ pub(super) struct GroupMember {
 
 impl GroupMember {
     pub(super) fn new(shared: &Arc<Shared>, group: &str) -> Self {
-        Self {
-            shared: Arc::clone(shared),
-            group: group.to_owned(),
-            coordinator: CoordinatorKey::Group(group.to_owned()),
-        }
+        let coordinator = CoordinatorKey::Group(group.to_owned());
+        Self { shared: Arc::clone(shared), group: group.to_owned(), coordinator }
     }
 
     /// Keeps the consumer in the group whenever it subscribes and polls.
@@ -130,20 +125,13 @@ impl GroupMember {
         self.shared.lock().subscription().cloned()
     }
 
-    /// Waits until the subscription differs from `known`.
-    async fn resubscribed(&self, known: &Arc<Topics>) {
-        self.shared.until(|state| state.subscription() != Some(known)).await;
-    }
-
     async fn newer_metadata(&self, seen: &Metadata) {
         poll_fn(|cx| self.shared.client.poll_metadata(cx, seen.version)).await;
     }
 
     /// The assigned partitions that `wanted` selects.
     fn owned(&self, wanted: impl Fn(&TopicPartition) -> bool) -> Vec<TopicPartition> {
-        let state = self.shared.lock();
-        let partitions = state.assignment.partitions();
-        partitions.filter(|it| wanted(it)).cloned().collect()
+        self.shared.lock().assignment.partitions().filter(|it| wanted(it)).cloned().collect()
     }
 
     /// Sets the member id and the generation that commits are sent with.
@@ -169,8 +157,8 @@ impl GroupMember {
         shared.until(|state| state.is_acknowledged()).await;
         if shared.options.auto_commit.is_some() {
             let is_going = |it: &TopicPartition| partitions.binary_search(it).is_ok();
-            let outcome = shared.update(|state| state.commit_processed(is_going));
-            if let Err(error) = outcome.await {
+            let commit = shared.update(|state| state.commit_processed(is_going));
+            if let Err(error) = commit.outcome().await {
                 commits::note_failure(shared, error);
             }
         }
@@ -192,8 +180,7 @@ impl GroupMember {
         code: fn(&R::Response) -> i16,
     ) -> Result<R::Response> {
         let (client, key) = (&self.shared.client, &self.coordinator);
-        let (class, wait) = (TrafficClass::General, Duration::ZERO);
-        let call = client.call_coordinator(key, class, wait, versions, request, code);
+        let call = client.call_coordinator(key, Duration::ZERO, versions, request, code);
         let answer = client.before(client.now() + timeout, call).await;
         answer.unwrap_or_else(|| {
             client.forget_coordinator(key);

@@ -69,9 +69,8 @@ impl FetchPlan {
         leader: Leader,
         offset: i64,
     ) {
-        let (plan, end) = (self.routes.entry(leader.route).or_default(), None);
-        let entry = Entry { leader, offset, end };
-        plan.entries.push((partition.clone(), entry));
+        let plan = self.routes.entry(leader.route).or_default();
+        plan.entries.push((partition.clone(), Entry { leader, offset, end: None }));
         plan.has_unfetched |= cursor.end.is_none();
     }
 }
@@ -121,22 +120,12 @@ impl Fetcher {
         let (route, mut session) = (fetched.route, fetched.session);
         match fetched.response {
             Ok(response) => {
-                let guard = Arc::new(ReplyGuard::new(waker));
+                let guard = Arc::new(ReplyGuard(waker.clone()));
                 let size = deliver(shared, &mut session, response, &guard);
-                let guard = Arc::downgrade(&guard);
-                self.unread.push(Unread { route, size, guard });
+                self.unread.push(Unread { route, size, guard: Arc::downgrade(&guard) });
             }
             Err(error) => {
-                use ResponseError::*;
-                let is_of_session = matches!(
-                    error.response(),
-                    Some(
-                        FetchSessionIdNotFound
-                            | InvalidFetchSessionEpoch
-                            | FetchSessionTopicIdError
-                    )
-                );
-                if !(is_of_session && session.is_incremental()) {
+                if !(is_about_session(&error) && session.is_incremental()) {
                     let mut state = shared.lock();
                     for (partition, entry) in &session.entries {
                         if_current(&mut state, partition, entry, |cursor| {
@@ -172,7 +161,7 @@ async fn fetch(
                 .with_min_bytes(options.fetch_min_bytes)
                 .with_max_bytes(options.fetch_max_bytes)
                 .with_isolation_level(options.isolation as i8);
-            connection.send_waiting(version, &request, wait).await
+            connection.send(version, &request, wait).await
         }
         Err(error) => {
             session.entries = entries;
@@ -190,6 +179,7 @@ fn deliver(
     response: FetchResponse,
     guard: &Arc<ReplyGuard>,
 ) -> usize {
+    use ResponseError::OffsetOutOfRange;
     let options = &shared.options;
     session.answered(response.session_id);
     let mut names = BTreeMap::new();
@@ -214,7 +204,7 @@ fn deliver(
             if_current(&mut state, &partition, entry, |cursor| {
                 match take(shared, cursor, entry.offset, answer, guard) {
                     Ok(()) => (cursor.failures, cursor.end) = (0, entry.end),
-                    Err(error) if is_out_of_range(&error) && cursor.backlog.is_empty() => {
+                    Err(error) if error.is(OffsetOutOfRange) && cursor.backlog.is_empty() => {
                         out_of_range(shared, &partition, cursor, entry.offset);
                     }
                     Err(error) => on_request_error(&shared.client, cursor, &error),
@@ -229,8 +219,10 @@ fn deliver(
     size
 }
 
-fn is_out_of_range(error: &Error) -> bool {
-    error.is(ResponseError::OffsetOutOfRange)
+fn is_about_session(error: &Error) -> bool {
+    use ResponseError::*;
+    let codes = [FetchSessionIdNotFound, InvalidFetchSessionEpoch, FetchSessionTopicIdError];
+    codes.into_iter().any(|code| error.is(code))
 }
 
 fn out_of_range(shared: &Shared, partition: &TopicPartition, cursor: &mut Cursor, offset: i64) {
@@ -255,13 +247,10 @@ fn take(
         return Ok(());
     };
     let hides_aborted = shared.options.isolation == Isolation::ReadCommitted;
-    let aborted = answer.aborted_transactions.filter(|_| hides_aborted);
-    let aborted = aborted
-        .into_iter()
-        .flatten()
-        .map(|it| Aborted { first_offset: it.first_offset, producer_id: it.producer_id.0 });
-    let chunk = CompletedFetch::new(records, offset, aborted.collect(), guard)?;
-    cursor.backlog.push(chunk);
+    let aborted = answer.aborted_transactions.filter(|_| hides_aborted).into_iter().flatten();
+    let aborted =
+        aborted.map(|it| Aborted { first_offset: it.first_offset, producer_id: it.producer_id.0 });
+    cursor.backlog.push(CompletedFetch::new(records, offset, aborted.collect(), guard)?);
     Ok(())
 }
 

@@ -45,11 +45,11 @@ impl Session {
         version: i16,
         limit: i32,
     ) -> FetchRequest {
-        let is_remade = |(partition, new): (&TopicPartition, &Entry)| {
+        let is_recreated = |(partition, new): (&TopicPartition, &Entry)| {
             let old = self.entries.get(partition);
             old.is_some_and(|old| old.leader.topic_id != new.leader.topic_id)
         };
-        if version != self.version || wanted.iter().any(is_remade) {
+        if version != self.version || wanted.iter().any(is_recreated) {
             self.restart();
             self.version = version;
         }
@@ -137,12 +137,8 @@ mod tests {
 
     fn wanted(offsets: &[(i32, i64)]) -> Entries {
         let leader = Leader { route: Route::general(1), epoch: 0, topic_id: Uuid::from_u128(1) };
-        let entries = offsets.iter().map(|&(index, offset)| {
-            let end = None;
-            let entry = Entry { leader, offset, end };
-            (TopicPartition::new("t", index), entry)
-        });
-        entries.collect()
+        let entry = |offset| Entry { leader, offset, end: None };
+        offsets.iter().map(|&(index, at)| (TopicPartition::new("t", index), entry(at))).collect()
     }
 
     fn named(request: &FetchRequest) -> Vec<i32> {

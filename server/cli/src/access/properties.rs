@@ -38,10 +38,8 @@ fn layer(file: &[u8]) -> Result<AccessOptions> {
 fn interpret(found: Vec<Property>) -> Result<AccessOptions> {
     let found = found.into_iter();
     let mut properties = Properties(found.map(|it| (it.key, (it.line, it.value))).collect());
-    let mut layer = AccessOptions {
-        bootstrap: properties.take("bootstrap.servers"),
-        ..AccessOptions::default()
-    };
+    let bootstrap = properties.take("bootstrap.servers");
+    let mut layer = AccessOptions { bootstrap, ..AccessOptions::default() };
     let protocol = properties.take("security.protocol");
     let (has_sasl, has_tls) = match protocol.map(|it| it.to_uppercase()).as_deref() {
         Some("PLAINTEXT") => (false, false),
@@ -97,9 +95,8 @@ impl Properties {
             let is_known = |kind: String| ["PEM", "PKCS12", "JKS"].contains(&&*kind.to_uppercase());
             if !self.take(key).is_none_or(is_known) {
                 let hint = "`keytool -importkeystore -deststoretype PKCS12` converts any other";
-                return Err(
-                    Failure::invalid(format!("{key} must be PEM, PKCS12 or JKS")).hint(hint)
-                );
+                let failure = Failure::invalid(format!("{key} must be PEM, PKCS12 or JKS"));
+                return Err(failure.hint(hint));
             }
         }
         let mut password = |key| self.take(key).map(|it| Password::Given(Secret::new(it)));
