@@ -2,7 +2,6 @@
 //! networks of its own.
 
 use skidway_test_kit::Node;
-use skidway_test_kit::client::batch_of;
 
 #[test]
 fn a_lone_voter_with_a_name_that_only_its_container_knows_serves_and_can_grow_later() {
@@ -14,8 +13,7 @@ fn a_lone_voter_with_a_name_that_only_its_container_knows_serves_and_can_grow_la
     node.stop();
 
     let mut node = node.without("--advertise").started();
-    node.client().create(1, 1, &[]);
-    node.client().produce(0, &batch_of(b"kept").finish());
+    node.create_topic(1, &[]).write(0, b"kept");
     node.stop();
 
     let voters = format!("1@{}", node.peer_address());
@@ -28,6 +26,5 @@ fn a_lone_voter_with_a_name_that_only_its_container_knows_serves_and_can_grow_la
 #[test]
 fn a_listen_address_that_is_not_local_is_refused_with_a_hint_of_advertise() {
     let mut node = Node::isolated().with("--listen", "192.0.2.1:9092");
-    node.spawn();
-    node.assert_refuses(&["192.0.2.1:9092", "--advertise"]);
+    node.assert_refuses_to_start(&["192.0.2.1:9092", "--advertise"]);
 }

@@ -5,8 +5,6 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use skidway_test_kit::Node;
-use skidway_test_kit::client::batch_of;
-use skidway_test_kit::http::get;
 use skidway_test_kit::system::{IO_URING_CALLS, refuse_calls};
 
 use crate::footprint::limit;
@@ -27,23 +25,17 @@ fn limit_locked_memory(command: &mut Command) {
     limit(command, libc::RLIMIT_MEMLOCK, 0);
 }
 
-fn metrics(node: &Node) -> String {
-    get(node.http_address(), "/metrics").unwrap().1
-}
-
 #[test]
 fn a_node_without_io_uring_says_so_once_and_serves() {
     for withhold in [block_io_uring, limit_locked_memory] {
         let mut node = Node::isolated().with("--io", "auto");
-        node.spawn_with(withhold);
-        node.await_ready();
+        node.start_with(withhold);
         let cause = node.await_line("I/O through the portable back end, since ");
         assert!(cause.contains("io_uring"), "{cause}");
         assert_eq!(node.log().matches("I/O through").count(), 1);
         assert!(!node.log().contains("WARN"));
-        assert!(metrics(&node).contains("skidway_io_threads{backend=\"portable\"} 3\n"));
-        node.client().create(1, 1, &[]);
-        assert_eq!(node.client().produce(0, &batch_of(b"a").finish()), 0);
+        assert!(node.metrics().unwrap().contains("skidway_io_threads{backend=\"portable\"} 3\n"));
+        assert_eq!(node.create_topic(1, &[]).write(0, b"a"), 0);
         node.stop();
 
         node.change("--io", "uring");
@@ -55,11 +47,10 @@ fn a_node_without_io_uring_says_so_once_and_serves() {
 #[test]
 fn a_file_system_without_fallocate_gets_buffered_io() {
     let mut node = Node::isolated();
-    node.spawn_with(refuse_fallocate);
-    node.await_ready();
+    node.start_with(refuse_fallocate);
     node.await_line("using buffered I/O and flushes");
     let series = format!("skidway_disk_direct_io{{directory={:?}}} 0\n", node.data_dir());
-    assert!(metrics(&node).contains(&series));
+    assert!(node.metrics().unwrap().contains(&series));
 }
 
 #[test]
@@ -76,15 +67,13 @@ fn records_survive_kills_with_another_back_end_at_each_start() {
     ];
     for write_caching in ["false", "true"] {
         let mut node = Node::isolated().with("--io", "auto").started();
-        let mut client = node.client();
         let configs = [("write.caching", write_caching), ("internal.segment.bytes", "300000")];
-        client.create(PARTITIONS, 1, &configs);
+        let mut client = node.create_topic(PARTITIONS, &configs);
         let load = Load::start(&client, PARTITIONS);
         for way in [0, 2, 1, 3, 2, 0, 3, 0] {
             load.advance(30);
             node.kill();
-            node.spawn_with(ways[way]);
-            node.await_ready();
+            node.start_with(ways[way]);
         }
         load.advance(10);
         load.stop().assert_kept(&mut client);

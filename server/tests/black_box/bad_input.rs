@@ -25,8 +25,7 @@ const BAD_PARTITION: i32 = 2;
 /// Runs `misbehave` against a node under load, which must not notice.
 fn beside_good_clients(misbehave: impl FnOnce(&Node, &Load)) {
     let node = Node::isolated().started();
-    let mut client = node.client();
-    client.create(BAD_PARTITION + 1, 1, &[]);
+    let mut client = node.create_topic(BAD_PARTITION + 1, &[]);
     let mut bystander = Connection::open(node.address()).unwrap();
     let load = Load::start(&client, BAD_PARTITION);
     misbehave(&node, &load);
@@ -124,7 +123,7 @@ fn frames_that_stop_half_way_hold_up_nobody() {
 #[test]
 fn a_client_that_never_reads_takes_bounded_memory() {
     beside_good_clients(|node, load| {
-        node.client().produce(BAD_PARTITION, &batch_of(&[7; 900 << 10]).finish());
+        node.client().write(BAD_PARTITION, &[7; 900 << 10]);
         let requests = encode_request(12, 1, &fetch_request(BAD_PARTITION, 0)).unwrap().repeat(300);
         let deaf = [(); 20].map(|()| {
             let mut stream = TcpStream::connect(node.address()).unwrap();
@@ -150,7 +149,7 @@ fn a_batch_that_inflates_past_the_limit_is_refused() {
             let error = ResponseError::try_from_code(code);
             assert!(error.is_some_and(|it| !it.is_retriable()), "{error:?}");
         }
-        assert_eq!(client.produce(BAD_PARTITION, &batch_of(b"first").finish()), 0);
+        assert_eq!(client.write(BAD_PARTITION, b"first"), 0);
     });
 }
 

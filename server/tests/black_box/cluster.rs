@@ -6,7 +6,7 @@ use anyhow::ensure;
 use bytes::Bytes;
 use skidway_protocol::ResponseError;
 use skidway_records::Batches;
-use skidway_test_kit::client::{Topic, TopicClient, batch_of};
+use skidway_test_kit::client::{Topic, TopicClient};
 use skidway_test_kit::system::Signal;
 use skidway_test_kit::{Cluster, Node, eventually};
 
@@ -83,7 +83,7 @@ fn three_nodes_form_a_cluster_in_any_order() {
         cluster.nodes.iter_mut().for_each(Node::await_ready);
         client(&cluster).create(1, -1, &[]);
         await_in_sync(&cluster, 3, None);
-        assert_eq!(client(&cluster).produce(0, &batch_of(b"first").finish()), 0);
+        assert_eq!(client(&cluster).write(0, b"first"), 0);
     }
 }
 
@@ -208,7 +208,7 @@ fn a_damaged_replica_repairs_itself_from_a_peer() {
     client(&cluster).create(1, 3, &[]);
     let values = Vec::from_iter((0..10).map(|index| vec![index; 1000]));
     for value in &values {
-        client(&cluster).produce(0, &batch_of(value).finish());
+        client(&cluster).write(0, value);
     }
     let preferred = eventually(|| client(&cluster).partitions())[0].replica_nodes[0].0;
     cluster.node(preferred).stop();
@@ -228,8 +228,7 @@ fn a_damaged_replica_repairs_itself_from_a_peer() {
 fn a_second_node_with_the_same_id_is_refused() {
     let mut cluster = Cluster::isolated(&[COMBINED, "broker"]).started();
     let mut twin = Node::isolated().member(2, "broker", &cluster.voters);
-    twin.spawn();
-    twin.assert_refuses(&["node id 2", "--node-id"]);
+    twin.assert_refuses_to_start(&["node id 2", "--node-id"]);
     cluster.node(2).await_ready();
 }
 
@@ -241,7 +240,6 @@ fn a_node_from_another_cluster_is_refused() {
     stranger.stop();
     drop(other);
     stranger.change("--voters", &cluster.voters);
-    stranger.spawn();
-    stranger.assert_refuses(&["cluster", "--voters"]);
+    stranger.assert_refuses_to_start(&["cluster", "--voters"]);
     assert_eq!(client(&cluster).metadata().unwrap().brokers.len(), 1);
 }

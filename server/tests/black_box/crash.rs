@@ -8,9 +8,8 @@ const PARTITIONS: i32 = 7;
 
 fn kill_repeatedly(write_caching: &str) {
     let mut node = Node::isolated().started();
-    let mut client = node.client();
     let configs = [("write.caching", write_caching), ("internal.segment.bytes", "300000")];
-    client.create(PARTITIONS, 1, &configs);
+    let mut client = node.create_topic(PARTITIONS, &configs);
     let load = Load::start(&client, PARTITIONS);
     for (shards, records) in [(1, 40), (3, 1), (2, 100), (4, 10), (1, 60), (3, 25)] {
         load.advance(records);
@@ -41,8 +40,7 @@ fn unflushed_records_survive_kills_and_changes_of_shards() {
 #[test]
 fn records_survive_kills_during_recovery() {
     let mut node = Node::isolated().started();
-    let mut client = node.client();
-    client.create(PARTITIONS, 1, &[]);
+    let mut client = node.create_topic(PARTITIONS, &[]);
     let load = Load::start(&client, PARTITIONS);
     load.advance(100);
     for round in 0..12 {
@@ -59,8 +57,7 @@ fn records_survive_kills_during_recovery() {
 #[test]
 fn a_clean_stop_under_load_keeps_every_record() {
     let mut node = Node::isolated().started();
-    let mut client = node.client();
-    client.create(PARTITIONS, 1, &[("write.caching", "true")]);
+    let mut client = node.create_topic(PARTITIONS, &[("write.caching", "true")]);
     let load = Load::start(&client, PARTITIONS);
     for shards in [3, 1] {
         load.advance(30);

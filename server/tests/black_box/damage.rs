@@ -5,7 +5,7 @@ use std::path::Path;
 
 use skidway_records::Batches;
 use skidway_test_kit::Node;
-use skidway_test_kit::client::{batch_of, records_in};
+use skidway_test_kit::client::records_in;
 
 const RECORDS: i64 = 30;
 
@@ -34,17 +34,16 @@ pub(crate) fn flip(segment: &Path, index: usize, place: usize) -> i64 {
 /// Ten batches fill a segment, so the third segment is the active one.
 fn assert_never_served_or_cut(segment: usize, batch: usize, place: usize) {
     let mut node = Node::isolated().started();
-    let mut client = node.client();
-    client.create(1, 1, &[("internal.segment.bytes", "42000")]);
+    let mut client = node.create_topic(1, &[("internal.segment.bytes", "42000")]);
     for offset in 0..RECORDS {
-        client.produce(0, &batch_of(&value(offset)).finish());
+        client.write(0, &value(offset));
     }
     node.stop();
     let segment = node.segments().remove(segment);
     let damaged = flip(&segment, batch, place);
     node.start();
 
-    let next = client.produce(0, &batch_of(&value(RECORDS)).finish());
+    let next = client.write(0, &value(RECORDS));
     assert_eq!(next, RECORDS, "the log was cut");
     for offset in 0..=RECORDS {
         let data = client.fetch(0, offset).unwrap();

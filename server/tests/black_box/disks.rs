@@ -2,30 +2,17 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::path::Path;
 
 use anyhow::ensure;
-use serde_json::Value;
 use skidway_test_kit::client::{TopicClient, batch_of};
-use skidway_test_kit::http::get;
 use skidway_test_kit::{Node, eventually};
 
-/// Gives `second` in a `--data-dir` of its own, after the node's usual one.
-fn spawn(node: &mut Node, second: &Path) {
-    node.spawn_with(|command| {
-        command.arg("--data-dir").arg(second);
-    });
-}
+use crate::commands::Skidway;
 
-fn skidway(arguments: &[&str], dirs: &[PathBuf]) -> Output {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_skidway"));
-    let (last, others) = arguments.split_last().unwrap();
-    command.env_clear().args(others);
-    for dir in dirs {
-        command.arg(last).arg(dir);
-    }
-    command.output().unwrap()
+/// Gives `second` in a `--data-dir` of its own, after the node's usual one.
+fn start(node: &mut Node, second: &Path) {
+    node.start_with(|command| _ = command.arg("--data-dir").arg(second));
 }
 
 fn await_offline(node: &Node, client: &mut TopicClient, partition: i32) {
@@ -33,7 +20,7 @@ fn await_offline(node: &Node, client: &mut TopicClient, partition: i32) {
         let partitions = client.partitions()?;
         let leaderless = partitions.iter().filter(|it| it.leader_id.0 < 0);
         ensure!(leaderless.map(|it| it.partition_index).eq([partition]));
-        let (_, metrics) = get(node.http_address(), "/metrics")?;
+        let metrics = node.metrics()?;
         for line in
             ["skidway_offline_directories 1\n", "skidway_offline_replicas 1\n", "second\"} 0\n"]
         {
@@ -47,12 +34,10 @@ fn await_offline(node: &Node, client: &mut TopicClient, partition: i32) {
 fn a_lost_directory_takes_only_its_partition_offline_and_has_it_whole_when_it_is_back() {
     let mut node = Node::isolated();
     let [second, away] = ["second", "away"].map(|name| node.directory().join(name));
-    spawn(&mut node, &second);
-    node.await_ready();
-    let mut client = node.client();
-    client.create(2, 1, &[]);
+    start(&mut node, &second);
+    let mut client = node.create_topic(2, &[]);
     let mut acknowledged = [0, 1].map(|partition| {
-        client.produce(partition, &batch_of(b"first").finish());
+        client.write(partition, b"first");
         vec![b"first".to_vec()]
     });
 
@@ -69,27 +54,22 @@ fn a_lost_directory_takes_only_its_partition_offline_and_has_it_whole_when_it_is
     });
     await_offline(&node, &mut client, 1);
     for _ in ["running", "restarted"] {
-        client.produce(0, &batch_of(b"meanwhile").finish());
+        client.write(0, b"meanwhile");
         acknowledged[0].push(b"meanwhile".to_vec());
         node.stop();
-        spawn(&mut node, &second);
-        node.await_ready();
+        start(&mut node, &second);
         await_offline(&node, &mut client, 1);
     }
     node.stop();
 
-    let inspected = skidway(&["inspect", "--json"], std::slice::from_ref(&away));
-    assert!(inspected.status.success(), "{inspected:?}");
-    let found: Value = serde_json::from_slice(&inspected.stdout).unwrap();
+    let found = Skidway::new("inspect").with(|it| it.arg(&away)).json();
     assert_eq!(found["metadata_in"], node.data_dir().to_str().unwrap());
     assert_eq!(found["partitions"][0]["partition"], 1, "{found}");
 
     let main = node.data_dir();
     node.change("--data-dir", away.display());
-    node.spawn();
-    node.assert_refuses(&["metadata", main.to_str().unwrap()]);
-    spawn(&mut node, &main);
-    node.await_ready();
+    node.assert_refuses_to_start(&["metadata", main.to_str().unwrap()]);
+    start(&mut node, &main);
     for (partition, values) in (0..).zip(acknowledged) {
         let held = client.read(partition, values.len());
         assert!(held.starts_with(&values), "partition {partition}");
@@ -100,20 +80,17 @@ fn a_lost_directory_takes_only_its_partition_offline_and_has_it_whole_when_it_is
 fn the_check_names_every_directory_and_refuses_one_that_is_given_twice() {
     let node = Node::isolated();
     symlink(node.directory(), node.directory().join("link")).unwrap();
-    let check = |names: [&str; 2]| {
-        let dirs = names.map(|name| node.directory().join(name));
-        let output = skidway(&["serve", "--check", "--data-dir"], &dirs);
-        assert!(dirs.iter().all(|dir| !dir.exists()));
-        let said = String::from_utf8([output.stdout, output.stderr].concat());
-        (output.status.code(), said.unwrap())
-    };
     for (names, code, words) in [
         (["one", "two"], 0, "one\" and \""),
         (["one", "one"], 2, "listed twice"),
         (["one", "link/one"], 2, "the same data directory"),
         (["one", "one/two"], 2, "is inside"),
     ] {
-        let (status, said) = check(names);
-        assert!(status == Some(code) && said.contains(words), "{said}");
+        let [first, second] = names.map(|name| node.directory().join(name));
+        let check = Skidway::new("serve --check --data-dir");
+        let finished = check.with(|it| it.arg(&first).arg("--data-dir").arg(&second)).run();
+        let said = String::from_utf8(finished.stdout).unwrap() + &finished.stderr;
+        assert!(finished.code == Some(code) && said.contains(words), "{said}");
+        assert!(!first.exists() && !second.exists());
     }
 }

@@ -4,14 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use skidway_test_kit::Node;
-use skidway_test_kit::client::batch_of;
 use skidway_test_kit::system::Signal;
 
 fn started_in(temporary: &Path) -> Node {
     let flags = ["--data-dir", "--shards", "--memory", "--set"];
     let mut node = flags.into_iter().fold(Node::isolated(), Node::without);
-    node.spawn_with(|command| _ = command.arg("--ephemeral").env("TMPDIR", temporary));
-    node.await_ready();
+    node.start_with(|command| _ = command.arg("--ephemeral").env("TMPDIR", temporary));
     node
 }
 
@@ -26,9 +24,8 @@ fn an_ephemeral_node_serves_from_memory_says_that_it_keeps_nothing_and_leaves_no
     for signal in [Signal::Terminate, Signal::HangUp] {
         let mut node = started_in(memory.path());
         node.await_line("keeps nothing");
-        let mut client = node.client();
-        client.create(1, 1, &[]);
-        assert_eq!(client.produce(0, &batch_of(b"gone").finish()), 0);
+        let mut client = node.create_topic(1, &[]);
+        assert_eq!(client.write(0, b"gone"), 0);
         assert_eq!(client.read(0, 1), [b"gone"]);
         assert_eq!(entries(memory.path()).len(), 1);
         node.signal(signal);
@@ -52,14 +49,11 @@ fn a_start_removes_the_files_of_killed_nodes_but_not_of_running_ones() {
 #[test]
 fn a_data_directory_that_is_given_keeps_what_it_had() {
     let mut node = Node::isolated().started();
-    node.client().create(1, 1, &[]);
-    node.client().produce(0, &batch_of(b"kept").finish());
+    node.create_topic(1, &[]).write(0, b"kept");
     node.stop();
     let before = entries(&node.data_dir()).len();
-    node.spawn_with(|command| _ = command.arg("--ephemeral"));
-    node.await_ready();
-    node.client().create(1, 1, &[]);
-    assert_eq!(node.client().produce(0, &batch_of(b"gone").finish()), 0);
+    node.start_with(|command| _ = command.arg("--ephemeral"));
+    assert_eq!(node.create_topic(1, &[]).write(0, b"gone"), 0);
     node.stop();
     assert_eq!(entries(&node.data_dir()).len(), before);
     assert_eq!(node.started().client().read(0, 1), [b"kept"]);

@@ -8,23 +8,21 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::ensure;
+use skidway_protocol::messages::DeleteRecordsRequest;
 use skidway_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
-use skidway_protocol::messages::{DeleteRecordsRequest, DeleteTopicsRequest};
-use skidway_test_kit::client::{TopicClient, batch_of, check, topic_name};
-use skidway_test_kit::{Node, eventually, files_under};
+use skidway_test_kit::client::{Topic, TopicClient, check, topic_name};
+use skidway_test_kit::{Node, eventually, files_under, wait_until};
 
 const SEGMENTS: usize = 5;
 
 /// A stopped node, whose segments have one batch each, large enough to be freed in steps.
 fn with_segments() -> (Node, Vec<PathBuf>, Vec<Vec<u8>>) {
     let mut node = Node::isolated().started();
-    let mut client = node.client();
-    client.create(1, 1, &[("internal.segment.bytes", "700000")]);
+    let mut client = node.create_topic(1, &[("internal.segment.bytes", "700000")]);
     for fill in 0..SEGMENTS {
-        client.produce(0, &batch_of(&vec![fill as u8 + 1; 600_000]).finish());
+        client.write(0, &vec![fill as u8 + 1; 600_000]);
     }
     node.stop();
     let segments = node.segments();
@@ -40,17 +38,12 @@ fn delete_all_but_the_last_segment(client: &mut TopicClient) {
     eventually(|| check(client.ask_any(2, &request)?.topics[0].partitions[0].error_code));
 }
 
-fn delete_topic(client: &mut TopicClient) {
-    let request =
-        DeleteTopicsRequest::default().with_topic_names(vec![topic_name()]).with_timeout_ms(60_000);
-    check(client.ask_any(5, &request).unwrap().responses[0].error_code).unwrap();
+fn delete_topic(node: &Node) {
+    node.client().admin.delete(&Topic::new("orders", 1, 1)).unwrap();
 }
 
 fn await_removal(path: &Path) {
-    eventually(|| {
-        ensure!(path.symlink_metadata().is_err(), "{path:?} is still there");
-        Ok(())
-    });
+    wait_until(&format!("{path:?} is gone"), || path.symlink_metadata().is_err());
 }
 
 fn assert_backups_outlast(remove: impl FnOnce(&mut TopicClient, &[PathBuf])) {
@@ -63,7 +56,7 @@ fn assert_backups_outlast(remove: impl FnOnce(&mut TopicClient, &[PathBuf])) {
     node.start();
     remove(&mut node.client(), &segments);
     // One task removes them all, so it has done with the segments when it removes their directory.
-    delete_topic(&mut node.client());
+    delete_topic(&node);
     await_removal(segments[0].parent().unwrap());
 
     let mut copied = Vec::new();
@@ -97,7 +90,7 @@ fn a_linked_directory_keeps_its_retention_and_outlasts_its_topic() {
     delete_all_but_the_last_segment(&mut node.client());
     let (last, expired) = segments.split_last().unwrap();
     expired.iter().for_each(|it| await_removal(it));
-    delete_topic(&mut node.client());
+    delete_topic(&node);
     await_removal(directory);
     node.stop();
     let kept = fs::read(moved.join(last.file_name().unwrap())).unwrap();
@@ -118,7 +111,7 @@ fn is_private(path: &Path) -> bool {
 #[expect(unsafe_code, reason = "only the child may have this umask")]
 fn files_are_private_whatever_the_umask_and_an_older_directory_is_made_so() {
     let mut node = Node::isolated();
-    node.spawn_with(|command| {
+    node.start_with(|command| {
         let open_to_all = || {
             // SAFETY: it takes no pointer and cannot fail.
             unsafe { libc::umask(0) };
@@ -127,10 +120,8 @@ fn files_are_private_whatever_the_umask_and_an_older_directory_is_made_so() {
         // SAFETY: the closure makes one system call, and allocates nothing.
         unsafe { command.pre_exec(open_to_all) };
     });
-    node.await_ready();
-    let mut client = node.client();
-    client.create(1, 1, &[]);
-    client.produce(0, &batch_of(b"paid").finish());
+    let mut client = node.create_topic(1, &[]);
+    client.write(0, b"paid");
     node.stop();
     let root = node.data_dir();
     for path in with_directories(&root) {

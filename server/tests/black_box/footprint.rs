@@ -1,6 +1,5 @@
 //! What a node takes from its machine.
 
-use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -8,6 +7,7 @@ use anyhow::ensure;
 use skidway_test_kit::client::{
     PRODUCE_VERSION, TopicClient, batch_of, check, fetch_request, produce_request, records_in,
 };
+use skidway_test_kit::system::os_result;
 use skidway_test_kit::{Node, eventually};
 
 const PARTITIONS: i32 = 10_000;
@@ -17,10 +17,7 @@ const PARTITIONS: i32 = 10_000;
 pub(crate) fn limit(command: &mut Command, resource: libc::__rlimit_resource_t, most: u64) {
     let limit = libc::rlimit { rlim_cur: most, rlim_max: most };
     // SAFETY: the pointer is to a live value.
-    let set = move || match unsafe { libc::setrlimit(resource, &limit) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    };
+    let set = move || os_result(unsafe { libc::setrlimit(resource, &limit) });
     // SAFETY: `set` makes one system call; it neither allocates nor locks.
     unsafe { command.pre_exec(set) };
 }
@@ -28,8 +25,7 @@ pub(crate) fn limit(command: &mut Command, resource: libc::__rlimit_resource_t, 
 #[test]
 fn an_idle_node_takes_under_64_mb() {
     let node = Node::isolated().with("--memory", "1GiB").started();
-    node.client().create(1, 1, &[]);
-    node.client().produce(0, &batch_of(b"one").finish());
+    node.create_topic(1, &[]).write(0, b"one");
     let peak = node.peak_memory();
     assert!(peak << 20 < 64_000_000, "it took {peak} MiB");
 }
@@ -71,24 +67,20 @@ fn read_from_every_partition(client: &mut TopicClient) {
 #[test]
 fn ten_thousand_partitions_fit_in_the_memory_budget_and_1024_open_files() {
     let mut node = Node::isolated().with("--memory", "256MiB");
-    let start = |node: &mut Node| {
-        node.spawn_with(|command| limit(command, libc::RLIMIT_NOFILE, 1024));
-        node.await_ready();
-    };
+    let few_files = |command: &mut Command| limit(command, libc::RLIMIT_NOFILE, 1024);
     let assert_within_limits = |node: &mut Node| {
         let peak = node.peak_memory();
         eprintln!("peak memory: {peak} MiB");
         assert!(peak < 256, "it took {peak} MiB");
         assert!(!node.log().contains("Too many open files"));
     };
-    start(&mut node);
-    let mut client = node.client();
-    client.create(PARTITIONS, 1, &[]);
+    node.start_with(few_files);
+    let mut client = node.create_topic(PARTITIONS, &[]);
     write_to_every_partition(&mut client);
     assert_within_limits(&mut node);
 
     node.kill();
-    start(&mut node);
+    node.start_with(few_files);
     read_from_every_partition(&mut client);
     assert_within_limits(&mut node);
     node.stop();

@@ -6,15 +6,14 @@ use std::net::TcpStream;
 use anyhow::{Context, ensure};
 use skidway_test_kit::client::{TopicClient, batch_of};
 use skidway_test_kit::http::{exchange, get};
-use skidway_test_kit::{Cluster, Node, eventually};
+use skidway_test_kit::{Cluster, Node, eventually, wait_until};
 
 #[test]
 fn metrics_count_what_each_shard_did() {
     let node = Node::isolated().started();
-    let mut client = node.client();
-    client.create(2, 1, &[]);
+    let mut client = node.create_topic(2, &[]);
     for partition in [0, 1, 1] {
-        client.produce(partition, &batch_of(b"counted").finish());
+        client.write(partition, b"counted");
     }
     eventually(|| {
         let (_, page) = get(node.http_address(), "/metrics?from=test")?;
@@ -31,7 +30,7 @@ fn metrics_count_what_each_shard_did() {
 /// Waits until `/metrics` has all of these lines.
 fn await_samples(node: &Node, samples: &[&str]) -> String {
     eventually(|| {
-        let (_, page) = get(node.http_address(), "/metrics")?;
+        let page = node.metrics()?;
         for sample in samples {
             ensure!(page.lines().any(|it| it == *sample), "no {sample} in {page}");
         }
@@ -42,8 +41,7 @@ fn await_samples(node: &Node, samples: &[&str]) -> String {
 #[test]
 fn metrics_give_latencies_traffic_and_lag() {
     let node = Node::isolated().started();
-    let mut client = node.client();
-    client.create(2, 1, &[]);
+    let mut client = node.create_topic(2, &[]);
     let batch = batch_of(b"counted").finish();
     for partition in [0, 0, 0, 1, 1] {
         client.produce(partition, &batch);
@@ -72,7 +70,7 @@ fn metrics_give_latencies_traffic_and_lag() {
     ] {
         // A scrape leaves out a disk that is slow to report its size.
         let value: f64 = eventually(|| {
-            let (_, page) = get(node.http_address(), "/metrics")?;
+            let page = node.metrics()?;
             let value = page.lines().find_map(|line| line.strip_prefix(series));
             Ok(value.context("it is missing")?.parse()?)
         });
@@ -88,24 +86,18 @@ fn lag_includes_the_partitions_of_other_nodes() {
     let leaders = client.partitions().unwrap();
     assert_ne!(leaders[0].leader_id, leaders[1].leader_id);
     for partition in [0, 0, 1, 1, 1] {
-        client.produce(partition, &batch_of(b"unread").finish());
+        client.write(partition, b"unread");
         client.commit("readers", partition, 1);
     }
-    eventually(|| {
-        let nodes = cluster.nodes.iter();
-        let pages =
-            String::from_iter(nodes.map(|it| get(it.http_address(), "/metrics").unwrap().1));
-        let lag = "skidway_group_lag{group=\"readers\",topic=\"orders\"} 3\n";
-        ensure!(pages.matches(lag).count() == 1);
-        Ok(())
-    });
+    let lag = "skidway_group_lag{group=\"readers\",topic=\"orders\"} 3\n";
+    let pages = || String::from_iter(cluster.nodes.iter().map(|it| it.metrics().unwrap()));
+    wait_until("exactly one node shows the lag", || pages().matches(lag).count() == 1);
 }
 
 #[test]
 fn no_group_can_forge_a_sample_or_spoil_a_scrape() {
     let node = Node::isolated().started();
-    let mut client = node.client();
-    client.create(3, 1, &[]);
+    let mut client = node.create_topic(3, &[]);
     for partition in 0..3 {
         client.commit(r#"a"} 1\"#, partition, i64::MAX);
     }
@@ -127,9 +119,8 @@ fn no_group_can_forge_a_sample_or_spoil_a_scrape() {
 #[test]
 fn series_stay_bounded_however_many_groups_there_are() {
     let node = Node::isolated().started();
-    let mut client = node.client();
-    client.create(1, 1, &[]);
-    client.produce(0, &batch_of(b"unread").finish());
+    let mut client = node.create_topic(1, &[]);
+    client.write(0, b"unread");
     std::thread::scope(|scope| {
         for first in 0..20 {
             let mut client = client.another();

@@ -6,15 +6,13 @@ use std::sync::mpsc;
 use std::thread;
 
 use serde_json::Value;
-use skidway_test_kit::client::batch_of;
 use skidway_test_kit::{HANG_TIMEOUT, Node};
 
 /// A running node that has logged a line of over 100 bytes for each of `connections`.
 fn node_with_an_unread_log(connections: usize) -> (Node, PipeReader) {
     let (reader, writer) = io::pipe().unwrap();
     let mut node = Node::isolated().with("--log-format", "json");
-    node.spawn_with(|command| _ = command.env("RUST_LOG", "skidway=debug").stderr(writer));
-    node.await_ready();
+    node.start_with(|command| _ = command.env("RUST_LOG", "skidway=debug").stderr(writer));
     for _ in 0..connections {
         let mut stream = TcpStream::connect(node.address()).unwrap();
         stream.set_read_timeout(Some(HANG_TIMEOUT)).unwrap();
@@ -27,8 +25,7 @@ fn node_with_an_unread_log(connections: usize) -> (Node, PipeReader) {
 #[test]
 fn a_node_serves_and_stops_while_its_log_is_not_read() {
     let (mut node, _unread) = node_with_an_unread_log(1000);
-    node.client().create(1, 1, &[]);
-    assert_eq!(node.client().produce(0, &batch_of(b"paid").finish()), 0);
+    assert_eq!(node.create_topic(1, &[]).write(0, b"paid"), 0);
     node.stop();
 }
 

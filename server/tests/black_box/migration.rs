@@ -1,11 +1,11 @@
 //! Coming from Kafka with its `server.properties`, and reading the log.
 
 use std::fs;
-use std::process::{Command, Output};
 
 use serde_json::Value;
-use skidway_test_kit::client::batch_of;
 use skidway_test_kit::{Node, files_under};
+
+use crate::commands::Skidway;
 
 /// The keys of a combined KRaft node, as Kafka 4 is usually set up on one machine.
 fn kraft_node(node: &Node) -> String {
@@ -38,20 +38,16 @@ fn kraft_node(node: &Node) -> String {
     )
 }
 
-fn check(node: &Node, text: &str) -> Output {
+fn check(node: &Node, text: &str) -> Skidway {
     let file = node.directory().join("server.properties");
     fs::write(&file, text).unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_skidway"));
-    command.env_clear().args(["serve", "--check", "--config"]);
-    command.arg(file).output().unwrap()
+    Skidway::new("serve --check --config").with(|it| it.arg(file))
 }
 
 #[test]
 fn a_kraft_nodes_file_passes_the_check_and_starts_a_node() {
     let node = Node::isolated();
-    let output = check(&node, &kraft_node(&node));
-    assert!(output.status.success(), "{output:?}");
-    assert!(String::from_utf8_lossy(&output.stdout).contains("num.network.threads"));
+    assert!(check(&node, &kraft_node(&node)).text().contains("num.network.threads"));
     assert!(!node.data_dir().exists());
 
     let file = node.directory().join("server.properties");
@@ -59,7 +55,7 @@ fn a_kraft_nodes_file_passes_the_check_and_starts_a_node() {
     let mut client = node.client();
     assert_eq!(client.metadata().unwrap().brokers[0].node_id, 5);
     client.create(1, 1, &[]);
-    assert_eq!(client.produce(0, &batch_of(b"first").finish()), 0);
+    assert_eq!(client.write(0, b"first"), 0);
 }
 
 #[test]
@@ -72,9 +68,7 @@ fn every_key_that_needs_attention_is_listed_and_kafkas_data_is_left_alone() {
     let before = state();
 
     let more = "ssl.keystore.location=/etc/kafka/node.jks\nzookeeper.connect=zk\nnum.partitions=0";
-    let output = check(&node, &(kraft_node(&node) + more));
-    assert_eq!(output.status.code(), Some(2));
-    let said = String::from_utf8(output.stderr).unwrap();
+    let said = check(&node, &(kraft_node(&node) + more)).fails(2, &[]).stderr;
     let expected = [
         ("4 settings", "need attention"),
         ("line 13:", "Apache Kafka"),
@@ -89,8 +83,7 @@ fn every_key_that_needs_attention_is_listed_and_kafkas_data_is_left_alone() {
 
     for data_dir in [dir.clone(), dir.join("skidway")] {
         node.change("--data-dir", data_dir.display());
-        node.spawn();
-        node.assert_refuses(&["Apache Kafka", "--data-dir"]);
+        node.assert_refuses_to_start(&["Apache Kafka", "--data-dir"]);
     }
     assert_eq!(state(), before);
 }
@@ -99,14 +92,10 @@ fn every_key_that_needs_attention_is_listed_and_kafkas_data_is_left_alone() {
 fn two_listeners_on_one_port_fail_the_check_and_the_start() {
     let mut node = Node::isolated();
     let http = format!("http=0.0.0.0:{}", node.peer_address().port());
-    let output = check(&node, &(kraft_node(&node) + &http));
-    assert_eq!(output.status.code(), Some(2));
-    let said = String::from_utf8(output.stderr).unwrap();
-    assert!(said.contains("peer port") && said.contains("HTTP port"), "{said}");
+    check(&node, &(kraft_node(&node) + &http)).fails(2, &["peer port", "HTTP port"]);
 
     node.change("--http", node.address());
-    node.spawn();
-    node.assert_refuses(&["cannot share port"]);
+    node.assert_refuses_to_start(&["cannot share port"]);
     assert!(!node.data_dir().exists());
 }
 

@@ -1,7 +1,6 @@
 //! Shard-aware routing, as a client of any make could use it.
 
-use bytes::{Bytes, BytesMut};
-use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
+use bytes::BytesMut;
 use skidway_protocol::messages::*;
 use skidway_protocol::shards::{self, ConnectionShard};
 use skidway_protocol::{ApiRequest, decode_response, encode_request};
@@ -19,9 +18,7 @@ struct Pipeline {
 
 impl Pipeline {
     fn to(node: &Node) -> Self {
-        let connection = Connection::open(node.address()).unwrap();
-        let unsent = BytesMut::new();
-        Self { connection, unsent }
+        Self { connection: Connection::open(node.address()).unwrap(), unsent: BytesMut::new() }
     }
 
     fn queue<R: ApiRequest>(&mut self, version: i16, request: &R) {
@@ -32,22 +29,19 @@ impl Pipeline {
         self.connection.send_bytes(&self.unsent.split()).unwrap();
     }
 
-    fn next_frame(&mut self) -> Bytes {
+    /// The next response, and whether its request was misplaced.
+    fn receive<R: ApiRequest>(&mut self, version: i16) -> (R::Response, bool) {
         self.send();
-        self.connection.expect_frame().unwrap()
-    }
-
-    fn queue_shard_request(&mut self, shard: Option<u16>) {
-        let request = shard_request(shard);
-        self.queue(3, &request);
+        let frame = self.connection.expect_frame().unwrap();
+        (decode_response(frame.clone(), version).unwrap().1, shards::is_misplaced(&frame))
     }
 
     fn next_shard(&mut self) -> ConnectionShard {
-        ConnectionShard::read(&decode_response(self.next_frame(), 3).unwrap().1).unwrap()
+        ConnectionShard::read(&self.receive::<ApiVersionsRequest>(3).0).unwrap()
     }
 
     fn move_to_shard(&mut self, shard: Option<u16>) -> ConnectionShard {
-        self.queue_shard_request(shard);
+        self.queue(3, &shard_request(shard));
         self.next_shard()
     }
 
@@ -57,7 +51,7 @@ impl Pipeline {
             shards::ask_owners(&mut request);
         }
         self.queue(12, &request);
-        let (_, response): (_, MetadataResponse) = decode_response(self.next_frame(), 12).unwrap();
+        let (response, _) = self.receive::<MetadataRequest>(12);
         response.topics.iter().flat_map(shards::owners).collect()
     }
 
@@ -68,26 +62,22 @@ impl Pipeline {
 
     /// The record's offset, and whether it was misplaced.
     fn next_produced(&mut self) -> (i64, bool) {
-        let frame = self.next_frame();
-        let (_, response): (_, ProduceResponse) =
-            decode_response(frame.clone(), PRODUCE_VERSION).unwrap();
-        let offset = response.responses[0].partition_responses[0].base_offset;
-        (offset, shards::is_misplaced(&frame))
+        let (response, is_misplaced) = self.receive::<ProduceRequest>(PRODUCE_VERSION);
+        (response.responses[0].partition_responses[0].base_offset, is_misplaced)
     }
 
     /// The number of records, and whether the fetch was misplaced.
     fn fetch(&mut self, partition: i32) -> (usize, bool) {
         self.queue(12, &fetch_request(partition, 0));
-        let frame = self.next_frame();
-        let (_, mut response): (_, FetchResponse) = decode_response(frame.clone(), 12).unwrap();
+        let (mut response, is_misplaced) = self.receive::<FetchRequest>(12);
         let records = response.responses[0].partitions.remove(0).records.unwrap();
-        (records_in(records).len(), shards::is_misplaced(&frame))
+        (records_in(records).len(), is_misplaced)
     }
 }
 
 fn node_with_a_partition_a_shard() -> (Node, Vec<(i32, u16)>) {
     let node = Node::isolated().started();
-    node.client().create(2, 1, &[]);
+    node.create_topic(2, &[]);
     let owners = Pipeline::to(&node).owners(true);
     assert!(owners.len() == 2 && owners[0].1 != owners[1].1, "{owners:?}");
     (node, owners)
@@ -119,7 +109,7 @@ fn requests_sent_around_a_move_are_answered_in_order() {
     let mut pipeline = Pipeline::to(&node);
     let sizes = [10, 10, 3000, 10, 70_000, 10, 5000, 10];
     for (turn, size) in sizes.into_iter().enumerate() {
-        pipeline.queue_shard_request(Some(turn as u16 % 2));
+        pipeline.queue(3, &shard_request(Some(turn as u16 % 2)));
         pipeline.queue_produce(0, &vec![0; size]);
     }
     for turn in 0..sizes.len() {
@@ -144,9 +134,7 @@ fn a_stock_client_is_told_nothing_about_shards() {
 #[test]
 fn every_shard_shows_a_change_once_its_reply_has_come() {
     const SHARDS: u16 = 8;
-    let mut node = Node::isolated();
-    node.change("--shards", SHARDS);
-    node.start();
+    let node = Node::isolated().with("--shards", SHARDS).started();
     let admin = node.client().admin;
     let mut pipelines = Vec::from_iter((0..SHARDS).map(|_| Pipeline::to(&node)));
     for (shard, pipeline) in (0..).zip(&mut pipelines) {
@@ -154,16 +142,11 @@ fn every_shard_shows_a_change_once_its_reply_has_come() {
     }
     for count in 1..=200 {
         let topic = Topic::new(count.to_string(), 1, 1);
-        let asked = MetadataRequestTopic::default().with_name(Some(topic.wire_name()));
-        let request = MetadataRequest::default()
-            .with_topics(Some(vec![asked]))
-            .with_allow_auto_topic_creation(false);
-        pipelines.iter_mut().for_each(|pipeline| pipeline.queue(12, &request));
+        pipelines.iter_mut().for_each(|pipeline| pipeline.queue(12, &topic.metadata_request()));
         admin.request_creation(&topic, 5_000).unwrap();
         pipelines.iter_mut().for_each(Pipeline::send);
         for pipeline in &mut pipelines {
-            let (_, reply): (_, MetadataResponse) =
-                decode_response(pipeline.next_frame(), 12).unwrap();
+            let (reply, _) = pipeline.receive::<MetadataRequest>(12);
             assert_eq!(reply.topics[0].error_code, 0, "topic {count}");
         }
     }

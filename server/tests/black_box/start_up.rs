@@ -4,18 +4,12 @@ use std::fs;
 use std::net::{SocketAddr, TcpListener};
 
 use skidway_host::document::Format;
-use skidway_test_kit::client::{TopicClient, batch_of};
+use skidway_test_kit::client::TopicClient;
 use skidway_test_kit::http::get;
 use skidway_test_kit::system::Signal;
 use skidway_test_kit::{Node, files_under};
 
 use crate::footprint::limit;
-
-#[track_caller]
-fn assert_refuses(mut node: Node, words: &[&str]) {
-    node.spawn();
-    node.assert_refuses(words);
-}
 
 #[test]
 fn the_first_lines_say_where_the_node_really_is() {
@@ -23,8 +17,7 @@ fn the_first_lines_say_where_the_node_really_is() {
     node.spawn();
     node.await_line("serving");
     let bound = |whom| -> SocketAddr {
-        let address = node.await_line(&format!("listening for {whom} on "));
-        address.parse().unwrap()
+        node.await_line(&format!("listening for {whom} on ")).parse().unwrap()
     };
     assert_eq!(get(bound("HTTP"), "/health/live").unwrap().0, 200);
     let broker = &TopicClient::new(vec![bound("clients")]).metadata().unwrap().brokers[0];
@@ -61,8 +54,7 @@ fn a_wrong_setting_stops_the_node_before_it_touches_the_disk() {
         ("--io", "epoll", "auto, uring, portable"),
     ] {
         let mut node = Node::isolated().with(flag, value);
-        node.spawn();
-        node.assert_refuses(&[cure]);
+        node.assert_refuses_to_start(&[cure]);
         assert_eq!(node.await_exit().code(), Some(2));
         assert!(!node.data_dir().exists());
     }
@@ -73,32 +65,32 @@ fn a_busy_port_is_named_with_its_flag() {
     for flag in ["--listen", "--http", "--peer-listen"] {
         let holder = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = holder.local_addr().unwrap().to_string();
-        assert_refuses(Node::isolated().with(flag, &address), &[&address, "in use", flag]);
+        Node::isolated().with(flag, &address).assert_refuses_to_start(&[&address, "in use", flag]);
     }
 }
 
 #[test]
 fn a_second_node_can_share_neither_the_port_nor_the_data() {
     let first = Node::isolated().started();
-    first.client().create(1, 1, &[]);
-    assert_refuses(Node::isolated().with("--listen", first.address()), &["in use"]);
+    first.create_topic(1, &[]);
+    Node::isolated().with("--listen", first.address()).assert_refuses_to_start(&["in use"]);
     let data = first.data_dir().display().to_string();
-    assert_refuses(Node::isolated().with("--data-dir", &data), &[&data, "another"]);
-    assert_eq!(first.client().produce(0, &batch_of(b"unharmed").finish()), 0);
+    Node::isolated().with("--data-dir", &data).assert_refuses_to_start(&[&data, "another"]);
+    assert_eq!(first.client().write(0, b"unharmed"), 0);
 }
 
 #[test]
 fn a_data_directory_that_cannot_be_written_is_refused() {
-    let node = Node::isolated();
+    let mut node = Node::isolated();
     fs::write(node.data_dir(), "a file").unwrap();
-    assert_refuses(node, &["cannot write", "--data-dir"]);
+    node.assert_refuses_to_start(&["cannot write", "--data-dir"]);
 }
 
 #[test]
 fn a_file_system_in_memory_is_refused() {
     let memory = tempfile::tempdir_in("/dev/shm").unwrap();
-    let node = Node::isolated().with("--data-dir", memory.path().display());
-    assert_refuses(node, &["in memory", "--data-dir", "--ephemeral"]);
+    let mut node = Node::isolated().with("--data-dir", memory.path().display());
+    node.assert_refuses_to_start(&["in memory", "--data-dir", "--ephemeral"]);
 }
 
 #[test]
@@ -114,14 +106,13 @@ fn too_few_open_files_are_refused() {
 fn the_data_of_another_node_is_refused() {
     let mut node = Node::isolated().started();
     node.stop();
-    assert_refuses(node.with("--node-id", 2), &["--node-id 1"]);
+    node.with("--node-id", 2).assert_refuses_to_start(&["--node-id 1"]);
 }
 
 #[test]
 fn data_in_a_newer_format_is_refused_and_left_alone() {
     let mut node = Node::isolated().started();
-    node.client().create(1, 1, &[]);
-    node.client().produce(0, &batch_of(b"kept").finish());
+    node.create_topic(1, &[]).write(0, b"kept");
     node.stop();
     let mut changed = Vec::new();
     for path in files_under(&node.data_dir()) {
@@ -134,8 +125,7 @@ fn data_in_a_newer_format_is_refused_and_left_alone() {
             changed.push((path, ours, newer));
         }
     }
-    node.spawn();
-    node.assert_refuses(&["version 999", "newer Skidway"]);
+    node.assert_refuses_to_start(&["version 999", "newer Skidway"]);
     for (path, ours, newer) in changed {
         assert_eq!(fs::read(&path).unwrap(), newer);
         fs::write(path, ours).unwrap();

@@ -4,9 +4,9 @@ use std::io::{Read, Write};
 
 use anyhow::ensure;
 use serde_json::json;
-use skidway_test_kit::{CertificateAuthority, Node, eventually};
+use skidway_test_kit::{CertificateAuthority, Node, eventually, wait_until};
 
-use super::{Skidway, skidway, terminal};
+use super::{Skidway, skidway, skidway_at, terminal};
 use crate::security::{PASSWORD, second_listener, set, with_acls, with_listener, write};
 
 /// A node with a second listener, and the path of its authority's certificate.
@@ -15,11 +15,6 @@ fn node(protocol: &str, authority: &CertificateAuthority) -> (Node, String) {
     let keys = write(&node, "node.pem", &authority.issue("node", node.address().ip()));
     let trusted = write(&node, "ca.pem", &authority.certificate());
     (set(node, &[&format!("ssl.keystore.location={keys}")]), trusted)
-}
-
-/// A command for the second listener.
-fn guest(node: &Node, line: &str) -> Skidway {
-    Skidway::new(&format!("{line} --bootstrap {} --timeout 2m", second_listener(node)))
 }
 
 /// A broker learns of a change a moment after it is made.
@@ -34,10 +29,10 @@ fn until_it_exits(code: i32, command: impl Fn() -> Skidway) {
 #[test]
 fn each_missing_flag_is_named_and_a_password_may_come_from_anywhere_but_the_command_line() {
     let (mut node, ca) = node("SASL_SSL", &CertificateAuthority::new());
-    node.spawn_with(|it| _ = it.env("SKIDWAY_CLIENT_PASSWORD", "not a setting"));
-    node.await_ready();
+    node.start_with(|it| _ = it.env("SKIDWAY_CLIENT_PASSWORD", "not a setting"));
     let other = write(&node, "other.pem", &CertificateAuthority::new().certificate());
-    let list = |flags: &str| guest(&node, format!("topic list {flags}").trim());
+    let list =
+        |flags: &str| skidway_at(second_listener(&node), format!("topic list {flags}").trim());
     let alice = format!("--tls-ca {ca} --user alice");
     let from_file = || list(&format!("{alice} --password-file input"));
 
@@ -80,10 +75,9 @@ fn each_missing_flag_is_named_and_a_password_may_come_from_anywhere_but_the_comm
     screen.read_exact(&mut prompt).unwrap();
     assert_eq!(&prompt, b"Password of alice: ");
     // What is typed before the echo is off is dropped.
-    eventually(|| {
+    wait_until("it has ended", || {
         drop(writeln!(screen, "{PASSWORD}"));
-        ensure!(asking.child.exit_status()?.is_some(), "it still runs");
-        Ok(())
+        asking.child.exit_status().unwrap().is_some()
     });
     assert_eq!(asking.finish().code, Some(0));
 }
@@ -128,7 +122,10 @@ fn a_new_user_can_do_what_the_acls_allow_until_either_is_removed() {
     let node = with_acls(with_listener(Node::isolated(), "SASL_PLAINTEXT")).started();
     let admin = |line: &str| skidway(&node, line);
     let carol = |line: &str| {
-        let command = guest(&node, &format!("{line} --user carol --mechanism scram-sha-512"));
+        let command = skidway_at(
+            second_listener(&node),
+            &format!("{line} --user carol --mechanism scram-sha-512"),
+        );
         command.with(|it| it.env("SKIDWAY_CLIENT_PASSWORD", " a b"))
     };
     admin("user set carol").fails(2, &["standard input", "empty"]);
@@ -150,10 +147,7 @@ fn a_new_user_can_do_what_the_acls_allow_until_either_is_removed() {
     let consume = || carol("consume orders --group g --from-beginning");
     consume().fails(1, &["authorization failed"]);
     admin("acl add User:carol --consumer --topic orders --group g").text();
-    eventually(|| {
-        ensure!(admin("acl list carol").rows().len() == 7);
-        Ok(())
-    });
+    wait_until("all ACLs are listed", || admin("acl list carol").rows().len() == 7);
     assert_eq!(consume().text(), "paid\n");
 
     let denial = "* --deny --operation WRITE --topic * --host 127.0.0.1";

@@ -20,7 +20,7 @@ fn cluster_in(racks: &[&str]) -> Cluster {
     cluster
 }
 
-fn await_status(node: &Node, holds: impl Fn(&Value) -> bool) -> Value {
+pub(super) fn await_status(node: &Node, holds: impl Fn(&Value) -> bool) -> Value {
     eventually(|| {
         let status = skidway(node, "cluster status").json();
         ensure!(holds(&status), "{status}");
@@ -45,11 +45,10 @@ fn status_tells_a_healthy_cluster_from_one_that_lost_a_broker() {
     // A command may ask either broker, and the second hears of a change a little later.
     let status = await_status(cluster.node(1), |it| column(it, "replicas") == json!([2, 2]));
     skidway(cluster.node(1), "cluster status --check").text();
-    assert_eq!((&status["controller"], &status["partitions"]), (&json!(1), &json!([])));
-    assert_eq!(
-        (column(&status, "rack"), column(&status, "replicas")),
-        (json!(["a", "b"]), json!([2, 2]))
-    );
+    assert_eq!(status["controller"], json!(1));
+    assert_eq!(status["partitions"], json!([]));
+    assert_eq!(column(&status, "rack"), json!(["a", "b"]));
+    assert_eq!(column(&status, "replicas"), json!([2, 2]));
 
     cluster.node(2).stop();
     let node = cluster.node(1);
@@ -97,10 +96,8 @@ fn a_drain_and_a_rebalance_keep_every_record_and_every_rack() {
     assert_eq!(replicas(), json!([6, 3, 3]));
 
     let drained = skidway(node, "cluster drain 3 --parallel 2").text();
-    assert!(
-        drained.ends_with("Moved 3 partitions. No replica is left on broker 3.\n"),
-        "{drained}"
-    );
+    let summary = "Moved 3 partitions. No replica is left on broker 3.\n";
+    assert!(drained.ends_with(summary), "{drained}");
     assert_eq!(replicas(), json!([6, 6, 0]));
     assert_unthrottled(node);
 
@@ -119,11 +116,8 @@ fn a_drain_and_a_rebalance_keep_every_record_and_every_rack() {
 fn an_interrupted_drain_undoes_its_throttled_move_and_a_killed_one_can_be_tidied_up() {
     let mut cluster = cluster_in(&["a", "a"]);
     let node = cluster.node(1);
-    skidway(
-        node,
-        "topic create t -r 1 -c max.message.bytes=40000 -c leader.replication.throttled.replicas=7:7",
-    )
-    .text();
+    let configs = "-c max.message.bytes=40000 -c leader.replication.throttled.replicas=7:7";
+    skidway(node, &format!("topic create t -r 1 {configs}")).text();
     // At the throttle, this takes far longer than the test may.
     skidway(node, "produce t").fed(format!("{}\n", "x".repeat(30_000)).repeat(250)).text();
     let describe = || skidway(node, "topic describe t").json();
@@ -135,17 +129,11 @@ fn an_interrupted_drain_undoes_its_throttled_move_and_a_killed_one_can_be_tidied
     assert_eq!(await_status(node, is_moving)["healthy"], true);
     eventually(|| {
         let finished = skidway(node, "cluster rebalance").run();
-        ensure!(
-            finished.code == Some(1) && finished.stderr.contains("moving 1 partition already"),
-            "{finished:?}"
-        );
+        ensure!(finished.ended_with(1, &["moving 1 partition already"]), "{finished:?}");
         Ok(())
     });
     let finished = draining.interrupt();
-    assert!(
-        finished.code == Some(130) && finished.stderr.contains("0 of 1 partition"),
-        "{finished:?}"
-    );
+    assert!(finished.ended_with(130, &["0 of 1 partition"]), "{finished:?}");
     let after = describe();
     assert_eq!(after["partitions"][0]["replicas"], before["partitions"][0]["replicas"]);
     assert_eq!(after["configs"], before["configs"]);

@@ -52,10 +52,8 @@ fn a_group_with_a_member_is_described_but_neither_reset_nor_deleted() {
         ensure!(described["lag"] == 0, "{described}");
         Ok(described)
     });
-    assert_eq!(
-        (&described["state"], &described["members"][0]["client_id"]),
-        (&json!("Stable"), &json!("skidway-cli"))
-    );
+    assert_eq!(described["state"], "Stable");
+    assert_eq!(described["members"][0]["client_id"], "skidway-cli");
     assert_eq!(described["partitions"][0]["member"], described["members"][0]["id"]);
     assert_eq!(skidway(node, "group describe billing").rows().last().unwrap(), "t 0 10 10 0 1");
     skidway(node, "group reset billing --to-beginning").fails(1, &["still has 1 member"]);

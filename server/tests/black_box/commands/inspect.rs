@@ -4,7 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
-use skidway_test_kit::client::batch_of;
 use skidway_test_kit::{Node, files_under};
 
 use super::Skidway;
@@ -13,11 +12,10 @@ use crate::damage::{VALUE, flip};
 /// Ten batches fill a segment.
 fn node_with_records(count: usize) -> Node {
     let node = Node::isolated().started();
-    let mut client = node.client();
-    client.create(2, 1, &[("internal.segment.bytes", "42000")]);
+    let mut client = node.create_topic(2, &[("internal.segment.bytes", "42000")]);
     for index in 0..count {
-        client.produce(0, &batch_of(&[7; 4000]).finish());
-        client.produce(1, &batch_of(&[index as u8]).finish());
+        client.write(0, &[7; 4000]);
+        client.write(1, &[index as u8]);
     }
     node
 }
@@ -44,10 +42,9 @@ fn a_sound_directory_is_described_and_left_as_it_was_however_its_node_stopped() 
     for is_clean in [false, true] {
         let before = contents(&node);
         let found = inspect(&node.data_dir()).json();
-        assert_eq!(
-            (&found["clean_stop"], &found["sound"], &found["node"]),
-            (&json!(is_clean), &json!(true), &json!(1))
-        );
+        assert_eq!(found["clean_stop"], is_clean);
+        assert_eq!(found["sound"], true);
+        assert_eq!(found["node"], 1);
         for partition in 0..2 {
             assert_eq!(found["partitions"][partition]["end_offset"], 25, "{found}");
         }
@@ -55,10 +52,8 @@ fn a_sound_directory_is_described_and_left_as_it_was_however_its_node_stopped() 
         node.start();
         node.stop();
     }
-    assert_eq!(
-        inspect(&node.data_dir()).rows().last().unwrap(),
-        "Found no damage in 2 partitions."
-    );
+    let summary = inspect(&node.data_dir()).rows().pop().unwrap();
+    assert_eq!(summary, "Found no damage in 2 partitions.");
 }
 
 #[test]
@@ -76,10 +71,8 @@ fn each_damaged_file_is_named_with_what_is_lost() {
     let found = findings_of_damage(&node);
     let lost =
         json!([{ "start_offset": 3, "end_offset": 4 }, { "start_offset": 10, "end_offset": 20 }]);
-    assert_eq!(
-        (&found["partitions"][0]["damage"], &found["partitions"][1]["state"]),
-        (&lost, &json!("ok"))
-    );
+    assert_eq!(found["partitions"][0]["damage"], lost);
+    assert_eq!(found["partitions"][1]["state"], "ok");
     assert!(segments[0].ends_with(found["findings"][0]["file"].as_str().unwrap()));
 
     spoil("metadata/head");

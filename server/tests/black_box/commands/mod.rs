@@ -12,6 +12,7 @@ mod topics;
 
 use std::fs::{self, File};
 use std::io::Read;
+use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::process::{Command, Stdio};
@@ -23,7 +24,7 @@ use skidway_test_kit::{Node, eventually};
 use tempfile::TempDir;
 
 /// A command that is about to run.
-struct Skidway {
+pub(crate) struct Skidway {
     command: Command,
     /// Holds its input and its output.
     dir: TempDir,
@@ -36,19 +37,23 @@ struct Running {
 
 /// A command that has ended.
 #[derive(Debug)]
-struct Finished {
-    code: Option<i32>,
-    stdout: Vec<u8>,
-    stderr: String,
+pub(crate) struct Finished {
+    pub(crate) code: Option<i32>,
+    pub(crate) stdout: Vec<u8>,
+    pub(crate) stderr: String,
 }
 
 /// A client command for the cluster of `node`. Its arguments have no spaces in them.
 fn skidway(node: &Node, line: &str) -> Skidway {
-    Skidway::new(&format!("{line} --bootstrap {} --timeout 2m", node.address()))
+    skidway_at(node.address(), line)
+}
+
+fn skidway_at(bootstrap: SocketAddr, line: &str) -> Skidway {
+    Skidway::new(&format!("{line} --bootstrap {bootstrap} --timeout 2m"))
 }
 
 impl Skidway {
-    fn new(line: &str) -> Self {
+    pub(crate) fn new(line: &str) -> Self {
         let dir = TempDir::new().unwrap();
         let file = |name| File::create(dir.path().join(name)).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_skidway"));
@@ -65,17 +70,16 @@ impl Skidway {
         self
     }
 
-    fn with(mut self, change: impl FnOnce(&mut Command) -> &mut Command) -> Self {
+    pub(crate) fn with(mut self, change: impl FnOnce(&mut Command) -> &mut Command) -> Self {
         change(&mut self.command);
         self
     }
 
     fn start(self) -> Running {
-        let (child, dir) = (Child::spawn(self.command, None).unwrap(), self.dir);
-        Running { child, dir }
+        Running { child: Child::spawn(self.command, None).unwrap(), dir: self.dir }
     }
 
-    fn run(self) -> Finished {
+    pub(crate) fn run(self) -> Finished {
         self.start().finish()
     }
 
@@ -88,7 +92,7 @@ impl Skidway {
     }
 
     #[track_caller]
-    fn text(self) -> String {
+    pub(crate) fn text(self) -> String {
         String::from_utf8(self.bytes()).unwrap()
     }
 
@@ -100,16 +104,15 @@ impl Skidway {
     }
 
     #[track_caller]
-    fn json(self) -> Value {
+    pub(crate) fn json(self) -> Value {
         serde_json::from_slice(&self.with(|it| it.arg("--json")).bytes()).unwrap()
     }
 
     /// It must exit with `code`, having said all of `words`.
     #[track_caller]
-    fn fails(self, code: i32, words: &[&str]) -> Finished {
+    pub(crate) fn fails(self, code: i32, words: &[&str]) -> Finished {
         let finished = self.run();
-        let said = words.iter().all(|word| finished.stderr.contains(word));
-        assert!(finished.code == Some(code) && said, "{:?}: {}", finished.code, finished.stderr);
+        assert!(finished.ended_with(code, words), "{:?}: {}", finished.code, finished.stderr);
         finished
     }
 
@@ -123,6 +126,13 @@ impl Skidway {
         let _ = screen.read_to_end(&mut shown);
         shown.retain(|&byte| byte != b'\r');
         shown
+    }
+}
+
+impl Finished {
+    /// Whether it exited with `code`, having said all of `words`.
+    fn ended_with(&self, code: i32, words: &[&str]) -> bool {
+        self.code == Some(code) && words.iter().all(|word| self.stderr.contains(word))
     }
 }
 
@@ -143,11 +153,8 @@ impl Running {
     fn finish(mut self) -> Finished {
         let status = eventually(|| self.child.exit_status()?.context("it still runs"));
         let read = |name| fs::read(self.dir.path().join(name)).unwrap();
-        Finished {
-            code: status.code(),
-            stdout: read("stdout"),
-            stderr: String::from_utf8(read("stderr")).unwrap(),
-        }
+        let stderr = String::from_utf8(read("stderr")).unwrap();
+        Finished { code: status.code(), stdout: read("stdout"), stderr }
     }
 }
 

@@ -58,10 +58,8 @@ fn any_bytes_survive_each_format_and_a_copy_between_topics() {
     assert_eq!(skidway(node, "produce raw").fed(odd).json(), json!({ "topic": "raw", "sent": 1 }));
     let original = all_of(node, "raw --json").text();
     let records = json_lines(&original);
-    assert_eq!(
-        (&records[0]["key"], &records[0]["headers"]),
-        (&json!("cat"), &json!([{ "key": "type", "value": "jpeg" }]))
-    );
+    assert_eq!(records[0]["key"], "cat");
+    assert_eq!(records[0]["headers"], json!([{ "key": "type", "value": "jpeg" }]));
     for (name, value) in json_lines(odd)[0].as_object().unwrap() {
         assert_eq!(&records[1][name], value, "{name}");
     }
@@ -120,11 +118,8 @@ fn reading_starts_and_stops_where_it_is_told() {
         ("--since 1970-01-01T00:00:04Z --read-committed", 4..10),
         ("--until-end", 0..0),
     ] {
-        assert_eq!(
-            skidway(node, &format!("consume t {flags}")).text(),
-            numbers(expected),
-            "{flags}"
-        );
+        let printed = skidway(node, &format!("consume t {flags}")).text();
+        assert_eq!(printed, numbers(expected), "{flags}");
     }
     let detailed = skidway(node, "consume t --last 1 -v").text();
     assert_eq!(detailed, "1970-01-01T00:00:09.000Z t-1@9  9\n");
@@ -173,9 +168,7 @@ fn no_control_character_reaches_a_terminal() {
         "group delete \x1b[2J\u{9b}",
     ] {
         let shown = String::from_utf8(skidway(node, command).on_a_terminal()).unwrap();
-        assert!(
-            shown.contains("9b") && !shown.replace('\n', "").contains(char::is_control),
-            "{shown:?}"
-        );
+        let has_control = shown.replace('\n', "").contains(char::is_control);
+        assert!(shown.contains("9b") && !has_control, "{shown:?}");
     }
 }

@@ -4,11 +4,11 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::ensure;
 use serde_json::{Value, json};
 use skidway_client::{Producer, Record};
-use skidway_test_kit::{Cluster, Node, eventually};
+use skidway_test_kit::{Cluster, Node};
 
+use super::cluster::await_status;
 use super::{Skidway, numbers, skidway};
 
 const STRICT: &str = "--replicas 3 --config min.insync.replicas=2";
@@ -69,12 +69,10 @@ fn read(node: &Node, topic: &str) -> String {
 
 /// Waits for three voters and three brokers, with every replica in sync, and gives the status.
 fn await_whole(node: &Node) -> Value {
-    eventually(|| {
-        let status = skidway(node, "cluster status").json();
+    await_status(node, |status| {
         let has_three = |name| status[name].as_array().unwrap().len() == 3;
         let is_quiet = status["healthy"] == true && status["partitions"] == json!([]);
-        ensure!(is_quiet && has_three("voters") && has_three("brokers"), "{status}");
-        Ok(status)
+        is_quiet && has_three("voters") && has_three("brokers")
     })
 }
 
@@ -165,10 +163,10 @@ fn a_node_with_several_directories_is_recovered_in_its_main_one() {
     let report = recover(cluster.node(1), " --dry-run").json();
     let behind = [0, 1].map(|index| json!({ "topic": "orders", "partition": index }));
     assert_eq!((&report["out_of_sync"], &report["recovered"]), (&json!(behind), &json!(false)));
-    let finished = Skidway::new(&format!("recover {second} {main} --yes")).run();
     let warning =
         "2 partitions may have lost records, since this node was not in sync:\n  orders: 0,1";
-    assert!(finished.code == Some(0) && finished.stderr.contains(warning), "{finished:?}");
+    let finished = Skidway::new(&format!("recover {second} {main} --yes")).run();
+    assert!(finished.ended_with(0, &[warning]), "{finished:?}");
 
     cluster.node(1).start();
     for partition in 0..2 {

@@ -10,6 +10,7 @@ use skidway_host::document::Format;
 use skidway_test_kit::Node;
 
 use super::skidway;
+use crate::security::with_acls;
 
 fn node_of(release: &str) -> Node {
     let node = Node::isolated();
@@ -19,12 +20,8 @@ fn node_of(release: &str) -> Node {
     unpack.arg(samples.join(format!("{release}.tar.gz")));
     assert!(unpack.current_dir(node.directory()).status().unwrap().success());
     let directories = format!("{0}/data,{0}/second", node.directory().display());
-    node.with("--data-dir", directories)
-        .with(
-            "--set",
-            "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-        )
-        .with("--set", "super.users=User:ANONYMOUS")
+    with_acls(node)
+        .with("--data-dir", directories)
         .with("--set", "offsets.retention.minutes=2000000000")
 }
 

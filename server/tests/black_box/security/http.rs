@@ -1,13 +1,13 @@
 //! Who is shown names on the HTTP port.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use base64::prelude::*;
 use skidway_security::acl::Operation::Describe;
 use skidway_security::acl::ResourceType::{Group, Topic};
 use skidway_test_kit::client::Transport;
 use skidway_test_kit::http::{exchange_over, get};
 use skidway_test_kit::samples::{grant, revoke};
-use skidway_test_kit::{CertificateAuthority, HANG_TIMEOUT, Node, eventually};
+use skidway_test_kit::{CertificateAuthority, HANG_TIMEOUT, Node, eventually, wait_until};
 
 use super::logins::delete_user;
 use super::{PASSWORD, connect, install_certificate, set, with_acls, with_listener};
@@ -45,12 +45,8 @@ fn names_shown(node: &Node, headers: &str) -> Vec<&'static str> {
 
 /// Makes the [`NAMES`], and waits until a request with these headers is shown them.
 fn populate(node: &Node, headers: &str) {
-    node.client().create(1, 1, &[]);
-    node.client().commit("readers", 0, 0);
-    eventually(|| {
-        ensure!(names_in(&ask(node, "/metrics", headers).1) == NAMES);
-        Ok(())
-    });
+    node.create_topic(1, &[]).commit("readers", 0, 0);
+    wait_until("all names are shown", || names_in(&ask(node, "/metrics", headers).1) == NAMES);
 }
 
 /// Its super user is alice.
@@ -118,7 +114,7 @@ fn a_node_that_is_only_a_controller_asks_for_a_login_without_being_told_to() {
     controller.spawn();
     let broker = with_acls(with_listener(Node::isolated(), "SASL_PLAINTEXT"));
     let broker = broker.member(2, "broker", &voters).started();
-    broker.client().create(1, 1, &[]);
+    broker.create_topic(1, &[]);
     assert_eq!(ask(&controller, "/status.json", "").0, 401);
     let bob = login("bob", PASSWORD);
     assert_eq!(ask(&controller, "/status.json", &bob).0, 200);
@@ -151,21 +147,17 @@ fn over_tls_a_certificate_is_a_login_and_a_probe_needs_none() {
     let ask = |trusted: &CertificateAuthority, path: &str, identity: Option<&str>| {
         ask_over(trusted.dial(address, identity)?, path, FOREIGN)
     };
-    eventually(|| {
-        ensure!(ask(&authority, "/health/ready", None)?.0 == 200);
-        Ok(())
+    wait_until("it is ready", || {
+        ask(&authority, "/health/ready", None).is_ok_and(|it| it.0 == 200)
     });
     assert!(get(address, "/health/ready").is_err());
-    node.client().create(1, 1, &[]);
+    node.create_topic(1, &[]);
     let describe = grant("User:CN=alice", "orders", &[(Describe, Topic)]);
     connect(node.address()).call(3, &describe).unwrap();
 
     let [alice, bob] = ["alice", "bob"].map(|name| authority.issue(name, ip));
     let names = |identity| names_in(&ask(&authority, "/metrics", identity).unwrap().1);
-    eventually(|| {
-        ensure!(names(Some(&alice)) == ["orders"]);
-        Ok(())
-    });
+    wait_until("alice sees the topic", || names(Some(&alice)) == ["orders"]);
     assert!(names(Some(&bob)).is_empty() && names(None).is_empty());
     assert!(ask(&authority, "/metrics", Some(&impostor.issue("alice", ip))).is_err());
 

@@ -1,17 +1,18 @@
 //! SASL, and the users that it knows.
 
-use anyhow::ensure;
 use skidway_protocol::ResponseError::{self, SaslAuthenticationFailed, UnsupportedSaslMechanism};
 use skidway_protocol::messages::alter_user_scram_credentials_request::{
     ScramCredentialDeletion, ScramCredentialUpsertion,
 };
 use skidway_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use skidway_protocol::messages::*;
-use skidway_security::scram::{ClientLogin, Derivation, Hash};
+use skidway_security::scram::{ClientLogin, Hash};
 use skidway_security::{Mechanism, Secret};
-use skidway_test_kit::client::{encode_request, fetch_request, shard_request};
-use skidway_test_kit::http::get;
-use skidway_test_kit::{Node, eventually, files_under};
+use skidway_test_kit::client::{
+    Connection, authenticate_request, fetch_request, handshake_request, shard_request,
+};
+use skidway_test_kit::samples::{deletion, upsertion};
+use skidway_test_kit::{Node, files_under, wait_until};
 
 use super::{PASSWORD, connect, connect_as, second_listener, set, with_listener};
 
@@ -22,23 +23,26 @@ fn node(settings: &[&str]) -> Node {
     set(with_listener(Node::isolated(), "SASL_PLAINTEXT"), settings)
 }
 
-pub(super) fn delete_user(node: &Node, user: &'static str) {
-    let deletions = Hash::ALL.map(|hash| {
-        ScramCredentialDeletion::default().with_name(user.into()).with_mechanism(hash as i8)
-    });
-    let request = AlterUserScramCredentialsRequest::default().with_deletions(deletions.into());
-    let response = connect(node.address()).call(0, &request).unwrap();
-    assert_eq!(response.results[0].error_code, 0);
+/// Deletes and sets passwords in one request, and gives each user's error code.
+fn alter_users(
+    node: &Node,
+    deletions: Vec<ScramCredentialDeletion>,
+    upsertions: Vec<ScramCredentialUpsertion>,
+) -> Vec<i16> {
+    let request = AlterUserScramCredentialsRequest::default().with_deletions(deletions);
+    let response = connect(node.address()).call(0, &request.with_upsertions(upsertions));
+    response.unwrap().results.iter().map(|it| it.error_code).collect()
 }
 
-fn new_password(user: &'static str, hash: Hash, password: &str) -> ScramCredentialUpsertion {
-    let salted = Derivation::new(hash, &Secret::new(password), b"salt", 4096).finish();
-    ScramCredentialUpsertion::default()
-        .with_name(user.into())
-        .with_mechanism(hash as i8)
-        .with_iterations(4096)
-        .with_salt("salt".into())
-        .with_salted_password(salted.expose().to_vec().into())
+pub(super) fn delete_user(node: &Node, user: &str) {
+    assert_eq!(alter_users(node, Hash::ALL.map(|hash| deletion(user, hash)).into(), vec![]), [0]);
+}
+
+/// A connection to the second listener that has chosen SCRAM.
+fn after_handshake(node: &Node) -> Connection {
+    let mut connection = connect(second_listener(node));
+    connection.call(1, &handshake_request(SCRAM.name())).unwrap();
+    connection
 }
 
 fn error_of(login: anyhow::Result<i64>) -> ResponseError {
@@ -48,10 +52,7 @@ fn error_of(login: anyhow::Result<i64>) -> ResponseError {
 #[test]
 fn each_mechanism_lets_in_only_the_right_password_and_shows_it_nowhere() {
     let mut node = node(&[EVERY_MECHANISM]);
-    node.spawn_with(|command| {
-        command.env("RUST_LOG", "skidway=trace");
-    });
-    node.await_ready();
+    node.start_with(|command| _ = command.env("RUST_LOG", "skidway=trace"));
     for (version, mechanism) in [0, 1].into_iter().flat_map(|v| Mechanism::ALL.map(|it| (v, it))) {
         let mut connection = connect(second_listener(&node));
         assert_eq!(connection.log_in(version, mechanism, "alice", PASSWORD).unwrap(), 0);
@@ -71,7 +72,7 @@ fn each_mechanism_lets_in_only_the_right_password_and_shows_it_nowhere() {
     let broker = broker.with_resource_name("1".into()).with_configuration_keys(None);
     let request = DescribeConfigsRequest::default().with_resources(vec![broker]);
     let configs = format!("{:?}", connect(node.address()).call(4, &request).unwrap());
-    let (_, metrics) = get(node.http_address(), "/metrics").unwrap();
+    let metrics = node.metrics().unwrap();
     assert!(configs.contains("sasl.first.users.file") && metrics.contains("failed_logins"));
     node.await_line("SCRAM-SHA-512 login as");
     let files = files_under(&node.data_dir().join("metadata")).into_iter();
@@ -90,16 +91,14 @@ fn before_its_login_a_client_may_send_little_and_only_in_order() {
     assert_eq!(error_of(login), UnsupportedSaslMechanism);
     assert!(connection.is_closed());
 
-    let handshake = SaslHandshakeRequest::default().with_mechanism(SCRAM.name().into());
+    let handshake = handshake_request(SCRAM.name());
     for version in [None, Some(0), Some(1)] {
         let mut connection = connect(second_listener(&node));
         version.inspect(|&version| drop(connection.call(version, &handshake).unwrap()));
         connection.send_bytes(&(16 * 1024 + 1_u32).to_be_bytes()).unwrap();
         assert!(connection.is_closed());
     }
-    let mut connection = connect(second_listener(&node));
-    connection.call(1, &handshake).unwrap();
-    assert!(connection.metadata().is_err());
+    assert!(after_handshake(&node).metadata().is_err());
     let unannounced = connect(second_listener(&node)).call(2, &SaslAuthenticateRequest::default());
     assert!(unannounced.is_err());
 }
@@ -116,28 +115,18 @@ fn a_session_ends_unless_the_same_user_logs_in_again() {
     let brief = node(&["connections.max.reauth.ms=1"]).started();
     let mut connection = connect_as(&brief, "alice");
     connection.log_in(1, SCRAM, "alice", PASSWORD).unwrap();
-    eventually(|| {
-        ensure!(connection.metadata().is_err(), "the session goes on");
-        Ok(())
-    });
+    wait_until("the session ends", || connection.metadata().is_err());
     brief.await_line("its session expired");
 }
 
 #[test]
 fn changed_users_outlast_a_restart_and_the_file_of_first_users() {
     let mut node = node(&[]).started();
-    let upsertion = new_password("alice", Hash::Sha256, "new");
-    let delete = |user: &'static str, mechanism| {
-        ScramCredentialDeletion::default().with_name(user.into()).with_mechanism(mechanism)
-    };
-    let alter = |deletions, upsertions| {
-        let request = AlterUserScramCredentialsRequest::default().with_deletions(deletions);
-        let response = connect(node.address()).call(0, &request.with_upsertions(upsertions));
-        Vec::from_iter(response.unwrap().results.iter().map(|it| it.error_code))
-    };
-    let weak = upsertion.clone().with_iterations(1);
-    assert_eq!(alter(vec![delete("alice", 2)], vec![weak]), [93]);
-    assert_eq!(alter(vec![delete("bob", 1), delete("bob", 2)], vec![upsertion]), [0, 0]);
+    let new = upsertion("alice", Hash::Sha256, "new");
+    let weak = new.clone().with_iterations(1);
+    assert_eq!(alter_users(&node, vec![deletion("alice", Hash::Sha512)], vec![weak]), [93]);
+    let of_bob = Hash::ALL.map(|hash| deletion("bob", hash));
+    assert_eq!(alter_users(&node, of_bob.into(), vec![new]), [0, 0]);
     node.kill();
     node.start();
     let works = |mechanism, user, password| {
@@ -151,23 +140,16 @@ fn changed_users_outlast_a_restart_and_the_file_of_first_users() {
 #[test]
 fn a_deleted_users_connections_are_closed_whatever_they_are_doing() {
     let node = node(&[]).started();
-    node.client().create(1, 1, &[]);
-    let as_alice = || connect_as(&node, "alice");
-    let [idle, mut waiting, mut moved] = [(); 3].map(|()| as_alice());
+    node.create_topic(1, &[]);
+    let [idle, mut waiting, mut moved] = [(); 3].map(|()| connect_as(&node, "alice"));
     let mut bob = connect_as(&node, "bob");
     let fetch = fetch_request(0, 0).with_min_bytes(1).with_max_wait_ms(i32::MAX);
-    waiting.send_bytes(&encode_request(12, 0, &fetch).unwrap()).unwrap();
+    waiting.send(12, &fetch).unwrap();
     for shard in [0, 1] {
-        let request = shard_request(Some(shard));
-        moved.call(3, &request).unwrap();
+        moved.call(3, &shard_request(Some(shard))).unwrap();
     }
-    let mut halfway = connect(second_listener(&node));
-    let handshake = SaslHandshakeRequest::default().with_mechanism(SCRAM.name().into());
-    halfway.call(1, &handshake).unwrap();
-    let mut say = |token: Vec<u8>| {
-        let request = SaslAuthenticateRequest::default().with_auth_bytes(token.into());
-        halfway.call(2, &request).unwrap()
-    };
+    let mut halfway = after_handshake(&node);
+    let mut say = |token| halfway.call(2, &authenticate_request(token)).unwrap();
     let (greeting, first) = ClientLogin::new(Hash::Sha256, "alice", &[7; 24]);
     let task = greeting.read_challenge(&say(first).auth_bytes).unwrap();
     let salted = task.derive(&Secret::new(PASSWORD)).finish();
@@ -187,15 +169,9 @@ fn a_session_outlasts_a_new_password_but_not_a_new_user_of_its_name() {
     let node = node(&[]).started();
     let mut connection = connect_as(&node, "alice");
     let alter = |deleted: &[Hash], new: &[Hash], password| {
-        let deletion = |&hash: &Hash| {
-            ScramCredentialDeletion::default().with_name("alice".into()).with_mechanism(hash as i8)
-        };
-        let upsertions = new.iter().map(|&it| new_password("alice", it, password));
-        let request = AlterUserScramCredentialsRequest::default()
-            .with_deletions(deleted.iter().map(deletion).collect())
-            .with_upsertions(upsertions.collect());
-        let response = connect(node.address()).call(0, &request).unwrap();
-        assert_eq!(response.results[0].error_code, 0);
+        let deletions = deleted.iter().map(|&hash| deletion("alice", hash));
+        let upsertions = new.iter().map(|&hash| upsertion("alice", hash, password));
+        assert_eq!(alter_users(&node, deletions.collect(), upsertions.collect()), [0]);
     };
     alter(&[Hash::Sha512], &[Hash::Sha256], "second");
     alter(&[Hash::Sha256], &[Hash::Sha512], "third");
@@ -210,12 +186,9 @@ fn a_session_outlasts_a_new_password_but_not_a_new_user_of_its_name() {
 fn a_challenge_does_not_tell_whether_its_user_exists() {
     let node = node(&[]).started();
     let salt_and_iterations = |user| {
-        let mut connection = connect(second_listener(&node));
-        let handshake = SaslHandshakeRequest::default().with_mechanism(SCRAM.name().into());
-        connection.call(1, &handshake).unwrap();
         let (_, first) = ClientLogin::new(Hash::Sha256, user, &[7; 24]);
-        let request = SaslAuthenticateRequest::default().with_auth_bytes(first.into());
-        let challenge = connection.call(2, &request).unwrap().auth_bytes;
+        let reply = after_handshake(&node).call(2, &authenticate_request(first));
+        let challenge = reply.unwrap().auth_bytes;
         let (_, rest) = str::from_utf8(&challenge).unwrap().split_once(',').unwrap();
         rest.to_owned()
     };

@@ -1,9 +1,8 @@
 //! Clusters whose nodes make sure of each other.
 
-use anyhow::ensure;
 use skidway_protocol::ResponseError;
-use skidway_test_kit::client::{TopicClient, batch_of};
-use skidway_test_kit::{CertificateAuthority, Cluster, Node, eventually};
+use skidway_test_kit::client::TopicClient;
+use skidway_test_kit::{CertificateAuthority, Cluster, Node};
 
 use super::{connect_as, second_listener, set, with_listener, write};
 
@@ -22,12 +21,9 @@ fn assert_third_is_kept_out(nodes: &mut [Node; 3], cause: &str) {
     let mut client = TopicClient::new(vec![nodes[0].address()]);
     client.create(2, 2, &[("min.insync.replicas", "2")]);
     for partition in 0..2 {
-        client.produce(partition, &batch_of(&[7; 500_000]).finish());
+        client.write(partition, &[7; 500_000]);
     }
-    eventually(|| {
-        ensure!(nodes[0].log().contains(cause), "no complaint yet");
-        Ok(())
-    });
+    nodes[0].await_line(cause);
     assert_eq!(client.metadata().unwrap().brokers.len(), 2);
 }
 
@@ -65,7 +61,7 @@ fn a_client_hears_only_of_the_brokers_that_have_its_listener() {
     second.spawn();
     let first = with_listener(first, "SASL_PLAINTEXT").started();
     second.await_ready();
-    first.client().create(2, 1, &[]);
+    first.create_topic(2, &[]);
     let metadata = connect_as(&first, "bob").metadata().unwrap();
     let brokers = metadata.brokers.iter().map(|it| (it.node_id.0, it.port as u16));
     assert_eq!(Vec::from_iter(brokers), [(1, second_listener(&first).port())]);
@@ -80,10 +76,7 @@ fn an_open_port_for_peers_is_refused_and_one_for_clients_is_warned_of() {
     // An address that no machine has, so that the test opens nothing.
     let mut node = Node::isolated().with("--peer-listen", "192.0.2.1:0");
     node.change("--listen", "192.0.2.1:0");
-    node.spawn();
-    node.assert_refuses(&["peer.secret.file", "--peer-allow-unauthenticated"]);
-    node.spawn_with(|command| {
-        command.arg("--peer-allow-unauthenticated");
-    });
+    node.assert_refuses_to_start(&["peer.secret.file", "--peer-allow-unauthenticated"]);
+    node.spawn_with(|command| _ = command.arg("--peer-allow-unauthenticated"));
     node.await_line("the listener PLAINTEXT is open");
 }

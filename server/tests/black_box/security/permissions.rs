@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::ops::RangeInclusive;
 
-use anyhow::ensure;
 use skidway_protocol::messages::create_topics_request::CreatableTopic;
 use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
 use skidway_protocol::messages::*;
@@ -13,12 +12,10 @@ use skidway_records::{Producer, ProducerEpoch, ProducerId, Sequence};
 use skidway_security::acl::Operation::*;
 use skidway_security::acl::ResourceType::{self, Cluster, Group, Topic};
 use skidway_test_kit::client::{
-    Connection, PRODUCE_VERSION, batch_of, check, decode_response, encode_request, fetch_request,
-    produce_request,
+    Connection, PRODUCE_VERSION, batch_of, check, fetch_request, produce_request,
 };
-use skidway_test_kit::http::get;
 use skidway_test_kit::samples::{self, Need, Visitor, grant, revoke};
-use skidway_test_kit::{Node, eventually};
+use skidway_test_kit::{Node, eventually, wait_until};
 
 use super::{connect, connect_as, second_listener, set, with_acls, with_listener};
 
@@ -37,7 +34,7 @@ impl AclFixture {
         let node = set(with_acls(with_listener(Node::isolated(), "SASL_PLAINTEXT")), settings);
         let small = ["offsets.topic.num.partitions=1", "transaction.state.log.num.partitions=1"];
         let node = set(node, &small).started();
-        node.client().create(1, 1, &[]);
+        node.create_topic(1, &[]);
         Self { admin: connect(node.address()), alice: connect_as(&node, "alice"), node }
     }
 
@@ -51,26 +48,20 @@ impl AclFixture {
 
     /// Makes a group and a transactional id that have the topic's name.
     fn populate(&mut self) {
-        let mut commit = offset_commit_request::OffsetCommitRequestTopic::default();
-        (commit.name, commit.partitions) = (text(ORDERS), vec![<_>::default()]);
-        let commit =
-            OffsetCommitRequest::default().with_group_id(text(ORDERS)).with_topics(vec![commit]);
+        self.node.client().commit(ORDERS, 0, 0);
         let init = InitProducerIdRequest::default().with_transactional_id(Some(text(ORDERS)));
         let init = init.with_transaction_timeout_ms(60_000);
         eventually(|| {
-            for kind in [0, 1] {
-                let find = FindCoordinatorRequest::default().with_key(text(ORDERS));
-                self.admin.call(3, &find.with_key_type(kind))?;
-            }
-            check(self.admin.call(8, &commit)?.topics[0].partitions[0].error_code)?;
+            let find = FindCoordinatorRequest::default().with_key(text(ORDERS));
+            self.admin.call(3, &find.with_key_type(1))?;
             check(self.admin.call(4, &init)?.error_code)
         });
     }
+}
 
-    fn topics_of(connection: &mut Connection) -> Vec<String> {
-        let topics = connection.metadata().unwrap().topics.into_iter();
-        topics.map(|it| it.name.unwrap().to_string()).collect()
-    }
+fn topics_of(connection: &mut Connection) -> Vec<String> {
+    let topics = connection.metadata().unwrap().topics.into_iter();
+    topics.map(|it| it.name.unwrap().to_string()).collect()
 }
 
 fn text<T: From<StrBytes>>(text: &'static str) -> T {
@@ -103,7 +94,7 @@ impl Visitor for PermissionChecker {
         fixture.allow(ORDERS, &[]);
         for version in versions.clone() {
             let mut stranger = connect(second_listener(&fixture.node));
-            stranger.send_bytes(&encode_request(version, 0, &request(version)).unwrap()).unwrap();
+            stranger.send(version, &request(version)).unwrap();
             assert!(stranger.is_closed(), "{api:?} v{version} without a login");
 
             let response = fixture.alice.call(version, &request(version)).unwrap();
@@ -119,11 +110,8 @@ impl Visitor for PermissionChecker {
             let held = Vec::from_iter(held.map(|(_, &need)| need));
             fixture.allow(ORDERS, &held);
             let response = fixture.alice.call(version, &request(version)).unwrap();
-            assert_eq!(
-                is_denial(&response),
-                missing.is_some(),
-                "{api:?} with {held:?}: {response:?}"
-            );
+            let is_refused = is_denial(&response);
+            assert_eq!(is_refused, missing.is_some(), "{api:?} with {held:?}: {response:?}");
         }
     }
 }
@@ -183,11 +171,11 @@ fn the_controller_gets_only_the_part_of_a_request_that_is_allowed() {
     let codes =
         created.iter().map(|it| (it.name.as_str(), it.error_code, it.topic_config_error_code));
     assert_eq!(Vec::from_iter(codes), [("mine", 0, 29), ("theirs", 29, 0)]);
-    assert_eq!(AclFixture::topics_of(&mut fixture.admin), ["mine", ORDERS]);
+    assert_eq!(topics_of(&mut fixture.admin), ["mine", ORDERS]);
 
     let request = DeleteTopicsRequest::default().with_topic_names(vec![text(ORDERS), text("mine")]);
     fixture.alice.call(5, &request).unwrap();
-    assert_eq!(AclFixture::topics_of(&mut fixture.admin), [ORDERS]);
+    assert_eq!(topics_of(&mut fixture.admin), [ORDERS]);
 }
 
 #[test]
@@ -197,7 +185,7 @@ fn asking_for_a_topic_creates_it_only_with_the_permission_to() {
     let request = MetadataRequest::default().with_topics(Some(vec![topic]));
     fixture.allow("new", &[(Write, Topic)]);
     assert!(is_denial(&fixture.alice.call(12, &request).unwrap()));
-    assert_eq!(AclFixture::topics_of(&mut fixture.admin), [ORDERS]);
+    assert_eq!(topics_of(&mut fixture.admin), [ORDERS]);
     fixture.allow("new", &[(Write, Topic), (Create, Cluster)]);
     eventually(|| check(fixture.alice.call(12, &request)?.topics[0].error_code));
 }
@@ -209,7 +197,7 @@ fn a_revoked_permission_reaches_into_a_fetch_session() {
     let opened = fixture.alice.call(12, &fetch_request(0, 0).with_session_epoch(0));
     let next = FetchRequest::default().with_session_id(opened.unwrap().session_id);
     fixture.allow(ORDERS, &[]);
-    fixture.node.client().produce(0, &batch_of(b"private").finish());
+    fixture.node.client().write(0, b"private");
     let response = fixture.alice.call(12, &next.with_session_epoch(1)).unwrap();
     let partition = &response.responses[0].partitions[0];
     assert!(is_denial(partition) && partition.records.as_ref().unwrap().is_empty());
@@ -222,18 +210,14 @@ fn a_fetch_that_waits_gets_nothing_that_is_written_after_its_permission_is_revok
     let mut fixture = AclFixture::new(&[]);
     fixture.allow(ORDERS, &[(Read, Topic)]);
     let fetch = fetch_request(0, 0).with_min_bytes(1).with_max_wait_ms(i32::MAX);
-    fixture.alice.send_bytes(&encode_request(12, 0, &fetch).unwrap()).unwrap();
-    eventually(|| {
-        let (_, page) = get(fixture.node.http_address(), "/metrics")?;
-        let is_counted = |it: &str| it.starts_with("skidway_fetch_requests") && it.ends_with(" 1");
-        ensure!(page.lines().any(is_counted));
-        Ok(())
+    let id = fixture.alice.send(12, &fetch).unwrap();
+    let is_counted = |it: &str| it.starts_with("skidway_fetch_requests") && it.ends_with(" 1");
+    wait_until("the fetch is counted", || {
+        fixture.node.metrics().is_ok_and(|page| page.lines().any(is_counted))
     });
     fixture.allow(ORDERS, &[]);
-    let private = batch_of(b"private").finish();
-    fixture.node.client().produce(0, &private);
-    let response =
-        decode_response::<FetchRequest>(12, 0, fixture.alice.expect_frame().unwrap()).unwrap();
+    fixture.node.client().write(0, b"private");
+    let response = fixture.alice.receive::<FetchRequest>(12, id).unwrap();
     let partition = &response.responses[0].partitions[0];
     assert!(is_denial(partition) && partition.records.as_ref().unwrap().is_empty());
 }
@@ -307,17 +291,14 @@ fn a_transactional_batch_takes_the_permission_for_its_id() {
 #[test]
 fn the_first_acl_closes_a_resource_that_was_open_and_outlasts_a_crash() {
     let mut fixture = AclFixture::new(&["allow.everyone.if.no.acl.found=true"]);
-    let bob = |node: &Node| AclFixture::topics_of(&mut connect_as(node, "bob"));
+    let bob = |node: &Node| topics_of(&mut connect_as(node, "bob"));
     assert_eq!(bob(&fixture.node), [ORDERS]);
     fixture.allow(ORDERS, &[(Read, Topic)]);
     fixture.node.kill();
     fixture.node.start();
     assert!(bob(&fixture.node).is_empty());
     let mut alice = connect_as(&fixture.node, "alice");
-    eventually(|| {
-        ensure!(AclFixture::topics_of(&mut alice) == [ORDERS]);
-        Ok(())
-    });
+    wait_until("alice sees the topic", || topics_of(&mut alice) == [ORDERS]);
 }
 
 #[test]

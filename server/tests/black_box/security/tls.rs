@@ -7,10 +7,9 @@ use skidway_protocol::shards::ConnectionShard;
 use skidway_security::acl::Operation::Describe;
 use skidway_security::acl::ResourceType::Topic;
 use skidway_test_kit::client::{
-    PRODUCE_VERSION, batch_of, check, decode_response, encode_request, fetch_request,
-    produce_request, records_in, shard_request,
+    PRODUCE_VERSION, batch_of, check, encode_request, fetch_request, produce_request, records_in,
+    shard_request,
 };
-use skidway_test_kit::http::get;
 use skidway_test_kit::samples::grant;
 use skidway_test_kit::{CertificateAuthority, Node, eventually};
 
@@ -29,17 +28,14 @@ fn node(protocol: &str, authority: &CertificateAuthority) -> Node {
 fn records_pass_whole_while_the_connection_moves_and_its_reader_lags() {
     let authority = CertificateAuthority::new();
     let node = node("SASL_SSL", &authority).started();
-    node.client().create(1, 1, &[]);
+    node.create_topic(1, &[]);
     let mut connection =
         log_in(connect_tls(second_listener(&node), &authority, None).unwrap(), "alice");
     let value = |size: usize| Vec::from_iter((0..size).map(|at| (at % 251) as u8));
     let sizes = [1, 16_384, 900_000, 70_000];
     for (shard, size) in [0, 1, 0, 1].into_iter().zip(sizes) {
-        let request = shard_request(Some(shard));
-        assert_eq!(
-            ConnectionShard::read(&connection.call(3, &request).unwrap()).unwrap().shard,
-            shard
-        );
+        let moved = connection.call(3, &shard_request(Some(shard))).unwrap();
+        assert_eq!(ConnectionShard::read(&moved).unwrap().shard, shard);
         let request = produce_request([(0, batch_of(&value(size)).finish().into_bytes())]);
         eventually(|| {
             let response = connection.call(PRODUCE_VERSION, &request)?;
@@ -47,12 +43,11 @@ fn records_pass_whole_while_the_connection_moves_and_its_reader_lags() {
         });
     }
     // Far more than the kernel holds, so the node must stop in the middle of a record.
-    let fetches = 20;
     let fetch = encode_request(12, 0, &fetch_request(0, 0)).unwrap();
+    let fetches = 20;
     connection.send_bytes(&fetch.repeat(fetches)).unwrap();
     for _ in 0..fetches {
-        let mut response =
-            decode_response::<FetchRequest>(12, 0, connection.expect_frame().unwrap()).unwrap();
+        let mut response = connection.receive::<FetchRequest>(12, 0).unwrap();
         let records = response.responses[0].partitions[0].records.take().unwrap();
         assert!(records_in(records) == Vec::from_iter((0..).zip(sizes.map(value))));
     }
@@ -66,7 +61,7 @@ fn a_certificate_of_the_right_authority_names_its_user() {
     let rules = "ssl.principal.mapping.rules=RULE:CN=app-(.*)/$1/L";
     let node = with_acls(node("SSL", &authority));
     let node = set(node, &["ssl.client.auth=required", rules]).started();
-    node.client().create(1, 1, &[]);
+    node.create_topic(1, &[]);
     let describe = grant("User:alice", "orders", &[(Describe, Topic)]);
     connect(node.address()).call(3, &describe).unwrap();
     let topics = |issuer: Option<&CertificateAuthority>, name| {
@@ -104,7 +99,7 @@ fn new_certificates_take_over_without_a_restart_and_bad_ones_do_not() {
 const HOUR: Duration = Duration::from_secs(3600);
 
 fn hours_to_expiry(node: &Node) -> i64 {
-    let (_, page) = get(node.http_address(), "/metrics").unwrap();
+    let page = node.metrics().unwrap();
     let series = r#"skidway_certificate_expiry_seconds{port="SSL"} "#;
     let seconds = page.lines().find_map(|line| line.strip_prefix(series));
     (seconds.unwrap().parse::<f64>().unwrap() / 3600.0).round() as i64
@@ -153,8 +148,7 @@ fn an_expired_certificate_fails_a_check_and_stops_only_a_node_that_could_serve_n
     node.kill();
 
     node.change("--set", format!("listeners=SSL://{}", second_listener(&node)));
-    node.spawn();
-    node.assert_refuses(&["node.pem", "expired at"]);
+    node.assert_refuses_to_start(&["node.pem", "expired at"]);
 }
 
 #[test]
@@ -171,8 +165,7 @@ fn an_invalid_key_store_is_named_with_its_fault() {
         (one.replace("PRIVATE", "ENCRYPTED PRIVATE"), "ssl.key.password"),
     ] {
         write(&node, "node.pem", &contents);
-        node.spawn();
-        node.assert_refuses(&["node.pem", fault]);
+        node.assert_refuses_to_start(&["node.pem", fault]);
         assert!(!node.log().contains("BEGIN"));
     }
 }

@@ -21,9 +21,10 @@ pub use access::Access;
 pub use admin::{Admin, Partition, Routes, Topic};
 pub use connection::{Connection, MAX_FRAME, decode_response, encode_request};
 pub use endpoint::Endpoint;
+pub use login::{authenticate_request, handshake_request};
 pub use topic::{
     PRODUCE_VERSION, TopicClient, batch_of, fetch_request, now, produce_request, records_in,
-    topic_name,
+    topic_name, whole_batches,
 };
 pub use transport::{Transport, tls_config};
 

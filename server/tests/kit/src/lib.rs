@@ -24,4 +24,4 @@ pub use kafka::Kafka;
 pub use layout::{Layout, Product};
 pub use node::{Node, files_under};
 pub use skidway::Skidway;
-pub use wait::{HANG_TIMEOUT, eventually};
+pub use wait::{HANG_TIMEOUT, eventually, wait_until};

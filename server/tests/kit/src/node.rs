@@ -144,6 +144,13 @@ impl Node {
         TopicClient::new(vec![self.address()])
     }
 
+    /// Creates the test's topic with one replica, and returns a new client.
+    pub fn create_topic(&self, partitions: i32, configs: &[(&str, &str)]) -> TopicClient {
+        let mut client = self.client();
+        client.create(partitions, 1, configs);
+        client
+    }
+
     /// Starts the process without waiting for it to serve.
     pub fn try_spawn(&mut self) -> Result<()> {
         self.launch(|_| {})
@@ -188,7 +195,12 @@ impl Node {
 
     /// Starts Skidway, and waits until it is ready.
     pub fn start(&mut self) {
-        self.spawn();
+        self.start_with(|_| {});
+    }
+
+    /// As [`start`](Self::start), after `edit` has changed the command.
+    pub fn start_with(&mut self, edit: impl FnOnce(&mut Command)) {
+        self.spawn_with(edit);
         self.await_ready();
     }
 
@@ -287,6 +299,13 @@ impl Node {
         }
     }
 
+    /// Starts the process, which must fail as in [`assert_refuses`](Self::assert_refuses).
+    #[track_caller]
+    pub fn assert_refuses_to_start(&mut self, words: &[&str]) {
+        self.spawn();
+        self.assert_refuses(words);
+    }
+
     /// What the latest process has logged.
     pub fn log(&self) -> String {
         fs::read_to_string(self.log_path()).unwrap()[self.log_start..].into()
@@ -314,9 +333,14 @@ impl Node {
         })
     }
 
+    /// Skidway's page of metrics.
+    pub fn metrics(&self) -> Result<String> {
+        Ok(get(self.http_address(), "/metrics")?.1)
+    }
+
     /// The sum of all series of one of Skidway's counters.
     pub fn counter(&self, name: &str) -> u64 {
-        let (_, page) = get(self.http_address(), "/metrics").unwrap();
+        let page = self.metrics().unwrap();
         let series = page.lines().filter_map(|line| line.strip_prefix(name));
         let values = series.filter(|rest| rest.starts_with([' ', '{']));
         let values = values.map(|rest| rest.rsplit(' ').next().unwrap().parse::<u64>().unwrap());

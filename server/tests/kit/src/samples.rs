@@ -3,12 +3,17 @@
 
 use std::fmt::Debug;
 
+use skidway_protocol::messages::alter_user_scram_credentials_request::{
+    ScramCredentialDeletion, ScramCredentialUpsertion,
+};
 use skidway_protocol::messages::*;
 use skidway_protocol::{ApiRequest, StrBytes, Uuid};
 use skidway_records::{BatchBuilder, Timestamp};
+use skidway_security::Secret;
 use skidway_security::acl::Operation::{self, *};
 use skidway_security::acl::ResourceType::{self, Cluster, Group, Topic};
 use skidway_security::acl::{CLUSTER, PatternType, Permission};
+use skidway_security::scram::{Derivation, Hash};
 
 const TRANSACTION: ResourceType = ResourceType::TransactionalId;
 
@@ -60,6 +65,22 @@ pub fn revoke(principal: &str) -> DeleteAclsRequest {
         permission_type: 1,
     });
     new!(DeleteAclsRequest { filters: vec![filter] })
+}
+
+/// Sets a user's password for one SCRAM mechanism.
+pub fn upsertion(user: &str, hash: Hash, password: &str) -> ScramCredentialUpsertion {
+    let salted = Derivation::new(hash, &Secret::new(password), b"salt", 4096).finish();
+    ScramCredentialUpsertion::default()
+        .with_name(user.to_owned().into())
+        .with_mechanism(hash as i8)
+        .with_iterations(4096)
+        .with_salt("salt".into())
+        .with_salted_password(salted.expose().to_vec().into())
+}
+
+/// Deletes a user's password for one SCRAM mechanism.
+pub fn deletion(user: &str, hash: Hash) -> ScramCredentialDeletion {
+    ScramCredentialDeletion::default().with_name(user.to_owned().into()).with_mechanism(hash as i8)
 }
 
 /// `name` is that of a group, of a transactional id and of the topic `id`. If the last sample is

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::system::interrupt;
 
@@ -22,6 +22,12 @@ pub fn eventually<T>(mut condition: impl FnMut() -> Result<T>) -> T {
         }
         thread::sleep(Duration::from_millis(20));
     }
+}
+
+/// As [`eventually`], for a condition that is simply true or false.
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(|| holds().then_some(()).with_context(|| format!("waiting until {what}")));
 }
 
 /// Whether `condition` becomes true within `timeout`. An error ends the wait.

@@ -6,8 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
-use skidway_protocol::ApiRequest;
-use skidway_protocol::ResponseError;
 use skidway_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use skidway_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use skidway_protocol::messages::incremental_alter_configs_request::{
@@ -17,7 +15,7 @@ use skidway_protocol::messages::list_offsets_request::{ListOffsetsPartition, Lis
 use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
 use skidway_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use skidway_protocol::messages::*;
-use skidway_protocol::shards;
+use skidway_protocol::{ApiRequest, ResponseError, shards};
 use skidway_records::{Offset, Producer, ProducerEpoch, ProducerId};
 
 use super::{Access, Connection, Endpoint, check, retry};
@@ -52,8 +50,7 @@ impl Topic {
 
     /// Adds several settings.
     pub fn set_all(self, settings: &[(&str, &str)]) -> Self {
-        let set = |topic: Self, &(key, value)| topic.set(key, value);
-        settings.iter().fold(self, set)
+        settings.iter().fold(self, |topic, (key, value)| topic.set(key, value))
     }
 
     /// Its name, for a request.
@@ -67,8 +64,7 @@ impl Topic {
         batches: impl IntoIterator<Item = (i32, Bytes)>,
     ) -> ProduceRequest {
         let partition = |(index, batch)| {
-            let partition = PartitionProduceData::default().with_index(index);
-            partition.with_records(Some(batch))
+            PartitionProduceData::default().with_index(index).with_records(Some(batch))
         };
         let topic = TopicProduceData::default()
             .with_name(self.wire_name())
@@ -92,7 +88,8 @@ impl Topic {
         FetchRequest::default().with_topics(Vec::from_iter(topics))
     }
 
-    pub(super) fn metadata_request(&self) -> MetadataRequest {
+    /// A request for its metadata, which does not create it.
+    pub fn metadata_request(&self) -> MetadataRequest {
         let wanted = MetadataRequestTopic::default().with_name(Some(self.wire_name()));
         MetadataRequest::default()
             .with_topics(Some(vec![wanted]))
@@ -202,12 +199,8 @@ impl Admin {
     ) -> Result<R::Response> {
         let mut result = Err(anyhow!("no broker was named"));
         for broker in &self.brokers {
-            result = self
-                .connect_within(timeout, broker)
-                .and_then(|mut connection| connection.call(version, request));
-            if result.is_ok() {
-                break;
-            }
+            let call = || self.connect_within(timeout, broker)?.call(version, request);
+            result = result.or_else(|_| call());
         }
         result
     }

@@ -19,10 +19,8 @@ impl Endpoint {
         let addresses = (host, port).to_socket_addrs();
         let addresses = addresses.with_context(|| format!("looking up {host:?}"))?;
         let address = addresses.min_by_key(SocketAddr::is_ipv6);
-        Ok(Self {
-            host: host.into(),
-            address: address.with_context(|| format!("{host:?} has no address"))?,
-        })
+        let address = address.with_context(|| format!("{host:?} has no address"))?;
+        Ok(Self { host: host.into(), address })
     }
 }
 

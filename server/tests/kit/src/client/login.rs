@@ -10,6 +10,16 @@ use skidway_protocol::sasl::{Mechanism, Plain, Secret};
 
 use super::{Connection, check};
 
+/// The request that chooses a mechanism.
+pub fn handshake_request(mechanism: &str) -> SaslHandshakeRequest {
+    SaslHandshakeRequest::default().with_mechanism(mechanism.to_owned().into())
+}
+
+/// The request that carries one token of a login.
+pub fn authenticate_request(token: Vec<u8>) -> SaslAuthenticateRequest {
+    SaslAuthenticateRequest::default().with_auth_bytes(token.into())
+}
+
 impl Connection {
     /// Logs in after this `version` of SaslHandshake, and returns the session's lifetime in
     /// milliseconds. After version 0, tokens travel as bare frames.
@@ -20,8 +30,7 @@ impl Connection {
         user: &str,
         password: impl AsRef<[u8]>,
     ) -> Result<i64> {
-        let request = SaslHandshakeRequest::default().with_mechanism(mechanism.name().into());
-        let response = self.call(version, &request)?;
+        let response = self.call(version, &handshake_request(mechanism.name()))?;
         let offered = Vec::from_iter(response.mechanisms.iter().map(|name| name.as_str()));
         check(response.error_code).with_context(|| format!("the broker offers {offered:?}"))?;
         let mut lifetime = 0;
@@ -30,8 +39,7 @@ impl Connection {
                 self.send_bytes(&[&(token.len() as u32).to_be_bytes()[..], &token].concat())?;
                 return self.expect_frame();
             }
-            let request = SaslAuthenticateRequest::default().with_auth_bytes(token.into());
-            let response = self.call(2, &request)?;
+            let response = self.call(2, &authenticate_request(token))?;
             let reason = response.error_message.unwrap_or_default();
             check(response.error_code).with_context(|| format!("{:?}", reason.as_str()))?;
             lifetime = response.session_lifetime_ms;

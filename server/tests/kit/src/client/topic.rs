@@ -12,7 +12,7 @@ use skidway_protocol::messages::metadata_response::MetadataResponsePartition;
 use skidway_protocol::messages::produce_response::PartitionProduceResponse;
 use skidway_protocol::messages::*;
 use skidway_protocol::{ApiRequest, ResponseError};
-use skidway_records::{BatchBuilder, Batches, CheckedBatch, Codecs, Timestamp};
+use skidway_records::{BatchBuilder, BatchError, Batches, CheckedBatch, Codecs, Timestamp};
 
 use super::{Admin, Connection, Endpoint, Routes, Topic, admin, check};
 use crate::eventually;
@@ -70,12 +70,8 @@ pub struct TopicClient {
 impl TopicClient {
     /// A client of these brokers.
     pub fn new(bootstrap: Vec<SocketAddr>) -> Self {
-        Self {
-            admin: Admin::new(bootstrap),
-            rotation: 0,
-            connections: BTreeMap::new(),
-            routes: None,
-        }
+        let admin = Admin::new(bootstrap);
+        Self { admin, rotation: 0, connections: BTreeMap::new(), routes: None }
     }
 
     /// A client of the same brokers, with connections of its own.
@@ -156,6 +152,11 @@ impl TopicClient {
         })
     }
 
+    /// As [`produce`](Self::produce), for a batch of one record.
+    pub fn write(&mut self, partition: i32, value: &[u8]) -> i64 {
+        self.produce(partition, &batch_of(value).finish())
+    }
+
     /// Fetches from `offset`, once.
     pub fn fetch(&mut self, partition: i32, offset: i64) -> Result<PartitionData> {
         let leader = self.leader(partition)?;
@@ -206,6 +207,11 @@ impl TopicClient {
         });
         values
     }
+}
+
+/// The batches of a fetch, less a last one that the size limit cut short.
+pub fn whole_batches(records: Bytes) -> impl Iterator<Item = Result<CheckedBatch, BatchError>> {
+    Batches::new(records).take_while(|batch| !matches!(batch, Err(BatchError::Truncated { .. })))
 }
 
 /// The offset and value of each record. Every batch must be whole and match its checksum.

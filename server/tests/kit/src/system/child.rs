@@ -6,19 +6,20 @@ use std::process::{self, Command, ExitStatus};
 use std::sync::mpsc;
 use std::{io, thread};
 
-use super::Cpus;
+use super::{Cpus, os_result};
 
 /// A signal for a [`Child`].
 #[derive(Clone, Copy, Debug)]
+#[repr(i32)]
 pub enum Signal {
     /// SIGTERM.
-    Terminate,
+    Terminate = libc::SIGTERM,
     /// SIGHUP.
-    HangUp,
+    HangUp = libc::SIGHUP,
     /// SIGSTOP.
-    Stop,
+    Stop = libc::SIGSTOP,
     /// SIGCONT.
-    Continue,
+    Continue = libc::SIGCONT,
 }
 
 /// A process that gets SIGKILL when this value is dropped, or when this process ends in any way.
@@ -33,9 +34,7 @@ impl Child {
     pub fn spawn(mut command: Command, cpus: Option<Cpus>) -> io::Result<Self> {
         let prepare = move || {
             // SAFETY: the call takes no pointer.
-            if unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) } != 0 {
-                return Err(io::Error::last_os_error());
-            }
+            os_result(unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) })?;
             cpus.as_ref().map_or(Ok(()), Cpus::pin_this_thread)
         };
         // SAFETY: `prepare` only makes system calls; it neither allocates nor locks.
@@ -72,17 +71,8 @@ impl Child {
         if self.exit_status()?.is_some() {
             return Ok(());
         }
-        let number = match signal {
-            Signal::Terminate => libc::SIGTERM,
-            Signal::HangUp => libc::SIGHUP,
-            Signal::Stop => libc::SIGSTOP,
-            Signal::Continue => libc::SIGCONT,
-        };
         // SAFETY: the call takes no pointer.
-        match unsafe { libc::kill(self.id() as libc::pid_t, number) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
+        os_result(unsafe { libc::kill(self.id() as libc::pid_t, signal as libc::c_int) })
     }
 }
 

@@ -6,6 +6,8 @@ use std::{fmt, io, mem};
 
 use anyhow::{Context, ensure};
 
+use super::os_result;
+
 const LIMIT: usize = libc::CPU_SETSIZE as usize;
 
 /// One or more CPUs, written like `0,2-3`.
@@ -17,9 +19,7 @@ impl Cpus {
     pub fn allowed() -> io::Result<Self> {
         let mut mask = empty_mask();
         // SAFETY: the size is that of the mask.
-        if unsafe { libc::sched_getaffinity(0, mem::size_of_val(&mask), &mut mask) } != 0 {
-            return Err(io::Error::last_os_error());
-        }
+        os_result(unsafe { libc::sched_getaffinity(0, mem::size_of_val(&mask), &mut mask) })?;
         // SAFETY: every index is below the mask's size.
         let is_set = |cpu: &usize| unsafe { libc::CPU_ISSET(*cpu, &mask) };
         Ok(Self((0..LIMIT).filter(is_set).collect()))
@@ -66,10 +66,7 @@ impl Cpus {
             unsafe { libc::CPU_SET(cpu, &mut mask) };
         }
         // SAFETY: the size is that of the mask.
-        match unsafe { libc::sched_setaffinity(thread, mem::size_of_val(&mask), &mask) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
+        os_result(unsafe { libc::sched_setaffinity(thread, mem::size_of_val(&mask), &mask) })
     }
 }
 
@@ -78,10 +75,7 @@ pub fn run_only_when_idle(thread: libc::pid_t) -> io::Result<()> {
     // SAFETY: the structure holds only integers.
     let no_priority: libc::sched_param = unsafe { mem::zeroed() };
     // SAFETY: the pointer is to a live value of the right type.
-    match unsafe { libc::sched_setscheduler(thread, libc::SCHED_IDLE, &no_priority) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    os_result(unsafe { libc::sched_setscheduler(thread, libc::SCHED_IDLE, &no_priority) })
 }
 
 fn empty_mask() -> libc::cpu_set_t {
