@@ -1,7 +1,6 @@
 //! The administrator.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use skidway_client::admin::{
     ConfigChange, ConfigSource, Election, NewTopic, PerPartition, Resource,
@@ -11,21 +10,11 @@ use skidway_client::producer::Record;
 use skidway_client::{Admin, Commit, Consumer, ErrorKind, Producer, Result, TopicPartition};
 
 use crate::cluster::{self, Cluster, fresh_name};
-use crate::{HANG_TIMEOUT, unless_hung};
+use crate::{HANG_TIMEOUT, unless_hung, until};
 
 fn admin_of(cluster: &Cluster) -> Admin {
     let builder = Admin::builder(&cluster.bootstrap());
     builder.timeout(HANG_TIMEOUT).connect_timeout(HANG_TIMEOUT).build().unwrap()
-}
-
-/// Kafka's brokers hear of a change a little after its controller has answered.
-async fn until(mut holds: impl AsyncFnMut() -> bool) {
-    let waiting = async {
-        while !holds().await {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-    };
-    unless_hung(waiting).await;
 }
 
 fn kind<T: std::fmt::Debug>(outcome: Result<T>) -> ErrorKind {

@@ -27,3 +27,21 @@ async fn unless_hung<F: Future>(future: F) -> F::Output {
     let output = tokio::time::timeout(HANG_TIMEOUT, future).await;
     output.expect("it should have ended long ago")
 }
+
+/// The first thing that `attempt` finds. A broker learns of a change a moment after it is made.
+async fn eventually<T>(mut attempt: impl AsyncFnMut() -> Option<T>) -> T {
+    let attempts = async {
+        loop {
+            if let Some(found) = attempt().await {
+                return found;
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    };
+    unless_hung(attempts).await
+}
+
+/// As [`eventually`], for a condition.
+async fn until(mut holds: impl AsyncFnMut() -> bool) {
+    eventually(async || holds().await.then_some(())).await;
+}

@@ -1,7 +1,7 @@
 //! Reading back what a test has produced.
 
-use skidway_client::Consumer;
 use skidway_client::consumer::{Event, Isolation, Seek};
+use skidway_client::{Consumer, ConsumerBuilder};
 
 use crate::cluster::Cluster;
 use crate::unless_hung;
@@ -16,16 +16,19 @@ pub(crate) struct Stored {
     pub(crate) headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
 }
 
-impl Stored {
-    pub(crate) fn text(&self) -> &str {
-        str::from_utf8(self.value.as_ref().unwrap()).unwrap()
-    }
-}
-
 /// The committed records of a topic, in order of partition and offset, once there are `at_least`
 /// as many.
 pub(crate) async fn read(cluster: &Cluster, topic: &str, at_least: usize) -> Vec<Stored> {
     let builder = Consumer::builder(&cluster.bootstrap()).isolation(Isolation::ReadCommitted);
+    read_with(builder, topic, at_least).await
+}
+
+/// As [`read`], with the settings of `builder`.
+pub(crate) async fn read_with(
+    builder: ConsumerBuilder,
+    topic: &str,
+    at_least: usize,
+) -> Vec<Stored> {
     let consumer = builder.report_ends(true).build().unwrap();
     let partitions = consumer.partitions(topic).await.unwrap();
     let mut unfinished = partitions.clone();
@@ -50,8 +53,11 @@ pub(crate) async fn read(cluster: &Cluster, topic: &str, at_least: usize) -> Vec
 }
 
 pub(crate) async fn read_texts(cluster: &Cluster, topic: &str, at_least: usize) -> Vec<String> {
-    let stored = read(cluster, topic, at_least).await;
-    stored.iter().map(|it| it.text().to_owned()).collect()
+    texts(read(cluster, topic, at_least).await)
+}
+
+pub(crate) fn texts(stored: Vec<Stored>) -> Vec<String> {
+    stored.into_iter().map(|it| String::from_utf8(it.value.unwrap()).unwrap()).collect()
 }
 
 /// "0", "1" and so on.

@@ -8,6 +8,7 @@ use skidway_client::consumer::{Assignor, Event, GroupProtocol};
 use skidway_client::{Admin, Consumer, ConsumerBuilder, ErrorKind};
 
 use super::*;
+use crate::until;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum RebalanceProtocol {
@@ -147,9 +148,7 @@ async fn a_program_that_stops_polling_loses_its_partitions_and_cannot_commit(
     read(&sleeper, 1).await;
     let admin = Admin::builder(&cluster::shared().bootstrap()).build().unwrap();
     let group = format!("readers-of-{topic}");
-    while !unless_hung(admin.group(&group)).await.unwrap().members.is_empty() {
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
+    until(async || admin.group(&group).await.unwrap().members.is_empty()).await;
 
     let successor = rebalancing.member(builder, &topic);
     assert_eq!(read(&successor, 5).await, expected(0..1, 0..5));

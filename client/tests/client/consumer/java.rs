@@ -30,11 +30,8 @@ impl JavaMember {
         std::thread::spawn(move || {
             for line in output.lines().map_while(Result::ok) {
                 if let ["read", index, offset, value] = Vec::from_iter(line.split(' '))[..] {
-                    _ = sender.send((
-                        index.parse().unwrap(),
-                        offset.parse().unwrap(),
-                        value.into(),
-                    ));
+                    let (index, offset) = (index.parse().unwrap(), offset.parse().unwrap());
+                    _ = sender.send((index, offset, value.into()));
                 }
             }
         });
@@ -60,7 +57,7 @@ async fn share(consumer: &Consumer, java: &JavaMember, topic: &str, from: i64, o
         fill(cluster::shared(), topic, 0..6, number..number + 1).await;
         let (mut by_us, mut by_java) = (Vec::new(), Vec::new());
         let round = expected(0..6, number..number + 1);
-        while !(round.iter()).all(|read| by_us.contains(read) || by_java.contains(read)) {
+        while !round.iter().all(|read| by_us.contains(read) || by_java.contains(read)) {
             let event = consumer.poll_timeout(Duration::from_millis(200)).await;
             by_us.extend(event.unwrap().iter().flat_map(reads));
             by_java.extend(java.reads.try_iter());

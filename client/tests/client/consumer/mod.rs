@@ -6,13 +6,16 @@ mod java;
 mod reading;
 
 use std::ops::Range;
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use skidway_client::consumer::{Event, OffsetReset, Seek};
+use skidway_client::consumer::{Event, OffsetReset};
 use skidway_client::producer::Record;
 use skidway_client::{Consumer, ConsumerBuilder, Producer, TopicPartition};
+use skidway_test_kit::client::now;
 
 use crate::cluster::{self, Cluster};
+use crate::reading::{read_with, texts};
 use crate::unless_hung;
 
 /// A record's partition, offset and value.
@@ -58,10 +61,7 @@ async fn fill(cluster: &Cluster, topic: &str, partitions: Range<i32>, numbers: R
 
 /// Recent enough that retention leaves the records alone.
 fn time_of(number: i64) -> i64 {
-    static START: std::sync::LazyLock<i64> = std::sync::LazyLock::new(|| {
-        let now = std::time::UNIX_EPOCH.elapsed().unwrap();
-        now.as_millis() as i64 - 86_400_000
-    });
+    static START: LazyLock<i64> = LazyLock::new(|| now().0 - 86_400_000);
     *START + number * 1000
 }
 
@@ -98,17 +98,5 @@ async fn read(consumer: &Consumer, count: usize) -> Vec<Read> {
 
 /// Every value of a topic, partition by partition.
 async fn read_to_end(builder: ConsumerBuilder, topic: &str) -> Vec<String> {
-    let consumer = builder.report_ends(true).build().unwrap();
-    let partitions = consumer.partitions(topic).await.unwrap();
-    let starts = partitions.iter().map(|it| (it.clone(), Seek::Beginning));
-    consumer.assign(starts).unwrap();
-    let (mut all, mut unfinished) = (Vec::new(), partitions);
-    while !unfinished.is_empty() {
-        match poll(&consumer).await {
-            Event::End { partition, .. } => unfinished.retain(|it| *it != partition),
-            event => all.extend(reads(&event)),
-        }
-    }
-    all.sort();
-    all.into_iter().map(|(.., value)| value).collect()
+    texts(read_with(builder, topic, 0).await)
 }

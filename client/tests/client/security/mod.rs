@@ -14,7 +14,7 @@ use skidway_client::{Admin, AdminBuilder, ErrorKind, Login, Mechanism, Tls};
 use skidway_test_kit::{CertificateAuthority, Layout};
 
 use crate::cluster::{Cluster, is_skidway};
-use crate::{AWAITED_TIMEOUT, HANG_TIMEOUT, unless_hung};
+use crate::{AWAITED_TIMEOUT, HANG_TIMEOUT};
 
 /// Alice's password.
 const PASSWORD: &str = "hunter2, = é";
@@ -150,17 +150,4 @@ fn configure(mut layout: Layout, authority: &CertificateAuthority) -> Layout {
         layout = layout.set(key, value);
     }
     layout
-}
-
-/// The first thing that `attempt` finds. A broker learns of a change a moment after it is made.
-async fn eventually<T>(attempt: impl AsyncFn() -> Option<T>) -> T {
-    unless_hung(async {
-        loop {
-            if let Some(found) = attempt().await {
-                return found;
-            }
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-    })
-    .await
 }

@@ -3,8 +3,9 @@
 use skidway_client::admin::{Acl, NewUser, Operation, ResourceType};
 use skidway_client::{Admin, ErrorKind, Login, Mechanism};
 
-use super::{Port, alice, eventually, secured};
+use super::{Port, alice, secured};
 use crate::cluster::{fresh_name, is_skidway, shared};
+use crate::{eventually, until};
 
 #[tokio::test]
 async fn a_users_password_is_set_replaced_and_deleted() {
@@ -12,33 +13,28 @@ async fn a_users_password_is_set_replaced_and_deleted() {
     // Kafka's SCRAM takes only ASCII.
     let name = if is_skidway() { "b=o,b é" } else { "b=o,b" };
     let admin = secured().admin(Port::Open).build().unwrap();
-    let listed = async |expected: &[(Mechanism, u32)]| {
-        eventually(async || {
-            let users = admin.users().await.unwrap();
-            let credentials =
-                users.iter().filter(|it| it.name == name).flat_map(|it| &it.credentials);
-            let found = Vec::from_iter(credentials.map(|it| (it.mechanism, it.iterations)));
-            (found == expected).then_some(())
-        })
-        .await;
+    let credentials = async || {
+        let users = admin.users().await.unwrap().into_iter();
+        let credentials = users.filter(|it| it.name == name).flat_map(|it| it.credentials);
+        Vec::from_iter(credentials.map(|it| (it.mechanism, it.iterations)))
     };
     let becomes = async |mechanism, password, refusal: Option<ErrorKind>| {
         let builder = secured().admin(Port::Sasl).login(Login::new(mechanism, name, password));
         let outcome = async || builder.clone().connect().await.err().map(|it| it.kind());
-        eventually(async || (outcome().await == refusal).then_some(())).await;
+        until(async || outcome().await == refusal).await;
     };
     admin.set_user(&NewUser::new(name, "old")).await.unwrap();
-    listed(&[(ScramSha256, 4096), (ScramSha512, 4096)]).await;
+    until(async || credentials().await == [(ScramSha256, 4096), (ScramSha512, 4096)]).await;
     becomes(ScramSha256, "old", None).await;
 
     let new = NewUser::new(name, "new").only(ScramSha512).iterations(5000);
     admin.set_user(&new).await.unwrap();
-    listed(&[(ScramSha512, 5000)]).await;
+    until(async || credentials().await == [(ScramSha512, 5000)]).await;
     becomes(ScramSha512, "new", None).await;
     becomes(ScramSha256, "old", Some(ErrorKind::Unauthorized)).await;
 
     admin.delete_user(name).await.unwrap();
-    listed(&[]).await;
+    until(async || credentials().await.is_empty()).await;
     assert_eq!(admin.delete_user(name).await.unwrap_err().kind(), ErrorKind::NotFound);
     for bad in [new.clone().iterations(1), new.only(Mechanism::Plain), NewUser::new(name, "")] {
         assert_eq!(admin.set_user(&bad).await.unwrap_err().kind(), ErrorKind::InvalidInput);
@@ -74,7 +70,7 @@ async fn acls_are_listed_enforced_and_deleted_one_by_one() {
     acls.sort();
     admin.create_acls(acls.clone()).await.unwrap();
     admin.create_acls([denial.clone()]).await.unwrap();
-    eventually(async || (admin.acls().await.unwrap() == acls).then_some(())).await;
+    until(async || admin.acls().await.unwrap() == acls).await;
     let error = eventually(async || user.topic(&topic).await.err()).await;
     assert_eq!(error.kind(), ErrorKind::Unauthorized);
 
