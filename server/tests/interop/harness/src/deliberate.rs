@@ -195,23 +195,9 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
     ),
 ];
 
-/// The patterns, and whether each has matched.
-pub(crate) struct DeliberateDifferences(Vec<(WildMatch, bool)>);
-
-impl DeliberateDifferences {
-    pub(crate) fn new() -> Self {
-        let patterns = DIFFERENCES.iter().flat_map(|(_, patterns)| *patterns);
-        Self(patterns.map(|pattern| (WildMatch::new(pattern), false)).collect())
-    }
-
-    pub(crate) fn explains(&mut self, line: &str) -> bool {
-        let found = self.0.iter_mut().find(|(pattern, _)| pattern.matches(line));
-        found.map(|(_, used)| *used = true).is_some()
-    }
-
-    pub(crate) fn unused(&self) -> impl Iterator<Item = String> {
-        self.0.iter().filter(|(_, used)| !used).map(|(pattern, _)| pattern.to_string())
-    }
+/// The patterns for all lines of the report that are explained.
+pub(crate) fn patterns() -> Vec<WildMatch> {
+    DIFFERENCES.iter().flat_map(|(_, patterns)| *patterns).map(|it| WildMatch::new(it)).collect()
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use skidway_protocol::messages::ApiVersionsRequest;
 use skidway_test_kit::client::Connection;
 use skidway_test_kit::{Cluster, Kafka, Layout, Product, Skidway};
 
-use crate::deliberate::DeliberateDifferences;
+use crate::deliberate;
 use crate::reply::{Mismatch, Value};
 use crate::scripts::{self, SCRIPTS, Script};
 use crate::session::{Session, Transcript};
@@ -32,14 +32,13 @@ impl Selection {
     }
 
     fn runs(&self, nodes: u16, secure: bool) -> Vec<(&'static Script, i16)> {
-        let is_named = |script: &Script| {
+        let is_named = |script: &&Script| {
             self.scripts.is_empty() || self.scripts.iter().any(|name| name == script.name)
         };
         SCRIPTS
             .iter()
-            .filter(|script| {
-                script.nodes == nodes && script.is_secure() == secure && is_named(script)
-            })
+            .filter(|script| script.nodes == nodes && script.is_secure() == secure)
+            .filter(is_named)
             .flat_map(|script| script.versions.clone().map(move |version| (script, version)))
             .filter(|(_, version)| self.only_version.is_none_or(|only| only == *version))
             .collect()
@@ -174,15 +173,17 @@ impl Findings {
     }
 
     fn report(mut self, is_complete: bool) -> Result<()> {
-        let mut deliberate = DeliberateDifferences::new();
+        let patterns = deliberate::patterns();
+        let mut unused = BTreeMap::from_iter(patterns.iter().enumerate());
         for (line, versions) in &self.differences {
-            if !deliberate.explains(line) {
-                self.failures.push(format!("{line} (versions {versions:?})"));
+            match patterns.iter().position(|pattern| pattern.matches(line)) {
+                Some(index) => _ = unused.remove(&index),
+                None => self.failures.push(format!("{line} (versions {versions:?})")),
             }
         }
         if is_complete {
             let stale = |pattern| format!("listed as deliberate, but never seen: {pattern}");
-            self.failures.extend(deliberate.unused().map(stale));
+            self.failures.extend(unused.into_values().map(stale));
         }
         self.failures.iter().for_each(|failure| println!("{failure}"));
         println!("compared {} replies", self.replies);

@@ -13,7 +13,7 @@ use std::io;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::{Args, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 use skidway_test_kit::{Cluster, Kafka, Layout, Skidway};
 
 #[derive(Parser)]
@@ -36,7 +36,12 @@ struct Cli {
 enum Command {
     /// Runs a cluster, prints its bootstrap servers, and stops when standard input ends. A line of
     /// node ids kills those nodes, and an empty one starts them again; each is answered when done.
-    Brokers(Brokers),
+    Brokers {
+        /// How many nodes.
+        nodes: u16,
+        /// Broker settings, as KEY=VALUE.
+        settings: Vec<String>,
+    },
     /// Sends the same requests to Kafka and Skidway and compares the replies. With Kafka alone,
     /// prints its replies.
     Differential(differential::Selection),
@@ -44,20 +49,12 @@ enum Command {
     Classpath,
 }
 
-#[derive(Args)]
-struct Brokers {
-    /// How many nodes.
-    nodes: u16,
-    /// Broker settings, as KEY=VALUE.
-    settings: Vec<String>,
-}
-
 fn main() -> Result<()> {
     let cli = Cli::parse();
     // Whatever the machine, some requests must cross from one shard to another.
     let skidway = cli.skidway.map(|it| Skidway::at(it).with("--shards", 2));
     match cli.command {
-        Command::Brokers(Brokers { nodes, settings }) => {
+        Command::Brokers { nodes, settings } => {
             // It would only slow the suites down. One that wants it sets it again.
             let layout = Layout::new(nodes, cli.port, cli.directory)
                 .set("group.initial.rebalance.delay.ms", "0");

@@ -122,11 +122,7 @@ impl Value {
             }
         } else if kafka != skidway {
             let show = |value: Option<&Self>| value.map_or("absent".into(), Self::to_string);
-            found.push(Mismatch {
-                path: path.to_owned(),
-                kafka: show(kafka),
-                skidway: show(skidway),
-            });
+            found.push(Mismatch { path: path.into(), kafka: show(kafka), skidway: show(skidway) });
         }
     }
 }

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::net::SocketAddr;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use skidway_protocol::messages::TopicName;
 use skidway_protocol::{ApiRequest, StrBytes, Uuid};
-use skidway_test_kit::client::{Connection, decode_response, encode_request};
+use skidway_test_kit::client::{Connection, decode_response, encode_request, now};
 
 use crate::reply::Value;
 
@@ -21,12 +21,12 @@ const CLOSED: &str = "closed";
 pub(crate) type Transcript = Vec<(String, Value)>;
 
 /// Scripts [`ask`](Self::ask) what is to be compared, and [`call`](Self::call) to prepare for it.
-pub(crate) struct Session<'a> {
+pub(crate) struct Session {
     /// The version under test.
     pub(crate) version: i16,
     /// The node that requests go to.
     pub(crate) node: i32,
-    addresses: &'a [SocketAddr],
+    addresses: Vec<SocketAddr>,
     connections: BTreeMap<i32, Connection>,
     /// Keeps this run's topics apart from those of other scripts and versions.
     prefix: String,
@@ -35,15 +35,15 @@ pub(crate) struct Session<'a> {
     transcript: Transcript,
 }
 
-impl<'a> Session<'a> {
-    pub(crate) fn new(addresses: &'a [SocketAddr], script: &str, version: i16) -> Self {
+impl Session {
+    pub(crate) fn new(addresses: &[SocketAddr], script: &str, version: i16) -> Self {
         let ports = (1..).zip(addresses).map(|(node, address): (i32, _)| {
             (("port", address.port().to_string()), format!("<port of {node}>"))
         });
         Self {
             version,
             node: 1,
-            addresses,
+            addresses: addresses.into(),
             connections: BTreeMap::new(),
             prefix: format!("{script}-v{version}-"),
             aliases: ports.collect(),
@@ -150,12 +150,20 @@ impl<'a> Session<'a> {
 
     /// Records anything else that should be the same on both brokers.
     pub(crate) fn note(&mut self, step: &str, value: &impl Debug) {
-        assert!(
-            self.transcript.iter().all(|(earlier, _)| earlier != step),
-            "two steps are {step:?}"
-        );
+        let is_new = self.transcript.iter().all(|(earlier, _)| earlier != step);
+        assert!(is_new, "two steps are {step:?}");
         let value = Value::of(value, &|field, text| self.mask(field, text));
         self.transcript.push((step.into(), value));
+    }
+
+    /// Sends a request at another version than the one under test, and records the reply.
+    pub(crate) fn note_reply<R>(&mut self, step: &str, version: i16, request: &R) -> Result<()>
+    where
+        R: ApiRequest<Response: Debug>,
+    {
+        let reply = self.call(version, request)?;
+        self.note(step, &reply);
+        Ok(())
     }
 
     /// Repeats `check` until it is true.
@@ -193,11 +201,7 @@ impl<'a> Session<'a> {
     }
 }
 
-pub(crate) fn now_ms() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
-}
-
 /// Whether a timestamp can only have come from the broker's clock.
 pub(crate) fn is_recent(time: i64) -> bool {
-    now_ms().abs_diff(time) < 120_000
+    now().0.abs_diff(time) < 120_000
 }

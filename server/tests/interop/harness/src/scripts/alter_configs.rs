@@ -62,7 +62,7 @@ pub(super) fn edits(
     IncrementalAlterConfigsRequest::default().with_resources(vec![resource])
 }
 
-pub(super) fn whole(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn whole(s: &mut Session) -> Result<()> {
     let name = s.create("a", 1, &[("retention.bytes", "1000000")])?.name;
     let (topic, missing) = ((TOPIC, name.as_str()), s.missing().name);
     let setting = ("retention.ms", Some("2000000"));
@@ -82,7 +82,7 @@ pub(super) fn whole(s: &mut Session<'_>) -> Result<()> {
     note_overrides(s, "after clearing a broker", topic)
 }
 
-pub(super) fn incremental(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn incremental(s: &mut Session) -> Result<()> {
     let name = s.create("a", 1, &[("retention.bytes", "1000000"), ("segment.ms", "9000000")])?.name;
     let (topic, missing) = ((TOPIC, name.as_str()), s.missing().name);
     let set = (SET, "retention.ms", Some("2000000"));

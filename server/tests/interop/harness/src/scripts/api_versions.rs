@@ -14,14 +14,14 @@ fn request(name: &str) -> ApiVersionsRequest {
         .with_client_software_version(text("1.0"))
 }
 
-fn mask_epoch(s: &mut Session<'_>, reply: &mut ApiVersionsResponse) {
+fn mask_epoch(s: &mut Session, reply: &mut ApiVersionsResponse) {
     if reply.finalized_features_epoch >= 0 {
         s.alias("finalized_features_epoch", reply.finalized_features_epoch, "an epoch");
     }
 }
 
 /// The first step compares the whole list, and no other need repeat that.
-fn own_entry(_: &mut Session<'_>, reply: &mut ApiVersionsResponse) {
+fn own_entry(_: &mut Session, reply: &mut ApiVersionsResponse) {
     let own = reply.api_keys.iter().filter(|it| it.api_key == ApiKey::ApiVersions as i16);
     let own = own.map(|it| it.clone().with_max_version(it.max_version.min(4)));
     *reply = ApiVersionsResponse::default()
@@ -29,7 +29,7 @@ fn own_entry(_: &mut Session<'_>, reply: &mut ApiVersionsResponse) {
         .with_api_keys(own.collect());
 }
 
-pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn run(s: &mut Session) -> Result<()> {
     s.ask_and("all", &request("differential"), mask_epoch)?;
     s.ask_and("a bad software name", &request("no spaces!"), own_entry)?;
     s.ask_and("no software name", &request(""), own_entry)?;
@@ -40,7 +40,7 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     s.ask_and("after a future version", &request("differential"), own_entry)
 }
 
-pub(super) fn bad_frames(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn bad_frames(s: &mut Session) -> Result<()> {
     let good = encode_request(1, 0, &MetadataRequest::default().with_topics(Some(Vec::new())))?;
     type Edit = fn(&mut Vec<u8>);
     let edits: [(&str, Edit); 8] = [

@@ -37,7 +37,7 @@ fn request(entries: Vec<EntryData>) -> AlterClientQuotasRequest {
     AlterClientQuotasRequest::default().with_entries(entries)
 }
 
-fn alter(s: &mut Session<'_>, step: &str, request: AlterClientQuotasRequest) -> Result<()> {
+fn alter(s: &mut Session, step: &str, request: AlterClientQuotasRequest) -> Result<()> {
     s.ask_and(step, &request, |_, reply| {
         for entry in &mut reply.entries {
             entry.entity.sort_by_key(|it| it.entity_type.clone());
@@ -46,12 +46,7 @@ fn alter(s: &mut Session<'_>, step: &str, request: AlterClientQuotasRequest) -> 
     })
 }
 
-fn describe(
-    s: &mut Session<'_>,
-    step: &str,
-    strict: bool,
-    filter: &[(&str, i8, Name)],
-) -> Result<()> {
+fn describe(s: &mut Session, step: &str, strict: bool, filter: &[(&str, i8, Name)]) -> Result<()> {
     let component = |&(kind, how, name): &(&str, i8, Name)| {
         ComponentData::default()
             .with_entity_type(text(kind))
@@ -74,7 +69,7 @@ fn describe(
     })
 }
 
-pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn run(s: &mut Session) -> Result<()> {
     let names = ["alice", "app", "bob"].map(|name| s.name(name).0);
     let [alice, app, bob] = names.each_ref().map(Some);
     let both = [(PRODUCE, Some(1e6)), (FETCH, Some(2e6))];
@@ -110,7 +105,7 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-fn refusals(s: &mut Session<'_>, bob: Name) -> Result<()> {
+fn refusals(s: &mut Session, bob: Name) -> Result<()> {
     let (empty, rate) = (text(""), [(PRODUCE, Some(1e6))]);
     let of_bob = |ops| entry(&[(USER, bob)], ops);
     for (step, entry) in [
@@ -134,7 +129,7 @@ fn refusals(s: &mut Session<'_>, bob: Name) -> Result<()> {
     alter(s, "an entity twice", twice.with_validate_only(true))
 }
 
-fn filters(s: &mut Session<'_>, alice: Name, app: Name) -> Result<()> {
+fn filters(s: &mut Session, alice: Name, app: Name) -> Result<()> {
     let filters: [(_, &[_]); 16] = [
         ("all", &[]),
         ("a user", &[(USER, EXACT, alice)]),

@@ -22,7 +22,7 @@ fn request(topic: &Topic, count: i32, replicas: Option<&[&[i32]]>) -> CreatePart
     CreatePartitionsRequest::default().with_timeout_ms(20_000).with_topics(vec![topic])
 }
 
-pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn run(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 2, &[])?;
     for count in [-1, 1, 2] {
         s.ask(&format!("to {count}"), &request(topic, count, None))?;

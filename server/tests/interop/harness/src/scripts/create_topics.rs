@@ -42,17 +42,17 @@ pub(super) fn request(topics: impl Into<Vec<CreatableTopic>>) -> CreateTopicsReq
 }
 
 /// The script of DescribeConfigs compares the full list of settings.
-fn few_configs(_: &mut Session<'_>, reply: &mut CreateTopicsResponse) {
+fn few_configs(_: &mut Session, reply: &mut CreateTopicsResponse) {
     for configs in reply.topics.iter_mut().filter_map(|topic| topic.configs.as_mut()) {
         configs.retain(|config| ["retention.ms", "segment.bytes"].contains(&config.name.as_str()));
     }
 }
 
-fn ask(s: &mut Session<'_>, step: &str, topics: impl Into<Vec<CreatableTopic>>) -> Result<()> {
+fn ask(s: &mut Session, step: &str, topics: impl Into<Vec<CreatableTopic>>) -> Result<()> {
     s.ask_and(step, &request(topics), few_configs)
 }
 
-pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn run(s: &mut Session) -> Result<()> {
     let plain = topic(s.name("a"), 3, 1).with_configs(configs(&[("retention.ms", "1000000")]));
     s.ask_and("only validating", &request([plain.clone()]).with_validate_only(true), few_configs)?;
     metadata::note(s, "after validating", &plain.name)?;
@@ -77,7 +77,7 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     use_after_refusal(s)
 }
 
-fn use_after_refusal(s: &mut Session<'_>) -> Result<()> {
+fn use_after_refusal(s: &mut Session) -> Result<()> {
     let refused = topic(s.name("refused"), 1, 7);
     let asked = metadata::request(&[&refused.name]);
     ask(s, "too many replicas", [refused])?;
@@ -88,7 +88,7 @@ fn use_after_refusal(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-fn assignments(s: &mut Session<'_>) -> Result<()> {
+fn assignments(s: &mut Session) -> Result<()> {
     type Assignment<'a> = &'a [(i32, &'a [i32])];
     let cases: [(&str, Assignment<'_>); 6] = [
         ("an unknown broker", &[(0, &[7])]),
@@ -106,7 +106,7 @@ fn assignments(s: &mut Session<'_>) -> Result<()> {
     ask(s, "an assignment and a factor", [one.with_replication_factor(1)])
 }
 
-fn settings(s: &mut Session<'_>) -> Result<()> {
+fn settings(s: &mut Session) -> Result<()> {
     let cases = [
         ("no.such.setting", "1"),
         ("retention.ms", "soon"),

@@ -19,15 +19,18 @@ fn request(topic: &Topic, partition: i32, offset: i64) -> DeleteRecordsRequest {
     DeleteRecordsRequest::default().with_timeout_ms(20_000).with_topics(vec![topic])
 }
 
-pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn run(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 1, &[])?;
     s.append(topic, 0, batch(&[0, 1, 2]))?;
     s.append(topic, 0, batch(&[3, 4]))?;
     for offset in [2, 1, 6, -2, -1] {
         s.ask(&format!("before {offset}"), &request(topic, 0, offset))?;
         for time in [list_offsets::EARLIEST, 0] {
-            let reply = s.call(7, &list_offsets::request(topic, [list_offsets::at(0, time)]))?;
-            s.note(&format!("timestamp {time} after deleting before {offset}"), &reply);
+            s.note_reply(
+                &format!("timestamp {time} after deleting before {offset}"),
+                7,
+                &list_offsets::request(topic, [list_offsets::at(0, time)]),
+            )?;
         }
     }
     s.ask("an unknown partition", &request(topic, 1, 0))?;

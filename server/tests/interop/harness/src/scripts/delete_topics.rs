@@ -26,16 +26,14 @@ fn by_name(version: i16, names: &[&TopicName]) -> DeleteTopicsRequest {
     }
 }
 
-pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn run(s: &mut Session) -> Result<()> {
     let (version, missing) = (s.version, s.missing());
     let topic = s.create("a", 2, &[])?;
     s.append(&topic, 0, batch(&[0]))?;
     s.ask("a topic twice", &by_name(version, &[&topic.name, &topic.name]))?;
     s.ask("no topics", &by_name(version, &[]))?;
-    s.ask(
-        "known, unknown and bad names",
-        &by_name(version, &[&topic.name, &missing.name, &text("no/slash").into()]),
-    )?;
+    let names = [&topic.name, &missing.name, &text("no/slash").into()];
+    s.ask("known, unknown and bad names", &by_name(version, &names))?;
     metadata::note(s, "after deleting", &topic.name)?;
     s.ask("a deleted topic", &by_name(version, &[&topic.name]))?;
 

@@ -22,11 +22,7 @@ pub(super) fn request((kind, name): Resource<'_>, keys: Option<&[&str]>) -> Desc
 }
 
 /// Records the settings that were changed through the protocol, once they have taken effect.
-pub(super) fn note_overrides(
-    s: &mut Session<'_>,
-    step: &str,
-    resource: Resource<'_>,
-) -> Result<()> {
+pub(super) fn note_overrides(s: &mut Session, step: &str, resource: Resource<'_>) -> Result<()> {
     const DYNAMIC_SOURCES: [i8; 3] = [1, 2, 3];
     s.settle()?;
     let mut configs =
@@ -39,7 +35,7 @@ pub(super) fn note_overrides(
     Ok(())
 }
 
-pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn run(s: &mut Session) -> Result<()> {
     let topic = s.create("a", 1, &[("retention.ms", "1000000"), ("compression.type", "lz4")])?;
     let topic = (TOPIC, topic.name.as_str());
     s.ask("a topic", &request(topic, None))?;
@@ -77,7 +73,7 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
         "transaction.state.log.replication.factor",
     ];
     // The harness gives Kafka some of them, so where a value comes from differs.
-    let without_sources = |_: &mut Session<'_>, reply: &mut DescribeConfigsResponse| {
+    let without_sources = |_: &mut Session, reply: &mut DescribeConfigsResponse| {
         reply.results[0].configs.iter_mut().for_each(|it| it.config_source = 0);
     };
     let asking = request((BROKER, "1"), Some(numbers));

@@ -14,7 +14,7 @@ fn request(topic: &Topic, partitions: &[i32]) -> DescribeLogDirsRequest {
     DescribeLogDirsRequest::default().with_topics(Some(vec![topic]))
 }
 
-fn tidy(s: &mut Session<'_>, reply: &mut DescribeLogDirsResponse) {
+fn tidy(s: &mut Session, reply: &mut DescribeLogDirsResponse) {
     for directory in &mut reply.results {
         directory.topics.retain(|topic| s.owns(&topic.name));
         if directory.log_dir.starts_with('/') {
@@ -27,7 +27,7 @@ fn tidy(s: &mut Session<'_>, reply: &mut DescribeLogDirsResponse) {
     }
 }
 
-pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn run(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 2, &[])?;
     s.append(topic, 0, batch(&[0, 1, 2]))?;
     s.ask_and("all topics", &DescribeLogDirsRequest::default().with_topics(None), tidy)?;

@@ -21,7 +21,7 @@ pub(super) fn of_metadata() -> DescribeQuorumRequest {
 }
 
 /// Who leads, and how long the log is, are each cluster's own affair.
-fn tidy(s: &mut Session<'_>, reply: &mut DescribeQuorumResponse) {
+fn tidy(s: &mut Session, reply: &mut DescribeQuorumResponse) {
     let partitions = reply.topics.iter().flat_map(|topic| &topic.partitions);
     for partition in partitions.filter(|partition| partition.high_watermark > 0) {
         s.alias("high_watermark", partition.high_watermark, "an offset");
@@ -36,7 +36,7 @@ fn tidy(s: &mut Session<'_>, reply: &mut DescribeQuorumResponse) {
     }
 }
 
-pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn run(s: &mut Session) -> Result<()> {
     s.wait_until("every voter has caught up once", |s| {
         let reply = s.call(1, &of_metadata())?;
         let mut voters = reply.topics[0].partitions[0].current_voters.iter();

@@ -22,7 +22,7 @@ fn request(
         .with_cursor(cursor)
 }
 
-pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn run(s: &mut Session) -> Result<()> {
     let (a, b) = (&s.create("a", 3, &[])?.name, &s.create("b", 2, &[])?.name);
     for limit in [100, 4, 3, 2, 0] {
         s.ask(&format!("a limit of {limit}"), &request(&[b, a], limit, None))?;
@@ -36,10 +36,8 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
         s.ask(&format!("a cursor {step}"), &request(&[a, b], 100, Some(cursor)))?;
     }
     s.ask("a cursor outside the list", &request(&[a], 100, Some((b, 0))))?;
-    s.ask(
-        "unknown and bad names",
-        &request(&[&s.missing().name, &text("no/slash").into()], 100, None),
-    )?;
+    let names = [&s.missing().name, &text("no/slash").into()];
+    s.ask("unknown and bad names", &request(&names, 100, None))?;
     s.ask("a topic twice", &request(&[b, b], 100, None))?;
     s.ask("all topics from a cursor", &request(&[], 3, Some((a, 1))))
 }

@@ -18,14 +18,14 @@ fn request(topic: &Topic, partitions: &[i32]) -> ElectLeadersRequest {
 }
 
 /// Reorders the replicas of partition 0, and has the first of them lead it.
-pub(super) fn move_leader(s: &mut Session<'_>, topic: &Topic, replicas: &[i32]) -> Result<()> {
+pub(super) fn move_leader(s: &mut Session, topic: &Topic, replicas: &[i32]) -> Result<()> {
     s.call(0, &reassignments::request(topic, 0, Some(replicas)))?;
     let reply = s.call(2, &request(topic, &[0]))?;
     ensure!(reply.replica_election_results[0].partition_result[0].error_code == 0, "{reply:?}");
     s.settle()
 }
 
-pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn run(s: &mut Session) -> Result<()> {
     let topic = &s.create_on("a", &[&[1, 2, 3], &[2, 3, 1]])?;
     s.ask("the preferred leader leads", &request(topic, &[0]))?;
     s.ask("unknown partitions", &request(topic, &[2, -1]))?;

@@ -7,7 +7,8 @@ use anyhow::Result;
 use bytes::Bytes;
 use skidway_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use skidway_protocol::messages::{FetchRequest, FetchResponse};
-use skidway_records::{BatchError, Batches, CheckedBatch, Codec, Codecs, Marker, ReadError};
+use skidway_records::{CheckedBatch, Codec, Codecs, Marker, ReadError};
+use skidway_test_kit::client::whole_batches;
 
 use super::produce::compressed;
 use super::setup::{EPOCH, Topic, batch, records};
@@ -28,7 +29,7 @@ pub(super) fn request(topic: &Topic, partitions: impl Into<Vec<FetchPartition>>)
     FetchRequest::default().with_min_bytes(1).with_topics(vec![topic])
 }
 
-fn describe_batch(s: &Session<'_>, batch: &CheckedBatch) -> Result<String, ReadError> {
+fn describe_batch(s: &Session, batch: &CheckedBatch) -> Result<String, ReadError> {
     let time = |time: i64| match time {
         -1 => "none".into(),
         _ if is_recent(time) => "now".into(),
@@ -65,16 +66,15 @@ fn describe_batch(s: &Session<'_>, batch: &CheckedBatch) -> Result<String, ReadE
 }
 
 /// What a consumer would make of `records`, as text. It ignores a last batch that is incomplete.
-fn describe(s: &Session<'_>, records: Bytes) -> Bytes {
-    let batches = Batches::new(records).filter_map(|batch| match batch {
-        Ok(batch) => Some(describe_batch(s, &batch).unwrap_or_else(|error| error.to_string())),
-        Err(BatchError::Truncated { .. }) => None,
-        Err(error) => Some(error.to_string()),
+fn describe(s: &Session, records: Bytes) -> Bytes {
+    let batches = whole_batches(records).map(|batch| match batch {
+        Ok(batch) => describe_batch(s, &batch).unwrap_or_else(|error| error.to_string()),
+        Err(error) => error.to_string(),
     });
     batches.collect::<Vec<_>>().join("; ").into()
 }
 
-pub(super) fn tidy(s: &mut Session<'_>, reply: &mut FetchResponse) {
+pub(super) fn tidy(s: &mut Session, reply: &mut FetchResponse) {
     if reply.session_id != 0 {
         s.alias("session_id", reply.session_id, "a session");
     }
@@ -83,24 +83,19 @@ pub(super) fn tidy(s: &mut Session<'_>, reply: &mut FetchResponse) {
     }
 }
 
-pub(super) fn ask(s: &mut Session<'_>, step: &str, request: &FetchRequest) -> Result<()> {
+pub(super) fn ask(s: &mut Session, step: &str, request: &FetchRequest) -> Result<()> {
     s.ask_and(step, request, tidy)
 }
 
 /// Records all that a partition holds.
-pub(super) fn note_log(
-    s: &mut Session<'_>,
-    step: &str,
-    topic: &Topic,
-    partition: i32,
-) -> Result<()> {
+pub(super) fn note_log(s: &mut Session, step: &str, topic: &Topic, partition: i32) -> Result<()> {
     let mut reply = s.call(12, &request(topic, [at(partition, 0)]))?;
     let records = reply.responses[0].partitions[0].records.take();
     s.note(step, &records.map(|it| describe(s, it)));
     Ok(())
 }
 
-pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn run(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 4, &[])?;
     for times in [&[0, 1, 2][..], &[3], &[4, 5]] {
         s.append(topic, 0, batch(times))?;
@@ -111,75 +106,58 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     for offset in [0, 1, 3, 6, 7, -1] {
         ask(s, &format!("offset {offset}"), &request(topic, [at(0, offset)]))?;
     }
-    ask(
-        s,
-        "several partitions",
-        &request(topic, [at(1, 0), at(2, 0), at(0, 4), at(9, 0), at(-1, 0)]),
-    )?;
-    ask(s, "a partition twice", &request(topic, [at(0, 0), at(0, 4)]))?;
-    ask(s, "zstd", &request(topic, [at(3, 0)]))?;
-    ask(
-        s,
-        "read committed",
-        &request(topic, [at(0, 4), at(2, 0), at(1, 9)]).with_isolation_level(1),
-    )?;
-    ask(s, "an unknown topic", &request(&s.missing(), [at(0, 0)]))?;
-    ask(s, "no topics", &FetchRequest::default())?;
+    let committed = request(topic, [at(0, 4), at(2, 0), at(1, 9)]).with_isolation_level(1);
+    for (step, request) in [
+        ("several partitions", request(topic, [at(1, 0), at(2, 0), at(0, 4), at(9, 0), at(-1, 0)])),
+        ("a partition twice", request(topic, [at(0, 0), at(0, 4)])),
+        ("zstd", request(topic, [at(3, 0)])),
+        ("read committed", committed),
+        ("an unknown topic", request(&s.missing(), [at(0, 0)])),
+        ("no topics", FetchRequest::default()),
+    ] {
+        ask(s, step, &request)?;
+    }
     limits(s, topic)?;
     epochs(s, topic)?;
     waiting(s, topic)
 }
 
-fn limits(s: &mut Session<'_>, topic: &Topic) -> Result<()> {
+fn limits(s: &mut Session, topic: &Topic) -> Result<()> {
     let two_batches = (batch(&[0, 1, 2]).len() + batch(&[3]).len()) as i32;
     for limit in [0, 1, two_batches - 1, two_batches] {
         let partitions = [at(2, 0), at(0, 0), at(1, 0)];
-        ask(
-            s,
-            &format!("{limit} bytes of one partition"),
-            &request(topic, [at(0, 0)]).with_max_bytes(limit),
-        )?;
         let limited = partitions.clone().map(|it| it.with_partition_max_bytes(limit));
-        ask(s, &format!("{limit} bytes a partition"), &request(topic, limited))?;
-        ask(
-            s,
-            &format!("{limit} bytes in all"),
-            &request(topic, partitions).with_max_bytes(limit),
-        )?;
+        for (of_what, request) in [
+            ("of one partition", request(topic, [at(0, 0)]).with_max_bytes(limit)),
+            ("a partition", request(topic, limited)),
+            ("in all", request(topic, partitions).with_max_bytes(limit)),
+        ] {
+            ask(s, &format!("{limit} bytes {of_what}"), &request)?;
+        }
     }
     Ok(())
 }
 
-fn epochs(s: &mut Session<'_>, topic: &Topic) -> Result<()> {
+fn epochs(s: &mut Session, topic: &Topic) -> Result<()> {
     if s.version >= 9 {
         for epoch in [0, 1] {
-            ask(
-                s,
-                &format!("leader epoch {epoch}"),
-                &request(topic, [at(0, 4).with_current_leader_epoch(epoch)]),
-            )?;
+            let partition = at(0, 4).with_current_leader_epoch(epoch);
+            ask(s, &format!("leader epoch {epoch}"), &request(topic, [partition]))?;
         }
     }
     if s.version >= 12 {
         for (epoch, offset) in [(0, 4), (0, 9), (3, 4)] {
-            let partition = at(0, offset).with_last_fetched_epoch(epoch);
-            ask(
-                s,
-                &format!("last fetched epoch {epoch} at {offset}"),
-                &request(topic, [partition]),
-            )?;
+            let request = request(topic, [at(0, offset).with_last_fetched_epoch(epoch)]);
+            ask(s, &format!("last fetched epoch {epoch} at {offset}"), &request)?;
         }
     }
     Ok(())
 }
 
-fn waiting(s: &mut Session<'_>, topic: &Topic) -> Result<()> {
+fn waiting(s: &mut Session, topic: &Topic) -> Result<()> {
+    let too_much = request(topic, [at(0, 4)]).with_min_bytes(10_000).with_max_wait_ms(60);
     let start = Instant::now();
-    ask(
-        s,
-        "too few bytes",
-        &request(topic, [at(0, 4)]).with_min_bytes(10_000).with_max_wait_ms(60),
-    )?;
+    ask(s, "too few bytes", &too_much)?;
     s.note("too few bytes are waited on", &(start.elapsed() >= Duration::from_millis(55)));
 
     // These wait for longer than the session does, so only an early answer passes.
@@ -195,18 +173,15 @@ fn waiting(s: &mut Session<'_>, topic: &Topic) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn sessions(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn sessions(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 3, &[])?;
     s.append(topic, 0, batch(&[0, 1]))?;
     let mut id = 0;
-    s.ask_and(
-        "opening",
-        &request(topic, [at(0, 0), at(1, 0)]).with_session_epoch(0),
-        |s, reply| {
-            id = reply.session_id;
-            tidy(s, reply);
-        },
-    )?;
+    let opening = request(topic, [at(0, 0), at(1, 0)]).with_session_epoch(0);
+    s.ask_and("opening", &opening, |s, reply| {
+        id = reply.session_id;
+        tidy(s, reply);
+    })?;
     let unchanged = |epoch| FetchRequest::default().with_session_id(id).with_session_epoch(epoch);
     let moved = |epoch, partitions: &[_]| {
         request(topic, partitions).with_session_id(id).with_session_epoch(epoch)
@@ -241,7 +216,7 @@ pub(super) fn sessions(s: &mut Session<'_>) -> Result<()> {
     ask(s, "opening with no partitions", &FetchRequest::default().with_session_epoch(0))
 }
 
-pub(super) fn cluster(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn cluster(s: &mut Session) -> Result<()> {
     let topic = &s.create_on("a", &[&[1, 2]])?;
     s.append(topic, 0, batch(&[0, 1]))?;
     s.node = 2;

@@ -29,7 +29,7 @@ pub(super) fn request(
         .with_topics(vec![topic])
 }
 
-pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn run(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 2, &[])?;
     s.append(topic, 0, batch(&[20, 10, 30]))?;
     s.append(topic, 0, compressed(records(&[25, 60, 40, 60]), Codec::Gzip))?;
@@ -51,15 +51,13 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
         s.ask("read committed", &both(LATEST).with_isolation_level(1))?;
     }
     for epoch in [0, 1] {
-        s.ask(
-            &format!("leader epoch {epoch}"),
-            &request(topic, [at(0, LATEST).with_current_leader_epoch(epoch)]),
-        )?;
+        let partition = at(0, LATEST).with_current_leader_epoch(epoch);
+        s.ask(&format!("leader epoch {epoch}"), &request(topic, [partition]))?;
     }
     Ok(())
 }
 
-pub(super) fn cluster(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn cluster(s: &mut Session) -> Result<()> {
     let topic = &s.create_on("a", &[&[1, 2], &[2, 1], &[2, 3]])?;
     s.append(topic, 0, batch(&[0, 1]))?;
     let each = request(topic, [0, 1, 2].map(|partition| at(partition, LATEST)));

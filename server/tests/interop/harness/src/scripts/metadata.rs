@@ -14,7 +14,7 @@ pub(super) fn request(names: &[&TopicName]) -> MetadataRequest {
 }
 
 /// Drops other scripts' topics, and hides which of the brokers is named as controller.
-fn tidy(s: &mut Session<'_>, reply: &mut MetadataResponse) {
+fn tidy(s: &mut Session, reply: &mut MetadataResponse) {
     reply.topics.retain(|topic| {
         topic.error_code != 0 || topic.name.as_ref().is_some_and(|name| s.owns(name))
     });
@@ -27,7 +27,7 @@ fn tidy(s: &mut Session<'_>, reply: &mut MetadataResponse) {
 }
 
 /// Records what the metadata says of a topic, once earlier changes have taken effect.
-pub(super) fn note(s: &mut Session<'_>, step: &str, name: &TopicName) -> Result<()> {
+pub(super) fn note(s: &mut Session, step: &str, name: &TopicName) -> Result<()> {
     s.settle()?;
     let mut reply = s.call(12, &request(&[name]).with_allow_auto_topic_creation(false))?;
     tidy(s, &mut reply);
@@ -35,7 +35,7 @@ pub(super) fn note(s: &mut Session<'_>, step: &str, name: &TopicName) -> Result<
     Ok(())
 }
 
-pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn run(s: &mut Session) -> Result<()> {
     let topic = s.create("a", 3, &[])?;
     s.ask("one topic", &request(&[&topic.name]))?;
     s.ask("one topic twice", &request(&[&topic.name, &topic.name]))?;
@@ -61,10 +61,8 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     }
     if s.version >= 8 {
         let request = request(&[&topic.name]).with_include_topic_authorized_operations(true);
-        s.ask(
-            "authorized operations",
-            &request.with_include_cluster_authorized_operations(s.version <= 10),
-        )?;
+        let request = request.with_include_cluster_authorized_operations(s.version <= 10);
+        s.ask("authorized operations", &request)?;
     }
     if s.version >= 10 {
         for (step, id) in [
@@ -79,7 +77,7 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn cluster(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn cluster(s: &mut Session) -> Result<()> {
     let topic = s.create_on("a", &[&[1, 2, 3], &[3, 1, 2], &[2, 3, 1]])?;
     for node in s.nodes() {
         s.node = node;

@@ -47,7 +47,7 @@ pub(crate) struct Script {
     pub(crate) versions: RangeInclusive<i16>,
     /// The size of the cluster that it needs: 1 or 3.
     pub(crate) nodes: u16,
-    pub(crate) run: fn(&mut Session<'_>) -> Result<()>,
+    pub(crate) run: fn(&mut Session) -> Result<()>,
 }
 
 impl Script {

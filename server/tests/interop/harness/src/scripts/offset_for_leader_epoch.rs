@@ -27,7 +27,7 @@ fn request(
     OffsetForLeaderEpochRequest::default().with_replica_id((-1).into()).with_topics(vec![topic])
 }
 
-pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn run(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 2, &[])?;
     s.append(topic, 0, batch(&[0, 1, 2]))?;
     for epoch in [-1, 0, 1] {
@@ -40,7 +40,7 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     s.ask("an unknown topic", &request(&s.missing(), &[0], 0, -1))
 }
 
-pub(super) fn cluster(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn cluster(s: &mut Session) -> Result<()> {
     let topic = &s.create_on("a", &[&[1, 2], &[2, 1], &[2, 3]])?;
     s.append(topic, 0, batch(&[0, 1, 2]))?;
     s.ask("of a leader, a follower and neither", &request(topic, &[0, 1, 2], 0, -1))?;

@@ -35,29 +35,27 @@ pub(super) fn compressed(builder: BatchBuilder, codec: Codec) -> Bytes {
 }
 
 /// Versions that are advertised only because old librdkafka looks for them.
-pub(super) fn retired(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn retired(s: &mut Session) -> Result<()> {
     let mut frame = encode_request(3, 0, &request(&s.missing(), [(0, batch(&[0]))]))?;
     frame[7] = s.version as u8;
     s.ask_raw::<ProduceRequest>("any request", &frame, 3, |_, _| ())
 }
 
-pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn run(s: &mut Session) -> Result<()> {
     let topic = s.create("a", 4, &[])?;
     acknowledgements(s, &topic)?;
     addressing(s, &topic)?;
     idempotence(s, &topic)?;
     for codec in CODECS {
-        s.ask(
-            &format!("codec {codec:?}"),
-            &request(&topic, [(3, compressed(records(&[2, 1]), codec))]),
-        )?;
+        let batch = compressed(records(&[2, 1]), codec);
+        s.ask(&format!("codec {codec:?}"), &request(&topic, [(3, batch)]))?;
     }
     note_log(s, "the log of each codec", &topic, 3)?;
     forgeries(s)?;
     topic_rules(s)
 }
 
-fn acknowledgements(s: &mut Session<'_>, topic: &Topic) -> Result<()> {
+fn acknowledgements(s: &mut Session, topic: &Topic) -> Result<()> {
     let one = request(topic, [(0, batch(&[0, 1]))]);
     for acks in [-1, 1, 2, -2] {
         s.ask(&format!("acks {acks}"), &one.clone().with_acks(acks))?;
@@ -76,7 +74,7 @@ fn acknowledgements(s: &mut Session<'_>, topic: &Topic) -> Result<()> {
     s.ask("an error at acks 0", &request(&s.missing(), [(0, batch(&[0]))]).with_acks(0))
 }
 
-fn addressing(s: &mut Session<'_>, topic: &Topic) -> Result<()> {
+fn addressing(s: &mut Session, topic: &Topic) -> Result<()> {
     let one = || batch(&[0]);
     s.ask("an unknown topic", &request(&s.missing(), [(0, one())]))?;
     let name: TopicName = text("no/slash").into();
@@ -89,7 +87,7 @@ fn addressing(s: &mut Session<'_>, topic: &Topic) -> Result<()> {
     s.ask("a partition twice", &request(topic, [(1, one()), (1, one())]))
 }
 
-fn idempotence(s: &mut Session<'_>, topic: &Topic) -> Result<()> {
+fn idempotence(s: &mut Session, topic: &Topic) -> Result<()> {
     let by = |id, epoch, sequence, count| {
         let producer = Producer { id: ProducerId(id), epoch: ProducerEpoch(epoch) };
         records(&[5, 6, 7][..count]).producer(producer, Sequence(sequence))
@@ -159,7 +157,7 @@ const DAMAGE: &[(&str, Edit)] = &[
     ("a negative length", |b| b[8] = 0xff),
 ];
 
-fn forgeries(s: &mut Session<'_>) -> Result<()> {
+fn forgeries(s: &mut Session) -> Result<()> {
     let topic = s.create("forged", (FORGERIES.len() + DAMAGE.len()) as i32, &[])?;
     for (partition, &(step, edit)) in FORGERIES.iter().chain(DAMAGE).enumerate() {
         let mut bytes = batch(&[0, 1]).to_vec();
@@ -175,7 +173,7 @@ fn forgeries(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-fn topic_rules(s: &mut Session<'_>) -> Result<()> {
+fn topic_rules(s: &mut Session) -> Result<()> {
     let limits = [
         ("max.message.bytes", "500"),
         ("max.decompressed.message.bytes", "5000"),
@@ -214,7 +212,7 @@ fn topic_rules(s: &mut Session<'_>) -> Result<()> {
     note_log(s, "the rewritten log", &rewriting, 0)
 }
 
-pub(super) fn cluster(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn cluster(s: &mut Session) -> Result<()> {
     let topic = s.create_on("a", &[&[1, 2], &[2, 1], &[2, 3]])?;
     let each = request(&topic, [0, 1, 2].map(|partition| (partition, batch(&[0]))));
     s.ask("to a leader, a follower and neither", &each)?;

@@ -12,7 +12,7 @@ use super::setup::text;
 use crate::session::Session;
 
 /// The requests that remove, and add again, a voter that does not lead.
-fn requests(s: &mut Session<'_>) -> Result<(RemoveRaftVoterRequest, AddRaftVoterRequest)> {
+fn requests(s: &mut Session) -> Result<(RemoveRaftVoterRequest, AddRaftVoterRequest)> {
     let cluster = Some(s.call(0, &DescribeClusterRequest::default())?.cluster_id);
     let reply = s.call(2, &describe_quorum::of_metadata())?;
     let quorum = &reply.topics[0].partitions[0];
@@ -37,22 +37,23 @@ fn requests(s: &mut Session<'_>) -> Result<(RemoveRaftVoterRequest, AddRaftVoter
     Ok((remove, add))
 }
 
-fn count_voters(s: &mut Session<'_>) -> Result<usize> {
-    Ok(s.call(2, &describe_quorum::of_metadata())?.topics[0].partitions[0].current_voters.len())
+fn note_voter_count(s: &mut Session, step: &str) -> Result<()> {
+    let reply = s.call(2, &describe_quorum::of_metadata())?;
+    s.note(step, &reply.topics[0].partitions[0].current_voters.len());
+    Ok(())
 }
 
-pub(super) fn remove(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn remove(s: &mut Session) -> Result<()> {
     let (remove, add) = requests(s)?;
     s.ask("another cluster", &remove.clone().with_cluster_id(Some(text("other"))))?;
     s.ask("an unknown node", &remove.clone().with_voter_id(7))?;
     s.ask("another directory", &remove.clone().with_voter_directory_id(Uuid::from_u128(404)))?;
     s.ask("a voter", &remove)?;
-    let voters = count_voters(s)?;
-    s.note("voters left", &voters);
+    note_voter_count(s, "voters left")?;
     s.wait_until("it votes again", |s| Ok(s.call(0, &add)?.error_code == 0))
 }
 
-pub(super) fn add(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn add(s: &mut Session) -> Result<()> {
     let (remove, add) = requests(s)?;
     s.ask("another cluster", &add.clone().with_cluster_id(Some(text("other"))))?;
     s.ask("a negative id", &add.clone().with_voter_id(-1))?;
@@ -68,7 +69,5 @@ pub(super) fn add(s: &mut Session<'_>) -> Result<()> {
         }))
     })?;
     s.ask("an observer", &add)?;
-    let voters = count_voters(s)?;
-    s.note("voters now", &voters);
-    Ok(())
+    note_voter_count(s, "voters now")
 }

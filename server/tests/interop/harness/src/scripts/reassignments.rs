@@ -35,7 +35,7 @@ fn listing(topic: &Topic, partitions: &[i32]) -> ListPartitionReassignmentsReque
     ListPartitionReassignmentsRequest::default().with_topics(Some(vec![topic]))
 }
 
-pub(super) fn alter(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn alter(s: &mut Session) -> Result<()> {
     let topic = &s.create_on("a", &[&[1, 2]])?;
     s.append(topic, 0, batch(&[0, 1]))?;
     s.ask("an unknown topic", &request(&s.missing(), 0, Some(&[1])))?;
@@ -46,10 +46,8 @@ pub(super) fn alter(s: &mut Session<'_>) -> Result<()> {
     s.ask("nothing to cancel", &request(topic, 0, None))?;
     s.ask("no change", &request(topic, 0, Some(&[1, 2])))?;
     if s.version >= 1 {
-        s.ask(
-            "a forbidden change of factor",
-            &request(topic, 0, Some(&[1, 2, 3])).with_allow_replication_factor_change(false),
-        )?;
+        let wider = request(topic, 0, Some(&[1, 2, 3])).with_allow_replication_factor_change(false);
+        s.ask("a forbidden change of factor", &wider)?;
     }
     s.ask("reordering", &request(topic, 0, Some(&[2, 1])))?;
     metadata::note(s, "after reordering", &topic.name)?;
@@ -62,7 +60,7 @@ pub(super) fn alter(s: &mut Session<'_>) -> Result<()> {
 }
 
 /// A throttle keeps the reassignment going for long enough to look at it.
-pub(super) fn list(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn list(s: &mut Session) -> Result<()> {
     let topic = &s.create_on("a", &[&[1, 2], &[1, 2]])?;
     let all = ListPartitionReassignmentsRequest::default();
     s.ask("none", &all)?;
@@ -88,8 +86,7 @@ pub(super) fn list(s: &mut Session<'_>) -> Result<()> {
     s.ask("only a still partition", &listing(topic, &[1]))?;
     s.ask("an unknown topic", &listing(&s.missing(), &[0]))?;
     metadata::note(s, "while moving", &topic.name)?;
-    let cancelled = s.call(0, &request(topic, 0, None))?;
-    s.note("cancelling", &cancelled);
+    s.note_reply("cancelling", 0, &request(topic, 0, None))?;
     s.ask("after cancelling", &all)?;
     metadata::note(s, "the partition after cancelling", &topic.name)
 }

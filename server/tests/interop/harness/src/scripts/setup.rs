@@ -4,20 +4,20 @@ use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
+use skidway_protocol::messages::create_topics_request::CreatableTopic;
 use skidway_protocol::messages::update_features_request::FeatureUpdateKey;
-use skidway_protocol::messages::{
-    ApiVersionsRequest, CreateTopicsRequest, TopicName, UpdateFeaturesRequest,
-};
+use skidway_protocol::messages::{ApiVersionsRequest, TopicName, UpdateFeaturesRequest};
 use skidway_protocol::{StrBytes, Uuid};
 use skidway_records::{BatchBuilder, Header, Timestamp};
+use skidway_test_kit::client::now;
 
 use super::{alter_configs, create_topics, describe_configs, produce};
-use crate::session::{Session, now_ms};
+use crate::session::Session;
 
 const BARRIER: &str = "barrier";
 
 /// Scripts' timestamps count from here: too old to pass for the broker's, too new to expire.
-pub(super) static EPOCH: LazyLock<i64> = LazyLock::new(|| now_ms() - 86_400_000);
+pub(super) static EPOCH: LazyLock<i64> = LazyLock::new(|| now().0 - 86_400_000);
 
 #[derive(Clone)]
 pub(super) struct Topic {
@@ -30,7 +30,7 @@ pub(super) fn text(text: &str) -> StrBytes {
 }
 
 /// Readies a new cluster for the scripts.
-pub(crate) fn prepare(s: &mut Session<'_>) -> Result<()> {
+pub(crate) fn prepare(s: &mut Session) -> Result<()> {
     let barrier = create_topics::topic(text(BARRIER).into(), 1, 1);
     let reply = s.call(7, &create_topics::request([barrier]))?;
     ensure!(reply.topics[0].error_code == 0, "{reply:?}");
@@ -39,7 +39,7 @@ pub(crate) fn prepare(s: &mut Session<'_>) -> Result<()> {
 }
 
 /// Kafka starts with a quorum that cannot change, and whose voters have no directory ids.
-fn make_quorum_dynamic(s: &mut Session<'_>) -> Result<()> {
+fn make_quorum_dynamic(s: &mut Session) -> Result<()> {
     let name = text("kraft.version");
     let hello = ApiVersionsRequest::default()
         .with_client_software_name(text("a"))
@@ -53,7 +53,7 @@ fn make_quorum_dynamic(s: &mut Session<'_>) -> Result<()> {
     s.wait_until("the quorum is dynamic", |s| Ok(s.call(2, &upgrade)?.error_code == 0))
 }
 
-impl Session<'_> {
+impl Session {
     /// A topic with one replica of each partition.
     pub(super) fn create(
         &mut self,
@@ -62,20 +62,17 @@ impl Session<'_> {
         configs: &[(&str, &str)],
     ) -> Result<Topic> {
         let topic = create_topics::topic(self.name(name), partitions, 1);
-        self.create_from(
-            name,
-            &create_topics::request([topic.with_configs(create_topics::configs(configs))]),
-        )
+        self.create_from(name, topic.with_configs(create_topics::configs(configs)))
     }
 
     /// A topic with these replicas for each partition.
     pub(super) fn create_on(&mut self, name: &str, replicas: &[&[i32]]) -> Result<Topic> {
         let topic = create_topics::assigned(self.name(name), (0..).zip(replicas.iter().copied()));
-        self.create_from(name, &create_topics::request([topic]))
+        self.create_from(name, topic)
     }
 
-    fn create_from(&mut self, name: &str, request: &CreateTopicsRequest) -> Result<Topic> {
-        let created = self.call(7, request)?.topics.remove(0);
+    fn create_from(&mut self, name: &str, topic: CreatableTopic) -> Result<Topic> {
+        let created = self.call(7, &create_topics::request([topic]))?.topics.remove(0);
         ensure!(created.error_code == 0, "{created:?}");
         self.alias("topic_id", created.topic_id, &format!("id of {name}"));
         self.settle()?;
@@ -99,22 +96,16 @@ impl Session<'_> {
     pub(super) fn settle(&mut self) -> Result<()> {
         let home = self.node;
         let barrier = (describe_configs::TOPIC, BARRIER);
+        let query = describe_configs::request(barrier, Some(&["retention.ms"]));
         for round in 0..2 {
-            let value = (2 * now_ms() + round).to_string();
-            let change = alter_configs::edits(
-                barrier,
-                &[(alter_configs::SET, "retention.ms", Some(&value))],
-            );
-            self.call(1, &change)?;
+            let value = (2 * now().0 + round).to_string();
+            let change = (alter_configs::SET, "retention.ms", Some(&*value));
+            self.call(1, &alter_configs::edits(barrier, &[change]))?;
             for node in self.nodes() {
                 self.node = node;
                 self.wait_until("metadata settles", |s| {
-                    let reply =
-                        s.call(4, &describe_configs::request(barrier, Some(&["retention.ms"])))?;
-                    Ok(reply.results[0]
-                        .configs
-                        .iter()
-                        .any(|config| config.value.as_deref() == Some(&value)))
+                    let configs = s.call(4, &query)?.results.remove(0).configs;
+                    Ok(configs.iter().any(|config| config.value.as_deref() == Some(&value)))
                 })?;
             }
         }

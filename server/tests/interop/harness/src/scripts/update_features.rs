@@ -7,7 +7,7 @@ use skidway_protocol::messages::update_features_request::FeatureUpdateKey;
 use super::setup::text;
 use crate::session::Session;
 
-pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn run(s: &mut Session) -> Result<()> {
     for (step, name, level) in [
         ("the level in force", "group.version", 1),
         ("an unknown level", "group.version", 99),

@@ -67,7 +67,7 @@ pub(super) fn leave(
 
 /// Asks, and gives `request` with the member id of the reply, which is known as `name`.
 fn ask_join(
-    s: &mut Session<'_>,
+    s: &mut Session,
     step: &str,
     name: &str,
     request: &JoinGroupRequest,
@@ -81,7 +81,7 @@ fn ask_join(
     Ok(next)
 }
 
-pub(in crate::scripts) fn joins(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn joins(s: &mut Session) -> Result<()> {
     let first = join(&s.group("a")?, "t");
     let mut known = ask_join(s, "a first join", "first", &first)?;
     if s.version >= 4 {
@@ -111,8 +111,8 @@ pub(in crate::scripts) fn joins(s: &mut Session<'_>) -> Result<()> {
     if s.version >= 5 { static_joins(s) } else { Ok(()) }
 }
 
-fn refusals(s: &mut Session<'_>, first: &JoinGroupRequest) -> Result<()> {
-    let (join, unused) = (|| first.clone(), s.group("unused")?);
+fn refusals(s: &mut Session, first: &JoinGroupRequest) -> Result<()> {
+    let (join, unused, missing) = (|| first.clone(), s.group("unused")?, s.group("missing")?);
     let other = vec![JoinGroupRequestProtocol::default().with_name("other".into())];
     for (step, request) in [
         ("an empty group id", join().with_group_id(GroupId::default())),
@@ -124,17 +124,14 @@ fn refusals(s: &mut Session<'_>, first: &JoinGroupRequest) -> Result<()> {
         ("no protocol in common", join().with_protocols(other)),
         ("no protocol", join().with_group_id(unused.clone()).with_protocols(vec![])),
         ("no protocol type", join().with_group_id(unused).with_protocol_type("".into())),
-        (
-            "an id in an unknown group",
-            join().with_group_id(s.group("missing")?).with_member_id("a".into()),
-        ),
+        ("an id in an unknown group", join().with_group_id(missing).with_member_id("a".into())),
     ] {
         s.ask(step, &request)?;
     }
     Ok(())
 }
 
-fn static_joins(s: &mut Session<'_>) -> Result<()> {
+fn static_joins(s: &mut Session) -> Result<()> {
     let old = s.stable("static", Some("one"))?;
     let first = join(&old.group, &s.name("a")).with_group_instance_id(Some("one".into()));
     let new = ask_join(s, "a static leader returns", "returned", &first)?;
@@ -147,7 +144,7 @@ fn static_joins(s: &mut Session<'_>) -> Result<()> {
     ask_join(s, "a new static member", "fresh", &fresh).map(drop)
 }
 
-pub(in crate::scripts) fn syncs(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn syncs(s: &mut Session) -> Result<()> {
     for (step, member) in member_states(s)? {
         s.ask(step, &sync(&member))?;
     }
@@ -163,7 +160,7 @@ pub(in crate::scripts) fn syncs(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-pub(in crate::scripts) fn heartbeats(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn heartbeats(s: &mut Session) -> Result<()> {
     for (step, member) in member_states(s)? {
         s.ask(step, &heartbeat(&member))?;
     }
@@ -180,7 +177,7 @@ pub(in crate::scripts) fn heartbeats(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-pub(in crate::scripts) fn leaves(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn leaves(s: &mut Session) -> Result<()> {
     for (step, member) in member_states(s)? {
         s.ask(step, &leave(s.version, &member, None))?;
     }

@@ -16,7 +16,7 @@ fn beat(group: &GroupId, member: &'static str, epoch: i32) -> Beat {
 }
 
 /// A request to join, with a subscription to the topic called "a".
-fn join(s: &Session<'_>, group: &GroupId, member: &'static str) -> Beat {
+fn join(s: &Session, group: &GroupId, member: &'static str) -> Beat {
     beat(group, member, 0)
         .with_rebalance_timeout_ms(600_000)
         .with_subscribed_topic_names(Some(vec![s.name("a")]))
@@ -30,7 +30,7 @@ fn owning(beat: Beat, topic: &Topic, partitions: &[i32]) -> Beat {
 }
 
 /// The only member of a new group.
-pub(in crate::scripts) fn member(s: &mut Session<'_>, name: &str) -> Result<Member> {
+pub(in crate::scripts) fn member(s: &mut Session, name: &str) -> Result<Member> {
     let group = s.group(name)?;
     let joined = s.call(1, &join(s, &group, "m"))?;
     ensure!(joined.error_code == 0, "{joined:?}");
@@ -38,7 +38,7 @@ pub(in crate::scripts) fn member(s: &mut Session<'_>, name: &str) -> Result<Memb
 }
 
 /// Asks, and gives the epoch of the reply.
-fn ask(s: &mut Session<'_>, step: &str, request: &Beat) -> Result<i32> {
+fn ask(s: &mut Session, step: &str, request: &Beat) -> Result<i32> {
     let mut epoch = 0;
     s.ask_and(step, request, |_, reply| {
         epoch = reply.member_epoch;
@@ -48,7 +48,7 @@ fn ask(s: &mut Session<'_>, step: &str, request: &Beat) -> Result<i32> {
     Ok(epoch)
 }
 
-pub(in crate::scripts) fn heartbeats(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn heartbeats(s: &mut Session) -> Result<()> {
     let (topic, group) = (&s.create("a", 4, &[])?, &s.group("g")?);
     let first = ask(s, "a joins", &join(s, group, "a"))?;
     let a = |epoch| beat(group, "a", epoch);
@@ -73,7 +73,7 @@ pub(in crate::scripts) fn heartbeats(s: &mut Session<'_>) -> Result<()> {
     change_of_protocol(s)
 }
 
-fn refusals(s: &mut Session<'_>, group: &GroupId) -> Result<()> {
+fn refusals(s: &mut Session, group: &GroupId) -> Result<()> {
     let (valid, missing) = (join(s, group, "c"), s.group("missing")?);
     let join = || valid.clone();
     let mut steps = vec![
@@ -96,7 +96,7 @@ fn refusals(s: &mut Session<'_>, group: &GroupId) -> Result<()> {
     steps.into_iter().try_for_each(|(step, request)| s.ask(step, &request))
 }
 
-fn static_members(s: &mut Session<'_>) -> Result<()> {
+fn static_members(s: &mut Session) -> Result<()> {
     let group = &s.group("static")?;
     let named = |beat: Beat| beat.with_instance_id(Some(text("one")));
     let epoch = ask(s, "a static member joins", &named(join(s, group, "old")))?;
@@ -108,7 +108,7 @@ fn static_members(s: &mut Session<'_>) -> Result<()> {
 }
 
 /// Which of them are valid. The first few are refused by most libraries other than RE2.
-fn patterns(s: &mut Session<'_>) -> Result<()> {
+fn patterns(s: &mut Session) -> Result<()> {
     const PATTERNS: &str = r"\Q.eu-\E.* \Qa \pL+ \p{^Greek} \101 a{,2} { [a[b&&c] []a] [\w-.] \<a\> \_ (?P<a>x)
                              a** a*+ a{1001} (?x)a (?=a) (a)\1 \Z \u0041 \p{Nope} [[:nope:]] a)(b";
     if s.version >= 1 {
@@ -122,7 +122,7 @@ fn patterns(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-fn change_of_protocol(s: &mut Session<'_>) -> Result<()> {
+fn change_of_protocol(s: &mut Session) -> Result<()> {
     let group = &s.emptied("changing")?.group;
     ask(s, "an empty classic group changes", &join(s, group, "a"))?;
     ask(s, "and is emptied", &beat(group, "a", -1))?;

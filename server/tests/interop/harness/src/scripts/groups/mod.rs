@@ -19,7 +19,7 @@ pub(super) struct Member {
     pub(super) generation: i32,
 }
 
-impl Session<'_> {
+impl Session {
     /// The name of a group that doesn't exist yet, and whose coordinator is ready.
     pub(super) fn group(&mut self, name: &str) -> Result<GroupId> {
         let group = GroupId(self.name(name).0);
@@ -79,8 +79,7 @@ impl Session<'_> {
 
 impl Member {
     pub(super) fn with_id(&self, id: &'static str) -> Self {
-        let id = id.into();
-        Self { id, ..self.clone() }
+        Self { id: id.into(), ..self.clone() }
     }
 
     pub(super) fn at(&self, generation: i32) -> Self {
@@ -98,7 +97,7 @@ impl Member {
 }
 
 /// Members in every state that a request can come from.
-pub(super) fn member_states(s: &mut Session<'_>) -> Result<Vec<(&'static str, Member)>> {
+pub(super) fn member_states(s: &mut Session) -> Result<Vec<(&'static str, Member)>> {
     let stable = s.stable("stable", None)?;
     let modern = consumer::member(s, "modern")?;
     Ok(vec![

@@ -1,5 +1,7 @@
 //! OffsetCommit, OffsetFetch and OffsetDelete.
 
+use std::sync::LazyLock;
+
 use anyhow::{Result, ensure};
 use skidway_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
@@ -40,8 +42,21 @@ fn commit(
         .with_topics(vec![topic])
 }
 
+/// Partitions, offsets and metadata for a topic of four partitions. The first is good.
+pub(in crate::scripts) fn good_and_bad() -> [(i32, i64, Option<&'static str>); 6] {
+    static TOO_LONG: LazyLock<String> = LazyLock::new(|| "m".repeat(4097));
+    [
+        (0, 5, Some("note")),
+        (1, -7, None),
+        (2, 5, Some(&TOO_LONG)),
+        (3, 5, Some(&TOO_LONG[..4096])),
+        (4, 5, None),
+        (-1, 5, None),
+    ]
+}
+
 /// Commits an offset for the topic's first partition.
-pub(in crate::scripts) fn store(s: &mut Session<'_>, member: &Member, topic: &Topic) -> Result<()> {
+pub(in crate::scripts) fn store(s: &mut Session, member: &Member, topic: &Topic) -> Result<()> {
     let reply = s.call(9, &commit(member, topic, &[(0, 7, Some("note"))]))?;
     ensure!(reply.topics[0].partitions[0].error_code == 0, "{reply:?}");
     Ok(())
@@ -73,25 +88,14 @@ pub(in crate::scripts) fn fetch(
 }
 
 /// Records every offset that the group has.
-pub(in crate::scripts) fn note_all(s: &mut Session<'_>, step: &str, group: &GroupId) -> Result<()> {
-    let reply = s.call(7, &fetch(7, &Member::outsider(group.clone()), None))?;
-    s.note(step, &reply);
-    Ok(())
+pub(in crate::scripts) fn note_all(s: &mut Session, step: &str, group: &GroupId) -> Result<()> {
+    s.note_reply(step, 7, &fetch(7, &Member::outsider(group.clone()), None))
 }
 
-pub(in crate::scripts) fn commits(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn commits(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 4, &[])?;
     let outsider = &Member::outsider(s.group("plain")?);
-    let (longest, too_long) = ("m".repeat(4096), "m".repeat(4097));
-    let mixed = [
-        (0, 5, Some("note")),
-        (1, -7, None),
-        (2, 5, Some(&*too_long)),
-        (3, 5, Some(&*longest)),
-        (4, 5, None),
-        (-1, 5, None),
-    ];
-    s.ask("good and bad offsets", &commit(outsider, topic, &mixed))?;
+    s.ask("good and bad offsets", &commit(outsider, topic, &good_and_bad()))?;
     s.ask("an unknown topic", &commit(outsider, &s.missing(), &[(0, 1, None)]))?;
     note_all(s, "what was kept", &outsider.group)?;
 
@@ -117,7 +121,7 @@ pub(in crate::scripts) fn commits(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-pub(in crate::scripts) fn fetches(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn fetches(s: &mut Session) -> Result<()> {
     let (topic, missing, version) = (&s.create("a", 2, &[])?, &s.missing(), s.version);
     let outsider = &Member::outsider(s.group("plain")?);
     let (unknown, modern) = (&outsider.of(s.group("missing")?), &consumer::member(s, "modern")?);
@@ -151,7 +155,7 @@ fn delete(group: &GroupId, topics: &[&Topic]) -> OffsetDeleteRequest {
     OffsetDeleteRequest::default().with_group_id(group.clone()).with_topics(topics.collect())
 }
 
-pub(in crate::scripts) fn deletes(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn deletes(s: &mut Session) -> Result<()> {
     let (read, unread) = (&s.create("a", 2, &[])?, &s.create("b", 2, &[])?);
     let topics = [read, unread, &s.missing()];
     for (step, member) in [

@@ -11,7 +11,7 @@ use crate::scripts::setup::text;
 use crate::session::Session;
 
 /// A group in each state, by name.
-fn zoo(s: &mut Session<'_>) -> Result<Vec<(&'static str, GroupId)>> {
+fn zoo(s: &mut Session) -> Result<Vec<(&'static str, GroupId)>> {
     let (topic, plain) = (s.create("a", 2, &[])?, Member::outsider(s.group("plain")?));
     offsets::store(s, &plain, &topic)?;
     let deserted = consumer::member(s, "deserted")?;
@@ -28,7 +28,7 @@ fn zoo(s: &mut Session<'_>) -> Result<Vec<(&'static str, GroupId)>> {
     ])
 }
 
-pub(in crate::scripts) fn find_coordinator(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn find_coordinator(s: &mut Session) -> Result<()> {
     let group = s.group("a")?.0;
     for (step, kind, key) in [
         ("a group", 0, group.clone()),
@@ -45,7 +45,7 @@ pub(in crate::scripts) fn find_coordinator(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-pub(in crate::scripts) fn list(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn list(s: &mut Session) -> Result<()> {
     zoo(s)?;
     for (step, since, states, kinds) in [
         ("all", 0, &[][..], &[][..]),
@@ -67,7 +67,7 @@ pub(in crate::scripts) fn list(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-pub(in crate::scripts) fn describe_classic(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn describe_classic(s: &mut Session) -> Result<()> {
     for (step, group) in zoo(s)? {
         let request = DescribeGroupsRequest::default()
             .with_groups(vec![group])
@@ -82,7 +82,7 @@ pub(in crate::scripts) fn describe_classic(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-pub(in crate::scripts) fn describe_consumer(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn describe_consumer(s: &mut Session) -> Result<()> {
     for (step, group) in zoo(s)? {
         let request = ConsumerGroupDescribeRequest::default()
             .with_group_ids(vec![group])
@@ -92,7 +92,7 @@ pub(in crate::scripts) fn describe_consumer(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-pub(in crate::scripts) fn delete(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn delete(s: &mut Session) -> Result<()> {
     for (step, group) in zoo(s)? {
         let request = DeleteGroupsRequest::default().with_groups_names(vec![group.clone()]);
         s.ask(step, &request)?;

@@ -7,7 +7,7 @@ use skidway_security::acl::Operation::{Read, Write};
 use skidway_security::acl::ResourceType::{Group, Topic};
 use skidway_test_kit::samples::{grant, revoke};
 
-use super::text;
+use crate::scripts::setup::text;
 use crate::session::Session;
 
 const ANY: i8 = 1;
@@ -15,7 +15,7 @@ const MATCH: i8 = 2;
 const LITERAL: i8 = 3;
 const PREFIXED: i8 = 4;
 
-pub(crate) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(crate) fn run(s: &mut Session) -> Result<()> {
     let (user, name) = (format!("User:{}", *s.name("alice")), s.name("orders").0);
     let needs = [(Read, Topic), (Write, Topic), (Read, Group)];
     s.ask("creating", &grant(&user, &name, &needs))?;
@@ -48,7 +48,7 @@ pub(crate) fn run(s: &mut Session<'_>) -> Result<()> {
     };
     let named =
         |kind| all().with_resource_name_filter(Some(name.clone())).with_pattern_type_filter(kind);
-    let describe = |s: &mut Session<'_>, step, request: DescribeAclsRequest| {
+    let describe = |s: &mut Session, step, request: DescribeAclsRequest| {
         s.ask_and(step, &request, |_, reply| {
             reply.resources.sort_by_key(|it| it.resource_type);
             for resource in &mut reply.resources {

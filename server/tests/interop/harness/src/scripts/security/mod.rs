@@ -8,16 +8,13 @@ pub(super) mod refusals;
 use std::net::SocketAddr;
 
 use anyhow::{Result, ensure};
-use skidway_protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
-use skidway_protocol::messages::{
-    AlterUserScramCredentialsRequest, SaslAuthenticateRequest, SaslHandshakeRequest,
-};
-use skidway_security::scram::{ClientLogin, Derivation, Hash};
+use skidway_protocol::messages::{AlterUserScramCredentialsRequest, SaslAuthenticateRequest};
+use skidway_security::scram::{ClientLogin, Hash};
 use skidway_security::{Mechanism, Secret};
-use skidway_test_kit::client::Connection;
+use skidway_test_kit::client::{Connection, authenticate_request, handshake_request};
+use skidway_test_kit::samples::upsertion;
 use skidway_test_kit::{Layout, Product};
 
-use super::setup::text;
 use crate::session::Session;
 
 const HASH: Hash = Hash::Sha256;
@@ -44,24 +41,6 @@ pub(crate) fn secure(mut layout: Layout, product: &dyn Product) -> Layout {
     }
 }
 
-fn upsertion(user: &str, hash: Hash) -> ScramCredentialUpsertion {
-    let salted = Derivation::new(hash, &Secret::new(PASSWORD), b"salt", 4096).finish();
-    ScramCredentialUpsertion::default()
-        .with_name(text(user))
-        .with_mechanism(hash as i8)
-        .with_iterations(4096)
-        .with_salt("salt".into())
-        .with_salted_password(salted.expose().to_vec().into())
-}
-
-fn handshake(mechanism: &str) -> SaslHandshakeRequest {
-    SaslHandshakeRequest::default().with_mechanism(text(mechanism))
-}
-
-fn token(bytes: Vec<u8>) -> SaslAuthenticateRequest {
-    SaslAuthenticateRequest::default().with_auth_bytes(bytes.into())
-}
-
 /// Goes through SCRAM as far as the client's proof, which it gives. `say` sends a token.
 fn prove(
     user: &str,
@@ -74,12 +53,13 @@ fn prove(
     Ok(task.prove(&salted).1)
 }
 
-impl Session<'_> {
+impl Session {
     /// A user of this run's own.
     fn create_user(&mut self, name: &str) -> Result<String> {
         let user = self.name(name).to_string();
         let request = AlterUserScramCredentialsRequest::default();
-        let reply = self.call(0, &request.with_upsertions(vec![upsertion(&user, HASH)]))?;
+        let reply =
+            self.call(0, &request.with_upsertions(vec![upsertion(&user, HASH, PASSWORD)]))?;
         ensure!(reply.results[0].error_code == 0, "{reply:?}");
         self.settle()?;
         Ok(user)
@@ -96,9 +76,9 @@ impl Session<'_> {
 
     /// Chooses SCRAM on the present connection, and gives the proof that would end the login.
     fn begin_login(&mut self, user: &str, password: &str) -> Result<SaslAuthenticateRequest> {
-        self.call(1, &handshake(Mechanism::Scram(HASH).name()))?;
-        let say = |first| Ok(self.call(2, &token(first))?.auth_bytes);
-        prove(user, password, say).map(token)
+        self.call(1, &handshake_request(Mechanism::Scram(HASH).name()))?;
+        let say = |first| Ok(self.call(2, &authenticate_request(first))?.auth_bytes);
+        prove(user, password, say).map(authenticate_request)
     }
 
     /// Later requests are `user`'s, until [`Session::take_connection`].

@@ -12,8 +12,8 @@ use skidway_test_kit::samples::{self, Need, Visitor, grant};
 use crate::scripts::SCRIPTS;
 use crate::session::Session;
 
-struct SampleSender<'a, 'b> {
-    session: &'a mut Session<'b>,
+struct SampleSender<'a> {
+    session: &'a mut Session,
     who: &'static str,
     /// Whether to send the sample of an API that has these needs.
     sends: fn(ApiKey, &[Need]) -> bool,
@@ -23,7 +23,7 @@ struct SampleSender<'a, 'b> {
     outcome: Result<()>,
 }
 
-impl Visitor for SampleSender<'_, '_> {
+impl Visitor for SampleSender<'_> {
     fn visit<R: ApiRequest<Response: Debug>>(
         &mut self,
         needs: &[Need],
@@ -47,17 +47,12 @@ impl Visitor for SampleSender<'_, '_> {
     }
 }
 
-pub(crate) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(crate) fn run(s: &mut Session) -> Result<()> {
     let (topic, user) = (s.create("orders", 1, &[])?, s.create_user("alice")?);
-    let walk = |session: &mut Session<'_>, who, sends| {
-        let mut walk = SampleSender {
-            session,
-            who,
-            sends,
-            reconnects: who == "a stranger",
-            samples: 0,
-            outcome: Ok(()),
-        };
+    let walk = |session: &mut Session, who, sends| {
+        let reconnects = who == "a stranger";
+        let mut walk =
+            SampleSender { session, who, sends, reconnects, samples: 0, outcome: Ok(()) };
         samples::walk(&topic.name, topic.id, &mut walk);
         walk.outcome
     };

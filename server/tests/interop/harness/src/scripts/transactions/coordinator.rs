@@ -67,7 +67,7 @@ pub(super) fn end(producer: &Producer, commit: bool) -> EndTxnRequest {
         .with_committed(commit)
 }
 
-pub(in crate::scripts) fn finds(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn finds(s: &mut Session) -> Result<()> {
     let name = s.transactional_id("a")?.0;
     let request = FindCoordinatorRequest::default().with_key_type(1);
     for (step, key) in [("a transactional id", name), ("an empty one", text(""))] {
@@ -79,7 +79,7 @@ pub(in crate::scripts) fn finds(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-fn ask_init(s: &mut Session<'_>, step: &str, request: &InitProducerIdRequest) -> Result<()> {
+fn ask_init(s: &mut Session, step: &str, request: &InitProducerIdRequest) -> Result<()> {
     s.ask_and(step, request, |s, reply| {
         if reply.error_code == 0 && reply.producer_epoch == 0 {
             s.alias("producer_id", reply.producer_id, "a new id");
@@ -87,7 +87,7 @@ fn ask_init(s: &mut Session<'_>, step: &str, request: &InitProducerIdRequest) ->
     })
 }
 
-pub(in crate::scripts) fn inits(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn inits(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 1, &[])?;
     let producer = s.producer("timeouts")?;
     for timeout in [-1, 0, 1, 900_000, 900_001] {
@@ -120,7 +120,7 @@ pub(in crate::scripts) fn inits(s: &mut Session<'_>) -> Result<()> {
     ask_from_each(s, "a bump", topic, &[5], |s, step, producer| ask_init(s, step, &bump(producer)))
 }
 
-pub(in crate::scripts) fn adds_partitions(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn adds_partitions(s: &mut Session) -> Result<()> {
     let (a, b) = (&s.create("a", 3, &[])?, &s.create("b", 1, &[])?);
     let (missing, version) = (&s.missing(), s.version);
     let producer = &s.producer("plain")?;
@@ -157,7 +157,7 @@ pub(in crate::scripts) fn adds_partitions(s: &mut Session<'_>) -> Result<()> {
     })
 }
 
-pub(in crate::scripts) fn adds_offsets(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn adds_offsets(s: &mut Session) -> Result<()> {
     let (topic, group) = (&s.create("a", 1, &[])?, &s.group("g")?);
     let producer = &s.producer("plain")?;
     s.ask("no group", &add_offsets(producer, &GroupId::default()))?;
@@ -169,7 +169,7 @@ pub(in crate::scripts) fn adds_offsets(s: &mut Session<'_>) -> Result<()> {
     })
 }
 
-pub(in crate::scripts) fn ends(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn ends(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 2, &[])?;
     let protocol = match s.version {
         ..5 => Protocol::Old,
@@ -196,7 +196,7 @@ pub(in crate::scripts) fn ends(s: &mut Session<'_>) -> Result<()> {
 }
 
 /// A transaction on three leaders, and its requests at a node that is not its coordinator.
-pub(in crate::scripts) fn cluster(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn cluster(s: &mut Session) -> Result<()> {
     let topic = &s.create_on("a", &[&[1, 2], &[2, 3], &[3, 1]])?;
     let (producer, version) = (&s.producer("plain")?, s.version);
     let coordinator = s.node;
@@ -206,20 +206,19 @@ pub(in crate::scripts) fn cluster(s: &mut Session<'_>) -> Result<()> {
     for node in s.nodes() {
         s.node = node;
         let request = records::produce(producer, topic, &[node - 1]);
-        let reply = s.call(if version < 5 { 11 } else { 12 }, &request)?;
-        s.note(&format!("a write to node {node}"), &reply);
+        s.note_reply(
+            &format!("a write to node {node}"),
+            if version < 5 { 11 } else { 12 },
+            &request,
+        )?;
     }
 
     s.node = coordinator % 3 + 1;
     s.ask("an end elsewhere", &end(producer, true))?;
-    let reply = s.call(4, &init(&producer.name))?;
-    s.note("an init elsewhere", &reply);
-    let reply = s.call(3, &add_partitions(3, producer, &[(topic, &[0])]))?;
-    s.note("a partition elsewhere", &reply);
-    let reply = s.call(3, &add_offsets(producer, &GroupId(text("g"))))?;
-    s.note("offsets elsewhere", &reply);
-    let reply = s.call(0, &super::tools::describe([&producer.name]))?;
-    s.note("a description elsewhere", &reply);
+    s.note_reply("an init elsewhere", 4, &init(&producer.name))?;
+    s.note_reply("a partition elsewhere", 3, &add_partitions(3, producer, &[(topic, &[0])]))?;
+    s.note_reply("offsets elsewhere", 3, &add_offsets(producer, &GroupId(text("g"))))?;
+    s.note_reply("a description elsewhere", 0, &super::tools::describe([&producer.name]))?;
 
     s.node = coordinator;
     s.ask("an end", &end(producer, true))?;

@@ -10,9 +10,7 @@ pub(super) mod tools;
 
 use anyhow::{Context, Result, ensure};
 use skidway_protocol::messages::describe_transactions_response::TransactionState;
-use skidway_protocol::messages::{
-    DescribeTransactionsRequest, FindCoordinatorRequest, ProducerId, TransactionalId,
-};
+use skidway_protocol::messages::{FindCoordinatorRequest, ProducerId, TransactionalId};
 
 use super::setup::Topic;
 use crate::session::Session;
@@ -54,7 +52,7 @@ impl Producer {
     }
 }
 
-impl Session<'_> {
+impl Session {
     /// A transactional id that is not in use yet. Later requests go to its coordinator.
     fn transactional_id(&mut self, name: &str) -> Result<TransactionalId> {
         let name = TransactionalId(self.name(name).0);
@@ -113,10 +111,8 @@ impl Session<'_> {
     fn add(&mut self, producer: &Producer, topic: &Topic, partitions: &[i32]) -> Result<()> {
         let request = coordinator::add_partitions(3, producer, &[(topic, partitions)]);
         let reply = self.call(3, &request)?;
-        let mut results = reply
-            .results_by_topic_v3_and_below
-            .iter()
-            .flat_map(|topic| &topic.results_by_partition);
+        let topics = reply.results_by_topic_v3_and_below.iter();
+        let mut results = topics.flat_map(|topic| &topic.results_by_partition);
         ensure!(results.all(|it| it.partition_error_code == 0), "{reply:?}");
         Ok(())
     }
@@ -137,8 +133,7 @@ impl Session<'_> {
 
     /// What the coordinator says of `name` once it has nothing left to do for it.
     fn settled(&mut self, name: &TransactionalId) -> Result<TransactionState> {
-        let request =
-            DescribeTransactionsRequest::default().with_transactional_ids(vec![name.clone()]);
+        let request = tools::describe([name]);
         let mut state = TransactionState::default();
         self.wait_until("the transaction settles", |s| {
             state = s.call(0, &request)?.transaction_states.pop().context("no state")?;

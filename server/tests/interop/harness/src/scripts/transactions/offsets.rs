@@ -41,7 +41,7 @@ fn commit(
 }
 
 /// Adds the group to the transaction, unless TxnOffsetCommit does that itself at `version`.
-fn enlist(s: &mut Session<'_>, version: i16, producer: &Producer, group: &GroupId) -> Result<()> {
+fn enlist(s: &mut Session, version: i16, producer: &Producer, group: &GroupId) -> Result<()> {
     if version < 5 {
         let reply = s.call(3, &coordinator::add_offsets(producer, group))?;
         ensure!(reply.error_code == 0, "{reply:?}");
@@ -49,21 +49,12 @@ fn enlist(s: &mut Session<'_>, version: i16, producer: &Producer, group: &GroupI
     Ok(())
 }
 
-pub(in crate::scripts) fn commits(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn commits(s: &mut Session) -> Result<()> {
     let (topic, version) = (&s.create("a", 4, &[])?, s.version);
     let protocol = PROTOCOLS[usize::from(version >= 5)];
     let outsider = &Member::outsider(s.group("plain")?);
     let producer = &mut s.producer("plain")?;
-    let (longest, too_long) = ("m".repeat(4096), "m".repeat(4097));
-    let one = [(0, 9, None)];
-    let mixed = [
-        (0, 5, Some("note")),
-        (1, -7, None),
-        (2, 5, Some(&*too_long)),
-        (3, 5, Some(&*longest)),
-        (4, 5, None),
-        (-1, 5, None),
-    ];
+    let (one, mixed) = ([(0, 9, None)], offsets::good_and_bad());
     enlist(s, version, producer, &outsider.group)?;
     s.ask("good and bad", &commit(producer, outsider, topic, &mixed))?;
     let request = commit(producer, outsider, &s.missing(), &one);
@@ -108,7 +99,7 @@ pub(in crate::scripts) fn commits(s: &mut Session<'_>) -> Result<()> {
 
 /// Has a new producer commit `offset` for partitions 0 and 1, and leaves its transaction open.
 fn pending(
-    s: &mut Session<'_>,
+    s: &mut Session,
     protocol: Protocol,
     member: &Member,
     topic: &Topic,
@@ -124,11 +115,11 @@ fn pending(
     Ok(producer)
 }
 
-pub(in crate::scripts) fn fetches(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn fetches(s: &mut Session) -> Result<()> {
     let (topic, version) = (&s.create("a", 3, &[])?, s.version);
     for protocol in PROTOCOLS {
         let member = &Member::outsider(s.group(&format!("{protocol:?}"))?);
-        let ask_all = |s: &mut Session<'_>, when: &str| {
+        let ask_all = |s: &mut Session, when: &str| {
             let some = Some((topic, &[0, 1, 2][..]));
             for (what, wanted) in [("some", some), ("all", None)] {
                 for stable in [false, true] {
@@ -164,8 +155,7 @@ pub(in crate::scripts) fn fetches(s: &mut Session<'_>) -> Result<()> {
 
         let mut orphaned = pending(s, protocol, member, topic, 60)?;
         let delete = DeleteGroupsRequest::default().with_groups_names(vec![member.group.clone()]);
-        let reply = s.call(2, &delete)?;
-        s.note(&format!("deleting the group of {protocol:?}"), &reply);
+        s.note_reply(&format!("deleting the group of {protocol:?}"), 2, &delete)?;
         ask_all(s, "in a deleted group")?;
         s.end(&mut orphaned, protocol, true)?;
         ask_all(s, "after a commit to a deleted group")?;

@@ -56,7 +56,7 @@ const IDENTITIES: [(&str, StatedIdentity); 4] = [
 
 impl ProducerState {
     /// A new producer in this state, as it knows itself.
-    fn reach(self, s: &mut Session<'_>, name: &str, topic: &Topic) -> Result<Producer> {
+    fn reach(self, s: &mut Session, name: &str, topic: &Topic) -> Result<Producer> {
         let mut producer = s.producer(name)?;
         match self {
             Self::Unknown => producer.name = s.transactional_id(&format!("{name}, unknown"))?,
@@ -102,11 +102,11 @@ impl ProducerState {
 ///
 /// That takes long, so a version that is not in `thorough` gets only two states.
 pub(super) fn ask_from_each(
-    s: &mut Session<'_>,
+    s: &mut Session,
     what: &str,
     topic: &Topic,
     thorough: &[i16],
-    mut ask: impl FnMut(&mut Session<'_>, &str, &Producer) -> Result<()>,
+    mut ask: impl FnMut(&mut Session, &str, &Producer) -> Result<()>,
 ) -> Result<()> {
     let states = if thorough.contains(&s.version) {
         &STATES[..]

@@ -27,7 +27,7 @@ pub(super) fn produce(producer: &Producer, topic: &Topic, partitions: &[i32]) ->
     produce::request(topic, batches).with_transactional_id(Some(producer.name.clone()))
 }
 
-pub(in crate::scripts) fn produces(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn produces(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 5, &[])?;
     let producer = &s.producer("plain")?;
     s.ask("before any is added", &produce(producer, topic, &[0]))?;
@@ -77,7 +77,7 @@ pub(in crate::scripts) fn produces(s: &mut Session<'_>) -> Result<()> {
 
 /// Fills partition 0 with one commit and four aborts that overlap, and gives the producer whose
 /// transaction is still open. That starts at offset 12, and the log ends at 15.
-fn interleave(s: &mut Session<'_>, topic: &Topic) -> Result<Producer> {
+fn interleave(s: &mut Session, topic: &Topic) -> Result<Producer> {
     let (mut a, mut b, mut c) = (s.producer("a")?, s.producer("b")?, s.producer("c")?);
     s.write(&mut a, New, topic)?;
     s.write(&mut b, Old, topic)?;
@@ -96,7 +96,7 @@ fn interleave(s: &mut Session<'_>, topic: &Topic) -> Result<Producer> {
     Ok(a)
 }
 
-pub(in crate::scripts) fn fetches(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn fetches(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 2, &[])?;
     let mut open = interleave(s, topic)?;
     let from = |offset| fetch::request(topic, [fetch::at(0, offset)]).with_isolation_level(1);
@@ -121,10 +121,10 @@ pub(in crate::scripts) fn fetches(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-pub(in crate::scripts) fn lists_offsets(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn lists_offsets(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 2, &[])?;
     let mut open = interleave(s, topic)?;
-    let ask_all = |s: &mut Session<'_>, when: &str| {
+    let ask_all = |s: &mut Session, when: &str| {
         let times = [10, 20, 30].map(|time| (format!("time {time}"), *EPOCH + time));
         let ends = [("latest".into(), -1), ("earliest".into(), -2)];
         for (what, time) in ends.into_iter().chain(times) {

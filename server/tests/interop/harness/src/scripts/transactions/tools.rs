@@ -19,7 +19,7 @@ use crate::scripts::setup::{Topic, records, text};
 use crate::session::Session;
 
 /// A producer in each state, each at an epoch of its own.
-fn zoo(s: &mut Session<'_>, topic: &Topic) -> Result<[Producer; 4]> {
+fn zoo(s: &mut Session, topic: &Topic) -> Result<[Producer; 4]> {
     let empty = s.producer("empty")?;
     let mut aborted = s.producer("aborted")?;
     s.write(&mut aborted, Old, topic)?;
@@ -52,7 +52,7 @@ pub(super) fn describe<'a>(
         .with_transactional_ids(names.into_iter().cloned().collect())
 }
 
-pub(in crate::scripts) fn describes(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn describes(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 2, &[])?;
     let (zoo, unknown) = (zoo(s, topic)?, s.transactional_id("unknown")?);
     for (step, request) in [
@@ -69,7 +69,7 @@ pub(in crate::scripts) fn describes(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-pub(in crate::scripts) fn lists(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn lists(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 2, &[])?;
     let [empty, _, _, ongoing] = zoo(s, topic)?;
     let all = ListTransactionsRequest::default;
@@ -102,7 +102,7 @@ pub(in crate::scripts) fn lists(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-fn ask_producers(s: &mut Session<'_>, step: &str, topics: &[(&Topic, &[i32])]) -> Result<()> {
+fn ask_producers(s: &mut Session, step: &str, topics: &[(&Topic, &[i32])]) -> Result<()> {
     let topics = topics.iter().map(|(topic, partitions)| {
         TopicRequest::default()
             .with_name(topic.name.clone())
@@ -117,7 +117,7 @@ fn ask_producers(s: &mut Session<'_>, step: &str, topics: &[(&Topic, &[i32])]) -
     Ok(())
 }
 
-pub(in crate::scripts) fn describes_producers(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn describes_producers(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 3, &[])?;
     zoo(s, topic)?;
     let idempotent = skidway_records::Producer { id: ProducerId(1 << 40), epoch: ProducerEpoch(0) };
@@ -148,7 +148,7 @@ fn marker(producer: &Producer, topic: &Topic, partitions: &[i32]) -> WritableTxn
         .with_topics(vec![topic])
 }
 
-pub(in crate::scripts) fn writes_markers(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn writes_markers(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 2, &[])?;
     let (hung, other) = (&mut s.producer("hung")?, &mut s.producer("other")?);
     s.write(hung, Old, topic)?;
