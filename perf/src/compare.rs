@@ -23,7 +23,6 @@ mod startup;
 mod sweep;
 mod tail;
 mod throughput;
-mod transactions;
 mod trial;
 mod tuning;
 mod workload;

@@ -104,11 +104,6 @@ impl Outcome {
         }
     }
 
-    /// The latency that this share of batches stayed within.
-    pub fn latency_at(&self, quantile: f64) -> Duration {
-        Duration::from_micros(self.latency.value_at_quantile(quantile))
-    }
-
     /// MB of values acknowledged in a second.
     pub fn megabytes_a_second(&self) -> f64 {
         self.bytes as f64 / 1e6 / self.elapsed.as_secs_f64()

@@ -94,17 +94,10 @@ fn run_case(
             participants[index].step(case, |runner, trial| runner.run(trial, case));
         }
         // The limits of the disk and the network are needed only for Skidway's targets.
-        let is_ours = |participant: &Participant<'_>| {
-            participant.implementation.subject() == Subject::Skidway
-        };
-        if participants
-            .iter()
-            .any(|participant| is_ours(participant) && participant.runner.is_some())
-        {
-            comparison.finish_step(
-                &format!("the limits of {}", case.name),
-                benchmark.probe(comparison, case),
-            );
+        let mut running = participants.iter().filter(|it| it.runner.is_some());
+        if running.any(|it| it.implementation.subject() == Subject::Skidway) {
+            let probed = benchmark.probe(comparison, case);
+            comparison.finish_step(&format!("the limits of {}", case.name), probed);
         }
     }
     for participant in participants.iter_mut() {

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use skidway_test_kit::{Cluster, Kafka, Layout, Skidway};
 
-use super::comparison::Comparison;
+use super::comparison::{Comparison, Placement};
 use crate::report::Subject;
 
 /// Otherwise a deleted topic's files would go a minute later, in the middle of another run.
@@ -49,8 +49,7 @@ impl ClusterSetup {
     }
 
     pub(super) fn layout(self, comparison: &Comparison<'_>, directory: &Path) -> Result<Layout> {
-        let (brokers, all) =
-            (comparison.placement.brokers.clone(), comparison.placement.all.clone());
+        let Placement { all, brokers, .. } = comparison.placement.clone();
         let (nodes, cpus) = match self {
             Self::Tuned { nodes } => (nodes, brokers),
             Self::Retaining | Self::Fresh | Self::Cleaning => (1, brokers),
@@ -142,9 +141,8 @@ impl Implementation {
                 let mut kafka = kafka.clone();
                 if setup.is_tuned() {
                     kafka.jvm_options = tuned_jvm_options(&kafka, comparison);
-                    layout
-                        .settings
-                        .extend(comparison.tuning.settings(&comparison.placement.brokers));
+                    let tuned = comparison.tuning.settings(&comparison.placement.brokers);
+                    layout.settings.extend(tuned);
                     for (key, value) in KAFKA_PROMPT_DELETION {
                         layout = layout.set(key, value);
                     }

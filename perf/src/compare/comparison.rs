@@ -18,6 +18,7 @@ use crate::report::{Metric, Report, Subject, round};
 use crate::system::{WarmPages, disk, usage};
 
 /// Which CPUs the brokers and the load run on.
+#[derive(Clone)]
 pub(super) struct Placement {
     pub(super) all: Cpus,
     pub(super) brokers: Cpus,

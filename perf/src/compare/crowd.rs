@@ -92,8 +92,7 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
                 Ok((files, times.collect::<Result<Vec<_>>>()?))
             })
         })?;
-        let rate = outcome.bytes as f64 / 1e6 / outcome.elapsed.as_secs_f64();
-        trial.record(CASE, RATE, rate);
+        trial.record(CASE, RATE, outcome.megabytes_a_second());
         trial.record(CASE, FILES, files as f64);
         for ((_, usual, longest), times) in ROUND_TRIPS.into_iter().zip(times) {
             trial.record(CASE, usual, median(&times));
@@ -104,8 +103,7 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
         connection.call(0, &ApiVersionsRequest::default()).context("an idle client")?;
     }
     writers.verify()?;
-    let peak = usage::peak_memory(node)? as f64 / f64::from(1 << 20);
-    trial.record(CASE, MEMORY, peak);
+    trial.record(CASE, MEMORY, usage::peak_mebibytes(node)?);
     Ok(())
 }
 
@@ -129,9 +127,8 @@ fn stall(address: SocketAddr, backlog: &Topic) -> Result<Vec<TcpStream>> {
     for reader in 0..STALLED_READERS {
         let offset = reader / BACKLOG_PARTITIONS * BATCH_KIB as i64;
         let request = fetch(backlog, (reader % BACKLOG_PARTITIONS) as i32, offset);
-        stalled
-            .push_mut(connect_narrowly(address)?)
-            .write_all(&encode_request(12, 0, &request)?)?;
+        let stream = stalled.push_mut(connect_narrowly(address)?);
+        stream.write_all(&encode_request(12, 0, &request)?)?;
     }
     let request = backlog.produce_request([(0, vec![0; BATCH_KIB << 10].into())]);
     let whole = encode_request(9, 0, &request)?;
@@ -167,11 +164,8 @@ struct RoundTripClient {
 
 impl RoundTripClient {
     fn new(address: SocketAddr, topic: Topic, size: usize) -> Result<Self> {
-        Ok(Self {
-            connection: Connection::open(address)?,
-            batch: batch_of(&vec![b'x'; size]).finish().into_bytes(),
-            topic,
-        })
+        let batch = batch_of(&vec![b'x'; size]).finish().into_bytes();
+        Ok(Self { connection: Connection::open(address)?, topic, batch })
     }
 
     /// The milliseconds that each round took.

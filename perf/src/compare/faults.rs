@@ -3,12 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use skidway_test_kit::Node;
 use skidway_test_kit::client::{Admin, Routes, Topic, retry};
 use skidway_test_kit::system::{Signal, interrupt};
 
 use super::throughput::{BULK, SMALL};
 use super::trial::Trial;
-use crate::load::{Generator, Limit, Shape};
+use crate::load::{Limit, Outcome, Shape};
 use crate::report::Subject::Kafka;
 use crate::report::Target::{AtMost, AtMostTimes};
 use crate::report::{Metric, Target};
@@ -31,73 +32,74 @@ enum Victim {
     LeaderAndController,
 }
 
-/// A topic under steady load, and one of its leaders.
-struct Failover {
-    generator: Generator,
-    victim: i32,
+const VICTIMS: [(&str, Victim); 2] =
+    [("a leader", Victim::Leader), ("a leader and controller", Victim::LeaderAndController)];
+
+/// One leader of a topic that is under steady load.
+struct Failover<'a> {
+    victim: &'a mut Node,
+    topic: &'a Topic,
     survivors: Admin,
 }
 
-impl Failover {
-    /// Each has a new topic, since that has leaders on every node at once.
-    fn new(trial: &mut Trial<'_>, kind: Victim) -> Result<Self> {
-        let topic = trial.topic(PARTITIONS);
-        let mut generator = trial.generator(topic, STEADY)?;
-        // Of a random length, so that the fault falls anywhere between two heartbeats.
-        let duration = Duration::from_millis(fastrand::u64(1000..2000));
-        generator.run(Limit { duration, ..Limit::NONE })?;
-        let (controller, _) = trial.admin.active_controller()?;
-        let routes = trial.admin.routes(generator.topic())?;
-        let mut leaders = routes.partitions.values().map(|partition| partition.leader);
-        let victim = match kind {
-            Victim::Leader => leaders.find(|leader| *leader != controller),
-            Victim::LeaderAndController => leaders.find(|leader| *leader == controller),
-        };
-        let victim = victim.context("the new topic's leaders are not spread over the nodes")?;
-        let others = trial.cluster.nodes.iter().filter(|node| node.id() != victim);
-        Ok(Self {
-            generator,
-            victim,
-            survivors: Admin::new(others.map(|node| node.address()).collect()),
+impl Failover<'_> {
+    fn wait_for_new_leaders(&self) -> Result<()> {
+        let victim = self.victim.id();
+        retry(|| {
+            let routes = self.survivors.routes(self.topic)?;
+            let mut leaders = routes.partitions.values().map(|partition| partition.leader);
+            let have_moved = leaders.all(|leader| leader >= 0 && leader != victim);
+            ensure!(have_moved, "node {victim} was not replaced as leader");
+            Ok(())
         })
-    }
-
-    fn finish(self, trial: &mut Trial<'_>) -> Result<()> {
-        trial.cluster.wait_until_serving()?;
-        trial.admin.wait_until_in_sync(self.generator.topic())?;
-        self.generator.verify()?;
-        trial.admin.delete(self.generator.topic())
     }
 }
 
-fn wait_for_new_leaders(survivors: &Admin, topic: &Topic, victim: i32) -> Result<()> {
-    retry(|| {
-        let routes = survivors.routes(topic)?;
-        let mut leaders = routes.partitions.values().map(|partition| partition.leader);
-        let have_moved = leaders.all(|leader| leader >= 0 && leader != victim);
-        ensure!(have_moved, "node {victim} was not replaced as leader");
-        Ok(())
-    })
+/// Runs `fault` on a leader under load, starts the node again if it is dead, and checks the records.
+fn with_fault<T>(
+    trial: &mut Trial<'_>,
+    kind: Victim,
+    fault: impl FnOnce(Failover<'_>) -> Result<T>,
+) -> Result<(Outcome, T)> {
+    // A new topic has leaders on every node at once.
+    let topic = &trial.topic(PARTITIONS);
+    let mut generator = trial.generator(topic.clone(), STEADY)?;
+    // Of a random length, so that the fault falls anywhere between two heartbeats.
+    generator.run(Limit::lasting(Duration::from_millis(fastrand::u64(1000..2000))))?;
+    let (controller, _) = trial.admin.active_controller()?;
+    let routes = trial.admin.routes(topic)?;
+    let mut leaders = routes.partitions.values().map(|partition| partition.leader);
+    let victim = match kind {
+        Victim::Leader => leaders.find(|leader| *leader != controller),
+        Victim::LeaderAndController => leaders.find(|leader| *leader == controller),
+    };
+    let victim = victim.context("the new topic's leaders are not spread over the nodes")?;
+    let others = trial.cluster.nodes.iter().filter(|node| node.id() != victim);
+    let survivors = Admin::new(others.map(Node::address).collect());
+    let victim = trial.cluster.try_node(victim)?;
+    let measured = generator.run_during(|| {
+        interrupt::sleep(Duration::from_millis(200))?;
+        fault(Failover { victim, topic, survivors })
+    })?;
+    if victim.process_id().is_none() {
+        victim.try_spawn()?;
+    }
+    trial.cluster.wait_until_serving()?;
+    trial.admin.wait_until_in_sync(topic)?;
+    generator.verify()?;
+    trial.admin.delete(topic)?;
+    Ok(measured)
 }
 
 pub(super) fn failover(trial: &mut Trial<'_>) -> Result<()> {
     const GAP: Metric = Metric::new("s without an acknowledgement", PROMPTLY);
-    for (case, kind) in [
-        ("kill -9 of a leader", Victim::Leader),
-        ("kill -9 of a leader and controller", Victim::LeaderAndController),
-    ] {
+    for (whom, kind) in VICTIMS {
         for _ in 0..trial.options.repeats {
-            let mut failover = Failover::new(trial, kind)?;
-            let topic = failover.generator.topic().clone();
-            let node = trial.cluster.try_node(failover.victim)?;
-            let (outcome, ()) = failover.generator.run_during(|| {
-                interrupt::sleep(Duration::from_millis(200))?;
-                node.try_kill()?;
-                wait_for_new_leaders(&failover.survivors, &topic, failover.victim)
+            let (outcome, ()) = with_fault(trial, kind, |failover| {
+                failover.victim.try_kill()?;
+                failover.wait_for_new_leaders()
             })?;
-            node.try_spawn()?;
-            failover.finish(trial)?;
-            trial.record(case, GAP, outcome.longest_gap.as_secs_f64());
+            trial.record(&format!("kill -9 of {whom}"), GAP, outcome.longest_gap.as_secs_f64());
         }
     }
     Ok(())
@@ -105,25 +107,17 @@ pub(super) fn failover(trial: &mut Trial<'_>) -> Result<()> {
 
 pub(super) fn freeze(trial: &mut Trial<'_>) -> Result<()> {
     const TIME: Metric = Metric::new("s to new leaders in the metadata", PROMPTLY);
-    for (case, kind) in [
-        ("SIGSTOP of a leader", Victim::Leader),
-        ("SIGSTOP of a leader and controller", Victim::LeaderAndController),
-    ] {
+    for (whom, kind) in VICTIMS {
         for _ in 0..trial.options.repeats {
-            let mut failover = Failover::new(trial, kind)?;
-            let topic = failover.generator.topic().clone();
-            let node = trial.cluster.try_node(failover.victim)?;
-            let (_, time) = failover.generator.run_during(|| {
-                interrupt::sleep(Duration::from_millis(200))?;
-                node.try_signal(Signal::Stop)?;
+            let (_, time) = with_fault(trial, kind, |failover| {
+                failover.victim.try_signal(Signal::Stop)?;
                 let start = Instant::now();
-                wait_for_new_leaders(&failover.survivors, &topic, failover.victim)?;
+                failover.wait_for_new_leaders()?;
                 let time = start.elapsed();
-                node.try_signal(Signal::Continue)?;
+                failover.victim.try_signal(Signal::Continue)?;
                 Ok(time)
             })?;
-            failover.finish(trial)?;
-            trial.record(case, TIME, time.as_secs_f64());
+            trial.record(&format!("SIGSTOP of {whom}"), TIME, time.as_secs_f64());
         }
     }
     Ok(())
@@ -182,13 +176,12 @@ pub(super) fn soak(trial: &mut Trial<'_>) -> Result<()> {
     })?;
     let new_leaders = epochs(retry(|| admin.routes(&topic))?) - first_epochs;
     let elections = admin.active_controller()?.1 - first_term;
-    let rate = outcome.bytes as f64 / 1e6 / outcome.elapsed.as_secs_f64();
     for (name, targets, value) in [
         ("changes of leader", NONE, new_leaders.into()),
         ("controller elections", NONE, elections.into()),
         ("s with a replica out of sync", NONE, degraded.into()),
         ("s without an acknowledgement", &[], outcome.longest_gap.as_secs_f64()),
-        ("MB/s", &[], rate),
+        ("MB/s", &[], outcome.megabytes_a_second()),
     ] {
         trial.record(&case, Metric::new(name, targets), value);
     }

@@ -10,8 +10,8 @@ use super::cluster_setup::{CONFINED_MEMORY_MIB, CONFINED_OPEN_FILES};
 use super::throughput::{BULK, WIDE};
 use super::trial::Trial;
 use crate::load::{Generator, Limit, Shape};
+use crate::report::Metric;
 use crate::report::Target::AtMost;
-use crate::report::{Metric, median};
 use crate::system::usage;
 
 /// Long enough for the last flushes and checkpoints of whatever came before.
@@ -84,13 +84,11 @@ pub(super) fn partitions(trial: &mut Trial<'_>) -> Result<()> {
             }
             Ok(())
         })?;
-        let rate = outcome.bytes as f64 / 1e6 / outcome.elapsed.as_secs_f64();
-        trial.record(CASE, RATE, rate);
+        trial.record(CASE, RATE, outcome.megabytes_a_second());
     }
     generator.verify()?;
     files = files.max(usage::open_files(node)?);
-    let peak = usage::peak_memory(node)? as f64 / f64::from(1 << 20);
-    trial.record(CASE, MEMORY, peak);
+    trial.record(CASE, MEMORY, usage::peak_mebibytes(node)?);
     trial.record(CASE, FILES, files as f64);
     Ok(())
 }
@@ -102,22 +100,19 @@ pub(super) fn recovery(trial: &mut Trial<'_>) -> Result<()> {
         (10_000_000_000, Metric::new("s to serve, 10 GB stored", &[])),
     ];
     const GROWTH: Metric = Metric::new("10 GB against 1 GB", &[AtMost(1.5)]);
-    let mut medians = Vec::new();
     for (bytes, metric) in SIZES {
         let topic = trial.topic(BULK.partitions);
         let mut generator = trial.generator(topic, BULK.shape)?;
         generator.run(Limit::writing(bytes))?;
-        let mut times = Vec::new();
         for _ in 0..trial.options.repeats {
             let time = crash_under_load(trial, &mut generator)?.as_secs_f64();
             trial.record(CASE, metric, time);
-            times.push(time);
         }
-        medians.push(median(&times));
         generator.verify()?;
         trial.delete(generator.topic())?;
     }
-    trial.record(CASE, GROWTH, medians[1] / medians[0]);
+    let [small, large] = SIZES.map(|(_, metric)| trial.median(CASE, metric));
+    trial.record(CASE, GROWTH, large? / small?);
     Ok(())
 }
 

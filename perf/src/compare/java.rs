@@ -63,11 +63,8 @@ impl Runner for Tools {
         trial.blame(&case.name, &cpu);
         for ([rate, efficiency], sample) in [(WRITTEN, written), (READ, read)] {
             trial.record(&case.name, rate, megabytes(sample.outcome));
-            trial.record(
-                &case.name,
-                efficiency,
-                sample.per_cpu_second(megabytes(self.records as f64)),
-            );
+            let total = megabytes(self.records as f64);
+            trial.record(&case.name, efficiency, sample.per_cpu_second(total));
         }
         Ok(())
     }

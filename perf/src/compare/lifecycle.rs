@@ -8,15 +8,18 @@ use skidway_test_kit::system::interrupt;
 use super::cluster_setup::CLEANING_MEMORY_MIB;
 use super::throughput::{BULK, WIDE};
 use super::trial::Trial;
-use crate::load::{Generator, KeyedLog, Limit, Outcome, Shape};
+use crate::load::{Generator, KeyedLog, Limit, Shape, milliseconds_at};
+use crate::report::Metric;
 use crate::report::Target::AtMost;
-use crate::report::{Metric, median};
 use crate::system::{disk, usage};
 
 const KEYS: u32 = 10_000_000;
 
 const SETTLING: Duration = Duration::from_secs(5);
 const QUIET: Duration = Duration::from_secs(10);
+
+const BEFORE: Metric = Metric::new("produce p99 before, ms", &[]);
+const MEANWHILE: Metric = Metric::new("produce p99 meanwhile, ms", &[]);
 
 /// Flushed 4 KiB batches, well below what a broker can take.
 const BYSTANDER: Shape =
@@ -43,8 +46,7 @@ pub(super) fn compaction(trial: &mut Trial<'_>) -> Result<()> {
         log.verify_compacted()?;
         trial.delete(log.topic())?;
     }
-    let peak = usage::peak_memory(trial.process_ids()[0])?;
-    trial.record(CASE, MEMORY, peak as f64 / f64::from(1 << 20));
+    trial.record(CASE, MEMORY, usage::peak_mebibytes(trial.process_ids()[0])?);
     probe.finish(trial)
 }
 
@@ -73,28 +75,19 @@ pub(super) fn deletion(trial: &mut Trial<'_>) -> Result<()> {
 struct LatencyProbe {
     case: &'static str,
     generator: Generator,
-    quiet: Vec<f64>,
-    disturbed: Vec<f64>,
 }
 
 impl LatencyProbe {
     fn new(trial: &mut Trial<'_>, case: &'static str) -> Result<Self> {
         let topic = trial.topic(BULK.partitions);
-        Ok(Self {
-            case,
-            generator: trial.generator(topic, BYSTANDER)?,
-            quiet: Vec::new(),
-            disturbed: Vec::new(),
-        })
+        Ok(Self { case, generator: trial.generator(topic, BYSTANDER)? })
     }
 
     fn measure_quiet(&mut self, trial: &mut Trial<'_>) -> Result<()> {
         // What was just written disturbs the disk for a while, which would improve the ratio.
         self.generator.run(Limit::lasting(SETTLING))?;
-        let outcome =
-            trial.sample(self.case, |_| self.generator.run(Limit::lasting(QUIET)))?.outcome;
-        self.quiet.push(p99(&outcome));
-        trial.record(self.case, Metric::new("produce p99 before, ms", &[]), p99(&outcome));
+        let sample = trial.sample(self.case, |_| self.generator.run(Limit::lasting(QUIET)))?;
+        trial.record(self.case, BEFORE, milliseconds_at(&sample.outcome.latency, 0.99));
         Ok(())
     }
 
@@ -111,19 +104,15 @@ impl LatencyProbe {
             }
             Ok(start.elapsed())
         })?;
-        self.disturbed.push(p99(&outcome));
-        trial.record(self.case, Metric::new("produce p99 meanwhile, ms", &[]), p99(&outcome));
+        trial.record(self.case, MEANWHILE, milliseconds_at(&outcome.latency, 0.99));
         Ok(time)
     }
 
     fn finish(self, trial: &mut Trial<'_>) -> Result<()> {
         const GROWTH: Metric = Metric::new("p99 meanwhile against before", &[AtMost(2.0)]);
-        trial.record(self.case, GROWTH, median(&self.disturbed) / median(&self.quiet));
+        let growth = trial.median(self.case, MEANWHILE)? / trial.median(self.case, BEFORE)?;
+        trial.record(self.case, GROWTH, growth);
         self.generator.verify()?;
         trial.delete(self.generator.topic())
     }
-}
-
-fn p99(outcome: &Outcome) -> f64 {
-    outcome.latency_at(0.99).as_secs_f64() * 1e3
 }

@@ -36,10 +36,7 @@ impl Tier {
 
 impl fmt::Display for Tier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Flushed => "flushed",
-            Self::Cached => "cached",
-        })
+        f.pad(self.to_possible_value().ok_or(fmt::Error)?.get_name())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use kafka_protocol::ResponseError;
 use skidway_test_kit::client::{Admin, Topic};
 use skidway_test_kit::system::{interrupt, run_only_when_idle};
@@ -94,6 +94,12 @@ impl<'a> Trial<'a> {
 
     pub(super) fn record(&self, case: &str, metric: Metric, value: f64) {
         self.comparison.record(case, metric, self.subject, value);
+    }
+
+    /// The median of what was recorded for this broker.
+    pub(super) fn median(&self, case: &str, metric: Metric) -> Result<f64> {
+        let median = self.comparison.report().median(case, metric, self.subject);
+        median.with_context(|| format!("{:?} was not measured", metric.name))
     }
 
     pub(super) fn note(&self, case: &str, text: &str) {
@@ -315,10 +321,9 @@ mod tests {
             elapsed: Duration::from_secs(1),
             processes: Duration::from_secs(1),
             compiling: Duration::from_millis(15),
-            kernel: Duration::ZERO,
             harness: Duration::from_millis(harness),
             others: Duration::from_millis(others),
-            stolen: Duration::ZERO,
+            ..CpuUse::default()
         };
         assert!(!is_compiling(&cpu(300, 0), 1.0));
         assert!(is_compiling(&cpu(980, 0), 1.0));

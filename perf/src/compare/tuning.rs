@@ -38,7 +38,7 @@ impl Tuning {
                 let heap = ["-Xms4G", "-Xmx4G", "-XX:+AlwaysPreTouch"].map(String::from);
                 [shipped, &heap].concat()
             }
-            _ => (["-Xms1G", "-Xmx1G", "-XX:+UseParallelGC"].map(String::from)).into(),
+            _ => ["-Xms1G", "-Xmx1G", "-XX:+UseParallelGC"].map(String::from).into(),
         }
     }
 

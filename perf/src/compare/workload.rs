@@ -11,7 +11,7 @@ use super::comparison::Comparison;
 use super::trial::Trial;
 use super::{
     backlog, commits, crowd, faults, footprint, java, latency, lifecycle, retention, scaling,
-    startup, tail, throughput, transactions,
+    startup, tail, throughput,
 };
 
 /// Something to measure. They run in this order.
@@ -125,7 +125,7 @@ impl Workload {
             Self::Java => on_one(&java::JavaTools),
             Self::Wide => on_one(&throughput::WIDE),
             Self::Commits => on_one(&commits::Commits),
-            Self::Transactions => on_one(&transactions::Transactions),
+            Self::Transactions => on_one(&commits::Transactions),
             Self::Replicated => on_three(&throughput::REPLICATED),
             Self::ReplicatedLatency => on_three(&latency::Latency),
             Self::Startup => Plan::Free(startup::run),

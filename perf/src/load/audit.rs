@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use skidway_records::{
-    BatchError, Batches, CheckedBatch, HEADER_SIZE, Offset, ProducerId, Sequence,
-};
+use skidway_records::{CheckedBatch, HEADER_SIZE, Offset, ProducerId, Sequence};
+use skidway_test_kit::client::whole_batches;
 
 use super::pace::BatchSlot;
 use super::payload::{BatchId, Payload};
@@ -50,14 +49,8 @@ impl<'a> Audit<'a> {
     }
 
     fn new(partition: i32, payload: &'a Payload, origin: Offset) -> Self {
-        Self {
-            partition,
-            payload,
-            next: origin,
-            end: origin,
-            has_skipped: false,
-            producers: BTreeMap::new(),
-        }
+        let producers = BTreeMap::new();
+        Self { partition, payload, next: origin, end: origin, has_skipped: false, producers }
     }
 
     fn expect(&mut self, index: usize, stream: &Stream) {
@@ -105,13 +98,9 @@ impl<'a> Audit<'a> {
         records: Bytes,
         mut visit: impl FnMut(BatchSlot),
     ) -> Result<()> {
-        for batch in Batches::new(records) {
+        for batch in whole_batches(records) {
             let at = self.next;
-            let slot = match batch {
-                Ok(batch) => self.check(&batch),
-                Err(BatchError::Truncated { .. }) => break,
-                Err(error) => Err(error.into()),
-            };
+            let slot = batch.map_err(Into::into).and_then(|batch| self.check(&batch));
             visit(slot.with_context(|| format!("at offset {at}"))?);
         }
         Ok(())

@@ -11,9 +11,7 @@ use kafka_protocol::messages::{
     GroupId, OffsetCommitRequest, OffsetCommitResponse, OffsetFetchRequest,
 };
 use mio::{Poll, Token};
-use skidway_test_kit::client::{
-    Admin, Endpoint, Topic, check, decode_response, encode_request, retry,
-};
+use skidway_test_kit::client::{Admin, Endpoint, Topic, check, decode_response, retry};
 
 use super::Outcome;
 use super::closed_loop::{self, Client};
@@ -51,19 +49,15 @@ impl Committers {
                 check_commit(&admin.connect(&coordinator)?.call(COMMIT_VERSION, &request)?)?;
                 Ok(coordinator)
             })?;
-            Ok(Group {
-                pipe: Pipe::new(admin.connect(&coordinator)?, poll.registry(), Token(index))?,
-                coordinator,
-                request,
-                offset: 0,
-            })
+            let pipe = Pipe::new(admin.connect(&coordinator)?, poll.registry(), Token(index))?;
+            Ok(Group { coordinator, pipe, request, offset: 0 })
         };
         let groups = (0..groups).map(join).collect::<Result<_>>()?;
         Ok(Self { poll, groups })
     }
 
     /// Commits for `duration`. Any error fails the run.
-    pub fn run(&mut self, duration: Duration) -> Result<Outcome> {
+    pub fn run_for(&mut self, duration: Duration) -> Result<Outcome> {
         closed_loop::run(&mut self.poll, &mut self.groups, duration)
     }
 
@@ -91,9 +85,7 @@ impl Client for Group {
     fn begin(&mut self) -> Result<()> {
         self.offset += 1;
         self.request.topics[0].partitions[0].committed_offset = self.offset;
-        let frame = encode_request(COMMIT_VERSION, self.offset as i32, &self.request)?;
-        self.pipe.output.tail.unsplit(frame);
-        Ok(self.pipe.flush()?)
+        self.pipe.send(COMMIT_VERSION, self.offset as i32, &self.request)
     }
 
     fn receive(&mut self) -> Result<bool> {

@@ -155,17 +155,17 @@ impl<'a> Fetcher<'a> {
             let audit = self.audits.get_mut(&partition).context("not asked for")?;
             check(data.error_code).with_context(|| format!("partition {partition}"))?;
             let bytes = audit.batch_bytes();
-            audit
-                .check_all(data.records.unwrap_or_default(), |slot| {
-                    self.moved.insert(partition);
-                    consumed.bytes += bytes;
-                    consumed.elapsed = now - run.start;
-                    if let Some(pace) = run.pace {
-                        let latency = now - pace.due(slot);
-                        consumed.latency.saturating_record(latency.as_micros() as u64);
-                    }
-                })
-                .with_context(|| format!("partition {partition}"))?;
+            let count = |slot| {
+                self.moved.insert(partition);
+                consumed.bytes += bytes;
+                consumed.elapsed = now - run.start;
+                if let Some(pace) = run.pace {
+                    let latency = now - pace.due(slot);
+                    consumed.latency.saturating_record(latency.as_micros() as u64);
+                }
+            };
+            let checked = audit.check_all(data.records.unwrap_or_default(), count);
+            checked.with_context(|| format!("partition {partition}"))?;
         }
         Ok(consumed.bytes > before)
     }

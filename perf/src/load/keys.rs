@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use skidway_records::{BatchBuilder, BatchError, Batches, Codecs};
-use skidway_test_kit::client::{Admin, Connection, Topic, check, now};
+use skidway_records::{BatchBuilder, Codecs};
+use skidway_test_kit::client::{Admin, Connection, Topic, check, now, whole_batches};
 use skidway_test_kit::system::interrupt;
 
 const RECORDS_PER_BATCH: usize = 10_000;
@@ -23,12 +23,8 @@ impl KeyedLog {
     pub fn write(admin: &Admin, topic: Topic, keys: u32) -> Result<Self> {
         admin.create(&topic)?;
         let routes = admin.routes(&topic)?;
-        let mut log = Self {
-            connection: admin.connect(routes.leader(0).context("no leader")?)?,
-            topic,
-            keys: keys.into(),
-            end: 0,
-        };
+        let connection = admin.connect(routes.leader(0).context("no leader")?)?;
+        let mut log = Self { connection, topic, keys: keys.into(), end: 0 };
         let end = 2 * log.keys;
         for start in (0..end).step_by(RECORDS_PER_BATCH) {
             interrupt::check()?;
@@ -120,11 +116,8 @@ impl KeyedLog {
         let data = partitions.next().context("an empty response")?;
         check(data.error_code).with_context(|| format!("fetching from offset {from}"))?;
         let (mut next, mut codecs) = (from, Codecs::default());
-        for batch in Batches::new(data.records.unwrap_or_default()) {
-            let batch = match batch {
-                Err(BatchError::Truncated { .. }) => break,
-                batch => batch?,
-            };
+        for batch in whole_batches(data.records.unwrap_or_default()) {
+            let batch = batch?;
             for record in batch.records(&mut codecs)? {
                 let record = record?;
                 let offset = record.offset.0;

@@ -21,10 +21,8 @@ pub(super) struct BatchSlot {
 impl Pace {
     /// The slot of the run's batch with this number.
     pub(super) fn slot(&self, number: u64) -> BatchSlot {
-        BatchSlot {
-            stream: (number % self.streams as u64) as usize,
-            round: number / self.streams as u64,
-        }
+        let streams = self.streams as u64;
+        BatchSlot { stream: (number % streams) as usize, round: number / streams }
     }
 
     pub(super) fn due(&self, slot: BatchSlot) -> Instant {

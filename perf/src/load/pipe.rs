@@ -4,10 +4,12 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice, Read, Write};
 use std::os::fd::AsRawFd;
 
+use anyhow::Result;
 use bytes::{Buf, Bytes, BytesMut};
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
-use skidway_test_kit::client::{Connection, MAX_FRAME, Transport};
+use skidway_protocol::ApiRequest;
+use skidway_test_kit::client::{Connection, MAX_FRAME, Transport, encode_request};
 
 /// Below this a copy is cheaper than one more slice in the system call.
 const COPY_BELOW: usize = 1024;
@@ -94,6 +96,11 @@ impl Pipe {
 
     pub(super) fn is_encrypted(&self) -> bool {
         self.socket.is_encrypted()
+    }
+
+    pub(super) fn send(&mut self, version: i16, id: i32, request: &impl ApiRequest) -> Result<()> {
+        self.output.tail.unsplit(encode_request(version, id, request)?);
+        Ok(self.flush()?)
     }
 
     pub(super) fn flush(&mut self) -> io::Result<()> {

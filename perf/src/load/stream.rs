@@ -86,10 +86,8 @@ impl Stream {
         self.acknowledged += 1;
         self.offsets.add(offset);
         let previous = self.last_acknowledgement.replace(now);
-        Some(Wait {
-            since_due: now - due,
-            gap: now - previous.map_or(due, |previous| previous.max(due)),
-        })
+        let gap = now - previous.map_or(due, |previous| previous.max(due));
+        Some(Wait { since_due: now - due, gap })
     }
 
     /// The oldest batch in flight was refused, or its outcome is unknown.

@@ -9,14 +9,12 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     EndTxnRequest, FindCoordinatorRequest, InitProducerIdRequest, ProduceRequest, TransactionalId,
 };
-use kafka_protocol::protocol::Request;
 use mio::{Poll, Token};
 use skidway_records::{
-    BatchError, Batches, CheckedBatch, Codecs, Marker, Producer, ProducerEpoch, ProducerId,
-    Sequence,
+    CheckedBatch, Codecs, Marker, Producer, ProducerEpoch, ProducerId, Sequence,
 };
 use skidway_test_kit::client::{
-    Connection, Topic, batch_of, check, decode_response, encode_request, retry,
+    Connection, Topic, batch_of, check, decode_response, retry, whole_batches,
 };
 
 use super::Outcome;
@@ -64,16 +62,12 @@ impl Transactors {
                 unwritten: Vec::new(),
             })
         };
-        Ok(Self {
-            writers: (0..producers).map(start).collect::<Result<_>>()?,
-            poll,
-            node,
-            topic: topic.clone(),
-        })
+        let writers = (0..producers).map(start).collect::<Result<_>>()?;
+        Ok(Self { poll, node, topic: topic.clone(), writers })
     }
 
     /// Commits for `duration`. The outcome counts a transaction as one request.
-    pub fn run(&mut self, duration: Duration) -> Result<Outcome> {
+    pub fn run_for(&mut self, duration: Duration) -> Result<Outcome> {
         closed_loop::run(&mut self.poll, &mut self.writers, duration)
     }
 
@@ -115,11 +109,8 @@ impl Transactors {
             let aborted = data.aborted_transactions.unwrap_or_default();
             ensure!(aborted.is_empty(), "{aborted:?} were aborted");
             let before = audit.next;
-            for batch in Batches::new(data.records.unwrap_or_default()) {
-                match batch {
-                    Err(BatchError::Truncated { .. }) => break,
-                    batch => audit.add(&batch?)?,
-                }
+            for batch in whole_batches(data.records.unwrap_or_default()) {
+                audit.add(&batch?)?;
             }
             if audit.next >= data.high_watermark {
                 return Ok(audit.committed);
@@ -159,11 +150,6 @@ fn batch(producer: Producer, value: &[u8]) -> CheckedBatch {
 }
 
 impl Writer {
-    fn send<R: Request>(&mut self, version: i16, request: &R) -> Result<()> {
-        self.pipe.output.tail.unsplit(encode_request(version, 0, request)?);
-        Ok(self.pipe.flush()?)
-    }
-
     /// Writes what is unwritten, or else commits.
     fn proceed(&mut self) -> Result<()> {
         if self.unwritten.is_empty() {
@@ -172,13 +158,13 @@ impl Writer {
                 .with_producer_id(self.producer.id.0.into())
                 .with_producer_epoch(self.producer.epoch.0)
                 .with_committed(true);
-            return self.send(END_VERSION, &request);
+            return self.pipe.send(END_VERSION, 0, &request);
         }
         let records = batch(self.producer, &value(self.index, self.committed)).into_bytes();
         let batches = self.unwritten.iter().map(|&index| (index, records.clone()));
         let request = self.topic.produce_request(batches);
         let request = request.with_transactional_id(Some(self.name.clone()));
-        self.send(PRODUCE_VERSION, &request)
+        self.pipe.send(PRODUCE_VERSION, 0, &request)
     }
 }
 

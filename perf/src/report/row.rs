@@ -93,16 +93,11 @@ impl Row {
     fn verdict(&self, target: Target) -> String {
         let (bound, is_met) = match target {
             Target::AtLeastTimes(times, other) => {
-                match self.median(other).and_then(|it| self.cap(times * it)) {
-                    Some(limit) => (
-                        format!("≥ {times}× {other}, capped at {REACHABLE}× {limit}"),
-                        self.ratio(limit).map(|ratio| ratio >= REACHABLE),
-                    ),
-                    None => (
-                        format!("≥ {times}× {other}"),
-                        self.ratio(other).map(|ratio| ratio >= times),
-                    ),
-                }
+                let cap = self.median(other).and_then(|it| self.cap(times * it));
+                let note = cap.map(|limit| format!(", capped at {REACHABLE}× {limit}"));
+                let (least, base) = cap.map_or((times, other), |limit| (REACHABLE, limit));
+                let bound = format!("≥ {times}× {other}{}", note.unwrap_or_default());
+                (bound, self.ratio(base).map(|ratio| ratio >= least))
             }
             Target::AtMostTimes(times, other) => (
                 format!("≤ {}× {other}", (times * 1e3).round() / 1e3),

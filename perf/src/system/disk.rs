@@ -7,14 +7,13 @@ use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
+use skidway_test_kit::system::os_result;
+
 /// Waits until all that was written to the file system of `path` is on its disk.
 pub fn sync(path: &Path) -> io::Result<()> {
     let file = File::open(path)?;
     // SAFETY: the call takes no pointer.
-    match unsafe { libc::syncfs(file.as_raw_fd()) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
+    os_result(unsafe { libc::syncfs(file.as_raw_fd()) })
 }
 
 /// The free bytes of the file system of `path`. A removed file counts once it is closed or cut.
@@ -23,10 +22,8 @@ pub fn space_free(path: &Path) -> io::Result<u64> {
     let mut space = MaybeUninit::<libc::statvfs>::uninit();
     // SAFETY: the pointer is to room for the struct, which is read only if the call has filled it.
     let space = unsafe {
-        match libc::fstatvfs(file.as_raw_fd(), space.as_mut_ptr()) {
-            0 => space.assume_init(),
-            _ => return Err(io::Error::last_os_error()),
-        }
+        os_result(libc::fstatvfs(file.as_raw_fd(), space.as_mut_ptr()))?;
+        space.assume_init()
     };
     Ok(space.f_bfree * space.f_frsize)
 }

@@ -3,6 +3,8 @@
 
 use std::{io, ptr};
 
+use skidway_test_kit::system::os_result;
+
 /// Smaller than the blocks that a guest gives back.
 const STRIDE: usize = 1 << 20;
 
@@ -42,10 +44,7 @@ impl WarmPages {
     fn advise(&self, offset: usize, length: usize, advice: libc::c_int) -> io::Result<()> {
         assert!(offset + length <= self.length);
         // SAFETY: the range is within the mapping, to which nothing holds a reference.
-        match unsafe { libc::madvise(self.start.add(offset), length, advice) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
+        os_result(unsafe { libc::madvise(self.start.add(offset), length, advice) })
     }
 }
 

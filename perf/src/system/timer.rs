@@ -7,6 +7,7 @@ use std::{io, mem, ptr};
 
 use mio::unix::SourceFd;
 use mio::{Interest, Registry, Token};
+use skidway_test_kit::system::os_result;
 
 pub(crate) struct Timer(OwnedFd);
 
@@ -32,9 +33,8 @@ impl Timer {
         setting.it_value.tv_sec = delay.as_secs() as _;
         setting.it_value.tv_nsec = delay.subsec_nanos().into();
         // SAFETY: `setting` outlives the call, and the old value may be null.
-        match unsafe { libc::timerfd_settime(self.0.as_raw_fd(), 0, &setting, ptr::null_mut()) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
+        os_result(unsafe {
+            libc::timerfd_settime(self.0.as_raw_fd(), 0, &setting, ptr::null_mut())
+        })
     }
 }

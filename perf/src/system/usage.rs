@@ -20,7 +20,7 @@ pub struct CpuMeter {
 }
 
 /// CPU time spent during [`elapsed`](Self::elapsed).
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct CpuUse {
     /// The time on the clock.
     pub elapsed: Duration,
@@ -172,9 +172,9 @@ pub fn resident_memory(process: u32) -> Result<u64> {
     bytes_in(&format!("/proc/{process}/status"), "VmRSS")
 }
 
-/// The most resident memory that a process ever had, in bytes.
-pub fn peak_memory(process: u32) -> Result<u64> {
-    bytes_in(&format!("/proc/{process}/status"), "VmHWM")
+/// The most resident memory that a process ever had, in MiB.
+pub fn peak_mebibytes(process: u32) -> Result<f64> {
+    Ok(bytes_in(&format!("/proc/{process}/status"), "VmHWM")? as f64 / f64::from(1 << 20))
 }
 
 /// The bytes that a process has had read from disks, as against from the page cache.
