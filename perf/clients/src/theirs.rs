@@ -16,7 +16,7 @@ use crate::meter::{Cost, Meter};
 use crate::pace::{self, Ticks};
 use crate::{LINGER_MS, Load, PARTITIONS};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn config(load: &Load) -> ClientConfig {
     let mut config = ClientConfig::new();
@@ -34,7 +34,7 @@ fn producer_config(load: &Load, linger_ms: u64) -> ClientConfig {
 async fn connected(load: &Load) -> FutureProducer {
     let producer: FutureProducer = producer_config(load, 0).create().unwrap();
     let record = FutureRecord::<(), _>::to(&load.topic).payload(&load.value);
-    producer.send(record, PATIENCE).await.unwrap();
+    producer.send(record, TIMEOUT).await.unwrap();
     producer
 }
 
@@ -127,7 +127,7 @@ pub fn consume(load: &Load) -> Cost {
         .set("fetch.queue.backoff.ms", "5")
         .create()
         .unwrap();
-    consumer.fetch_metadata(Some(&load.topic), PATIENCE).unwrap();
+    consumer.fetch_metadata(Some(&load.topic), TIMEOUT).unwrap();
     let mut partitions = TopicPartitionList::new();
     for index in 0..PARTITIONS {
         partitions.add_partition_offset(&load.topic, index, Offset::Beginning).unwrap();
@@ -135,7 +135,7 @@ pub fn consume(load: &Load) -> Cost {
     let (meter, total) = (Meter::start(), load.warm_up() + load.records);
     consumer.assign(&partitions).unwrap();
     for _ in 0..total {
-        let record = consumer.poll(PATIENCE).expect("a record was lost").unwrap();
+        let record = consumer.poll(TIMEOUT).expect("a record was lost").unwrap();
         assert_eq!(black_box(record.payload().unwrap()).len(), load.value.len());
     }
     meter.stop(total)

@@ -71,25 +71,25 @@ fn compare(comparison: &Comparison<'_>, workload: Workload, variants: &[Variant]
         return Ok(());
     };
     for &tier in &comparison.options.tiers {
-        let mut rivals = Vec::new();
+        let mut running = Vec::new();
         for (variant, index) in variants.iter().zip(0..) {
             let mut trial = comparison.open(skidway, variant.setup, index * PORTS_OF_A_NODE)?;
             let generator = trial.attempt(|trial| variant.prepare(trial, tier))?;
-            rivals.push((format!("{workload}, {tier}: {}", variant.name), generator, trial));
+            running.push((format!("{workload}, {tier}: {}", variant.name), generator, trial));
         }
         for round in 0..comparison.options.repeats {
-            let mut costs = vec![0.0; rivals.len()];
-            for index in order(round, rivals.len()) {
-                let (case, generator, trial) = &mut rivals[index];
+            let mut costs = vec![0.0; running.len()];
+            for index in order(round, running.len()) {
+                let (case, generator, trial) = &mut running[index];
                 costs[index] =
                     trial.attempt(|trial| variants[index].run(trial, case, generator))?;
             }
-            for ((case, ..), cost) in rivals.iter().zip(&costs).skip(1) {
+            for ((case, ..), cost) in running.iter().zip(&costs).skip(1) {
                 comparison.record(case, RELATIVE, Subject::Skidway, cost / costs[0]);
             }
             comparison.save();
         }
-        for (_, generator, trial) in &mut rivals {
+        for (_, generator, trial) in &mut running {
             trial.attempt(|_| generator.verify())?;
         }
     }

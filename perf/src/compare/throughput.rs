@@ -14,7 +14,7 @@ use crate::report::{Metric, Target};
 
 /// Skidway writes a smaller batch twice: to its journal, and later to its segment.
 const JOURNALED_BELOW: usize = 32 << 10;
-const REHEARSED_RECORDS: usize = 4;
+const WARM_UP_RECORDS: usize = 4;
 
 #[derive(Clone, Copy)]
 pub(super) struct Throughput {
@@ -168,8 +168,8 @@ impl Throughput {
 
     /// Large batches would fill the disk before a JVM had seen enough of them to compile their
     /// path, so small ones go down it first.
-    fn rehearse(&self, trial: &mut Trial<'_>, admin: &Admin) -> Result<()> {
-        let shape = Shape { records_per_batch: REHEARSED_RECORDS, ..self.shape };
+    fn warm_with_small_batches(&self, trial: &mut Trial<'_>, admin: &Admin) -> Result<()> {
+        let shape = Shape { records_per_batch: WARM_UP_RECORDS, ..self.shape };
         let mut generator = Generator::new(admin.clone(), trial.topic(self.partitions), shape)?;
         trial.warm(|limit| generator.run(limit))
     }
@@ -184,8 +184,8 @@ impl Benchmark for Throughput {
         };
         let shape = self.shape(trial.options);
         let is_new_to_the_jvm = trial.subject == Kafka && case.tier == trial.options.tiers[0];
-        if is_new_to_the_jvm && shape.records_per_batch > REHEARSED_RECORDS {
-            self.rehearse(trial, &admin)?;
+        if is_new_to_the_jvm && shape.records_per_batch > WARM_UP_RECORDS {
+            self.warm_with_small_batches(trial, &admin)?;
         }
         if shape.compression != Compression::None {
             let ratio = shape.batch_bytes() as f64 / shape.encoded_batch_size() as f64;

@@ -151,8 +151,8 @@ impl<'a> Trial<'a> {
             ..Shape::BULK
         };
         let mut generator = self.generator(topic, shape)?;
-        let patience = self.options.warm_up * 4 * self.cluster.nodes.len() as u32;
-        self.warm_within(patience, |limit| generator.run(limit))?;
+        let timeout = self.options.warm_up * 4 * self.cluster.nodes.len() as u32;
+        self.warm_within(timeout, |limit| generator.run(limit))?;
         self.delete(generator.topic())
     }
 
@@ -163,7 +163,7 @@ impl<'a> Trial<'a> {
 
     fn warm_within(
         &self,
-        patience: Duration,
+        timeout: Duration,
         mut load: impl FnMut(Limit) -> Result<Outcome>,
     ) -> Result<()> {
         let (start, mut settled) = (Instant::now(), 0);
@@ -174,7 +174,7 @@ impl<'a> Trial<'a> {
             let meter = CpuMeter::start(&self.process_ids())?;
             limit.bytes = limit.bytes.saturating_sub(load(limit)?.bytes);
             settled = if is_compiling(&meter.read()?, 1.0) { 0 } else { settled + 1 };
-            if !has_compilers || start.elapsed() >= patience {
+            if !has_compilers || start.elapsed() >= timeout {
                 break;
             }
         }

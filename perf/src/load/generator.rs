@@ -202,7 +202,7 @@ impl Generator {
         let mut events = Events::with_capacity(256);
         let mut now = read_clocks();
         let (mut pace, mut paced) = (self.pace_from(start), 0);
-        let mut next_chores = start;
+        let mut next_check = start;
         self.work.saturates = pace.is_none();
         loop {
             let is_over = now.instant - start >= limit.duration
@@ -217,12 +217,12 @@ impl Generator {
             if let Some(pace) = pace {
                 self.add_due_batches(pace, &mut paced, now)?;
             }
-            if now.instant >= next_chores {
+            if now.instant >= next_check {
                 ensure!(!stop_flags.abandon.load(Ordering::Relaxed), "abandoned");
-                self.do_chores(now.instant)?;
-                next_chores = Instant::now() + RETRY_BACKOFF;
+                self.check_links(now.instant)?;
+                next_check = Instant::now() + RETRY_BACKOFF;
             }
-            let timeout = next_chores.saturating_duration_since(now.instant);
+            let timeout = next_check.saturating_duration_since(now.instant);
             now = self.serve_links(&mut events, timeout)?;
         }
         self.work.outcome.elapsed = now.instant - start;
@@ -263,7 +263,7 @@ impl Generator {
         self.timer.fire_in(wait)
     }
 
-    fn do_chores(&mut self, now: Instant) -> Result<()> {
+    fn check_links(&mut self, now: Instant) -> Result<()> {
         interrupt::check()?;
         ensure!(
             self.oldest_waiting().is_none_or(|due| now - due < DELIVERY_TIMEOUT),
@@ -336,8 +336,8 @@ impl Generator {
                     .with_client_software_name(env!("CARGO_PKG_NAME").into())
                     .with_client_software_version(env!("CARGO_PKG_VERSION").into());
                 shards::ask_for(&mut request, shard);
-                let seat = shards::ConnectionShard::read(&connection.call(3, &request)?);
-                ensure!(seat.map(|seat| seat.shard) == shard, "it was not moved");
+                let reached = shards::ConnectionShard::read(&connection.call(3, &request)?);
+                ensure!(reached.map(|reached| reached.shard) == shard, "it was not moved");
             }
             *pipe = Some(Pipe::new(connection, self.poll.registry(), Token(index))?);
         }

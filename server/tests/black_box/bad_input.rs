@@ -125,13 +125,13 @@ fn a_client_that_never_reads_takes_bounded_memory() {
     beside_good_clients(|node, load| {
         node.client().write(BAD_PARTITION, &[7; 900 << 10]);
         let requests = encode_request(12, 1, &fetch_request(BAD_PARTITION, 0)).unwrap().repeat(300);
-        let deaf = [(); 20].map(|()| {
+        let non_readers = [(); 20].map(|()| {
             let mut stream = TcpStream::connect(node.address()).unwrap();
             stream.write_all(&requests).unwrap();
             stream
         });
         load.advance(50);
-        drop(deaf);
+        drop(non_readers);
     });
 }
 

@@ -132,9 +132,9 @@ impl Display for Value {
         match self {
             Self::Leaf(text) => f.write_str(text),
             Self::Branch(children) => {
-                let always_dull =
+                let is_omitted =
                     |key: &str| [".unknown_tagged_fields", ".throttle_time_ms"].contains(&key);
-                let shown = children.iter().filter(|(key, _)| !always_dull(key));
+                let shown = children.iter().filter(|(key, _)| !is_omitted(key));
                 let show =
                     |(key, value): (&String, _)| format!("{}={value}", key.trim_start_matches('.'));
                 write!(f, "{{{}}}", shown.map(show).collect::<Vec<_>>().join(" "))

@@ -37,16 +37,16 @@ pub(super) fn run(s: &mut Session) -> Result<()> {
     metadata::note(s, "after deleting", &topic.name)?;
     s.ask("a deleted topic", &by_name(version, &[&topic.name]))?;
 
-    let reborn = s.create("a", 1, &[])?;
-    s.note("a new topic of that name has a new id", &(reborn.id != topic.id));
-    fetch::note_log(s, "and no records", &reborn, 0)?;
+    let recreated = s.create("a", 1, &[])?;
+    s.note("a new topic of that name has a new id", &(recreated.id != topic.id));
+    fetch::note_log(s, "and no records", &recreated, 0)?;
     if version >= 6 {
-        let name = Some(&reborn.name);
-        s.ask("a name with its id", &by_state(&[(name, reborn.id)]))?;
+        let name = Some(&recreated.name);
+        s.ask("a name with its id", &by_state(&[(name, recreated.id)]))?;
         s.ask("no name or id", &by_state(&[(None, Uuid::nil())]))?;
-        s.ask("an id twice", &by_state(&[(None, reborn.id), (None, reborn.id)]))?;
-        s.ask("a name, then its id", &by_state(&[(name, Uuid::nil()), (None, reborn.id)]))?;
-        s.ask("known and unknown ids", &by_state(&[(None, reborn.id), (None, missing.id)]))?;
+        s.ask("an id twice", &by_state(&[(None, recreated.id), (None, recreated.id)]))?;
+        s.ask("a name, then its id", &by_state(&[(name, Uuid::nil()), (None, recreated.id)]))?;
+        s.ask("known and unknown ids", &by_state(&[(None, recreated.id), (None, missing.id)]))?;
     }
     Ok(())
 }

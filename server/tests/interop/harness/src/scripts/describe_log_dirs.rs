@@ -14,7 +14,7 @@ fn request(topic: &Topic, partitions: &[i32]) -> DescribeLogDirsRequest {
     DescribeLogDirsRequest::default().with_topics(Some(vec![topic]))
 }
 
-fn tidy(s: &mut Session, reply: &mut DescribeLogDirsResponse) {
+fn normalize(s: &mut Session, reply: &mut DescribeLogDirsResponse) {
     for directory in &mut reply.results {
         directory.topics.retain(|topic| s.owns(&topic.name));
         if directory.log_dir.starts_with('/') {
@@ -30,9 +30,13 @@ fn tidy(s: &mut Session, reply: &mut DescribeLogDirsResponse) {
 pub(super) fn run(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 2, &[])?;
     s.append(topic, 0, batch(&[0, 1, 2]))?;
-    s.ask_and("all topics", &DescribeLogDirsRequest::default().with_topics(None), tidy)?;
-    s.ask_and("no topics", &DescribeLogDirsRequest::default().with_topics(Some(Vec::new())), tidy)?;
-    s.ask_and("known and unknown partitions", &request(topic, &[0, 5]), tidy)?;
-    s.ask_and("no partitions", &request(topic, &[]), tidy)?;
-    s.ask_and("an unknown topic", &request(&s.missing(), &[0]), tidy)
+    s.ask_and("all topics", &DescribeLogDirsRequest::default().with_topics(None), normalize)?;
+    s.ask_and(
+        "no topics",
+        &DescribeLogDirsRequest::default().with_topics(Some(Vec::new())),
+        normalize,
+    )?;
+    s.ask_and("known and unknown partitions", &request(topic, &[0, 5]), normalize)?;
+    s.ask_and("no partitions", &request(topic, &[]), normalize)?;
+    s.ask_and("an unknown topic", &request(&s.missing(), &[0]), normalize)
 }

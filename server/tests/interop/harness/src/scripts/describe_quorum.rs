@@ -20,8 +20,8 @@ pub(super) fn of_metadata() -> DescribeQuorumRequest {
     request(METADATA, 0)
 }
 
-/// Who leads, and how long the log is, are each cluster's own affair.
-fn tidy(s: &mut Session, reply: &mut DescribeQuorumResponse) {
+/// Who leads, and how long the log is, differ from one cluster to another.
+fn normalize(s: &mut Session, reply: &mut DescribeQuorumResponse) {
     let partitions = reply.topics.iter().flat_map(|topic| &topic.partitions);
     for partition in partitions.filter(|partition| partition.high_watermark > 0) {
         s.alias("high_watermark", partition.high_watermark, "an offset");
@@ -44,7 +44,7 @@ pub(super) fn run(s: &mut Session) -> Result<()> {
     })?;
     for node in s.nodes() {
         s.node = node;
-        s.ask_and(&format!("from node {node}"), &of_metadata(), tidy)?;
+        s.ask_and(&format!("from node {node}"), &of_metadata(), normalize)?;
     }
     s.ask("another partition", &request(METADATA, 1))?;
     s.ask("another topic", &request("barrier", 0))?;

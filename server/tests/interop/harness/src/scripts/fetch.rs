@@ -74,7 +74,7 @@ fn describe(s: &Session, records: Bytes) -> Bytes {
     batches.collect::<Vec<_>>().join("; ").into()
 }
 
-pub(super) fn tidy(s: &mut Session, reply: &mut FetchResponse) {
+pub(super) fn normalize(s: &mut Session, reply: &mut FetchResponse) {
     if reply.session_id != 0 {
         s.alias("session_id", reply.session_id, "a session");
     }
@@ -84,7 +84,7 @@ pub(super) fn tidy(s: &mut Session, reply: &mut FetchResponse) {
 }
 
 pub(super) fn ask(s: &mut Session, step: &str, request: &FetchRequest) -> Result<()> {
-    s.ask_and(step, request, tidy)
+    s.ask_and(step, request, normalize)
 }
 
 /// Records all that a partition holds.
@@ -161,14 +161,14 @@ fn waiting(s: &mut Session, topic: &Topic) -> Result<()> {
     s.note("too few bytes are waited on", &(start.elapsed() >= Duration::from_millis(55)));
 
     // These wait for longer than the session does, so only an early answer passes.
-    let patient = |partitions: &[_]| request(topic, partitions).with_max_wait_ms(600_000);
-    ask(s, "an error ends the wait", &patient(&[at(2, 0), at(0, 99)]))?;
-    ask(s, "no bytes are needed", &patient(&[at(2, 0)]).with_min_bytes(0))?;
+    let long_poll = |partitions: &[_]| request(topic, partitions).with_max_wait_ms(600_000);
+    ask(s, "an error ends the wait", &long_poll(&[at(2, 0), at(0, 99)]))?;
+    ask(s, "no bytes are needed", &long_poll(&[at(2, 0)]).with_min_bytes(0))?;
     let mut consumer = s.take_connection()?;
-    let id = consumer.send(s.version, &patient(&[at(2, 0)]))?;
+    let id = consumer.send(s.version, &long_poll(&[at(2, 0)]))?;
     s.append(topic, 2, batch(&[9]))?;
     let mut reply = consumer.receive::<FetchRequest>(s.version, id)?;
-    tidy(s, &mut reply);
+    normalize(s, &mut reply);
     s.note("an append ends the wait", &reply);
     Ok(())
 }
@@ -180,7 +180,7 @@ pub(super) fn sessions(s: &mut Session) -> Result<()> {
     let opening = request(topic, [at(0, 0), at(1, 0)]).with_session_epoch(0);
     s.ask_and("opening", &opening, |s, reply| {
         id = reply.session_id;
-        tidy(s, reply);
+        normalize(s, reply);
     })?;
     let unchanged = |epoch| FetchRequest::default().with_session_id(id).with_session_epoch(epoch);
     let moved = |epoch, partitions: &[_]| {
@@ -206,9 +206,9 @@ pub(super) fn sessions(s: &mut Session) -> Result<()> {
     ask(s, "room for one partition", &unchanged(7).with_max_bytes(1))?;
     ask(s, "the other's turn", &unchanged(8).with_max_bytes(1))?;
 
-    let home = s.take_connection()?;
+    let original = s.take_connection()?;
     ask(s, "a wrong epoch on another connection", &unchanged(99))?;
-    s.give_connection(home);
+    s.give_connection(original);
     ask(s, "a wrong epoch", &unchanged(99))?;
     ask(s, "an unknown session", &unchanged(9).with_session_id(id ^ 0x1234))?;
     ask(s, "closing", &moved(-1, &[at(0, 2)]))?;

@@ -14,7 +14,7 @@ pub(super) fn request(names: &[&TopicName]) -> MetadataRequest {
 }
 
 /// Drops other scripts' topics, and hides which of the brokers is named as controller.
-fn tidy(s: &mut Session, reply: &mut MetadataResponse) {
+fn normalize(s: &mut Session, reply: &mut MetadataResponse) {
     reply.topics.retain(|topic| {
         topic.error_code != 0 || topic.name.as_ref().is_some_and(|name| s.owns(name))
     });
@@ -30,7 +30,7 @@ fn tidy(s: &mut Session, reply: &mut MetadataResponse) {
 pub(super) fn note(s: &mut Session, step: &str, name: &TopicName) -> Result<()> {
     s.settle()?;
     let mut reply = s.call(12, &request(&[name]).with_allow_auto_topic_creation(false))?;
-    tidy(s, &mut reply);
+    normalize(s, &mut reply);
     s.note(step, &reply.topics);
     Ok(())
 }
@@ -39,9 +39,9 @@ pub(super) fn run(s: &mut Session) -> Result<()> {
     let topic = s.create("a", 3, &[])?;
     s.ask("one topic", &request(&[&topic.name]))?;
     s.ask("one topic twice", &request(&[&topic.name, &topic.name]))?;
-    s.ask_and("an empty list", &request(&[]), tidy)?;
+    s.ask_and("an empty list", &request(&[]), normalize)?;
     if s.version >= 1 {
-        s.ask_and("a null list", &MetadataRequest::default().with_topics(None), tidy)?;
+        s.ask_and("a null list", &MetadataRequest::default().with_topics(None), normalize)?;
     }
     let bad_names = ["no/slash", "", ".", &"x".repeat(250)].map(|name| text(name).into());
     s.ask("bad names", &request(&bad_names.each_ref()))?;
@@ -81,7 +81,7 @@ pub(super) fn cluster(s: &mut Session) -> Result<()> {
     let topic = s.create_on("a", &[&[1, 2, 3], &[3, 1, 2], &[2, 3, 1]])?;
     for node in s.nodes() {
         s.node = node;
-        s.ask_and(&format!("from node {node}"), &request(&[&topic.name]), tidy)?;
+        s.ask_and(&format!("from node {node}"), &request(&[&topic.name]), normalize)?;
     }
     Ok(())
 }

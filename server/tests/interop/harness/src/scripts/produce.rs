@@ -147,7 +147,7 @@ const FORGERIES: &[(&str, Edit)] = &[
     ("a byte after the records", |b| b.push(0)),
 ];
 
-/// Edits after which nothing is mended.
+/// Edits after which nothing is corrected.
 const DAMAGE: &[(&str, Edit)] = &[
     ("a wrong CRC", |b| b[17] ^= 1),
     ("two batches", |b| *b = b.repeat(2)),

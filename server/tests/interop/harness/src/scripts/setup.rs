@@ -94,7 +94,7 @@ impl Session {
     /// request before that, and shows a change a moment before it acts on it; but it takes changes
     /// in order, so once it shows the second of two later ones, it is done.
     pub(super) fn settle(&mut self) -> Result<()> {
-        let home = self.node;
+        let original = self.node;
         let barrier = (describe_configs::TOPIC, BARRIER);
         let query = describe_configs::request(barrier, Some(&["retention.ms"]));
         for round in 0..2 {
@@ -109,7 +109,7 @@ impl Session {
                 })?;
             }
         }
-        self.node = home;
+        self.node = original;
         Ok(())
     }
 }

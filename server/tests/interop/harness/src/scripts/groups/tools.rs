@@ -11,11 +11,11 @@ use crate::scripts::setup::text;
 use crate::session::Session;
 
 /// A group in each state, by name.
-fn zoo(s: &mut Session) -> Result<Vec<(&'static str, GroupId)>> {
+fn groups_in_each_state(s: &mut Session) -> Result<Vec<(&'static str, GroupId)>> {
     let (topic, plain) = (s.create("a", 2, &[])?, Member::outsider(s.group("plain")?));
     offsets::store(s, &plain, &topic)?;
-    let deserted = consumer::member(s, "deserted")?;
-    s.call(3, &classic::leave(3, &deserted, None))?;
+    let left = consumer::member(s, "deserted")?;
+    s.call(3, &classic::leave(3, &left, None))?;
     Ok(vec![
         ("plain", plain.group),
         ("missing", s.group("missing")?),
@@ -24,7 +24,7 @@ fn zoo(s: &mut Session) -> Result<Vec<(&'static str, GroupId)>> {
         ("stable", s.stable("stable", Some("one"))?.group),
         ("rebalancing", s.rebalancing("rebalancing")?.group),
         ("modern", consumer::member(s, "modern")?.group),
-        ("deserted", deserted.group),
+        ("deserted", left.group),
     ])
 }
 
@@ -46,7 +46,7 @@ pub(in crate::scripts) fn find_coordinator(s: &mut Session) -> Result<()> {
 }
 
 pub(in crate::scripts) fn list(s: &mut Session) -> Result<()> {
-    zoo(s)?;
+    groups_in_each_state(s)?;
     for (step, since, states, kinds) in [
         ("all", 0, &[][..], &[][..]),
         ("by state", 4, &["stable", " EMPTY"], &[]),
@@ -68,7 +68,7 @@ pub(in crate::scripts) fn list(s: &mut Session) -> Result<()> {
 }
 
 pub(in crate::scripts) fn describe_classic(s: &mut Session) -> Result<()> {
-    for (step, group) in zoo(s)? {
+    for (step, group) in groups_in_each_state(s)? {
         let request = DescribeGroupsRequest::default()
             .with_groups(vec![group])
             .with_include_authorized_operations(s.version >= 4);
@@ -83,7 +83,7 @@ pub(in crate::scripts) fn describe_classic(s: &mut Session) -> Result<()> {
 }
 
 pub(in crate::scripts) fn describe_consumer(s: &mut Session) -> Result<()> {
-    for (step, group) in zoo(s)? {
+    for (step, group) in groups_in_each_state(s)? {
         let request = ConsumerGroupDescribeRequest::default()
             .with_group_ids(vec![group])
             .with_include_authorized_operations(s.version >= 1);
@@ -93,7 +93,7 @@ pub(in crate::scripts) fn describe_consumer(s: &mut Session) -> Result<()> {
 }
 
 pub(in crate::scripts) fn delete(s: &mut Session) -> Result<()> {
-    for (step, group) in zoo(s)? {
+    for (step, group) in groups_in_each_state(s)? {
         let request = DeleteGroupsRequest::default().with_groups_names(vec![group.clone()]);
         s.ask(step, &request)?;
         s.ask(&format!("{step} again"), &request)?;

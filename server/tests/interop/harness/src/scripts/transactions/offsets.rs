@@ -41,7 +41,7 @@ fn commit(
 }
 
 /// Adds the group to the transaction, unless TxnOffsetCommit does that itself at `version`.
-fn enlist(s: &mut Session, version: i16, producer: &Producer, group: &GroupId) -> Result<()> {
+fn add_group(s: &mut Session, version: i16, producer: &Producer, group: &GroupId) -> Result<()> {
     if version < 5 {
         let reply = s.call(3, &coordinator::add_offsets(producer, group))?;
         ensure!(reply.error_code == 0, "{reply:?}");
@@ -55,7 +55,7 @@ pub(in crate::scripts) fn commits(s: &mut Session) -> Result<()> {
     let outsider = &Member::outsider(s.group("plain")?);
     let producer = &mut s.producer("plain")?;
     let (one, mixed) = ([(0, 9, None)], offsets::good_and_bad());
-    enlist(s, version, producer, &outsider.group)?;
+    add_group(s, version, producer, &outsider.group)?;
     s.ask("good and bad", &commit(producer, outsider, topic, &mixed))?;
     let request = commit(producer, outsider, &s.missing(), &one);
     s.ask("an unknown topic", &request)?;
@@ -81,13 +81,13 @@ pub(in crate::scripts) fn commits(s: &mut Session) -> Result<()> {
             ("the consumer protocol", modern),
         ]);
         let fenced = s.stable("static", Some("one"))?.with_id("other");
-        enlist(s, version, producer, &fenced.group)?;
+        add_group(s, version, producer, &fenced.group)?;
         let request = commit(producer, &fenced, topic, &one);
         let request = request.with_group_instance_id(Some("one".into()));
         s.ask("a fenced instance", &request)?;
     }
     for (step, member) in members {
-        enlist(s, version, producer, &member.group)?;
+        add_group(s, version, producer, &member.group)?;
         s.ask(step, &commit(producer, &member, topic, &one))?;
     }
     s.end(producer, protocol, false)?;
@@ -107,7 +107,7 @@ fn pending(
 ) -> Result<Producer> {
     let producer = s.producer(&format!("{protocol:?} {offset}"))?;
     let version = if let Protocol::New = protocol { 5 } else { 4 };
-    enlist(s, version, &producer, &member.group)?;
+    add_group(s, version, &producer, &member.group)?;
     let offsets = [(0, offset, None), (1, offset, Some("pending"))];
     let reply = s.call(version, &commit(&producer, member, topic, &offsets))?;
     let mut partitions = reply.topics[0].partitions.iter();

@@ -116,7 +116,7 @@ pub(in crate::scripts) fn fetches(s: &mut Session) -> Result<()> {
     let id = waiting.send(version, &from(12).with_max_wait_ms(60_000))?;
     s.end(&mut open, New, true)?;
     let mut reply = waiting.receive::<FetchRequest>(version, id)?;
-    fetch::tidy(s, &mut reply);
+    fetch::normalize(s, &mut reply);
     s.note("woken by a commit", &reply);
     Ok(())
 }

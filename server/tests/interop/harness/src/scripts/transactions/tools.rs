@@ -19,7 +19,7 @@ use crate::scripts::setup::{Topic, records, text};
 use crate::session::Session;
 
 /// A producer in each state, each at an epoch of its own.
-fn zoo(s: &mut Session, topic: &Topic) -> Result<[Producer; 4]> {
+fn producers_in_each_state(s: &mut Session, topic: &Topic) -> Result<[Producer; 4]> {
     let empty = s.producer("empty")?;
     let mut aborted = s.producer("aborted")?;
     s.write(&mut aborted, Old, topic)?;
@@ -54,11 +54,11 @@ pub(super) fn describe<'a>(
 
 pub(in crate::scripts) fn describes(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 2, &[])?;
-    let (zoo, unknown) = (zoo(s, topic)?, s.transactional_id("unknown")?);
+    let (producers, unknown) = (producers_in_each_state(s, topic)?, s.transactional_id("unknown")?);
     for (step, request) in [
-        ("each state", describe(zoo.iter().map(|it| &it.name))),
-        ("an unknown name", describe([&unknown, &zoo[0].name])),
-        ("a name twice", describe([&zoo[0].name; 2])),
+        ("each state", describe(producers.iter().map(|it| &it.name))),
+        ("an unknown name", describe([&unknown, &producers[0].name])),
+        ("a name twice", describe([&producers[0].name; 2])),
         ("an empty name", describe([&TransactionalId::default()])),
         ("no names", describe([])),
     ] {
@@ -71,7 +71,7 @@ pub(in crate::scripts) fn describes(s: &mut Session) -> Result<()> {
 
 pub(in crate::scripts) fn lists(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 2, &[])?;
-    let [empty, _, _, ongoing] = zoo(s, topic)?;
+    let [empty, _, _, ongoing] = producers_in_each_state(s, topic)?;
     let all = ListTransactionsRequest::default;
     s.wait_until("every coordinator has loaded", |s| Ok(s.call(0, &all())?.error_code == 0))?;
     let states =
@@ -119,7 +119,7 @@ fn ask_producers(s: &mut Session, step: &str, topics: &[(&Topic, &[i32])]) -> Re
 
 pub(in crate::scripts) fn describes_producers(s: &mut Session) -> Result<()> {
     let topic = &s.create("a", 3, &[])?;
-    zoo(s, topic)?;
+    producers_in_each_state(s, topic)?;
     let idempotent = skidway_records::Producer { id: ProducerId(1 << 40), epoch: ProducerEpoch(0) };
     let batch = records(&[5, 3]).producer(idempotent, Sequence(0));
     s.append(topic, 0, batch.finish().into_bytes())?;
@@ -171,7 +171,7 @@ pub(in crate::scripts) fn writes_markers(s: &mut Session) -> Result<()> {
     }
     let all = fetch::request(topic, [fetch::at(0, 0)]).with_isolation_level(1);
     let mut reply = s.call(12, &all)?;
-    fetch::tidy(s, &mut reply);
+    fetch::normalize(s, &mut reply);
     s.note("what is committed", &reply);
     s.note_state("what the coordinator believes", hung)
 }
