@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use kafka_protocol::ResponseError;
 use skidway_test_kit::client::{Admin, Topic};
 use skidway_test_kit::system::{interrupt, run_only_when_idle};
@@ -96,6 +96,12 @@ impl<'a> Trial<'a> {
         self.comparison.record(case, metric, self.subject, value);
     }
 
+    /// The median of what was recorded for this broker.
+    pub(super) fn median(&self, case: &str, metric: Metric) -> Result<f64> {
+        let median = self.comparison.report().median(case, metric, self.subject);
+        median.with_context(|| format!("{:?} was not measured", metric.name))
+    }
+
     pub(super) fn note(&self, case: &str, text: &str) {
         self.comparison.report().note(format!("{case}, {}: {text}", self.subject));
     }
@@ -145,8 +151,8 @@ impl<'a> Trial<'a> {
             ..Shape::BULK
         };
         let mut generator = self.generator(topic, shape)?;
-        let patience = self.options.warm_up * 4 * self.cluster.nodes.len() as u32;
-        self.warm_within(patience, |limit| generator.run(limit))?;
+        let timeout = self.options.warm_up * 4 * self.cluster.nodes.len() as u32;
+        self.warm_within(timeout, |limit| generator.run(limit))?;
         self.delete(generator.topic())
     }
 
@@ -157,7 +163,7 @@ impl<'a> Trial<'a> {
 
     fn warm_within(
         &self,
-        patience: Duration,
+        timeout: Duration,
         mut load: impl FnMut(Limit) -> Result<Outcome>,
     ) -> Result<()> {
         let (start, mut settled) = (Instant::now(), 0);
@@ -168,7 +174,7 @@ impl<'a> Trial<'a> {
             let meter = CpuMeter::start(&self.process_ids())?;
             limit.bytes = limit.bytes.saturating_sub(load(limit)?.bytes);
             settled = if is_compiling(&meter.read()?, 1.0) { 0 } else { settled + 1 };
-            if !has_compilers || start.elapsed() >= patience {
+            if !has_compilers || start.elapsed() >= timeout {
                 break;
             }
         }
@@ -315,10 +321,9 @@ mod tests {
             elapsed: Duration::from_secs(1),
             processes: Duration::from_secs(1),
             compiling: Duration::from_millis(15),
-            kernel: Duration::ZERO,
             harness: Duration::from_millis(harness),
             others: Duration::from_millis(others),
-            stolen: Duration::ZERO,
+            ..CpuUse::default()
         };
         assert!(!is_compiling(&cpu(300, 0), 1.0));
         assert!(is_compiling(&cpu(980, 0), 1.0));

@@ -122,11 +122,7 @@ impl Value {
             }
         } else if kafka != skidway {
             let show = |value: Option<&Self>| value.map_or("absent".into(), Self::to_string);
-            found.push(Mismatch {
-                path: path.to_owned(),
-                kafka: show(kafka),
-                skidway: show(skidway),
-            });
+            found.push(Mismatch { path: path.into(), kafka: show(kafka), skidway: show(skidway) });
         }
     }
 }
@@ -136,9 +132,9 @@ impl Display for Value {
         match self {
             Self::Leaf(text) => f.write_str(text),
             Self::Branch(children) => {
-                let always_dull =
+                let is_omitted =
                     |key: &str| [".unknown_tagged_fields", ".throttle_time_ms"].contains(&key);
-                let shown = children.iter().filter(|(key, _)| !always_dull(key));
+                let shown = children.iter().filter(|(key, _)| !is_omitted(key));
                 let show =
                     |(key, value): (&String, _)| format!("{}={value}", key.trim_start_matches('.'));
                 write!(f, "{{{}}}", shown.map(show).collect::<Vec<_>>().join(" "))

@@ -20,8 +20,8 @@ pub(super) fn of_metadata() -> DescribeQuorumRequest {
     request(METADATA, 0)
 }
 
-/// Who leads, and how long the log is, are each cluster's own affair.
-fn tidy(s: &mut Session<'_>, reply: &mut DescribeQuorumResponse) {
+/// Who leads, and how long the log is, differ from one cluster to another.
+fn normalize(s: &mut Session, reply: &mut DescribeQuorumResponse) {
     let partitions = reply.topics.iter().flat_map(|topic| &topic.partitions);
     for partition in partitions.filter(|partition| partition.high_watermark > 0) {
         s.alias("high_watermark", partition.high_watermark, "an offset");
@@ -36,7 +36,7 @@ fn tidy(s: &mut Session<'_>, reply: &mut DescribeQuorumResponse) {
     }
 }
 
-pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn run(s: &mut Session) -> Result<()> {
     s.wait_until("every voter has caught up once", |s| {
         let reply = s.call(1, &of_metadata())?;
         let mut voters = reply.topics[0].partitions[0].current_voters.iter();
@@ -44,7 +44,7 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     })?;
     for node in s.nodes() {
         s.node = node;
-        s.ask_and(&format!("from node {node}"), &of_metadata(), tidy)?;
+        s.ask_and(&format!("from node {node}"), &of_metadata(), normalize)?;
     }
     s.ask("another partition", &request(METADATA, 1))?;
     s.ask("another topic", &request("barrier", 0))?;

@@ -14,7 +14,7 @@ pub(super) fn request(names: &[&TopicName]) -> MetadataRequest {
 }
 
 /// Drops other scripts' topics, and hides which of the brokers is named as controller.
-fn tidy(s: &mut Session<'_>, reply: &mut MetadataResponse) {
+fn normalize(s: &mut Session, reply: &mut MetadataResponse) {
     reply.topics.retain(|topic| {
         topic.error_code != 0 || topic.name.as_ref().is_some_and(|name| s.owns(name))
     });
@@ -27,21 +27,21 @@ fn tidy(s: &mut Session<'_>, reply: &mut MetadataResponse) {
 }
 
 /// Records what the metadata says of a topic, once earlier changes have taken effect.
-pub(super) fn note(s: &mut Session<'_>, step: &str, name: &TopicName) -> Result<()> {
+pub(super) fn note(s: &mut Session, step: &str, name: &TopicName) -> Result<()> {
     s.settle()?;
     let mut reply = s.call(12, &request(&[name]).with_allow_auto_topic_creation(false))?;
-    tidy(s, &mut reply);
+    normalize(s, &mut reply);
     s.note(step, &reply.topics);
     Ok(())
 }
 
-pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn run(s: &mut Session) -> Result<()> {
     let topic = s.create("a", 3, &[])?;
     s.ask("one topic", &request(&[&topic.name]))?;
     s.ask("one topic twice", &request(&[&topic.name, &topic.name]))?;
-    s.ask_and("an empty list", &request(&[]), tidy)?;
+    s.ask_and("an empty list", &request(&[]), normalize)?;
     if s.version >= 1 {
-        s.ask_and("a null list", &MetadataRequest::default().with_topics(None), tidy)?;
+        s.ask_and("a null list", &MetadataRequest::default().with_topics(None), normalize)?;
     }
     let bad_names = ["no/slash", "", ".", &"x".repeat(250)].map(|name| text(name).into());
     s.ask("bad names", &request(&bad_names.each_ref()))?;
@@ -61,10 +61,8 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     }
     if s.version >= 8 {
         let request = request(&[&topic.name]).with_include_topic_authorized_operations(true);
-        s.ask(
-            "authorized operations",
-            &request.with_include_cluster_authorized_operations(s.version <= 10),
-        )?;
+        let request = request.with_include_cluster_authorized_operations(s.version <= 10);
+        s.ask("authorized operations", &request)?;
     }
     if s.version >= 10 {
         for (step, id) in [
@@ -79,11 +77,11 @@ pub(super) fn run(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn cluster(s: &mut Session<'_>) -> Result<()> {
+pub(super) fn cluster(s: &mut Session) -> Result<()> {
     let topic = s.create_on("a", &[&[1, 2, 3], &[3, 1, 2], &[2, 3, 1]])?;
     for node in s.nodes() {
         s.node = node;
-        s.ask_and(&format!("from node {node}"), &request(&[&topic.name]), tidy)?;
+        s.ask_and(&format!("from node {node}"), &request(&[&topic.name]), normalize)?;
     }
     Ok(())
 }

@@ -11,11 +11,11 @@ use crate::scripts::setup::text;
 use crate::session::Session;
 
 /// A group in each state, by name.
-fn zoo(s: &mut Session<'_>) -> Result<Vec<(&'static str, GroupId)>> {
+fn groups_in_each_state(s: &mut Session) -> Result<Vec<(&'static str, GroupId)>> {
     let (topic, plain) = (s.create("a", 2, &[])?, Member::outsider(s.group("plain")?));
     offsets::store(s, &plain, &topic)?;
-    let deserted = consumer::member(s, "deserted")?;
-    s.call(3, &classic::leave(3, &deserted, None))?;
+    let left = consumer::member(s, "deserted")?;
+    s.call(3, &classic::leave(3, &left, None))?;
     Ok(vec![
         ("plain", plain.group),
         ("missing", s.group("missing")?),
@@ -24,11 +24,11 @@ fn zoo(s: &mut Session<'_>) -> Result<Vec<(&'static str, GroupId)>> {
         ("stable", s.stable("stable", Some("one"))?.group),
         ("rebalancing", s.rebalancing("rebalancing")?.group),
         ("modern", consumer::member(s, "modern")?.group),
-        ("deserted", deserted.group),
+        ("deserted", left.group),
     ])
 }
 
-pub(in crate::scripts) fn find_coordinator(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn find_coordinator(s: &mut Session) -> Result<()> {
     let group = s.group("a")?.0;
     for (step, kind, key) in [
         ("a group", 0, group.clone()),
@@ -45,8 +45,8 @@ pub(in crate::scripts) fn find_coordinator(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-pub(in crate::scripts) fn list(s: &mut Session<'_>) -> Result<()> {
-    zoo(s)?;
+pub(in crate::scripts) fn list(s: &mut Session) -> Result<()> {
+    groups_in_each_state(s)?;
     for (step, since, states, kinds) in [
         ("all", 0, &[][..], &[][..]),
         ("by state", 4, &["stable", " EMPTY"], &[]),
@@ -67,8 +67,8 @@ pub(in crate::scripts) fn list(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-pub(in crate::scripts) fn describe_classic(s: &mut Session<'_>) -> Result<()> {
-    for (step, group) in zoo(s)? {
+pub(in crate::scripts) fn describe_classic(s: &mut Session) -> Result<()> {
+    for (step, group) in groups_in_each_state(s)? {
         let request = DescribeGroupsRequest::default()
             .with_groups(vec![group])
             .with_include_authorized_operations(s.version >= 4);
@@ -82,8 +82,8 @@ pub(in crate::scripts) fn describe_classic(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-pub(in crate::scripts) fn describe_consumer(s: &mut Session<'_>) -> Result<()> {
-    for (step, group) in zoo(s)? {
+pub(in crate::scripts) fn describe_consumer(s: &mut Session) -> Result<()> {
+    for (step, group) in groups_in_each_state(s)? {
         let request = ConsumerGroupDescribeRequest::default()
             .with_group_ids(vec![group])
             .with_include_authorized_operations(s.version >= 1);
@@ -92,8 +92,8 @@ pub(in crate::scripts) fn describe_consumer(s: &mut Session<'_>) -> Result<()> {
     Ok(())
 }
 
-pub(in crate::scripts) fn delete(s: &mut Session<'_>) -> Result<()> {
-    for (step, group) in zoo(s)? {
+pub(in crate::scripts) fn delete(s: &mut Session) -> Result<()> {
+    for (step, group) in groups_in_each_state(s)? {
         let request = DeleteGroupsRequest::default().with_groups_names(vec![group.clone()]);
         s.ask(step, &request)?;
         s.ask(&format!("{step} again"), &request)?;

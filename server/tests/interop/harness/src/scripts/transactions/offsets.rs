@@ -41,7 +41,7 @@ fn commit(
 }
 
 /// Adds the group to the transaction, unless TxnOffsetCommit does that itself at `version`.
-fn enlist(s: &mut Session<'_>, version: i16, producer: &Producer, group: &GroupId) -> Result<()> {
+fn add_group(s: &mut Session, version: i16, producer: &Producer, group: &GroupId) -> Result<()> {
     if version < 5 {
         let reply = s.call(3, &coordinator::add_offsets(producer, group))?;
         ensure!(reply.error_code == 0, "{reply:?}");
@@ -49,22 +49,13 @@ fn enlist(s: &mut Session<'_>, version: i16, producer: &Producer, group: &GroupI
     Ok(())
 }
 
-pub(in crate::scripts) fn commits(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn commits(s: &mut Session) -> Result<()> {
     let (topic, version) = (&s.create("a", 4, &[])?, s.version);
     let protocol = PROTOCOLS[usize::from(version >= 5)];
     let outsider = &Member::outsider(s.group("plain")?);
     let producer = &mut s.producer("plain")?;
-    let (longest, too_long) = ("m".repeat(4096), "m".repeat(4097));
-    let one = [(0, 9, None)];
-    let mixed = [
-        (0, 5, Some("note")),
-        (1, -7, None),
-        (2, 5, Some(&*too_long)),
-        (3, 5, Some(&*longest)),
-        (4, 5, None),
-        (-1, 5, None),
-    ];
-    enlist(s, version, producer, &outsider.group)?;
+    let (one, mixed) = ([(0, 9, None)], offsets::good_and_bad());
+    add_group(s, version, producer, &outsider.group)?;
     s.ask("good and bad", &commit(producer, outsider, topic, &mixed))?;
     let request = commit(producer, outsider, &s.missing(), &one);
     s.ask("an unknown topic", &request)?;
@@ -90,13 +81,13 @@ pub(in crate::scripts) fn commits(s: &mut Session<'_>) -> Result<()> {
             ("the consumer protocol", modern),
         ]);
         let fenced = s.stable("static", Some("one"))?.with_id("other");
-        enlist(s, version, producer, &fenced.group)?;
+        add_group(s, version, producer, &fenced.group)?;
         let request = commit(producer, &fenced, topic, &one);
         let request = request.with_group_instance_id(Some("one".into()));
         s.ask("a fenced instance", &request)?;
     }
     for (step, member) in members {
-        enlist(s, version, producer, &member.group)?;
+        add_group(s, version, producer, &member.group)?;
         s.ask(step, &commit(producer, &member, topic, &one))?;
     }
     s.end(producer, protocol, false)?;
@@ -108,7 +99,7 @@ pub(in crate::scripts) fn commits(s: &mut Session<'_>) -> Result<()> {
 
 /// Has a new producer commit `offset` for partitions 0 and 1, and leaves its transaction open.
 fn pending(
-    s: &mut Session<'_>,
+    s: &mut Session,
     protocol: Protocol,
     member: &Member,
     topic: &Topic,
@@ -116,7 +107,7 @@ fn pending(
 ) -> Result<Producer> {
     let producer = s.producer(&format!("{protocol:?} {offset}"))?;
     let version = if let Protocol::New = protocol { 5 } else { 4 };
-    enlist(s, version, &producer, &member.group)?;
+    add_group(s, version, &producer, &member.group)?;
     let offsets = [(0, offset, None), (1, offset, Some("pending"))];
     let reply = s.call(version, &commit(&producer, member, topic, &offsets))?;
     let mut partitions = reply.topics[0].partitions.iter();
@@ -124,11 +115,11 @@ fn pending(
     Ok(producer)
 }
 
-pub(in crate::scripts) fn fetches(s: &mut Session<'_>) -> Result<()> {
+pub(in crate::scripts) fn fetches(s: &mut Session) -> Result<()> {
     let (topic, version) = (&s.create("a", 3, &[])?, s.version);
     for protocol in PROTOCOLS {
         let member = &Member::outsider(s.group(&format!("{protocol:?}"))?);
-        let ask_all = |s: &mut Session<'_>, when: &str| {
+        let ask_all = |s: &mut Session, when: &str| {
             let some = Some((topic, &[0, 1, 2][..]));
             for (what, wanted) in [("some", some), ("all", None)] {
                 for stable in [false, true] {
@@ -164,8 +155,7 @@ pub(in crate::scripts) fn fetches(s: &mut Session<'_>) -> Result<()> {
 
         let mut orphaned = pending(s, protocol, member, topic, 60)?;
         let delete = DeleteGroupsRequest::default().with_groups_names(vec![member.group.clone()]);
-        let reply = s.call(2, &delete)?;
-        s.note(&format!("deleting the group of {protocol:?}"), &reply);
+        s.note_reply(&format!("deleting the group of {protocol:?}"), 2, &delete)?;
         ask_all(s, "in a deleted group")?;
         s.end(&mut orphaned, protocol, true)?;
         ask_all(s, "after a commit to a deleted group")?;
