@@ -1,7 +1,7 @@
 //! Addresses as people write them. Wildcards are in the interop suite `containers`, which has
 //! networks of its own.
 
-use skidway_test_kit::Node;
+use skidway_test_kit::{Node, wait_until};
 
 #[test]
 fn a_lone_voter_with_a_name_that_only_its_container_knows_serves_and_can_grow_later() {
@@ -19,7 +19,8 @@ fn a_lone_voter_with_a_name_that_only_its_container_knows_serves_and_can_grow_la
     let voters = format!("1@{}", node.peer_address());
     let node = node.with("--voters", &voters).started();
     let _other = Node::isolated().member(2, "broker", &voters).started();
-    assert_eq!(node.client().metadata().unwrap().brokers.len(), 2);
+    // Each node applies new metadata in its own time.
+    wait_until("both are listed", || node.client().metadata().unwrap().brokers.len() == 2);
     assert_eq!(node.client().read(0, 1), [b"kept"]);
 }
 
