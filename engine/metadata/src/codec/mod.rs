@@ -1,6 +1,5 @@
 //! Metadata records and controller requests as FlatBuffers.
 
-mod quota;
 mod record;
 mod request;
 mod security;
@@ -17,14 +16,18 @@ crate::schema!("metadata");
 
 type Builder = FlatBufferBuilder<'static>;
 
-/// Builds a table from the named fields and gives it as a member of the union `$union`.
+/// Builds a table from `$args` and gives it as a member of the union `$union`.
 macro_rules! member {
-    ($builder:ident, $union:ident::$table:ident, $args:ident { $($fields:tt)* }) => {{
-        let args = fb::$args { $($fields)* };
-        (fb::$union::$table, fb::$table::create($builder, &args).as_union_value())
-    }};
+    ($builder:ident, $union:ident::$table:ident, $args:expr) => {
+        (fb::$union::$table, fb::$table::create($builder, &$args).as_union_value())
+    };
 }
 use member;
+
+fn finish<T>(builder: &mut Builder, root: WIPOffset<T>) -> Vec<u8> {
+    builder.finish_minimal(root);
+    builder.finished_data().to_vec()
+}
 
 fn put_id(id: Uuid) -> fb::Id {
     let (high, low) = id.as_u64_pair();

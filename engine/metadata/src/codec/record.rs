@@ -6,12 +6,12 @@ use flatbuffers::{UnionWIPOffset, Vector, WIPOffset};
 use skidway_records::{LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
 
 use super::{
-    Builder, fb, get_id, get_partition_id, get_profile, get_state, member, put_id,
-    put_partition_id, put_profile, put_state, quota, security,
+    Builder, fb, finish, get_id, get_partition_id, get_profile, get_state, member, put_id,
+    put_partition_id, put_profile, put_state, security,
 };
 use crate::{
-    BrokerEpoch, ClusterId, ConfigResource, DecodeError, FormatVersion, Generation, MetadataRecord,
-    Nodes, Partition, PartitionEpoch, flat,
+    BrokerEpoch, ClusterId, ConfigResource, DecodeError, Flow, FormatVersion, Generation,
+    MetadataRecord, Nodes, Partition, PartitionEpoch, Quota, QuotaEntity, QuotaName, flat,
 };
 
 pub(super) type Change = (fb::Change, WIPOffset<UnionWIPOffset>);
@@ -27,16 +27,14 @@ pub fn encode_entry(records: &[MetadataRecord], format: FormatVersion) -> Vec<u8
     }
     let args = fb::RecordsArgs { format: format.0, records: Some(builder.create_vector(&tables)) };
     let root = fb::Records::create(builder, &args);
-    builder.finish_minimal(root);
-    builder.finished_data().to_vec()
+    finish(builder, root)
 }
 
 /// The records of a log entry.
 pub fn decode_entry(entry: &[u8]) -> Result<Vec<MetadataRecord>, DecodeError> {
     let root = flat::verify::<fb::Records>(entry)?;
     let format = known_format(root.format())?;
-    let records = root.records().iter();
-    records.map(|record| get_record(record, format)).collect()
+    root.records().iter().map(|record| get_record(record, format)).collect()
 }
 
 fn known_format(found: u32) -> Result<FormatVersion, DecodeError> {
@@ -50,61 +48,49 @@ fn known_format(found: u32) -> Result<FormatVersion, DecodeError> {
 fn put_change(b: &mut Builder, record: &MetadataRecord, format: FormatVersion) -> Change {
     match record {
         MetadataRecord::ClusterSet(id) => {
-            member!(b, Change::ClusterSet, ClusterSetArgs { id: Some(&put_id(id.0)) })
+            member!(b, Change::ClusterSet, fb::ClusterSetArgs { id: Some(&put_id(id.0)) })
         }
         MetadataRecord::FormatSet(version) => {
-            member!(b, Change::FormatSet, FormatSetArgs { version: version.0 })
+            member!(b, Change::FormatSet, fb::FormatSetArgs { version: version.0 })
         }
         MetadataRecord::BrokerRegistered { id, epoch, profile } => {
-            member!(
-                b,
-                Change::BrokerRegistered,
-                BrokerRegisteredArgs {
-                    node: id.0,
-                    epoch: epoch.0,
-                    profile: Some(put_profile(b, &profile.clone().at(format))),
-                }
-            )
+            let args = fb::BrokerRegisteredArgs {
+                node: id.0,
+                epoch: epoch.0,
+                profile: Some(put_profile(b, &profile.clone().at(format))),
+            };
+            member!(b, Change::BrokerRegistered, args)
         }
         MetadataRecord::BrokerChanged { id, state } => {
-            member!(
-                b,
-                Change::BrokerChanged,
-                BrokerChangedArgs { node: id.0, state: put_state(*state) }
-            )
+            let args = fb::BrokerChangedArgs { node: id.0, state: put_state(*state) };
+            member!(b, Change::BrokerChanged, args)
         }
         MetadataRecord::BrokerUnregistered(id) => {
-            member!(b, Change::BrokerUnregistered, BrokerUnregisteredArgs { node: id.0 })
+            member!(b, Change::BrokerUnregistered, fb::BrokerUnregisteredArgs { node: id.0 })
         }
         MetadataRecord::TopicCreated { id, name } => {
-            member!(
-                b,
-                Change::TopicCreated,
-                TopicCreatedArgs { id: Some(&put_id(id.0)), name: Some(b.create_string(name)) }
-            )
+            let args =
+                fb::TopicCreatedArgs { id: Some(&put_id(id.0)), name: Some(b.create_string(name)) };
+            member!(b, Change::TopicCreated, args)
         }
         MetadataRecord::TopicChanged { id, grows, has_cached_writes } => {
-            member!(
-                b,
-                Change::TopicChanged,
-                TopicChangedArgs {
-                    id: Some(&put_id(id.0)),
-                    grows: *grows,
-                    has_cached_writes: *has_cached_writes,
-                }
-            )
+            let args = fb::TopicChangedArgs {
+                id: Some(&put_id(id.0)),
+                grows: *grows,
+                has_cached_writes: *has_cached_writes,
+            };
+            member!(b, Change::TopicChanged, args)
         }
         MetadataRecord::TopicDeleted(id) => {
-            member!(b, Change::TopicDeleted, TopicDeletedArgs { id: Some(&put_id(id.0)) })
+            member!(b, Change::TopicDeleted, fb::TopicDeletedArgs { id: Some(&put_id(id.0)) })
         }
-        MetadataRecord::TopicRefusalSet { name, cause } => member!(
-            b,
-            Change::TopicRefusalSet,
-            TopicRefusalSetArgs {
+        MetadataRecord::TopicRefusalSet { name, cause } => {
+            let args = fb::TopicRefusalSetArgs {
                 name: Some(b.create_string(name)),
                 cause: cause.as_ref().map(|cause| b.create_string(cause)),
-            }
-        ),
+            };
+            member!(b, Change::TopicRefusalSet, args)
+        }
         MetadataRecord::PartitionSet { id, partition } => put_partition(b, *id, partition),
         MetadataRecord::ConfigSet { resource, name, value } => {
             put_config(b, *resource, name, value.as_deref())
@@ -112,28 +98,26 @@ fn put_change(b: &mut Builder, record: &MetadataRecord, format: FormatVersion) -
         MetadataRecord::CredentialSet { user, credential } => {
             security::put_credential(b, user, credential)
         }
-        MetadataRecord::CredentialDeleted { user, hash } => member!(
-            b,
-            Change::CredentialDeleted,
-            CredentialDeletedArgs { user: Some(b.create_string(user)), mechanism: *hash as i8 }
-        ),
-        MetadataRecord::AclSet { acl, present } => security::put_acl(b, acl, *present),
-        MetadataRecord::QuotaSet { entity, quota } => quota::put(b, entity, *quota),
-        MetadataRecord::CountersSet { next_producer_id, next_broker_epoch } => {
-            member!(
-                b,
-                Change::CountersSet,
-                CountersSetArgs {
-                    next_producer_id: next_producer_id.0,
-                    next_broker_epoch: next_broker_epoch.0,
-                }
-            )
+        MetadataRecord::CredentialDeleted { user, hash } => {
+            let args = fb::CredentialDeletedArgs {
+                user: Some(b.create_string(user)),
+                mechanism: *hash as i8,
+            };
+            member!(b, Change::CredentialDeleted, args)
         }
-        MetadataRecord::GenerationSet(node, generation) => member!(
-            b,
-            Change::GenerationSet,
-            GenerationSetArgs { node: node.0, generation: generation.0 }
-        ),
+        MetadataRecord::AclSet { acl, present } => security::put_acl(b, acl, *present),
+        MetadataRecord::QuotaSet { entity, quota } => put_quota(b, entity, *quota),
+        MetadataRecord::CountersSet { next_producer_id, next_broker_epoch } => {
+            let args = fb::CountersSetArgs {
+                next_producer_id: next_producer_id.0,
+                next_broker_epoch: next_broker_epoch.0,
+            };
+            member!(b, Change::CountersSet, args)
+        }
+        MetadataRecord::GenerationSet(node, generation) => {
+            let args = fb::GenerationSetArgs { node: node.0, generation: generation.0 };
+            member!(b, Change::GenerationSet, args)
+        }
     }
 }
 
@@ -141,27 +125,24 @@ fn put_partition(b: &mut Builder, id: PartitionId, partition: &Partition) -> Cha
     let mut nodes = |nodes: &Nodes| {
         (!nodes.is_empty()).then(|| b.create_vector_from_iter(nodes.iter().map(|node| node.0)))
     };
-    member!(
-        b,
-        Change::PartitionSet,
-        PartitionSetArgs {
-            id: Some(&put_partition_id(id)),
-            replicas: nodes(&partition.replicas),
-            isr: nodes(&partition.isr),
-            eligible: nodes(&partition.eligible),
-            unconfirmed: nodes(&partition.unconfirmed),
-            last_known: nodes(&partition.last_known),
-            offline: nodes(&partition.offline),
-            adding: nodes(&partition.adding),
-            removing: nodes(&partition.removing),
-            leader: NodeId::to_wire(partition.leader),
-            leader_epoch: partition.leader_epoch.0,
-            unclean_epoch: partition.unclean_epoch.0,
-            epoch: partition.epoch.0,
-            min_isr: partition.min_isr,
-            is_pinned: partition.is_pinned,
-        }
-    )
+    let args = fb::PartitionSetArgs {
+        id: Some(&put_partition_id(id)),
+        replicas: nodes(&partition.replicas),
+        isr: nodes(&partition.isr),
+        eligible: nodes(&partition.eligible),
+        unconfirmed: nodes(&partition.unconfirmed),
+        last_known: nodes(&partition.last_known),
+        offline: nodes(&partition.offline),
+        adding: nodes(&partition.adding),
+        removing: nodes(&partition.removing),
+        leader: NodeId::to_wire(partition.leader),
+        leader_epoch: partition.leader_epoch.0,
+        unclean_epoch: partition.unclean_epoch.0,
+        epoch: partition.epoch.0,
+        min_isr: partition.min_isr,
+        is_pinned: partition.is_pinned,
+    };
+    member!(b, Change::PartitionSet, args)
 }
 
 fn put_config(
@@ -175,16 +156,13 @@ fn put_config(
         ConfigResource::Broker(id) => (None, Some(id)),
         ConfigResource::AllBrokers => (None, None),
     };
-    member!(
-        b,
-        Change::ConfigSet,
-        ConfigSetArgs {
-            topic: topic.as_ref(),
-            broker: NodeId::to_wire(broker),
-            name: Some(b.create_string(name)),
-            value: value.map(|value| b.create_string(value)),
-        }
-    )
+    let args = fb::ConfigSetArgs {
+        topic: topic.as_ref(),
+        broker: NodeId::to_wire(broker),
+        name: Some(b.create_string(name)),
+        value: value.map(|value| b.create_string(value)),
+    };
+    member!(b, Change::ConfigSet, args)
 }
 
 fn get_record(record: fb::Record, format: FormatVersion) -> Result<MetadataRecord, DecodeError> {
@@ -244,7 +222,7 @@ fn get_record(record: fb::Record, format: FormatVersion) -> Result<MetadataRecor
     } else if let Some(change) = record.change_as_acl_set() {
         security::get_acl(change).ok_or(DecodeError::Invalid("ACL"))?
     } else if let Some(change) = record.change_as_quota_set() {
-        quota::get(change)
+        get_quota(change)
     } else if let Some(change) = record.change_as_generation_set() {
         MetadataRecord::GenerationSet(NodeId(change.node()), Generation(change.generation()))
     } else {
@@ -284,5 +262,34 @@ fn get_config(change: fb::ConfigSet) -> MetadataRecord {
         },
         name: change.name().into(),
         value: change.value().map(Into::into),
+    }
+}
+
+fn put_quota(b: &mut Builder, entity: &QuotaEntity, quota: Quota) -> Change {
+    let [user, client] = [&entity.user, &entity.client].map(|name| {
+        name.as_ref().map(|name| match name {
+            QuotaName::Default => b.create_string(""),
+            QuotaName::Named(name) => b.create_string(name),
+        })
+    });
+    let args = fb::QuotaSetArgs {
+        user,
+        client,
+        producer_byte_rate: quota.rate(Flow::Produce).unwrap_or(0),
+        consumer_byte_rate: quota.rate(Flow::Fetch).unwrap_or(0),
+    };
+    member!(b, Change::QuotaSet, args)
+}
+
+fn get_quota(change: fb::QuotaSet) -> MetadataRecord {
+    let name = |name| match name {
+        "" => QuotaName::Default,
+        name => QuotaName::Named(name.into()),
+    };
+    MetadataRecord::QuotaSet {
+        entity: QuotaEntity { user: change.user().map(name), client: change.client().map(name) },
+        quota: Quota::default()
+            .with(Flow::Produce, change.producer_byte_rate())
+            .with(Flow::Fetch, change.consumer_byte_rate()),
     }
 }

@@ -4,8 +4,8 @@ use flatbuffers::{UnionWIPOffset, WIPOffset};
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId, ProducerId};
 
 use super::{
-    Builder, fb, get_partition_id, get_profile, get_state, member, put_partition_id, put_profile,
-    put_state,
+    Builder, fb, finish, get_partition_id, get_profile, get_state, member, put_partition_id,
+    put_profile, put_state,
 };
 use crate::{
     BrokerEpoch, DecodeError, EpochStart, FormatVersion, Generation, Heartbeat, IsrChange,
@@ -26,24 +26,22 @@ impl Request {
             Self::Resign(from, partitions) => (from.node, put_resignations(b, from, partitions)),
             Self::ReportLogEnds(from, logs) => (from.node, put_reports(b, from, logs)),
             Self::AllocateProducerIds(from) => {
-                let epoch = from.epoch.0;
-                let ask = member!(b, Ask::AllocateProducerIds, AllocateProducerIdsArgs { epoch });
-                (from.node, ask)
+                let args = fb::AllocateProducerIdsArgs { epoch: from.epoch.0 };
+                (from.node, member!(b, Ask::AllocateProducerIds, args))
             }
             Self::Gone(gone) => {
-                let epoch = gone.epoch.0;
-                (gone.node, member!(b, Ask::Gone, GoneArgs { epoch }))
+                (gone.node, member!(b, Ask::Gone, fb::GoneArgs { epoch: gone.epoch.0 }))
             }
             &Self::RecordGeneration(node, Generation(generation)) => {
-                let ask = member!(b, Ask::RecordGeneration, RecordGenerationArgs { generation });
+                let ask =
+                    member!(b, Ask::RecordGeneration, fb::RecordGenerationArgs { generation });
                 (node, ask)
             }
             Self::RejectLeaders(from, leaders) => (from.node, put_rejections(b, from, leaders)),
         };
         let args = fb::RequestArgs { node: node.0, ask_type, ask: Some(ask) };
         let root = fb::Request::create(b, &args);
-        b.finish_minimal(root);
-        b.finished_data().to_vec()
+        finish(b, root)
     }
 
     /// The request that `bytes` hold.
@@ -100,27 +98,27 @@ impl Reply {
     pub fn encode(&self) -> Vec<u8> {
         let b = &mut Builder::new();
         let (answer_type, answer) = match self {
-            Self::Done => member!(b, Answer::Done, DoneArgs {}),
+            Self::Done => member!(b, Answer::Done, fb::DoneArgs {}),
             Self::Registered(epoch) => {
-                member!(b, Answer::Registered, RegisteredArgs { epoch: epoch.0 })
+                member!(b, Answer::Registered, fb::RegisteredArgs { epoch: epoch.0 })
             }
-            Self::State(state) => member!(b, Answer::State, StateArgs { state: put_state(*state) }),
-            Self::ProducerIds(ids) => member!(
-                b,
-                Answer::ProducerIds,
-                ProducerIdsArgs { start: ids.start.0, end: ids.end.0 }
-            ),
+            Self::State(state) => {
+                member!(b, Answer::State, fb::StateArgs { state: put_state(*state) })
+            }
+            Self::ProducerIds(ids) => {
+                let args = fb::ProducerIdsArgs { start: ids.start.0, end: ids.end.0 };
+                member!(b, Answer::ProducerIds, args)
+            }
             Self::Refused(RegistrationError::StaleEpoch) => {
-                member!(b, Answer::StaleEpoch, StaleEpochArgs {})
+                member!(b, Answer::StaleEpoch, fb::StaleEpochArgs {})
             }
             Self::Refused(RegistrationError::UnsupportedFormat(FormatVersion(format))) => {
-                member!(b, Answer::UnsupportedFormat, UnsupportedFormatArgs { format: *format })
+                member!(b, Answer::UnsupportedFormat, fb::UnsupportedFormatArgs { format: *format })
             }
         };
         let args = fb::ReplyArgs { answer_type, answer: Some(answer) };
         let root = fb::Reply::create(b, &args);
-        b.finish_minimal(root);
-        b.finished_data().to_vec()
+        finish(b, root)
     }
 
     /// The reply that `bytes` hold.
@@ -147,34 +145,27 @@ impl Reply {
 fn put_registration(b: &mut Builder, registration: &Registration) -> Ask {
     let damaged = registration.damaged.iter().copied().map(put_partition_id);
     let offline = registration.offline.iter().copied().map(put_partition_id);
-    member!(
-        b,
-        Ask::Register,
-        RegisterArgs {
-            profile: Some(put_profile(b, &registration.profile)),
-            generation: registration.generation.0,
-            stopped_cleanly: registration.stopped_cleanly,
-            intact: registration.intact,
-            damaged: Some(b.create_vector_from_iter(damaged)),
-            offline: Some(b.create_vector_from_iter(offline)),
-        }
-    )
+    let args = fb::RegisterArgs {
+        profile: Some(put_profile(b, &registration.profile)),
+        generation: registration.generation.0,
+        stopped_cleanly: registration.stopped_cleanly,
+        intact: registration.intact,
+        damaged: Some(b.create_vector_from_iter(damaged)),
+        offline: Some(b.create_vector_from_iter(offline)),
+    };
+    member!(b, Ask::Register, args)
 }
 
 fn put_heartbeat(b: &mut Builder, from: &Sender, heartbeat: &Heartbeat) -> Ask {
     let unreachable = heartbeat.unreachable.iter().map(|node| node.0);
-    let unreachable = Some(b.create_vector_from_iter(unreachable));
-    member!(
-        b,
-        Ask::Heartbeat,
-        HeartbeatArgs {
-            epoch: from.epoch.0,
-            wanted: put_state(heartbeat.wanted),
-            progressing: heartbeat.progressing,
-            has_room: heartbeat.has_room,
-            unreachable,
-        }
-    )
+    let args = fb::HeartbeatArgs {
+        epoch: from.epoch.0,
+        wanted: put_state(heartbeat.wanted),
+        progressing: heartbeat.progressing,
+        has_room: heartbeat.has_room,
+        unreachable: Some(b.create_vector_from_iter(unreachable)),
+    };
+    member!(b, Ask::Heartbeat, args)
 }
 
 fn put_isr_changes(b: &mut Builder, from: &Sender, changes: &[IsrChange]) -> Ask {
@@ -189,11 +180,8 @@ fn put_isr_changes(b: &mut Builder, from: &Sender, changes: &[IsrChange]) -> Ask
         };
         tables.push(fb::IsrChange::create(b, &args));
     }
-    member!(
-        b,
-        Ask::ChangeIsr,
-        ChangeIsrArgs { epoch: from.epoch.0, changes: Some(b.create_vector(&tables)) }
-    )
+    let args = fb::ChangeIsrArgs { epoch: from.epoch.0, changes: Some(b.create_vector(&tables)) };
+    member!(b, Ask::ChangeIsr, args)
 }
 
 fn get_isr_change(change: fb::IsrChange) -> IsrChange {
@@ -219,11 +207,11 @@ fn put_resignations(b: &mut Builder, from: &Sender, resignations: &[Resignation]
         };
         fb::Resignation::new(&partition, resignation.leader_epoch.0, remains)
     });
-    member!(
-        b,
-        Ask::Resign,
-        ResignArgs { epoch: from.epoch.0, partitions: Some(b.create_vector_from_iter(partitions)) }
-    )
+    let args = fb::ResignArgs {
+        epoch: from.epoch.0,
+        partitions: Some(b.create_vector_from_iter(partitions)),
+    };
+    member!(b, Ask::Resign, args)
 }
 
 fn get_resignation(resignation: &fb::Resignation) -> Result<Resignation, DecodeError> {
@@ -247,11 +235,9 @@ fn put_rejections(b: &mut Builder, from: &Sender, leaders: &[(PartitionId, Leade
         };
         fb::Leadership::create(b, &args)
     }));
-    member!(
-        b,
-        Ask::RejectLeaders,
-        RejectLeadersArgs { epoch: from.epoch.0, leaders: Some(b.create_vector(&tables)) }
-    )
+    let args =
+        fb::RejectLeadersArgs { epoch: from.epoch.0, leaders: Some(b.create_vector(&tables)) };
+    member!(b, Ask::RejectLeaders, args)
 }
 
 fn put_reports(b: &mut Builder, from: &Sender, reports: &[LogReport]) -> Ask {
@@ -268,11 +254,8 @@ fn put_reports(b: &mut Builder, from: &Sender, reports: &[LogReport]) -> Ask {
         };
         tables.push(fb::LogReport::create(b, &args));
     }
-    member!(
-        b,
-        Ask::ReportLogEnds,
-        ReportLogEndsArgs { epoch: from.epoch.0, logs: Some(b.create_vector(&tables)) }
-    )
+    let args = fb::ReportLogEndsArgs { epoch: from.epoch.0, logs: Some(b.create_vector(&tables)) };
+    member!(b, Ask::ReportLogEnds, args)
 }
 
 fn get_report(report: fb::LogReport) -> LogReport {

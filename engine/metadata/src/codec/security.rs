@@ -9,18 +9,15 @@ use super::{Builder, fb, member};
 use crate::{DecodeError, MetadataRecord};
 
 pub(super) fn put_credential(b: &mut Builder, user: &str, credential: &Credential) -> Change {
-    member!(
-        b,
-        Change::CredentialSet,
-        CredentialSetArgs {
-            user: Some(b.create_string(user)),
-            mechanism: credential.hash as i8,
-            salt: Some(b.create_vector(&credential.salt)),
-            iterations: credential.iterations,
-            stored_key: Some(b.create_vector(credential.stored_key.expose())),
-            server_key: Some(b.create_vector(credential.server_key.expose())),
-        }
-    )
+    let args = fb::CredentialSetArgs {
+        user: Some(b.create_string(user)),
+        mechanism: credential.hash as i8,
+        salt: Some(b.create_vector(&credential.salt)),
+        iterations: credential.iterations,
+        stored_key: Some(b.create_vector(credential.stored_key.expose())),
+        server_key: Some(b.create_vector(credential.server_key.expose())),
+    };
+    member!(b, Change::CredentialSet, args)
 }
 
 pub(super) fn get_credential(change: fb::CredentialSet) -> Result<MetadataRecord, DecodeError> {
@@ -41,20 +38,17 @@ pub(super) fn get_hash(number: i8) -> Result<Hash, DecodeError> {
 }
 
 pub(super) fn put_acl(b: &mut Builder, Acl { pattern, rule }: &Acl, present: bool) -> Change {
-    member!(
-        b,
-        Change::AclSet,
-        AclSetArgs {
-            resource_type: pattern.resource as i8,
-            pattern_type: pattern.kind as i8,
-            name: Some(b.create_string(&pattern.name)),
-            principal: Some(b.create_string(&rule.principal)),
-            host: Some(b.create_string(&rule.host)),
-            operation: rule.operation as i8,
-            permission: rule.permission as i8,
-            present,
-        }
-    )
+    let args = fb::AclSetArgs {
+        resource_type: pattern.resource as i8,
+        pattern_type: pattern.kind as i8,
+        name: Some(b.create_string(&pattern.name)),
+        principal: Some(b.create_string(&rule.principal)),
+        host: Some(b.create_string(&rule.host)),
+        operation: rule.operation as i8,
+        permission: rule.permission as i8,
+        present,
+    };
+    member!(b, Change::AclSet, args)
 }
 
 pub(super) fn get_acl(change: fb::AclSet) -> Option<MetadataRecord> {

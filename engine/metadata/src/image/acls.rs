@@ -49,8 +49,7 @@ impl Acls {
         let candidates = self.patterns.iter().flat_map(move |(&(resource, kind), names)| {
             names.range::<_, str>(bounds).flat_map(move |(name, rules)| {
                 rules.iter().cloned().map(move |rule| {
-                    let name = Arc::clone(name);
-                    let pattern = Pattern { resource, kind, name };
+                    let pattern = Pattern { resource, kind, name: Arc::clone(name) };
                     Acl { pattern, rule }
                 })
             })
@@ -79,8 +78,7 @@ impl Acls {
 
     /// Whether some ACL lets `caller` do `operation` to some resource of a type.
     pub fn allow_any(&self, caller: &Caller, operation: Operation, resource: ResourceType) -> bool {
-        let kinds = PatternType::ALL.iter();
-        kinds.copied().any(|kind| {
+        PatternType::ALL.iter().copied().any(|kind| {
             let mut names = self.patterns.get(&(resource, kind)).into_iter().flatten();
             names.any(|(name, rules)| {
                 // No resource that a client names is called this, so only prefixes deny it.
@@ -164,8 +162,7 @@ mod tests {
     use crate::{Image, MetadataRecord};
 
     fn alice() -> Caller {
-        let (principal, ip) = (Principal::user("alice"), [10, 0, 0, 1].into());
-        Caller { principal, ip }
+        Caller { principal: Principal::user("alice"), ip: [10, 0, 0, 1].into() }
     }
 
     /// Of topics. A name that ends in a dot is a prefix, less the dot.

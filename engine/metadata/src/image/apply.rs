@@ -18,12 +18,8 @@ impl Image {
             MetadataRecord::ClusterSet(id) => self.cluster_id = Some(*id),
             MetadataRecord::FormatSet(version) => self.format = *version,
             MetadataRecord::BrokerRegistered { id, epoch, profile } => {
-                let broker = Broker {
-                    id: *id,
-                    epoch: *epoch,
-                    state: BrokerState::Fenced,
-                    profile: profile.clone(),
-                };
+                let (state, profile) = (BrokerState::Fenced, profile.clone());
+                let broker = Broker { id: *id, epoch: *epoch, state, profile };
                 self.brokers.insert(*id, Arc::new(broker));
                 let next = BrokerEpoch(epoch.0.saturating_add(1));
                 self.next_broker_epoch = self.next_broker_epoch.max(next);
@@ -100,14 +96,7 @@ impl Image {
         if self.topics.contains_key(&id) || self.names.contains_key(name) {
             return;
         }
-        let topic = Topic {
-            id,
-            name: name.clone(),
-            partitions: Vec::new(),
-            configs: Arc::default(),
-            grows: false,
-            has_cached_writes: false,
-        };
+        let topic = Topic { id, name: name.clone(), ..Topic::default() };
         if name.contains('.') {
             self.dotted_names.insert(name.replace('.', "_"), id);
         }
@@ -220,23 +209,20 @@ impl Image {
             records.extend(config_records(resource, configs));
         }
         for (user, credentials) in &self.users {
-            records.extend(credentials.iter().cloned().map(|credential| {
-                let user = Arc::clone(user);
-                MetadataRecord::CredentialSet { user, credential }
-            }));
+            for credential in credentials.iter().cloned() {
+                records.push(MetadataRecord::CredentialSet { user: user.clone(), credential });
+            }
         }
         let in_force = |acl| MetadataRecord::AclSet { acl, present: true };
         records.extend(self.acls.iter().map(in_force));
-        records.extend(self.quotas.iter().map(|(entity, quota)| {
-            let entity = entity.clone();
-            MetadataRecord::QuotaSet { entity, quota }
-        }));
+        for (entity, quota) in self.quotas.iter() {
+            records.push(MetadataRecord::QuotaSet { entity: entity.clone(), quota });
+        }
         records.extend(self.refused_topics().map(|(name, cause)| {
             let (name, cause) = (name.clone(), Some(cause.clone()));
             MetadataRecord::TopicRefusalSet { name, cause }
         }));
-        let deleted = self.deleted_in_order.iter().copied();
-        records.extend(deleted.map(MetadataRecord::TopicDeleted));
+        records.extend(self.deleted_in_order.iter().copied().map(MetadataRecord::TopicDeleted));
         for topic in self.topics.values() {
             push_topic(topic, &mut records);
         }
@@ -249,25 +235,18 @@ impl Image {
 }
 
 fn push_topic(topic: &Topic, records: &mut Vec<MetadataRecord>) {
-    let id = topic.id;
-    let name = topic.name.clone();
-    records.push(MetadataRecord::TopicCreated { id, name });
-    records.push(MetadataRecord::TopicChanged {
-        id,
-        grows: topic.grows,
-        has_cached_writes: topic.has_cached_writes,
-    });
+    let Topic { id, grows, has_cached_writes, .. } = *topic;
+    records.push(MetadataRecord::TopicCreated { id, name: topic.name.clone() });
+    records.push(MetadataRecord::TopicChanged { id, grows, has_cached_writes });
     records.extend(config_records(ConfigResource::Topic(id), &topic.configs));
     for (id, partition) in topic.iter() {
-        let partition = partition.clone();
-        records.push(MetadataRecord::PartitionSet { id, partition });
+        records.push(MetadataRecord::PartitionSet { id, partition: partition.clone() });
     }
 }
 
 /// What `configs` count for against the limit on the size of the metadata.
 pub fn size_of_configs(configs: &Configs) -> usize {
-    let sizes = configs.iter().map(|(name, value)| name.len() + value.len());
-    sizes.sum()
+    configs.iter().map(|(name, value)| name.len() + value.len()).sum()
 }
 
 fn config_records(

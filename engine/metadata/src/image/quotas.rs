@@ -93,15 +93,12 @@ impl Quotas {
     /// The limit on a client's `flow`, and whose it is. In Kafka's order of precedence, the user
     /// counts for more than the client id, and a name beats the default, which beats neither.
     pub fn binding(&self, flow: Flow, user: &str, client: &str) -> Option<(QuotaEntity, u64)> {
-        let choices = |name: &str| {
-            let named = QuotaName::Named(name.into());
-            [Some(named), Some(QuotaName::Default), None]
-        };
+        let choices =
+            |name: &str| [Some(QuotaName::Named(name.into())), Some(QuotaName::Default), None];
         let clients = choices(client);
         choices(user).into_iter().find_map(|user| {
             clients.iter().cloned().find_map(|client| {
-                let user = user.clone();
-                let entity = QuotaEntity { user, client };
+                let entity = QuotaEntity { user: user.clone(), client };
                 self.of(&entity).rate(flow).map(|rate| (entity, rate))
             })
         })

@@ -15,7 +15,7 @@ pub type Nodes = SmallVec<[NodeId; 4]>;
 pub type Configs = BTreeMap<String, String>;
 
 /// A topic as the metadata knows it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Topic {
     /// Its id.
     pub id: TopicId,
