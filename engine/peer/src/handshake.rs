@@ -98,8 +98,7 @@ pub async fn greet(socket: Box<dyn Socket>, hello: &Hello) -> Result<(Dialed, Pe
     if answer.from.node != hello.to {
         return Err(io::Error::other("another node answered").into());
     }
-    let dialed = Dialed { socket, unread, version };
-    Ok((dialed, answer.from))
+    Ok((Dialed { socket, unread, version }, answer.from))
 }
 
 /// Sends `hello` as one frame.

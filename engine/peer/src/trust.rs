@@ -39,8 +39,7 @@ impl Trust {
     pub fn new(settings: &Settings) -> Self {
         let secret = settings.secrets().peer.clone();
         assert!(secret.is_some() || settings.peer_secret_file.is_none());
-        let tls = settings.peer_tls().is_some();
-        Self { tls, secret }
+        Self { tls: settings.peer_tls().is_some(), secret }
     }
 
     /// For a connection that this node made to `address`.
@@ -94,10 +93,9 @@ impl Trust {
             Side::Called => (&theirs[..], &ours[..]),
         };
         let proof = |of: Side| secret.sign(&[&[of as u8], first, second].concat());
-        let mut check = async |of: Side| match reader.next(socket).await {
-            Ok(frame) if Secret::new(&frame.header) == proof(of) => Ok(()),
-            Ok(_) => Err(refusal("its peer.secret.file holds another secret")),
-            Err(error) => Err(error),
+        let mut check = async |of: Side| {
+            let matches = Secret::new(&reader.next(socket).await?.header) == proof(of);
+            if matches { Ok(()) } else { Err(refusal("its peer.secret.file holds another secret")) }
         };
         if let Side::Called = side {
             let verdict = check(Side::Caller).await;

@@ -191,8 +191,7 @@ impl Topic {
                 if piece.len() < MIN_SHARED_SIZE {
                     writer.out.extend_from_slice(&piece);
                 } else {
-                    let position = writer.out.len();
-                    shared.push(Shared { position, piece });
+                    shared.push(Shared { position: writer.out.len(), piece });
                 }
             }
             partition.write_tags(writer);

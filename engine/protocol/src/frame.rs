@@ -94,7 +94,7 @@ fn split(buffer: &mut BytesMut, size: usize) -> Option<Bytes> {
 
 /// A frame being written, whose length is not yet known.
 pub(crate) struct OpenFrame {
-    start: usize,
+    pub(crate) start: usize,
 }
 
 impl OpenFrame {
@@ -111,9 +111,5 @@ impl OpenFrame {
         let (length, frame) = out[self.start..].split_at_mut(LENGTH_SIZE);
         let size = i32::try_from(frame.len() + elsewhere).expect("a frame under 2 GiB");
         length.copy_from_slice(&size.to_be_bytes());
-    }
-
-    pub(crate) fn abandon(self, out: &mut BytesMut) {
-        out.truncate(self.start);
     }
 }

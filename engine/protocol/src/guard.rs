@@ -172,8 +172,7 @@ impl Buf for Guard {
         let ceiling = self.impossible_count();
         match usize::try_from(value) {
             Ok(stated) if stated > ceiling => {
-                let hidden = stated - ceiling;
-                self.clamp = Some(Clamp::Int32 { hidden });
+                self.clamp = Some(Clamp::Int32 { hidden: stated - ceiling });
                 self.clamped = true;
                 Ok(ceiling as i32)
             }

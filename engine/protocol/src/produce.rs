@@ -175,8 +175,7 @@ impl Reply<'_> {
     /// If there are fewer partitions than the topics count.
     pub fn encode(&self, out: &mut BytesMut, request: RequestHeader) {
         let version = request.version;
-        let flexible = version >= FLEXIBLE_SINCE;
-        let writer = &mut Writer { out, flexible };
+        let writer = &mut Writer { out, flexible: version >= FLEXIBLE_SINCE };
         let frame = begin_response(writer, request);
         let mut rest = self.partitions;
         writer.length(Some(self.topics.len()));

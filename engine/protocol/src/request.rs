@@ -100,8 +100,7 @@ pub fn encode_request<R: ApiRequest>(
     client_id: Option<&str>,
     request: &R,
 ) -> Result<(), EncodeError> {
-    let flexible = R::header_version(version) >= 2;
-    let writer = &mut Writer { out, flexible };
+    let writer = &mut Writer { out, flexible: R::header_version(version) >= 2 };
     let frame = begin_request(writer, R::KEY, version, correlation_id, client_id);
     response::finish_frame(frame, out, request, version)
 }
@@ -119,8 +118,7 @@ pub(crate) fn begin_request(
     out.put_i16(api);
     out.put_i16(version);
     out.put_i32(correlation_id);
-    let flexible = false;
-    Writer { out, flexible }.string(client_id);
+    Writer { out, flexible: false }.string(client_id);
     writer.no_tags();
     frame
 }

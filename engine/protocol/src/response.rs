@@ -59,12 +59,9 @@ pub(crate) fn finish_frame<M: Encodable>(
     version: i16,
 ) -> Result<(), EncodeError> {
     if let Err(cause) = message.encode(out, version) {
-        frame.abandon(out);
-        return Err(EncodeError {
-            message: std::any::type_name::<M>(),
-            version,
-            cause: cause.to_string(),
-        });
+        out.truncate(frame.start);
+        let message = std::any::type_name::<M>();
+        return Err(EncodeError { message, version, cause: cause.to_string() });
     }
     frame.close(out, 0);
     Ok(())

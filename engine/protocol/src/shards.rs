@@ -106,8 +106,7 @@ pub fn mark_misplaced(out: &mut BytesMut, start: usize, request: RequestHeader) 
     let tags_start = start + LENGTH_SIZE + CORRELATION_ID_SIZE;
     // The header ends with one byte, which says that it has no tagged fields.
     let body = out.split_off(tags_start).split_off(1);
-    let flexible = true;
-    let mut writer = Writer { out, flexible };
+    let mut writer = Writer { out, flexible: true };
     writer.varint(1);
     writer.tag(TAG as usize, |_| {});
     let growth = (out.len() - tags_start - 1) as u32;

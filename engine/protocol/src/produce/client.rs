@@ -36,8 +36,7 @@ impl Envelope<'_> {
         out: &mut BytesMut,
         topics: impl Iterator<Item = (&'b str, P)> + Clone,
     ) {
-        let flexible = self.version >= FLEXIBLE_SINCE;
-        let writer = &mut Writer { out, flexible };
+        let writer = &mut Writer { out, flexible: self.version >= FLEXIBLE_SINCE };
         let (api, client_id) = (ApiKey::Produce as i16, Some(self.client_id));
         let frame = begin_request(writer, api, self.version, self.correlation_id, client_id);
         writer.string(self.transactional_id);

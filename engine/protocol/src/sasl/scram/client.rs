@@ -22,8 +22,7 @@ impl ClientLogin {
         let (user, nonce) = (user.replace('=', "=3D").replace(',', "=2C"), base64(nonce));
         let message = format!("n={user},r={nonce}");
         let token = format!("{HEADER}{message}").into();
-        let greeting = Self { hash, message, nonce };
-        (greeting, token)
+        (Self { hash, message, nonce }, token)
     }
 
     /// Reads the server's first message.
@@ -36,10 +35,8 @@ impl ClientLogin {
         }
         let salt = attributes.bytes("s=", "salt")?;
         // With too few, a fake server could guess the password cheaply from our proof.
-        let iterations = attributes
-            .text("i=", "iteration count")?
-            .parse()
-            .ok()
+        let iterations = attributes.text("i=", "iteration count")?.parse().ok();
+        let iterations = iterations
             .filter(|count| (*ITERATIONS.start()..=MAX_ITERATIONS).contains(count))
             .ok_or(LoginError::Malformed("iteration count"))?;
         Ok(ServerChallenge {
