@@ -42,12 +42,6 @@ pub struct Topic {
     pub partitions: i32,
 }
 
-impl Topic {
-    pub(crate) fn has(&self, partition: i32) -> bool {
-        (0..self.partitions).contains(&partition)
-    }
-}
-
 /// The client of a member, as shown when its group is described.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Client {

@@ -12,12 +12,14 @@ use crate::consumer::{Heartbeat, HeartbeatError, HeartbeatReply};
 use crate::env::GroupEnv;
 use crate::group::Group;
 use crate::output::Output;
-use crate::pending::GroupsByProducer;
 use crate::record::Record;
 use crate::{
     Answer, Commit, Config, Context, Counters, Description, Listing, MemberRef, Offsets,
     Permissions, RecordError, Round, Text, Waiter,
 };
+
+/// The groups in which each producer's open transaction has offsets.
+type GroupsByProducer = BTreeMap<ProducerId, BTreeSet<Text>>;
 
 /// Rebuilds groups from a partition's records: [`replay`](Self::replay) each, then
 /// [`finish`](Self::finish).
@@ -53,17 +55,17 @@ impl Loader {
         value: Option<&[u8]>,
     ) -> Result<(), RecordError> {
         if let Some((id, Record::Offset(record))) = Record::decode(key, value)? {
-            self.groups.entry(id.clone()).or_default().replay_pending(producer, record);
-            self.by_producer.add(producer, id);
+            self.groups.entry(id.clone()).or_default().offsets.pending.add(producer, record);
+            self.by_producer.entry(producer).or_default().insert(id);
         }
         Ok(())
     }
 
     /// Applies the marker that ends the transaction of `producer`.
     pub fn replay_marker(&mut self, producer: ProducerId, outcome: Outcome) {
-        for id in self.by_producer.take(producer) {
+        for id in self.by_producer.remove(&producer).unwrap_or_default() {
             if let Some(group) = self.groups.get_mut(&id) {
-                group.end_transaction(producer, outcome);
+                group.offsets.end_transaction(producer, outcome);
                 if group.is_blank() {
                     self.groups.remove(&id);
                 }
@@ -207,7 +209,7 @@ impl Coordinator {
         let results = self.with_group(cx, group, |group, env| group.commit(commit, env));
         self.output.unwritten.close();
         if results.iter().any(Result::is_ok) {
-            self.by_producer.add(producer.id, group.into());
+            self.by_producer.entry(producer.id).or_default().insert(group.into());
         }
         results
     }
@@ -215,9 +217,9 @@ impl Coordinator {
     /// Writes the `marker` of the transaction of `producer`, and returns the round that carries it.
     pub fn end_transaction(&mut self, cx: Context, producer: Producer, marker: Marker) -> Round {
         let round = self.output.unwritten.push_batch(marker.to_batch(producer, cx.wall));
-        for id in self.by_producer.take(producer.id) {
+        for id in self.by_producer.remove(&producer.id).unwrap_or_default() {
             self.with_group(cx, &id, |group, env| {
-                group.end_transaction(producer.id, marker.outcome);
+                group.offsets.end_transaction(producer.id, marker.outcome);
                 env.last_write = round;
             });
         }
@@ -226,7 +228,7 @@ impl Coordinator {
 
     /// OffsetFetch. A group that doesn't exist has no offsets.
     pub fn offsets(&self, group: &str, sender: MemberRef) -> Result<&Offsets, ResponseError> {
-        self.entries.get(group).map_or(Ok(Offsets::NONE), |entry| entry.group.offsets(sender))
+        self.entries.get(group).map_or(Ok(Offsets::NONE), |entry| entry.group.fetch_offsets(sender))
     }
 
     /// OffsetDelete, with a result for each of `partitions`.

@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 
 use skidway_protocol::ResponseError;
-use skidway_records::{Outcome, ProducerId, Timestamp};
+use skidway_records::Timestamp;
 
 use crate::classic::{self, ClassicGroup, Join};
 use crate::consumer::{self, ConsumerGroup, Heartbeat, HeartbeatError, HeartbeatReply};
 use crate::env::GroupEnv;
 use crate::record::Record;
 use crate::record::classic::ClassicRecord;
-use crate::record::offset::OffsetRecord;
 use crate::{Commit, Config, MemberRef, NewOffset, Offsets, Text, Topic, Waiter};
 
 /// The estimated memory, in bytes, of a group with no members and no offsets.
@@ -40,7 +39,7 @@ pub enum Description {
 
 #[derive(Debug, Default)]
 pub(crate) struct Group {
-    offsets: Offsets,
+    pub(crate) offsets: Offsets,
     membership: Membership,
 }
 
@@ -121,14 +120,6 @@ impl Group {
                 }
             }
         }
-    }
-
-    pub(crate) fn replay_pending(&mut self, producer: ProducerId, record: OffsetRecord) {
-        self.offsets.add_pending(producer, record);
-    }
-
-    pub(crate) fn end_transaction(&mut self, producer: ProducerId, outcome: Outcome) {
-        self.offsets.end_transaction(producer, outcome);
     }
 
     /// Starts the timers of a loaded group, and deletes its offsets for topics that are gone.
@@ -289,7 +280,7 @@ impl Group {
         }
     }
 
-    pub(crate) fn offsets(&self, sender: MemberRef) -> Result<&Offsets, ResponseError> {
+    pub(crate) fn fetch_offsets(&self, sender: MemberRef) -> Result<&Offsets, ResponseError> {
         if let Membership::Consumer(group) = &self.membership {
             group.admit_fetch(sender)?;
         }
@@ -368,6 +359,6 @@ impl Group {
 }
 
 fn find_partition(topic: &str, partition: i32, env: &GroupEnv) -> Result<Topic, ResponseError> {
-    let topic = env.topics.named(topic).filter(|it| it.has(partition));
+    let topic = env.topics.named(topic).filter(|it| (0..it.partitions).contains(&partition));
     topic.ok_or(ResponseError::UnknownTopicOrPartition)
 }

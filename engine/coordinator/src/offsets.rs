@@ -80,7 +80,7 @@ impl Committed {
 pub struct Offsets {
     topics: BTreeMap<Text, BTreeMap<i32, Committed>>,
     weight: usize,
-    pending: Pending,
+    pub(crate) pending: Pending,
 }
 
 impl Offsets {
@@ -138,20 +138,15 @@ impl Offsets {
         let expires =
             commit.retention.map(|time| Timestamp(env.wall.0.saturating_add(millis(time))));
         // The record version that has an expiry time has no leader epoch and no topic id.
-        let leader_epoch = new.leader_epoch.filter(|_| expires.is_none());
-        let topic_id = expires.is_none().then_some(topic.id);
-        let record = OffsetRecord {
-            topic: topic.name,
-            partition: new.partition,
-            committed: Some(Committed {
-                offset: new.offset,
-                leader_epoch,
-                metadata: new.metadata.into(),
-                time: env.wall,
-                expires,
-                topic_id,
-            }),
-        };
+        let committed = Some(Committed {
+            offset: new.offset,
+            leader_epoch: new.leader_epoch.filter(|_| expires.is_none()),
+            metadata: new.metadata.into(),
+            time: env.wall,
+            expires,
+            topic_id: expires.is_none().then_some(topic.id),
+        });
+        let record = OffsetRecord { topic: topic.name, partition: new.partition, committed };
         env.write(&record);
         match commit.producer {
             Some(producer) => self.pending.add(producer.id, record),
@@ -207,10 +202,6 @@ impl Offsets {
     pub(crate) fn mentions_any(&self, names: &[Text]) -> bool {
         let pending = self.pending.iter().map(|((topic, _), _)| topic);
         self.topics.keys().chain(pending).any(|name| names.binary_search(name).is_ok())
-    }
-
-    pub(crate) fn add_pending(&mut self, producer: ProducerId, record: OffsetRecord) {
-        self.pending.add(producer, record);
     }
 
     pub(crate) fn end_transaction(&mut self, producer: ProducerId, outcome: Outcome) {

@@ -3,7 +3,7 @@
 //! For each key the later record in the log wins, whichever transaction ends first. That is the
 //! record which compaction keeps.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use skidway_records::{Outcome, ProducerId};
 
@@ -92,29 +92,12 @@ impl Pending {
                 self.weight -= entry.weight();
                 if outcome == Outcome::Commit && !entry.is_superseded {
                     entries[..position].iter_mut().for_each(|it| it.is_superseded = true);
-                    committed_now.push(OffsetRecord {
-                        topic: topic.clone(),
-                        partition: *partition,
-                        committed: Some(entry.offset),
-                    });
+                    let (topic, committed) = (topic.clone(), Some(entry.offset));
+                    committed_now.push(OffsetRecord { topic, partition: *partition, committed });
                 }
             }
             !entries.is_empty()
         });
         committed_now
-    }
-}
-
-/// The groups in which each producer's open transaction has offsets.
-#[derive(Default)]
-pub(crate) struct GroupsByProducer(BTreeMap<ProducerId, BTreeSet<Text>>);
-
-impl GroupsByProducer {
-    pub(crate) fn add(&mut self, producer: ProducerId, group: Text) {
-        self.0.entry(producer).or_default().insert(group);
-    }
-
-    pub(crate) fn take(&mut self, producer: ProducerId) -> BTreeSet<Text> {
-        self.0.remove(&producer).unwrap_or_default()
     }
 }

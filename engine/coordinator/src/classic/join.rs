@@ -6,7 +6,7 @@ use skidway_protocol::ResponseError;
 
 use super::members::Member;
 use super::phase::{Joining, Phase, Waiting};
-use super::{ClassicGroup, Join, Joined, MemberView};
+use super::{ClassicGroup, Join, Joined};
 use crate::config::names_fit;
 use crate::env::GroupEnv;
 use crate::{Answer, MAX_GROUP_BYTES, Text, Waiter};
@@ -31,11 +31,9 @@ impl ClassicGroup {
         };
 
         let (old_id, is_unchanged) = (earlier.id.clone(), earlier.protocols == member.protocols);
-        let (id, is_affected) = (
-            member.id.clone(),
-            self.is_affected_by(earlier, &join.permissions)
-                || member.id != earlier.id && self.changes_topics(earlier, &member),
-        );
+        let id = member.id.clone();
+        let is_affected = self.is_affected_by(earlier, &join.permissions)
+            || id != old_id && self.changes_topics(earlier, &member);
         self.members.remove(&old_id);
         self.members.insert(member);
         if is_affected {
@@ -44,9 +42,11 @@ impl ClassicGroup {
         match self.phase {
             _ if id != old_id => self.replace_static(old_id, id, &join, waiter, env),
             // The member missed our reply. But the leader of a stable group rejoins to assign again.
-            Phase::Syncing(_) if is_unchanged => env.answer(waiter, self.joined(id).into()),
+            Phase::Syncing(_) if is_unchanged => {
+                env.answer(waiter, Answer::Joined(self.joined(id)))
+            }
             Phase::Stable if is_unchanged && id != self.leader => {
-                env.answer(waiter, self.joined(id).into());
+                env.answer(waiter, Answer::Joined(self.joined(id)));
             }
             _ => self.await_generation(id, waiter, env),
         }
@@ -55,7 +55,7 @@ impl ClassicGroup {
 
     fn validate_join(&self, join: &Join, env: &GroupEnv) -> Result<(), ResponseError> {
         let protocols = join.protocols.iter().map(|protocol| &*protocol.name);
-        if !(env.config.classic_session_timeouts).contains(&join.session_timeout) {
+        if !env.config.classic_session_timeouts.contains(&join.session_timeout) {
             Err(ResponseError::InvalidSessionTimeout)
         } else if !names_fit(protocols.chain(join.instance).chain([join.protocol_type])) {
             Err(ResponseError::InvalidRequest)
@@ -160,7 +160,7 @@ impl ClassicGroup {
             // A stable group would ignore its assignment, so don't tell it that it is the leader.
             (joined.leader, joined.members) = (old, Vec::new());
         }
-        env.answer(waiter, joined.into());
+        env.answer(waiter, Answer::Joined(joined));
     }
 
     fn await_generation(&mut self, id: Text, waiter: Waiter, env: &mut GroupEnv) {
@@ -224,33 +224,25 @@ impl ClassicGroup {
         self.pending_sync = joined.keys().cloned().collect();
         for (id, waiter) in joined {
             self.members.renew_session(&id, env);
-            env.answer(waiter, self.joined(id).into());
+            env.answer(waiter, Answer::Joined(self.joined(id)));
         }
     }
 
     fn joined(&self, member: Text) -> Joined {
-        let view = |member: &Member| MemberView {
-            metadata: self.metadata_for_leader(member),
-            ..member.view()
+        let view = |member: &Member| member.view(self.metadata_for_leader(member));
+        let members = if member == self.leader {
+            self.members.iter().map(view).collect()
+        } else {
+            Vec::new()
         };
         Joined {
             generation: self.generation,
             protocol_type: self.protocol_type.clone(),
             protocol: self.protocol.clone(),
             leader: self.leader.clone(),
-            members: if member == self.leader {
-                self.members.iter().map(view).collect()
-            } else {
-                Vec::new()
-            },
+            members,
             member,
             skip_assignment: false,
         }
-    }
-}
-
-impl From<Joined> for Answer {
-    fn from(joined: Joined) -> Self {
-        Self::Joined(joined)
     }
 }

@@ -48,12 +48,12 @@ impl Member {
         found.map(|it| it.metadata.clone()).unwrap_or_default()
     }
 
-    pub(super) fn view(&self) -> MemberView {
+    pub(super) fn view(&self, metadata: Bytes) -> MemberView {
         MemberView {
             id: self.id.clone(),
             instance: self.instance.clone(),
             client: self.client.clone(),
-            metadata: Bytes::new(),
+            metadata,
             assignment: self.assignment.clone(),
         }
     }
@@ -187,8 +187,7 @@ impl Members {
     }
 
     pub(super) fn rebalance_timeout(&self) -> Duration {
-        let timeouts = self.iter().map(|member| member.rebalance_timeout);
-        timeouts.max().unwrap_or_default()
+        self.iter().map(|member| member.rebalance_timeout).max().unwrap_or_default()
     }
 
     /// The topics that the members subscribe to. `None` if any subscription can't be parsed.

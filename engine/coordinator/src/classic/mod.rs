@@ -11,6 +11,7 @@ mod subscription;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bytes::Bytes;
 use skidway_host::Instant;
 use skidway_protocol::ResponseError;
 use skidway_records::Timestamp;
@@ -147,11 +148,7 @@ impl ClassicGroup {
     pub(crate) fn describe(&self) -> Description {
         let is_stable = matches!(self.phase, Phase::Stable);
         let view = |member: &Member| {
-            if is_stable {
-                MemberView { metadata: member.metadata(&self.protocol), ..member.view() }
-            } else {
-                member.view()
-            }
+            member.view(if is_stable { member.metadata(&self.protocol) } else { Bytes::new() })
         };
         Description {
             state: self.state(),
@@ -164,11 +161,8 @@ impl ClassicGroup {
     /// Checks that the sender is a member of this generation, and returns its id.
     pub(crate) fn check(&self, sender: MemberRef) -> Result<Text, ResponseError> {
         let member = self.members.find(sender.member, sender.instance)?;
-        if sender.generation == self.generation {
-            Ok(member.id.clone())
-        } else {
-            Err(ResponseError::IllegalGeneration)
-        }
+        let is_current = sender.generation == self.generation;
+        is_current.then(|| member.id.clone()).ok_or(ResponseError::IllegalGeneration)
     }
 
     pub(crate) fn heartbeat(

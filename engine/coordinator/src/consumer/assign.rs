@@ -28,7 +28,7 @@ pub(super) struct Subscriber<'a> {
 impl Assignor {
     /// The assignor that clients call `name`.
     pub fn named(name: &str) -> Option<Self> {
-        ([Self::Uniform, Self::Range].into_iter()).find(|assignor| assignor.name() == name)
+        [Self::Uniform, Self::Range].into_iter().find(|assignor| assignor.name() == name)
     }
 
     /// What clients call it.
@@ -126,8 +126,7 @@ impl<'a> Balancer<'a> {
         let (mut known, mut classes, mut class_of) = (BTreeMap::new(), Vec::new(), Vec::new());
         for (position, &Subscriber { topics, .. }) in members.iter().enumerate() {
             let class = *known.entry(topics).or_insert_with(|| {
-                let members = BTreeSet::new();
-                classes.push(Class { topics, members });
+                classes.push(Class { topics, members: BTreeSet::new() });
                 classes.len() - 1
             });
             classes[class].members.insert((shares[position].len(), position));
@@ -182,7 +181,6 @@ impl<'a> Balancer<'a> {
 
 fn last_of_each_topic(share: &Partitions) -> impl Iterator<Item = &PartitionId> {
     std::iter::successors(share.last(), |&&PartitionId { topic, .. }| {
-        let index = i32::MIN;
-        share.range(..PartitionId { topic, index }).next_back()
+        share.range(..PartitionId { topic, index: i32::MIN }).next_back()
     })
 }

@@ -66,14 +66,12 @@ impl ConsumerGroup {
             };
         }
         let (id, member) =
-            self.members.find(request.member, request.instance).map_err(|error| match error {
-                ResponseError::FencedInstanceId => {
-                    HeartbeatError::new(error, "Another member has taken this instance id.")
-                }
-                _ => HeartbeatError::new(
-                    error,
-                    "The member is not in the group. It must join again.",
-                ),
+            self.members.find(request.member, request.instance).map_err(|error| {
+                let why = match error {
+                    ResponseError::FencedInstanceId => "Another member has taken this instance id.",
+                    _ => "The member is not in the group. It must join again.",
+                };
+                HeartbeatError::new(error, why)
             })?;
         if request.epoch > JOINING && !member.current.accepts(request.epoch, request.owned.as_ref())
         {
@@ -135,12 +133,8 @@ impl ConsumerGroup {
         let id = admitted.id.clone();
         if let LEAVING | STATIC_LEAVING = request.epoch {
             self.handle_leave(&id, request.epoch, env);
-            return HeartbeatReply {
-                member: id,
-                epoch: request.epoch,
-                interval: Duration::ZERO,
-                assignment: None,
-            };
+            let (epoch, interval) = (request.epoch, Duration::ZERO);
+            return HeartbeatReply { member: id, epoch, interval, assignment: None };
         }
         self.update(admitted, env);
         self.review_permissions(&id, &request.permissions, env);

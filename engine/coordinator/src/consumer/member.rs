@@ -110,13 +110,11 @@ impl CurrentAssignment {
         if revoking.keys().any(may_own) {
             return Some(Self { state: MemberState::Revoking, assigned, revoking, ..*self });
         }
+        let previous_epoch =
+            if target_epoch == self.epoch { self.previous_epoch } else { self.epoch };
         let mut next = Self {
             epoch: target_epoch,
-            previous_epoch: if target_epoch == self.epoch {
-                self.previous_epoch
-            } else {
-                self.epoch
-            },
+            previous_epoch,
             state: MemberState::Stable,
             assigned,
             revoking: BTreeMap::new(),

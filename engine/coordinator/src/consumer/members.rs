@@ -54,7 +54,7 @@ impl ConsumerMembers {
         instance: Option<&str>,
     ) -> Result<(&Text, &Member), ResponseError> {
         let found = instance.map_or_else(|| self.get(id), |it| self.of_instance(it))?;
-        ((**found.0 == *id).then_some(found)).ok_or(ResponseError::FencedInstanceId)
+        (**found.0 == *id).then_some(found).ok_or(ResponseError::FencedInstanceId)
     }
 
     pub(super) fn is_held(&self, partition: &PartitionId) -> bool {

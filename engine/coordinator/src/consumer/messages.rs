@@ -91,18 +91,16 @@ impl Heartbeat<'_> {
     /// The profile `old` with this heartbeat applied, or `None` if nothing changes.
     pub(super) fn changes(&self, old: &MemberProfile) -> Option<MemberProfile> {
         let text = |new: Option<&str>, old: &Option<Text>| new.map(Text::from).or(old.clone());
-        let mut new = MemberProfile {
+        let topics = self.topics.as_ref().map(|topics| topics.iter().cloned().collect());
+        let new = MemberProfile {
             instance: text(self.instance, &old.instance),
             rack: text(self.rack, &old.rack),
             client: self.client.clone(),
-            topics: old.topics.clone(),
+            topics: topics.unwrap_or_else(|| old.topics.clone()),
             pattern: self.pattern.map_or(old.pattern.clone(), Text::from),
             rebalance_timeout: self.rebalance_timeout.unwrap_or(old.rebalance_timeout),
             assignor: self.assignor.map_or(old.assignor, Assignor::named),
         };
-        if let Some(topics) = &self.topics {
-            new.topics = topics.iter().cloned().collect();
-        }
         (new != *old).then_some(new)
     }
 }
@@ -132,15 +130,13 @@ pub struct HeartbeatError {
 impl HeartbeatError {
     /// An error with the message `why`.
     pub fn new(error: ResponseError, why: impl Into<String>) -> Self {
-        let message = Some(why.into());
-        Self { error, message }
+        Self { error, message: Some(why.into()) }
     }
 }
 
 impl From<ResponseError> for HeartbeatError {
     fn from(error: ResponseError) -> Self {
-        let message = None;
-        Self { error, message }
+        Self { error, message: None }
     }
 }
 

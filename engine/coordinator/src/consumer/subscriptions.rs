@@ -118,6 +118,5 @@ fn matching(pattern: &str, names: &[Text]) -> BTreeSet<Text> {
     let Ok(compiled) = Pattern::for_topics(pattern, MAX_COMPILED_BYTES) else {
         return BTreeSet::new();
     };
-    let matching = names.iter().filter(|name| compiled.matches(name));
-    matching.cloned().collect()
+    names.iter().filter(|name| compiled.matches(name)).cloned().collect()
 }

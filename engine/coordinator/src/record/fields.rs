@@ -129,8 +129,7 @@ type Read<T> = Result<T, RecordError>;
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(rest: &'a [u8]) -> Self {
-        let flexible = false;
-        Self { rest, flexible }
+        Self { rest, flexible: false }
     }
 
     /// Reads a value's version, which may be up to `newest`. Only `newest` is flexible.
@@ -236,9 +235,9 @@ impl<'a> Reader<'a> {
         let fields = if self.flexible { self.varint()? } else { 0 };
         for _ in 0..fields {
             let (tag, size) = (self.varint()?, self.varint()?);
-            let (rest, flexible) = (self.take(size)?, true);
+            let rest = self.take(size)?;
             if let Some(field) = known.get_mut(tag) {
-                *field = Some(Self { rest, flexible });
+                *field = Some(Self { rest, flexible: true });
             }
         }
         Ok(known)

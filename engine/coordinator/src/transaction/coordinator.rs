@@ -7,7 +7,6 @@ use skidway_host::{Budget, Charge, Instant};
 use skidway_protocol::ResponseError;
 use skidway_records::{CheckedBatch, Outcome, Producer, ProducerId};
 
-use super::metadata::Init;
 use super::{
     Config, Counters, Decision, MAX_PARTITION_BYTES, Protocol, State, TransactionError,
     TransactionMetadata,
@@ -124,21 +123,17 @@ impl Coordinator {
     ) -> Result<Producer, TransactionError> {
         Self::check_id(id)?;
         self.config.check_timeout(timeout)?;
-        let init = match self.describe(id) {
+        let next = match self.describe(id) {
             Some(known) => known.init(claimed, timeout, fresh, cx.wall)?,
             // A quarter of the memory is reserved, so that existing ids can still add partitions.
             None if ID_WEIGHT + id.len() + self.memory.limit() / 4 > self.memory.available() => {
                 return Err(ResponseError::PolicyViolation.into());
             }
-            None => Init::Granted(TransactionMetadata::new(claimed, timeout, fresh, cx.wall)?),
+            None => TransactionMetadata::new(claimed, timeout, fresh, cx.wall)?,
         };
-        match init {
-            Init::Granted(next) => Ok(self.advance(cx, id, next)),
-            Init::Aborting(next) => {
-                self.advance(cx, id, next);
-                Err(ResponseError::ConcurrentTransactions.into())
-            }
-        }
+        let is_aborting = next.state == State::Prepared(Outcome::Abort);
+        let owner = self.advance(cx, id, next);
+        if is_aborting { Err(ResponseError::ConcurrentTransactions.into()) } else { Ok(owner) }
     }
 
     /// AddPartitionsToTxn. The partitions must exist. It adds all of them or none.
@@ -231,9 +226,8 @@ impl Coordinator {
 
     /// The next transaction whose markers must be written. Each is returned once.
     pub fn next_decision(&mut self) -> Option<Decision> {
-        let (round, _) = self.decided.front()?;
         // An outcome that is not committed may yet be replaced with the other one.
-        (*round <= self.committed).then(|| self.decided.pop_front().map(|(_, it)| it))?
+        self.decided.pop_front_if(|(round, _)| *round <= self.committed).map(|(_, it)| it)
     }
 
     /// Call this once every partition of the [`Decision`] for `id` has its marker.
@@ -260,8 +254,7 @@ impl Coordinator {
             WriteBy::Deadline(deadline) => Some(deadline),
             WriteBy::Now => None,
         };
-        let earliest = [timeout, expiry, write].into_iter().flatten().min();
-        earliest.unwrap_or(Instant::NEVER)
+        [timeout, expiry, write].into_iter().flatten().min().unwrap_or(Instant::NEVER)
     }
 
     /// Aborts transactions that have timed out, and returns their ids. Also removes expired ids.
@@ -383,13 +376,8 @@ impl Coordinator {
             self.completing += 1;
         }
         let weight = ID_WEIGHT + id.len() + metadata.partitions.weight();
-        let entry = TransactionEntry {
-            id: id.clone(),
-            metadata,
-            deadline,
-            last_write,
-            _charge: self.memory.charge(weight),
-        };
+        let _charge = self.memory.charge(weight);
+        let entry = TransactionEntry { id: id.clone(), metadata, deadline, last_write, _charge };
         self.entries.insert(id, entry);
     }
 }

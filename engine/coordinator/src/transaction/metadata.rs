@@ -82,20 +82,12 @@ pub struct TransactionMetadata {
     pub(crate) protocol: Protocol,
 }
 
-/// The result of an InitProducerId.
-pub(super) enum Init {
-    Granted(TransactionMetadata),
-    /// The open transaction has to be aborted first.
-    Aborting(TransactionMetadata),
-}
-
 fn first_epoch(fresh: Option<ProducerId>) -> Result<Producer, TransactionError> {
     Ok(Producer { id: fresh.ok_or(TransactionError::NeedsProducerId)?, epoch: ProducerEpoch(0) })
 }
 
 fn bumped(producer: Producer) -> Producer {
-    let epoch = ProducerEpoch(producer.epoch.0.saturating_add(1));
-    Producer { epoch, ..producer }
+    Producer { epoch: ProducerEpoch(producer.epoch.0.saturating_add(1)), ..producer }
 }
 
 impl TransactionMetadata {
@@ -120,24 +112,23 @@ impl TransactionMetadata {
     }
 
     /// Gives the id to a new producer, or a new epoch to the one that is `claimed` (KIP-360).
+    /// If a transaction is open, the next state only prepares its abort.
     pub(super) fn init(
         &self,
         claimed: Option<Producer>,
         timeout: Duration,
         fresh: Option<ProducerId>,
         wall: Timestamp,
-    ) -> Result<Init, TransactionError> {
+    ) -> Result<Self, TransactionError> {
         let is_owner = claimed.is_none_or(|claimed| claimed == self.producer);
         let producer = match self.state {
             State::Prepared(_) => return Err(TransactionError::Completing),
-            State::Ongoing if is_owner => {
-                return Ok(Init::Aborting(self.fence(claimed.is_some(), wall)));
-            }
+            State::Ongoing if is_owner => return Ok(self.fence(claimed.is_some(), wall)),
             State::Empty | State::Complete(_) if is_owner => bumped(self.producer),
             State::Empty | State::Complete(_) if claimed == self.previous => self.producer,
             _ => return Err(ProducerFenced.into()),
         };
-        Ok(Init::Granted(Self {
+        Ok(Self {
             producer: if producer.epoch > LAST_EPOCH { first_epoch(fresh)? } else { producer },
             timeout,
             state: State::Empty,
@@ -145,7 +136,7 @@ impl TransactionMetadata {
             updated: wall,
             previous: claimed,
             ..self.clone()
-        }))
+        })
     }
 
     /// Accepts only the owner, and only once the previous transaction is complete.

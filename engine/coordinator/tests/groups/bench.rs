@@ -47,11 +47,8 @@ impl Topics for World {
 
 impl World {
     pub(crate) fn cx(&self) -> Context<'_> {
-        Context {
-            now: self.now,
-            wall: Timestamp((self.now.as_nanos() / 1_000_000) as i64),
-            topics: self,
-        }
+        let wall = Timestamp((self.now.as_nanos() / 1_000_000) as i64);
+        Context { now: self.now, wall, topics: self }
     }
 
     /// Creates or resizes a topic; with no partitions, deletes it.
@@ -60,9 +57,7 @@ impl World {
         let id =
             self.topics.remove(name).map_or(TopicId(Uuid::from_u128(self.created)), |it| it.id);
         if partitions > 0 {
-            let name = Text::from(name);
-            let topic = Topic { id, name, partitions };
-            self.topics.insert(topic.name.clone(), topic);
+            self.topics.insert(name.into(), Topic { id, name: name.into(), partitions });
         }
     }
 }
@@ -108,6 +103,13 @@ impl Bench {
             waiters: 0,
             answers: BTreeMap::new(),
         }
+    }
+
+    /// With a stable group of two that are not static, as [`Bench::pair`] makes it.
+    pub(crate) fn with_pair() -> (Self, [Joined; 2]) {
+        let mut bench = Self::new();
+        let members = bench.pair([None, None]);
+        (bench, members)
     }
 
     /// Every record written so far.
@@ -217,12 +219,8 @@ impl Bench {
     }
 
     pub(crate) fn sync(&mut self, joined: &Joined, assignments: &[(&str, &[u8])]) -> Waiter {
-        let sync = Sync {
-            sender: sender(joined),
-            protocol_type: None,
-            protocol: None,
-            assignments: assignments.into(),
-        };
+        let (sender, assignments) = (sender(joined), assignments.into());
+        let sync = Sync { sender, protocol_type: None, protocol: None, assignments };
         let waiter = self.waiter();
         self.rules.sync(self.world.cx(), GROUP, &sync, waiter);
         waiter

@@ -8,8 +8,7 @@ use crate::bench::*;
 
 #[test]
 fn only_the_leader_sees_the_members_and_each_gets_its_part() {
-    let mut bench = Bench::new();
-    let [leader, follower] = bench.pair([None, None]);
+    let (mut bench, [leader, follower]) = Bench::with_pair();
     assert_eq!((leader.members.len(), follower.members.len()), (2, 0));
     assert_eq!((follower.generation, &follower.leader), (2, &leader.member));
     let again = bench.sync(&follower, &[]);
@@ -32,8 +31,7 @@ fn a_rebalance_waits_for_a_member_that_was_given_an_id_but_only_for_its_session(
 
 #[test]
 fn heartbeats_and_commits_follow_the_phase() {
-    let mut bench = Bench::new();
-    let [leader, follower] = bench.pair([None, None]);
+    let (mut bench, [leader, follower]) = Bench::with_pair();
     let rejoined = bench.join(join(&leader.member));
     assert_eq!(bench.heartbeat(sender(&follower)), Err(RebalanceInProgress));
     assert_eq!(bench.commit(sender(&follower), "a", 0, 5), Ok(()));
@@ -52,8 +50,7 @@ fn heartbeats_and_commits_follow_the_phase() {
 #[test]
 fn a_member_that_leaves_or_expires_during_a_rebalance_releases_the_others() {
     for leaves in [true, false] {
-        let mut bench = Bench::new();
-        let [leader, follower] = bench.pair([None, None]);
+        let (mut bench, [leader, follower]) = Bench::with_pair();
         let waiting = bench.join(join(&leader.member));
         if leaves {
             bench.leave(sender(&follower)).unwrap()
@@ -66,8 +63,7 @@ fn a_member_that_leaves_or_expires_during_a_rebalance_releases_the_others() {
 
 #[test]
 fn a_member_that_only_sends_heartbeats_is_left_out_at_the_rebalance_timeout() {
-    let mut bench = Bench::new();
-    let [leader, follower] = bench.pair([None, None]);
+    let (mut bench, [leader, follower]) = Bench::with_pair();
     let changed = Join { protocols: vec![protocol("range", "b")], ..join(&follower.member) };
     let waiting = bench.join(changed);
     for _ in 0..REBALANCE.as_secs() {
@@ -80,8 +76,7 @@ fn a_member_that_only_sends_heartbeats_is_left_out_at_the_rebalance_timeout() {
 
 #[test]
 fn a_leader_that_never_assigns_is_removed() {
-    let mut bench = Bench::new();
-    let [leader, follower] = bench.pair([None, None]);
+    let (mut bench, [leader, follower]) = Bench::with_pair();
     let leader = bench.join(join(&leader.member));
     let follower = bench.join_now(join(&follower.member)).unwrap();
     let (leader, waiting) = (bench.joined(leader).unwrap(), bench.sync(&follower, &[]));
@@ -134,8 +129,7 @@ fn a_static_member_that_returns_for_other_topics_starts_a_rebalance() {
 
 #[test]
 fn a_stable_group_survives_its_coordinator_and_its_sessions_start_anew() {
-    let mut bench = Bench::new();
-    let [leader, follower] = bench.pair([None, None]);
+    let (mut bench, [leader, follower]) = Bench::with_pair();
     bench.pass(SESSION - SECOND);
     bench.fail_over();
     bench.pass(SESSION - SECOND);

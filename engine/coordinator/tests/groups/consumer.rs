@@ -131,8 +131,7 @@ fn a_static_member_that_returns_for_other_topics_is_assigned_those() {
 
 #[test]
 fn only_an_empty_group_changes_protocol_and_it_keeps_its_offsets() {
-    let mut bench = Bench::new();
-    let members = bench.pair([None, None]);
+    let (mut bench, members) = Bench::with_pair();
     bench.commit(sender(&members[0]), "a", 0, 5).unwrap();
     assert_eq!(bench.beat(enter("x")), Err(GroupIdNotFound));
     members.iter().for_each(|member| bench.leave(sender(member)).unwrap());

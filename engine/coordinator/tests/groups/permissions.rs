@@ -123,8 +123,7 @@ fn rejoin(bench: &mut Bench, members: &[Joined; 2], topics: [&'static str; 2]) -
 
 #[test]
 fn a_classic_leader_may_describe_the_topics_and_is_told_who_else_may() {
-    let mut bench = Bench::new();
-    let members = bench.pair([None, None]);
+    let (mut bench, members) = Bench::with_pair();
     assert_eq!(classic_heartbeat(&mut bench, &members[0], "b"), Ok(()));
     let outcome = classic_heartbeat(&mut bench, &members[0], "a");
     assert_eq!(outcome, Err(RebalanceInProgress));

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use fastrand::Rng;
 use skidway_coordinator::classic::{Join, Joined};
 use skidway_coordinator::consumer::{self, Heartbeat, Partitions};
-use skidway_coordinator::{Answer, Description, MemberRef, Text, Waiter};
+use skidway_coordinator::{Answer, Description, MemberRef, Text, Topic, Waiter};
 use skidway_protocol::ResponseError::*;
 
 use crate::bench::*;
@@ -106,14 +106,9 @@ fn in_the_consumer_protocol_no_partition_has_two_owners_and_all_get_one() {
             clients.iter_mut().for_each(|it| it.beat(&mut bench, assignor, true));
             bench.pass(SECOND);
         }
-        let wanted = bench
-            .world
-            .topics
-            .values()
-            .filter(|topic| clients.iter().any(|it| it.topics.contains(&topic.name)));
-        let wanted = Partitions::from_iter(
-            wanted.flat_map(|it| bench.partitions(&it.name, 0..it.partitions)),
-        );
+        let is_wanted = |topic: &&Topic| clients.iter().any(|it| it.topics.contains(&topic.name));
+        let wanted = bench.world.topics.values().filter(is_wanted);
+        let wanted = wanted.flat_map(|it| bench.partitions(&it.name, 0..it.partitions)).collect();
         let owned = Partitions::from_iter(clients.iter().flat_map(|it| it.owned.clone()));
         assert_eq!((bench.state(), owned), ("Stable", wanted), "seed {seed}");
     }
@@ -127,9 +122,8 @@ fn uniform_evens_out_as_far_as_subscriptions_allow_and_moves_only_what_it_must()
         let (are_alike, mut before) = (rng.bool(), Vec::<consumer::MemberView>::new());
         for number in 0..8 {
             let topics = TOPICS.into_iter().filter(|_| are_alike || rng.bool()).map(Text::from);
-            bench
-                .beat(Heartbeat { topics: Some(topics.collect()), ..enter(&number.to_string()) })
-                .unwrap();
+            let topics = Some(topics.collect());
+            bench.beat(Heartbeat { topics, ..enter(&number.to_string()) }).unwrap();
             let members = described(&bench);
             for (heavy, light) in members.iter().flat_map(|a| members.iter().map(move |b| (a, b))) {
                 let wanted =
@@ -227,11 +221,8 @@ fn in_the_classic_protocol_no_partition_has_two_owners_in_a_generation_and_all_g
                 *one = Classic { instance: one.instance, ..Classic::default() };
             } else if let Some((generation, share)) = one.step(&mut bench, &mut rng) {
                 for partition in share {
-                    assert_eq!(
-                        *owners.entry((generation, partition)).or_insert(place),
-                        place,
-                        "seed {seed}"
-                    );
+                    let owner = *owners.entry((generation, partition)).or_insert(place);
+                    assert_eq!(owner, place, "seed {seed}");
                 }
             }
         }

@@ -8,8 +8,7 @@ use super::*;
 
 #[test]
 fn markers_wait_until_the_outcome_is_committed() {
-    let mut bench = Bench::new();
-    let producer = bench.begin();
+    let (mut bench, producer) = Bench::begun();
     bench.add(producer, 2).unwrap();
     let (earlier, _) = bench.rules.take_batches();
     bench.end(producer, Commit, Old).unwrap();
@@ -36,8 +35,7 @@ fn the_old_protocol_repeats_an_end_but_does_not_reverse_it() {
 
 #[test]
 fn a_repeated_end_and_a_restatement_wait_for_a_write_of_their_own() {
-    let mut bench = Bench::new();
-    let producer = bench.begin();
+    let (mut bench, producer) = Bench::begun();
     bench.end(producer, Commit, Old).unwrap();
     bench.complete();
     let (state, decided) = (bench.state().clone(), bench.rules.last_write(ID));
@@ -55,8 +53,7 @@ fn a_repeated_end_and_a_restatement_wait_for_a_write_of_their_own() {
 
 #[test]
 fn a_repeated_bumping_end_gets_the_same_epoch() {
-    let mut bench = Bench::new();
-    let first = bench.begin();
+    let (mut bench, first) = Bench::begun();
     assert_eq!(bench.end(first, Commit, Bumping), Ok(producer(1, 1)));
     assert_eq!(bench.end(first, Commit, Bumping), Err(TransactionError::Completing));
     assert!(bench.complete().bumped);
@@ -67,8 +64,7 @@ fn a_repeated_bumping_end_gets_the_same_epoch() {
 
 #[test]
 fn a_delayed_bumping_end_leaves_the_next_transaction_open() {
-    let mut bench = Bench::new();
-    let first = bench.begin();
+    let (mut bench, first) = Bench::begun();
     let second = bench.end(first, Commit, Bumping).unwrap();
     bench.complete();
     bench.add(second, 0).unwrap();
@@ -97,8 +93,7 @@ fn aborting_nothing_fences_a_write_that_is_on_its_way() {
 
 #[test]
 fn verifications_are_ordered_among_the_markers() {
-    let mut bench = Bench::new();
-    let producer = bench.begin();
+    let (mut bench, producer) = Bench::begun();
     let asked = [("a".into(), 0), ("a".into(), 1)];
     let (before, included) = bench.rules.verify(ID, producer, &asked).unwrap();
     assert_eq!(included, [true, false]);
@@ -112,8 +107,7 @@ fn verifications_are_ordered_among_the_markers() {
 
 #[test]
 fn a_transaction_times_out_from_its_first_partition_and_its_producer_can_resume() {
-    let mut bench = Bench::new();
-    let slow = bench.begin();
+    let (mut bench, slow) = Bench::begun();
     assert!(bench.pass(TIMEOUT - SECOND).is_empty());
     bench.add(slow, 1).unwrap();
     assert_eq!(bench.pass(SECOND), [ID.into()]);
@@ -125,8 +119,7 @@ fn a_transaction_times_out_from_its_first_partition_and_its_producer_can_resume(
 
 #[test]
 fn a_new_coordinator_gives_a_transaction_what_is_left_of_its_time() {
-    let mut bench = Bench::new();
-    bench.begin();
+    let (mut bench, _) = Bench::begun();
     bench.flush();
     bench.pass(4 * SECOND);
     bench.fail_over();
@@ -136,8 +129,7 @@ fn a_new_coordinator_gives_a_transaction_what_is_left_of_its_time() {
 
 #[test]
 fn a_new_coordinator_finishes_what_was_decided() {
-    let mut bench = Bench::new();
-    let producer = bench.begin();
+    let (mut bench, producer) = Bench::begun();
     bench.end(producer, Commit, Bumping).unwrap();
     let first = bench.complete();
     bench.fail_over();
@@ -148,8 +140,7 @@ fn a_new_coordinator_finishes_what_was_decided() {
 
 #[test]
 fn a_completion_shares_the_next_flush_or_soon_gets_its_own() {
-    let mut bench = Bench::new();
-    let producer = bench.begin();
+    let (mut bench, producer) = Bench::begun();
     bench.end(producer, Commit, Old).unwrap();
     bench.complete();
     assert_eq!(bench.rules.backlog(), 0);

@@ -79,13 +79,15 @@ impl Bench {
 
     fn with_memory(bytes: usize) -> Self {
         let (memory, now) = (Budget::new(bytes), Instant::default());
-        Self {
-            rules: Loader::default().finish(context(now), CONFIG, memory.clone()),
-            memory,
-            now,
-            log: Vec::new(),
-            ids: 0,
-        }
+        let rules = Loader::default().finish(context(now), CONFIG, memory.clone());
+        Self { rules, memory, now, log: Vec::new(), ids: 0 }
+    }
+
+    /// One in which a new producer has partition 0 in its transaction.
+    fn begun() -> (Self, Producer) {
+        let mut bench = Self::new();
+        let producer = bench.begin();
+        (bench, producer)
     }
 
     /// One in which producer 1 owns the id at `epoch`.

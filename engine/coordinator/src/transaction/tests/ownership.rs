@@ -22,8 +22,7 @@ fn a_new_instance_fences_the_last() {
 
 #[test]
 fn a_new_instance_waits_until_the_open_transaction_is_aborted() {
-    let mut bench = Bench::new();
-    bench.begin();
+    let (mut bench, _) = Bench::begun();
     assert_eq!(bench.init(None), refused(ConcurrentTransactions));
     assert_eq!(bench.init(None), Err(TransactionError::Completing));
     let decision = bench.complete();
@@ -33,8 +32,7 @@ fn a_new_instance_waits_until_the_open_transaction_is_aborted() {
 
 #[test]
 fn a_fenced_instance_cannot_take_the_id_back_before_its_successor_asks_again() {
-    let mut bench = Bench::new();
-    let old = bench.begin();
+    let (mut bench, old) = Bench::begun();
     bench.init(None).unwrap_err();
     bench.complete();
     assert_eq!(bench.init(Some(old)), refused(ProducerFenced));
@@ -52,8 +50,7 @@ fn a_fenced_instance_cannot_abort_the_transaction_of_its_successor() {
 
 #[test]
 fn a_producer_bumps_its_own_epoch_once_however_often_it_asks() {
-    let mut bench = Bench::new();
-    let first = bench.begin();
+    let (mut bench, first) = Bench::begun();
     assert_eq!(bench.init(Some(first)), refused(ConcurrentTransactions));
     bench.complete();
     assert_eq!(bench.init(Some(first)), Ok(producer(1, 1)));
@@ -110,8 +107,7 @@ fn an_idle_id_is_forgotten_and_its_producer_starts_again() {
 
 #[test]
 fn an_id_whose_markers_are_unwritten_is_never_forgotten() {
-    let mut bench = Bench::new();
-    let producer = bench.begin();
+    let (mut bench, producer) = Bench::begun();
     bench.end(producer, Commit, Old).unwrap();
     bench.pass(2 * CONFIG.id_expiration);
     assert_eq!(bench.complete().outcome, Commit);
@@ -144,8 +140,7 @@ fn a_flood_of_ids_leaves_room_for_the_transactions_of_those_that_exist() {
 
 #[test]
 fn too_many_partitions_are_refused_whole() {
-    let mut bench = Bench::new();
-    let producer = bench.begin();
+    let (mut bench, producer) = Bench::begun();
     let many = Vec::from_iter((0..5000).map(|n| (format!("{n:249}").into(), 0)));
     let added = bench.ask(|it, cx, _| it.add(cx, ID, producer, &many, Old));
     assert_eq!(added, refused(PolicyViolation));

@@ -178,15 +178,8 @@ impl World {
         let (client, rng) = (&mut self.clients[request.client], &mut self.rng);
         self.numbers += 1;
         client.current.ask = match (request.ask, result) {
-            (
-                _,
-                Err(
-                    TransactionError::Completing
-                    | TransactionError::Error(ResponseError::ConcurrentTransactions),
-                ),
-            ) => {
-                return;
-            }
+            (_, Err(TransactionError::Completing)) => return,
+            (_, Err(TransactionError::Error(ResponseError::ConcurrentTransactions))) => return,
             (Ask::Init(_), Err(_)) => {
                 client.instance = self.numbers;
                 Ask::Init(None)

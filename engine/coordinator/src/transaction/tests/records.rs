@@ -9,8 +9,7 @@ const KEY: &[u8] = b"\0\0\0\x01t";
 
 #[test]
 fn a_prepared_commit_is_written_in_version_1() {
-    let mut bench = Bench::new();
-    let producer = bench.begin();
+    let (mut bench, producer) = Bench::begun();
     bench.pass(SECOND);
     bench.end(producer, Outcome::Commit, Protocol::Bumping).unwrap();
     bench.flush();
@@ -41,8 +40,7 @@ fn a_newer_version_is_refused_and_an_unknown_type_is_passed_over() {
 
 #[test]
 fn damaged_records_are_refused_or_loaded_but_never_panic() {
-    let mut bench = Bench::new();
-    let producer = bench.begin();
+    let (mut bench, producer) = Bench::begun();
     bench.end(producer, Outcome::Commit, Protocol::Bumping).unwrap();
     bench.flush();
     let (log, mut refused) = (bench.log.clone(), 0);
