@@ -15,4 +15,4 @@ pub use driver::{
     ChangeVoterError, Config, Contact, ControllerError, ControllerHandle, Counters,
     ExaminedMetadata, FatalError, Hooks, Recovery, RecoveryError, StartError, examine,
 };
-pub use rules::{Controller, Policy};
+pub use rules::Controller;

@@ -3,12 +3,12 @@
 use skidway_metadata::{
     ConfigResource, Configs, Image, MIN_ISR, MetadataDraft, MetadataRecord, size_of_configs,
 };
-use skidway_settings::{check_broker_config, check_topic_config};
-
-use super::AdminError;
-use super::AdminErrorKind::{
+use skidway_protocol::ResponseError::{
     BrokerIdNotRegistered, InvalidConfig, InvalidRequest, PolicyViolation, UnknownTopicId,
 };
+use skidway_settings::{check_broker_config, check_topic_config};
+
+use super::{AdminError, Because};
 use crate::Controller;
 use crate::rules::{Defaults, reconcile, reconcile_all};
 
@@ -38,10 +38,10 @@ pub fn set_configs(
     let records = changes(image, resource, wanted)?;
     records.into_iter().for_each(|record| draft.push(record));
     if let ConfigResource::Topic(id) = resource {
-        let defaults = Defaults::new(&controller.policy, draft.image());
+        let defaults = Defaults::new(&controller.settings, draft.image());
         reconcile(draft, &defaults, id, |_, _| {});
     } else {
-        reconcile_all(draft, &controller.policy);
+        reconcile_all(draft, &controller.settings);
     }
     Ok(())
 }
@@ -84,19 +84,15 @@ fn check(resource: ConfigResource, name: &str, value: &str) -> Result<(), AdminE
              of {MAX_VALUE_BYTES} bytes."
         )));
     }
-    let checked = match resource {
-        ConfigResource::Topic(_) => check_topic_config(name, value),
+    let (checked, kind) = match resource {
+        ConfigResource::Topic(_) => (check_topic_config(name, value), InvalidConfig),
         // A partition has one minimum, whichever broker leads it.
         ConfigResource::Broker(_) if name == MIN_ISR => {
             let message =
                 "Broker-level min.insync.replicas cannot be altered while ELR is enabled.";
             return Err(InvalidConfig.because(message));
         }
-        _ => check_broker_config(name, value),
-    };
-    let kind = match resource {
-        ConfigResource::Topic(_) => InvalidConfig,
-        _ => InvalidRequest,
+        _ => (check_broker_config(name, value), InvalidRequest),
     };
     checked.map_err(|error| kind.because(error.to_string()))
 }

@@ -3,9 +3,9 @@
 use skidway_metadata::{
     Flow, MetadataDraft, MetadataRecord, Quota, QuotaEntity, QuotaName, Quotas,
 };
+use skidway_protocol::ResponseError::{InvalidRequest, PolicyViolation};
 
-use super::AdminError;
-use super::AdminErrorKind::{InvalidRequest, PolicyViolation};
+use super::{AdminError, Because};
 
 /// Every node holds them all, and a request may list them all.
 const MAX_QUOTAS: usize = 100_000;

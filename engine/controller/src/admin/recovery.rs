@@ -14,7 +14,7 @@ use skidway_records::{LeaderEpoch, NodeId, PartitionId, ProducerId};
 use skidway_settings::Settings;
 use uuid::Uuid;
 
-use crate::rules::{Defaults, Policy, reconcile_all, revise};
+use crate::rules::{Defaults, reconcile_all, revise};
 
 /// More leader epochs of one partition, or broker epochs, than the lost voters can have given out.
 const SKIPPED_EPOCHS: i32 = 1_000_000;
@@ -55,8 +55,8 @@ pub fn recover(latest: &Image, survivor: NodeId, unix_millis: i64) -> Recovered 
     draft.push(MetadataRecord::BrokerChanged { id: survivor, state: BrokerState::Active });
 
     // The node applies its own settings when it becomes the active controller.
-    let policy = Policy::from(&Settings::default());
-    let defaults = Defaults::new(&policy, draft.image());
+    let settings = Settings::default();
+    let defaults = Defaults::new(&settings, draft.image());
     let (mut out_of_sync, mut absent) = (Vec::new(), Vec::new());
     for (id, old) in latest.topics().flat_map(|topic| topic.iter()) {
         let leader_epoch = (old.leader_epoch.0 + SKIPPED_EPOCHS).max(least_leader_epoch);
@@ -76,7 +76,7 @@ pub fn recover(latest: &Image, survivor: NodeId, unix_millis: i64) -> Recovered 
         }
     }
     draft.push(MetadataRecord::BrokerChanged { id: survivor, state: BrokerState::Fenced });
-    reconcile_all(&mut draft, &policy);
+    reconcile_all(&mut draft, &settings);
     Recovered { image: draft.finish().0, out_of_sync, absent }
 }
 

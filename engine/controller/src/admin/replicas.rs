@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 
 use skidway_metadata::{Image, MetadataDraft, MetadataRecord, Partition};
+use skidway_protocol::ResponseError::{
+    BrokerIdNotRegistered, ElectionNotNeeded, EligibleLeadersNotAvailable,
+    InvalidReplicaAssignment, NoReassignmentInProgress, PreferredLeaderNotAvailable,
+    UnknownTopicOrPartition,
+};
 use skidway_records::{NodeId, PartitionId};
 
-use super::AdminError;
-use super::AdminErrorKind::{
-    ElectionNotNeeded, EligibleLeadersNotAvailable, InvalidReplicaAssignment,
-    NoReassignmentInProgress, PreferredLeaderNotAvailable, UnknownTopicOrPartition,
-};
+use super::{AdminError, Because};
 use crate::Controller;
-use crate::rules::{Defaults, revise};
+use crate::rules::{Defaults, reconcile_all, revise};
 
 /// The kinds of election that an operator can ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +48,7 @@ pub fn elect_leader(
                 .because("Eligible topic partition leaders are not available.")
         }),
     }?;
-    let defaults = Defaults::new(&controller.policy, image);
+    let defaults = Defaults::new(&controller.settings, image);
     revise(draft, &defaults, id, |revision| match election {
         Election::Preferred => revision.elect(leader),
         Election::Unclean => revision.elect_uncleanly(leader),
@@ -73,7 +74,7 @@ pub fn reassign(
             has_cached_writes: topic.has_cached_writes,
         });
     }
-    let defaults = Defaults::new(&controller.policy, draft.image());
+    let defaults = Defaults::new(&controller.settings, draft.image());
     revise(draft, &defaults, id, |revision| {
         revision.reassign(target);
         revision.set_pinned(true);
@@ -98,12 +99,27 @@ pub fn cancel_reassignment(
             "Unable to revert partition assignment: none of the original replicas is in sync.",
         ));
     }
-    let defaults = Defaults::new(&controller.policy, draft.image());
+    let defaults = Defaults::new(&controller.settings, draft.image());
     revise(draft, &defaults, id, |revision| {
         revision.cancel_reassignment();
         // Or the controller would start the same move again.
         revision.set_pinned(true);
     });
+    Ok(())
+}
+
+/// Forgets a broker that is gone for good. Its replicas are rebuilt elsewhere without further wait.
+pub fn unregister_broker(
+    controller: &Controller,
+    draft: &mut MetadataDraft,
+    node: NodeId,
+) -> Result<(), AdminError> {
+    if draft.image().broker(node).is_none() {
+        let message = format!("Broker ID {node} is not currently registered");
+        return Err(BrokerIdNotRegistered.because(message));
+    }
+    draft.push(MetadataRecord::BrokerUnregistered(node));
+    reconcile_all(draft, &controller.settings);
     Ok(())
 }
 

@@ -3,14 +3,14 @@
 use std::net::IpAddr;
 
 use skidway_metadata::{MetadataDraft, MetadataRecord};
+use skidway_protocol::ResponseError::{
+    InvalidRequest, PolicyViolation, ResourceNotFound, UnacceptableCredential,
+};
 use skidway_security::Secret;
 use skidway_security::acl::{Acl, CLUSTER, Filter, Permission, ResourceType};
 use skidway_security::scram::{Credential, Hash, ITERATIONS};
 
-use super::AdminError;
-use super::AdminErrorKind::{
-    InvalidRequest, PolicyViolation, ResourceNotFound, UnacceptableCredential,
-};
+use super::{AdminError, Because};
 
 /// Every node holds them all, and a request may list them all.
 const MAX_USERS: usize = 100_000;
@@ -62,8 +62,7 @@ pub fn delete_credential(
         let message = "Attempt to delete a user credential that does not exist";
         return Err(ResourceNotFound.because(message));
     }
-    let user = user.into();
-    draft.push(MetadataRecord::CredentialDeleted { user, hash });
+    draft.push(MetadataRecord::CredentialDeleted { user: user.into(), hash });
     Ok(())
 }
 
@@ -114,15 +113,13 @@ pub fn delete_acls(
     filter: Filter,
     most: usize,
 ) -> Result<Vec<Acl>, AdminError> {
-    let chosen = draft.image().acls().matching(filter);
-    let chosen = Vec::from_iter(chosen.take(most + 1));
+    let chosen = Vec::from_iter(draft.image().acls().matching(filter).take(most + 1));
     if chosen.len() > most {
         let message = "The request would delete too many ACLs at once: use narrower filters.";
         return Err(PolicyViolation.because(message));
     }
     for acl in chosen.iter().cloned() {
-        let present = false;
-        draft.push(MetadataRecord::AclSet { acl, present });
+        draft.push(MetadataRecord::AclSet { acl, present: false });
     }
     Ok(chosen)
 }

@@ -6,15 +6,16 @@ use skidway_metadata::{
     ConfigResource, Configs, FormatVersion, Image, MetadataDraft, MetadataRecord, Nodes, Partition,
     Topic,
 };
+use skidway_protocol::ResponseError::{
+    InvalidPartitions, InvalidReplicaAssignment, InvalidReplicationFactor, InvalidRequest,
+    InvalidTopicException, PolicyViolation, TopicAlreadyExists, TopicDeletionDisabled,
+    UnknownTopicId,
+};
 use skidway_records::{NodeId, PartitionId, TopicId};
 
-use super::AdminErrorKind::{
-    InvalidPartitions, InvalidReplicaAssignment, InvalidReplicationFactor, InvalidRequest,
-    InvalidTopic, PolicyViolation, TopicAlreadyExists, TopicDeletionDisabled, UnknownTopicId,
-};
 use super::recovery::is_lost_in_recovery;
 use super::replicas::check_assignment;
-use super::{AdminError, configs};
+use super::{AdminError, Because, configs};
 use crate::Controller;
 use crate::rules::{Defaults, ReplicaPlacer};
 
@@ -75,7 +76,7 @@ pub fn check_topic_name(name: &str) -> Result<(), AdminError> {
         ),
         _ => return Ok(()),
     };
-    Err(InvalidTopic.because(format!("Topic name is invalid: {fault}")))
+    Err(InvalidTopicException.because(format!("Topic name is invalid: {fault}")))
 }
 
 /// Creates a topic.
@@ -95,17 +96,18 @@ pub fn create_topic(
             (assignments, false)
         }
         Layout::Counted { partitions, replicas } => {
-            let settings = controller.policy.settings();
-            let replicas = positive(replicas.map(i32::from)).ok_or_else(|| {
-                InvalidReplicationFactor.because(
-                    "Replication factor must be larger than 0, or -1 to use the default value.",
-                )
-            })?;
-            let partitions = positive(partitions.or(Some(settings.num_partitions))).flatten();
-            let partitions = partitions.ok_or_else(|| {
-                InvalidPartitions
-                    .because("Number of partitions was set to an invalid non-positive value.")
-            })?;
+            let settings = &controller.settings;
+            if replicas.is_some_and(|count| count <= 0) {
+                let message =
+                    "Replication factor must be larger than 0, or -1 to use the default value.";
+                return Err(InvalidReplicationFactor.because(message));
+            }
+            let partitions = partitions.unwrap_or(settings.num_partitions);
+            if partitions <= 0 {
+                let message = "Number of partitions was set to an invalid non-positive value.";
+                return Err(InvalidPartitions.because(message));
+            }
+            let (partitions, replicas) = (partitions as usize, replicas.map(|it| it as usize));
             // A default of 1 is common, and is not meant for the brokers' own topics.
             let default = settings.default_replication_factor;
             let stated = replicas.or(default.filter(|_| !Topic::is_internal_name(topic.name)));
@@ -114,8 +116,7 @@ pub fn create_topic(
             (placed, stated.is_none())
         }
     };
-    let name = topic.name.into();
-    draft.push(MetadataRecord::TopicCreated { id, name });
+    draft.push(MetadataRecord::TopicCreated { id, name: topic.name.into() });
     configs.into_iter().for_each(|record| draft.push(record));
     push_partitions(controller, draft, id, grows, assignments, is_assigned);
     Ok(id)
@@ -166,7 +167,7 @@ pub fn delete_topic(
     draft: &mut MetadataDraft,
     id: TopicId,
 ) -> Result<(), AdminError> {
-    if !controller.policy.settings().delete_topics {
+    if !controller.settings.delete_topics {
         return Err(TopicDeletionDisabled.because("Topic deletion is disabled."));
     }
     find(draft.image(), id)?;
@@ -179,30 +180,20 @@ fn find(image: &Image, id: TopicId) -> Result<&Topic, AdminError> {
     image.topic(id).map(AsRef::as_ref).ok_or_else(unknown)
 }
 
-/// `None` if a number is given and is not above 0.
-fn positive(number: Option<i32>) -> Option<Option<usize>> {
-    match number {
-        Some(number) => usize::try_from(number).ok().filter(|&it| it > 0).map(Some),
-        None => Some(None),
-    }
-}
-
 fn check_name_is_free(image: &Image, name: &str) -> Result<(), AdminError> {
     if name == Topic::METADATA_LOG {
         let message = format!("Creation of internal topic {name} is prohibited.");
         return Err(InvalidRequest.because(message));
     }
     check_topic_name(name)?;
-    match image.topic_named_like(name).map(|topic| &*topic.name) {
-        None => Ok(()),
-        Some(other) if other == name => {
-            Err(TopicAlreadyExists.because(format!("Topic '{name}' already exists.")))
-        }
-        Some(other) => {
-            Err(InvalidTopic
-                .because(format!("Topic '{name}' collides with existing topic: {other}")))
-        }
+    let Some(other) = image.topic_named_like(name).map(|topic| &*topic.name) else {
+        return Ok(());
+    };
+    if other == name {
+        return Err(TopicAlreadyExists.because(format!("Topic '{name}' already exists.")));
     }
+    let message = format!("Topic '{name}' collides with existing topic: {other}");
+    Err(InvalidTopicException.because(message))
 }
 
 fn draw_id(rng: &mut fastrand::Rng, image: &Image) -> TopicId {
@@ -273,7 +264,7 @@ fn place(
              {registered} broker(s) are registered."
         )
     } else {
-        let rules = Defaults::new(&controller.policy, image).for_configs(configs);
+        let rules = Defaults::new(&controller.settings, image).for_configs(configs);
         let min_isr = rules.min_isr(replicas).into();
         let mut placement = ReplicaPlacer::new(image, topic, &mut controller.rng);
         return Ok((0..partitions).map(|_| placement.partition(replicas, min_isr)).collect());
@@ -293,7 +284,7 @@ fn push_partitions(
     let Some(topic) = draft.image().topic(id) else {
         return;
     };
-    let rules = Defaults::new(&controller.policy, draft.image()).for_topic(topic);
+    let rules = Defaults::new(&controller.settings, draft.image()).for_topic(topic);
     let first = topic.partitions.len() as i32;
     draft.push(MetadataRecord::TopicChanged {
         id,

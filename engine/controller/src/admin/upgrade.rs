@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use skidway_metadata::{FormatVersion, Image, MetadataDraft, MetadataRecord, Versions};
+use skidway_protocol::ResponseError::InvalidUpdateVersion;
 
-use super::AdminError;
-use super::AdminErrorKind::InvalidUpdateVersion;
+use super::{AdminError, Because};
 use crate::Controller;
 
 /// Raises the cluster's version if every node is running and supports it. The refusal names the
-/// nodes that are not, or don't. Call [`Controller::observe_versions`] first.
+/// nodes that are not, or don't. Update `Controller::versions` first.
 pub fn raise_format(
     controller: &Controller,
     draft: &mut MetadataDraft,
@@ -33,7 +33,7 @@ pub fn raise_format(
 }
 
 /// Raises the cluster's version to this build's newest as soon as it can, unless some node leaves
-/// that to an operator. Call [`Controller::observe_versions`] first.
+/// that to an operator. Update `Controller::versions` first.
 pub fn raise_format_automatically(controller: &Controller, draft: &mut MetadataDraft) {
     let agrees = |versions: &Versions| versions.upgrades_automatically;
     if controller.versions.values().flatten().all(agrees) {

@@ -37,7 +37,7 @@ impl AdminRequest for CreateAclsRequest {
         self.creations.len()
     }
 
-    fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft) -> CreateAclsResponse {
+    fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
         created(self, |creation| {
             let vague = "An ACL needs a definite resource type, pattern, operation and permission.";
             let acl = acl(creation).ok_or_else(|| Failure::invalid(vague))?;
@@ -83,7 +83,7 @@ impl AdminRequest for DeleteAclsRequest {
         self.filters.len()
     }
 
-    fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft) -> DeleteAclsResponse {
+    fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
         let (mut room, mut scanned) = (MAX_ITEMS, 0);
         deleted(self, |asked| {
             if scanned > MAX_SCANNED {
@@ -143,14 +143,11 @@ pub fn acl_filter(asked: &DeleteAclsFilter) -> Result<Filter<'_>, Failure> {
         }
     }
     let covering = asked.pattern_type_filter == MATCH;
+    let kind = if covering { ANY } else { asked.pattern_type_filter };
     Ok(Filter {
         resource: field(asked.resource_type_filter, ResourceType::from_wire)?,
         name: asked.resource_name_filter.as_deref(),
-        kind: if covering {
-            None
-        } else {
-            field(asked.pattern_type_filter, PatternType::from_wire)?
-        },
+        kind: field(kind, PatternType::from_wire)?,
         covering,
         principal: asked.principal_filter.as_deref(),
         host: asked.host_filter.as_deref(),

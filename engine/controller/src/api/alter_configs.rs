@@ -23,11 +23,7 @@ impl AdminRequest for AlterConfigsRequest {
         self.validate_only
     }
 
-    fn decide(
-        &self,
-        controller: &mut Controller,
-        draft: &mut MetadataDraft,
-    ) -> AlterConfigsResponse {
+    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
         let mut alteration = Alteration::new(controller, draft, self.resources.iter().map(named));
         respond(self, |resource| {
             let names = resource.configs.iter().map(|config| &config.name);

@@ -16,8 +16,7 @@ use skidway_records::PartitionId;
 use super::failure::Failure;
 use super::fields::nodes;
 use super::request::AdminRequest;
-use crate::Controller;
-use crate::admin::{self, AdminErrorKind};
+use crate::{Controller, admin};
 
 impl AdminRequest for Request {
     const SERVED_VERSIONS: RangeInclusive<i16> = 0..=1;
@@ -32,7 +31,7 @@ impl AdminRequest for Request {
             let topic = found.ok_or_else(|| Failure::unknown_topic(name))?;
             let id = PartitionId { topic: topic.id, index: asked.partition_index };
             let Some(target) = asked.replicas.as_deref().map(nodes) else {
-                return cancel(controller, draft, id);
+                return admin::cancel_reassignment(controller, draft, id).map_err(cancel_failure);
             };
             let present = topic.partition(id.index).map(|it| it.target().len());
             if !self.allow_replication_factor_change
@@ -55,17 +54,11 @@ impl AdminRequest for Request {
     }
 }
 
-fn cancel(
-    controller: &Controller,
-    draft: &mut MetadataDraft,
-    id: PartitionId,
-) -> Result<(), Failure> {
-    admin::cancel_reassignment(controller, draft, id).map_err(|refused| match refused.kind {
-        AdminErrorKind::NoReassignmentInProgress => {
-            Failure::bare(ResponseError::NoReassignmentInProgress)
-        }
+fn cancel_failure(refused: admin::AdminError) -> Failure {
+    match refused.kind {
+        ResponseError::NoReassignmentInProgress => Failure::bare(refused.kind),
         _ => refused.into(),
-    })
+    }
 }
 
 fn respond(

@@ -31,7 +31,7 @@ impl AdminRequest for AlterRequest {
         self.validate_only
     }
 
-    fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft) -> AlterResponse {
+    fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
         let twice = repeated(self.entries.iter().map(identity));
         respond(self, |entry| {
             let ops = entry.ops.iter();

@@ -25,11 +25,7 @@ impl AdminRequest for CreatePartitionsRequest {
         self.validate_only
     }
 
-    fn decide(
-        &self,
-        controller: &mut Controller,
-        draft: &mut MetadataDraft,
-    ) -> CreatePartitionsResponse {
+    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
         let limit = draft.image().partition_count() + MAX_NEW_PARTITIONS;
         let repeated = repeated(self.topics.iter().map(|topic| &topic.name));
         respond(self, |topic| {
@@ -41,10 +37,8 @@ impl AdminRequest for CreatePartitionsRequest {
             }
             let found = draft.image().topic_named(&topic.name);
             let id = found.ok_or(Failure::bare(ResponseError::UnknownTopicOrPartition))?.id;
-            let assigned = topic
-                .assignments
-                .as_ref()
-                .map(|all| all.iter().map(|it| nodes(&it.broker_ids)).collect());
+            let assigned = topic.assignments.as_ref();
+            let assigned = assigned.map(|all| all.iter().map(|it| nodes(&it.broker_ids)).collect());
             Ok(admin::add_partitions(controller, draft, id, topic.count, assigned)?)
         })
     }

@@ -25,11 +25,7 @@ impl AdminRequest for CreateTopicsRequest {
         self.validate_only
     }
 
-    fn decide(
-        &self,
-        controller: &mut Controller,
-        draft: &mut MetadataDraft,
-    ) -> CreateTopicsResponse {
+    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
         let response = create_all(controller, draft, self);
         for result in response.topics.iter().filter(|_| !self.validate_only) {
             let cause = result.error_message.as_deref().unwrap_or_default();
@@ -42,7 +38,7 @@ impl AdminRequest for CreateTopicsRequest {
         &self,
         controller: &mut Controller,
         draft: &mut MetadataDraft,
-    ) -> CreateTopicsResponse {
+    ) -> Self::Response {
         let mut allowed = self.clone();
         allowed.topics.retain(|topic| controller.may_auto_create(draft, &topic.name));
         create_all(controller, draft, &allowed)

@@ -23,21 +23,16 @@ impl AdminRequest for DeleteTopicsRequest {
         self.topics.len() + self.topic_names.len()
     }
 
-    fn decide(
-        &self,
-        controller: &mut Controller,
-        draft: &mut MetadataDraft,
-    ) -> DeleteTopicsResponse {
+    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
         let targets = targets(self);
         let twice = repeated(&targets);
         let look_up = |target: &Target| {
             if twice.contains(target) {
-                (target.clone(), Err(Failure::invalid("Duplicate topic.")))
-            } else {
-                match resolve(draft.image(), target) {
-                    Ok(found) => (found, Ok(())),
-                    Err(failure) => (target.clone(), Err(failure)),
-                }
+                return (target.clone(), Err(Failure::invalid("Duplicate topic.")));
+            }
+            match resolve(draft.image(), target) {
+                Ok(found) => (found, Ok(())),
+                Err(failure) => (target.clone(), Err(failure)),
             }
         };
         let found: Vec<_> = distinct(&targets, |it| it).map(look_up).collect();

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use skidway_metadata::MetadataDraft;
+use skidway_protocol::ResponseError;
 use skidway_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use skidway_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicName};
 use skidway_records::PartitionId;
@@ -11,7 +12,7 @@ use super::failure::Failure;
 use super::fields::topic_name;
 use super::request::{AdminRequest, MAX_ITEMS};
 use crate::Controller;
-use crate::admin::{self, AdminErrorKind, Election};
+use crate::admin::{self, Election};
 
 impl AdminRequest for ElectLeadersRequest {
     const SERVED_VERSIONS: RangeInclusive<i16> = 0..=2;
@@ -21,11 +22,7 @@ impl AdminRequest for ElectLeadersRequest {
         topics.map(|topic| topic.partitions.len()).sum()
     }
 
-    fn decide(
-        &self,
-        controller: &mut Controller,
-        draft: &mut MetadataDraft,
-    ) -> ElectLeadersResponse {
+    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
         let election = match self.election_type {
             0 => Election::Preferred,
             1 => Election::Unclean,
@@ -64,7 +61,7 @@ fn elect_all(
                 break;
             }
             match admin::elect_leader(controller, draft, id, election) {
-                Err(refused) if refused.kind == AdminErrorKind::ElectionNotNeeded => {}
+                Err(refused) if refused.kind == ResponseError::ElectionNotNeeded => {}
                 outcome => {
                     elected += usize::from(outcome.is_ok());
                     results.push(result(id.index, outcome.map_err(Into::into)));

@@ -19,13 +19,15 @@ pub struct Failure {
 impl Failure {
     /// `error`, explained by `message`.
     pub fn new(error: ResponseError, message: impl Into<String>) -> Self {
-        Self::with_code(error.code(), message.into())
+        let mut message = message.into();
+        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        message.shrink_to_fit();
+        Self { code: error.code(), message: Some(message.into()) }
     }
 
     /// One that the client has its own words for.
     pub fn bare(error: ResponseError) -> Self {
-        let (code, message) = (error.code(), None);
-        Self { code, message }
+        Self { code: error.code(), message: None }
     }
 
     /// A request that makes no sense.
@@ -43,18 +45,11 @@ impl Failure {
     pub fn fields<T>(outcome: Result<T, Self>) -> (i16, Option<StrBytes>) {
         outcome.err().map_or((0, None), |it| (it.code, it.message))
     }
-
-    fn with_code(code: i16, mut message: String) -> Self {
-        message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
-        message.shrink_to_fit();
-        let message = Some(message.into());
-        Self { code, message }
-    }
 }
 
 impl From<AdminError> for Failure {
     fn from(refused: AdminError) -> Self {
-        Self::with_code(refused.kind as i16, refused.message)
+        Self::new(refused.kind, refused.message)
     }
 }
 

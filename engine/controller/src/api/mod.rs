@@ -21,11 +21,6 @@ mod update_features;
 use bytes::Bytes;
 use skidway_metadata::MetadataDraft;
 use skidway_protocol::messages::*;
-use skidway_protocol::messages::{
-    AlterConfigsRequest, AlterUserScramCredentialsRequest, CreateAclsRequest,
-    CreatePartitionsRequest, CreateTopicsRequest, DeleteAclsRequest, DeleteTopicsRequest,
-    ElectLeadersRequest,
-};
 use skidway_protocol::{ApiKey, Request};
 
 use self::request::decide_as;

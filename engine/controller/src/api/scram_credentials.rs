@@ -28,7 +28,7 @@ impl AdminRequest for AlterRequest {
         self.deletions.len() + self.upsertions.len()
     }
 
-    fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft) -> AlterResponse {
+    fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
         // All of one user's changes are made, or none.
         respond(self, |edits| {
             if !repeated(edits.iter().map(|edit| edit.0)).is_empty() {

@@ -3,31 +3,29 @@
 use std::ops::RangeInclusive;
 
 use skidway_metadata::MetadataDraft;
-use skidway_protocol::messages::{
-    UnregisterBrokerRequest as Request, UnregisterBrokerResponse as Response,
-};
+use skidway_protocol::messages::{UnregisterBrokerRequest, UnregisterBrokerResponse};
 use skidway_records::NodeId;
 
 use super::failure::Failure;
 use super::request::AdminRequest;
 use crate::{Controller, admin};
 
-impl AdminRequest for Request {
+impl AdminRequest for UnregisterBrokerRequest {
     const SERVED_VERSIONS: RangeInclusive<i16> = 0..=0;
 
     fn items(&self) -> usize {
         1
     }
 
-    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Response {
+    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
         match admin::unregister_broker(controller, draft, NodeId(self.broker_id.0)) {
-            Ok(()) => Response::default().with_error_message(None),
+            Ok(()) => UnregisterBrokerResponse::default().with_error_message(None),
             Err(refused) => self.fail(&refused.into()),
         }
     }
 
-    fn fail(&self, failure: &Failure) -> Response {
-        Response::default()
+    fn fail(&self, failure: &Failure) -> Self::Response {
+        UnregisterBrokerResponse::default()
             .with_error_code(failure.code)
             .with_error_message(failure.message.clone())
     }

@@ -5,9 +5,7 @@ use std::ops::RangeInclusive;
 use skidway_metadata::{FormatVersion, MetadataDraft};
 use skidway_protocol::ResponseError::InvalidUpdateVersion;
 use skidway_protocol::messages::update_features_request::FeatureUpdateKey;
-use skidway_protocol::messages::{
-    UpdateFeaturesRequest as Request, UpdateFeaturesResponse as Response,
-};
+use skidway_protocol::messages::{UpdateFeaturesRequest, UpdateFeaturesResponse};
 use skidway_protocol::release;
 
 use super::failure::Failure;
@@ -18,7 +16,7 @@ use crate::{Controller, admin};
 /// have one level each, which cannot be changed, and the older protocols are served beside them.
 pub const FIXED_FEATURES: [(&str, i16); 2] = [("group.version", 1), ("transaction.version", 2)];
 
-impl AdminRequest for Request {
+impl AdminRequest for UpdateFeaturesRequest {
     const SERVED_VERSIONS: RangeInclusive<i16> = 0..=2;
 
     fn items(&self) -> usize {
@@ -30,20 +28,20 @@ impl AdminRequest for Request {
     }
 
     /// As in Kafka 4, the updates succeed or fail together.
-    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Response {
+    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
         let mut changed = draft.clone();
         let mut updates = self.feature_updates.iter();
         match updates.try_for_each(|it| update(controller, &mut changed, it)) {
             Ok(()) => {
                 *draft = changed;
-                Response::default().with_error_message(None)
+                UpdateFeaturesResponse::default().with_error_message(None)
             }
             Err(failure) => self.fail(&failure),
         }
     }
 
-    fn fail(&self, failure: &Failure) -> Response {
-        Response::default()
+    fn fail(&self, failure: &Failure) -> Self::Response {
+        UpdateFeaturesResponse::default()
             .with_error_code(failure.code)
             .with_error_message(failure.message.clone())
     }

@@ -91,7 +91,7 @@ async fn answer(driver: Rc<Driver>, pending: Rc<PendingHandshakes>, socket: Box<
     let address = socket.peer_address();
     let admitted = async {
         let socket = driver.within(HELLO_TICKS, driver.trust.answer(&driver.host, socket));
-        let socket = socket.await.ok_or(io::ErrorKind::TimedOut)??;
+        let socket = socket.await??;
         io::Result::Ok((admit(&driver, &pending, &*socket).await?, socket))
     };
     let admitted = admitted.await;
@@ -129,15 +129,12 @@ async fn admit(
     pending: &PendingHandshakes,
     socket: &dyn Socket,
 ) -> io::Result<(Hello, BytesMut, FormatVersion)> {
-    let timed_out = || io::Error::from(io::ErrorKind::TimedOut);
-    let hello = driver.within(HELLO_TICKS, read_hello(socket)).await;
-    let (hello, unread) = hello.ok_or_else(timed_out)??;
+    let (hello, unread) = driver.within(HELLO_TICKS, read_hello(socket)).await??;
     let verdict = check_hello(driver, &hello).await;
     if verdict.is_err() || hello.purpose != Purpose::Control {
         let mut answer = Hello::new(hello.purpose, driver.me(), hello.from.node);
         answer.refusal = verdict.clone().err();
-        let sent = driver.within(HELLO_TICKS, send_hello(socket, &answer)).await;
-        sent.ok_or_else(timed_out)??;
+        driver.within(HELLO_TICKS, send_hello(socket, &answer)).await??;
     }
     if let Err(refusal) = &verdict
         && refusal.kind != HandshakeErrorKind::NotReady

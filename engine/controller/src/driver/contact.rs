@@ -6,21 +6,20 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
-use std::io;
 use std::rc::Rc;
 
 use futures::future::join_all;
 use skidway_metadata::BrokerState;
-use skidway_peer::connect;
 use skidway_records::NodeId;
 
+use super::dial::{BACK_OFF_TICKS, is_refused};
 use super::state::Driver;
 use crate::raft::{ControlMessage, TICKS_TO_ELECTION};
 
 /// An election takes less than this, once the old controller has been missed.
 const GRACE_TICKS: usize = TICKS_TO_ELECTION;
 /// Longer than a node waits between two calls.
-const REDIAL_TICKS: usize = super::dial::BACK_OFF_TICKS + 1;
+const REDIAL_TICKS: usize = BACK_OFF_TICKS + 1;
 /// How often a fenced peer is told so.
 const NOTICE_TICKS: usize = 2;
 
@@ -147,12 +146,7 @@ async fn probe_voters(driver: Rc<Driver>) {
         let may_be_down = node != driver.node
             && driver.connections.to(node).is_none()
             && !watch.fell_silent.borrow().contains(&node);
-        let is_down = may_be_down && {
-            let limit = driver.tick * TICKS_TO_ELECTION as u32;
-            let called = connect(&driver.host, &driver.names, &address, limit).await;
-            let error = called.map(|(_, reached)| reached.confirm()).err();
-            error.is_some_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
-        };
+        let is_down = may_be_down && is_refused(&driver, &address, TICKS_TO_ELECTION).await;
         let mut down = watch.down.borrow_mut();
         down.remove(&node);
         down.extend(is_down.then_some(node));

@@ -143,8 +143,7 @@ impl ControllerHandle {
 
     /// For [`skidway_peer::dial`]. Take it once there is a [`ControllerHandle::broker_epoch`].
     pub fn identity(&self) -> Identity {
-        let driver = &self.driver;
-        Identity(driver.me(), driver.trust.clone(), driver.names.clone())
+        Identity(self.driver.me(), self.driver.trust.clone(), self.driver.names.clone())
     }
 
     /// The committed metadata. Until there is a [`ControllerHandle::broker_epoch`], it may be from

@@ -5,8 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::rc::Rc;
 
-use skidway_dial::Unconfirmed;
-use skidway_host::Socket;
 use skidway_peer::{
     DialError, Dialed, HandshakeError, HandshakeErrorKind, Hello, Peer, PeerConnection, Purpose,
     Voters, connect, greet, prefetch,
@@ -26,6 +24,7 @@ const ANSWER_TICKS: usize = 5 * TICKS_TO_ELECTION;
 pub(crate) const BACK_OFF_TICKS: usize = 4;
 
 /// Whom this node calls.
+#[derive(Default)]
 pub(crate) struct VoterDirectory {
     listed: Voters,
     /// The voters that each listed voter named, through which a new node finds the leader.
@@ -37,12 +36,7 @@ pub(crate) struct VoterDirectory {
 
 impl VoterDirectory {
     pub(crate) fn new(listed: Voters) -> Self {
-        Self {
-            listed,
-            hints: RefCell::default(),
-            calling: RefCell::default(),
-            foreign: RefCell::default(),
-        }
+        Self { listed, ..Self::default() }
     }
 
     /// Every voter that `me` knows of, with every address given for it, its own log's first.
@@ -122,20 +116,13 @@ async fn keep_calling(driver: Rc<Driver>, node: NodeId) {
     directory.calling.borrow_mut().remove(&node);
 }
 
-async fn connect_to(driver: &Driver, address: &str) -> io::Result<(Box<dyn Socket>, Unconfirmed)> {
-    let limit = driver.tick * CONNECT_TICKS as u32;
-    connect(&driver.host, &driver.names, address, limit).await
-}
-
 async fn call(driver: &Driver, node: NodeId, address: &str) -> Result<(Dialed, Peer), DialError> {
-    let timed_out = || io::Error::from(io::ErrorKind::TimedOut);
-    let (socket, reached) = connect_to(driver, address).await?;
+    let limit = driver.tick * CONNECT_TICKS as u32;
+    let (socket, reached) = connect(&driver.host, &driver.names, address, limit).await?;
     let socket = driver.trust.call(&driver.host, socket, address);
-    let socket = driver.within(ANSWER_TICKS, socket).await;
-    let socket = socket.ok_or_else(timed_out)??;
+    let socket = driver.within(ANSWER_TICKS, socket).await??;
     let hello = Hello::new(Purpose::Control, driver.me(), node);
-    let answer = driver.within(ANSWER_TICKS, greet(socket, &hello)).await;
-    let answer = answer.ok_or_else(timed_out)??;
+    let answer = driver.within(ANSWER_TICKS, greet(socket, &hello)).await??;
     reached.confirm();
     if driver.me().cluster != hello.from.cluster {
         return Err(io::Error::other("this node joined a cluster during the hello").into());
@@ -170,13 +157,19 @@ pub(crate) async fn probe(driver: Rc<Driver>, node: NodeId) {
     };
     // A dying process may close its connections a moment before its port.
     for attempt in 0..6 {
-        let called = connect_to(&driver, &address).await;
-        let error = called.map(|(_, reached)| reached.confirm()).err();
+        let is_refused = is_refused(&driver, &address, CONNECT_TICKS).await;
         if driver.connections.to(node).is_some() {
             return;
-        } else if error.is_some_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
+        } else if is_refused {
             return driver.gone(node);
         }
         driver.host.sleep(driver.tick * (1 << attempt) / 8).await;
     }
+}
+
+/// Whether a connection to `address` is refused within `ticks`.
+pub(crate) async fn is_refused(driver: &Driver, address: &str, ticks: usize) -> bool {
+    let called = connect(&driver.host, &driver.names, address, driver.tick * ticks as u32).await;
+    let error = called.map(|(_, reached)| reached.confirm()).err();
+    error.is_some_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
 }

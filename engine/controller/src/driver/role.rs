@@ -38,12 +38,11 @@ struct Waiting {
 
 impl ControllerRole {
     pub(crate) fn new(controller: Controller) -> Self {
-        let active = None;
-        Self { controller, active }
+        Self { controller, active: None }
     }
 
     pub(crate) fn heals(&self) -> u64 {
-        self.controller.heals()
+        self.controller.heals
     }
 
     pub(crate) fn is_active(&self) -> bool {
@@ -82,7 +81,7 @@ impl ControllerRole {
     /// Raises the cluster's version if that has become possible.
     fn upgrade(&mut self, quorum: &mut Quorum) {
         if self.active.as_ref().is_some_and(|it| it.latest.format() < FormatVersion::NEWEST) {
-            self.controller.observe_versions(quorum.versions());
+            self.controller.versions = quorum.versions();
             self.decide(quorum, |controller, draft| {
                 admin::raise_format_automatically(controller, draft)
             });
@@ -122,13 +121,9 @@ impl ControllerRole {
         // A broker that is the last to be upgraded then registers at the new version.
         self.upgrade(quorum);
         let before = quorum.last_index();
-        let has_room = |active: &ActiveController| active.waiting.len() < MAX_WAITING;
-        let body = self
-            .active
-            .as_ref()
-            .is_some_and(has_room)
-            .then(|| self.consider(quorum, hooks, request, now));
-        let (Some(body), Some(active)) = (body.flatten(), &mut self.active) else {
+        let has_room = self.active.as_ref().is_some_and(|it| it.waiting.len() < MAX_WAITING);
+        let body = if has_room { self.consider(quorum, hooks, request, now) } else { None };
+        let (Some(body), Some(active)) = (body, &mut self.active) else {
             return requester.reject();
         };
         let index = quorum.last_index();
@@ -147,7 +142,7 @@ impl ControllerRole {
         now: Instant,
     ) -> Option<Bytes> {
         let outcome = |changed: Result<(), VoterError>| {
-            changed.err().map(VoterError::encode).unwrap_or_default()
+            Some(changed.err().map(VoterError::encode).unwrap_or_default())
         };
         match request {
             ControlRequest::Broker(body) => {
@@ -157,16 +152,14 @@ impl ControllerRole {
                 reply.map(|reply| reply.encode().into())
             }
             ControlRequest::Admin(body) => {
-                self.controller.observe_versions(quorum.versions());
+                self.controller.versions = quorum.versions();
                 self.decide(quorum, |controller, draft| hooks.decide(controller, draft, body))
             }
             ControlRequest::Describe => Some(quorum.status(now).encode()),
             _ if !quorum.can_change_members() => None,
-            ControlRequest::AddVoter(node, directory) => {
-                Some(outcome(quorum.add_voter(node, directory)))
-            }
+            ControlRequest::AddVoter(node, directory) => outcome(quorum.add_voter(node, directory)),
             ControlRequest::RemoveVoter(node, directory) => {
-                Some(outcome(quorum.remove_voter(node, directory)))
+                outcome(quorum.remove_voter(node, directory))
             }
         }
     }

@@ -116,10 +116,9 @@ async fn send_heartbeat(driver: &Driver, epoch: BrokerEpoch) -> RegistrationErro
         let request = Request::Heartbeat(Sender { node, epoch }, heartbeat);
         let message = ControlMessage::Notice(request.encode().into());
         let voters: Vec<_> = driver.quorum.borrow().me().voters.keys().copied().collect();
-        voters
-            .iter()
-            .filter_map(|&voter| driver.connections.to(voter))
-            .for_each(|connection| connection.send(&message));
+        for connection in voters.iter().filter_map(|&voter| driver.connections.to(voter)) {
+            connection.send(&message);
+        }
         driver.notice(&request);
         driver.host.within(interval, session.news.next()).await;
     }

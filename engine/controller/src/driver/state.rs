@@ -1,6 +1,7 @@
 //! What the thread's tasks share, and how the quorum's effects are carried out.
 
 use std::cell::{Cell, RefCell};
+use std::io;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -20,12 +21,12 @@ use super::generations::{self, Generations};
 use super::requests::{ControlResponse, Requester};
 use super::role::ControllerRole;
 use super::session::Session;
-use super::store::{QuorumState, random_id};
+use super::store::{QuorumState, decode_state, random_id};
 use super::tasks::Tasks;
 use super::writer::Writer;
 use super::{Counters, FatalError, Hooks};
 use crate::raft::{ControlMessage, ControlRequest, Effect, Quorum, TICKS_TO_ELECTION};
-use crate::rules::{Controller, Policy};
+use crate::rules::Controller;
 
 pub(crate) struct Driver {
     pub(crate) host: Host,
@@ -73,7 +74,7 @@ impl Driver {
         generations: Generations,
     ) -> Self {
         let has_peer_port = !quorum.me().address.is_empty();
-        let controller = Controller::new(Policy::from(&settings), host.system.random(), host.now());
+        let controller = Controller::new(settings.clone(), host.system.random(), host.now());
         Self {
             trust: Trust::new(&settings),
             names: NameCache::default(),
@@ -122,8 +123,9 @@ impl Driver {
         self.host.sleep(self.tick * ticks as u32).await;
     }
 
-    pub(crate) async fn within<F: Future>(&self, ticks: usize, future: F) -> Option<F::Output> {
-        self.host.within(self.tick * ticks as u32, future).await
+    pub(crate) async fn within<F: Future>(&self, ticks: usize, future: F) -> io::Result<F::Output> {
+        let output = self.host.within(self.tick * ticks as u32, future).await;
+        output.ok_or(io::ErrorKind::TimedOut.into())
     }
 
     pub(crate) fn me(&self) -> Peer {
@@ -210,10 +212,9 @@ impl Driver {
             let shown = self.image.borrow().cluster_id().map_or(joined, |id| id.0);
             tracing::info!("this node is part of cluster {}", kafka_text(shown));
             // Their hellos said that this node had no cluster, so none of them was checked for it.
-            self.connections
-                .all()
-                .iter()
-                .for_each(|connection| connection.close("this node has joined a cluster"));
+            for connection in self.connections.all() {
+                connection.close("this node has joined a cluster");
+            }
         }
         if self.note_leader(quorum) || self.index.get() != index {
             self.changed.raise();
@@ -317,12 +318,5 @@ impl Driver {
         let mut counters = self.counters.get();
         change(&mut counters);
         self.counters.set(counters);
-    }
-}
-
-fn decode_state(state: &[u8]) -> Result<Image, DecodeError> {
-    match state {
-        [] => Ok(Image::default()),
-        _ => Image::decode(state),
     }
 }

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use flatbuffers::{FlatBufferBuilder, ForwardsUOffset, Vector, WIPOffset};
 use raft::eraftpb::{Entry, EntryType};
+pub(super) use skidway_metadata::flat::verify;
 pub(super) use skidway_peer::codec::{Malformed, address, finish, node, release, require};
 use uuid::Uuid;
 

@@ -67,7 +67,7 @@ impl Consensus {
     }
 
     pub(super) fn cluster(&self) -> Option<Uuid> {
-        Some(self.raft.store().snapshot.as_ref()?.cluster)
+        self.raft.store().cluster()
     }
 
     pub(super) fn term(&self) -> u64 {
@@ -213,8 +213,7 @@ impl Consensus {
 
     pub(super) fn propose(&mut self, data: Vec<u8>) {
         assert!(self.can_propose());
-        let proposed = self.raft.propose(Vec::new(), data);
-        proposed.expect("it could propose");
+        self.raft.propose(Vec::new(), data).expect("it could propose");
     }
 
     pub(super) fn propose_members(&mut self, next: &Membership) {
@@ -341,8 +340,7 @@ impl Consensus {
             self.raft.raft.become_follower(self.term(), INVALID_ID);
         }
         for change in self.membership.changes_to(&next) {
-            let changed = self.raft.apply_conf_change(&change);
-            changed.expect("a voter is left at every step");
+            self.raft.apply_conf_change(&change).expect("a voter is left at every step");
         }
         (self.membership, self.members_changed) = (next, true);
         if self.can_propose() {

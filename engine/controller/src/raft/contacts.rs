@@ -23,8 +23,7 @@ pub(super) struct LastContacts {
 
 impl LastContacts {
     pub(super) fn new(elected: Instant) -> Self {
-        let members = BTreeMap::new();
-        Self { elected, members }
+        Self { elected, members: BTreeMap::new() }
     }
 
     pub(super) fn hear(&mut self, node: NodeId, caught_up: bool, now: Instant) {

@@ -3,12 +3,13 @@
 use bytes::Bytes;
 use flatbuffers::FlatBufferBuilder;
 use skidway_metadata::Generation;
+use skidway_metadata::flat::verify;
 use skidway_records::NodeId;
 use uuid::Uuid;
 
 use super::Message;
 use super::codec::{self, Malformed};
-use super::fb::{self, ControlMessageKind};
+use super::fb::{self, ControlMessageKind as Kind};
 
 /// What only the active controller can answer.
 #[derive(Clone, Debug)]
@@ -60,36 +61,30 @@ impl ControlMessage {
         let (mut args, mut voter) = (fb::ControlMessageArgs::default(), None);
         let mut payload = Bytes::new();
         match self {
-            Self::Ping => args.kind = ControlMessageKind::Ping,
-            Self::Fenced(index) => (args.kind, args.index) = (ControlMessageKind::Ping, *index),
-            Self::Raft(message) => {
-                (args.kind, payload) = (ControlMessageKind::Raft, message.encode())
-            }
-            Self::Notice(body) => (args.kind, payload) = (ControlMessageKind::Notice, body.clone()),
+            Self::Ping => args.kind = Kind::Ping,
+            Self::Fenced(index) => (args.kind, args.index) = (Kind::Ping, *index),
+            Self::Raft(message) => (args.kind, payload) = (Kind::Raft, message.encode()),
+            Self::Notice(body) => (args.kind, payload) = (Kind::Notice, body.clone()),
             Self::Request(id, question) => {
                 args.id = *id;
                 (args.kind, payload, voter) = match question.clone() {
-                    ControlRequest::Broker(body) => {
-                        (ControlMessageKind::BrokerQuestion, body, None)
-                    }
-                    ControlRequest::Admin(body) => (ControlMessageKind::AdminQuestion, body, None),
-                    ControlRequest::Describe => (ControlMessageKind::Describe, payload, None),
+                    ControlRequest::Broker(body) => (Kind::BrokerQuestion, body, None),
+                    ControlRequest::Admin(body) => (Kind::AdminQuestion, body, None),
+                    ControlRequest::Describe => (Kind::Describe, payload, None),
                     ControlRequest::AddVoter(node, directory) => {
-                        (ControlMessageKind::AddVoter, payload, Some((node, directory)))
+                        (Kind::AddVoter, payload, Some((node, directory)))
                     }
                     ControlRequest::RemoveVoter(node, directory) => {
-                        (ControlMessageKind::RemoveVoter, payload, Some((node, directory)))
+                        (Kind::RemoveVoter, payload, Some((node, directory)))
                     }
                 };
             }
             Self::Answer { id, index, body } => {
-                (args.kind, args.id, args.index) = (ControlMessageKind::Answer, *id, *index);
+                (args.kind, args.id, args.index) = (Kind::Answer, *id, *index);
                 payload = body.clone();
             }
-            Self::NotActive(id) => (args.kind, args.id) = (ControlMessageKind::NotActive, *id),
-            Self::Generation(known) => {
-                (args.kind, args.index) = (ControlMessageKind::Generation, known.0)
-            }
+            Self::NotActive(id) => (args.kind, args.id) = (Kind::NotActive, *id),
+            Self::Generation(known) => (args.kind, args.index) = (Kind::Generation, known.0),
         }
         let directory = voter.map(|(_, directory)| fb::Id::from(directory));
         args.directory = directory.as_ref();
@@ -102,29 +97,22 @@ impl ControlMessage {
     /// Reads a frame.
     pub fn decode(header: &[u8], payload: Bytes) -> Result<Self, Malformed> {
         let malformed = Malformed("letter");
-        let table =
-            skidway_metadata::flat::verify::<fb::ControlMessage>(header).or(Err(malformed))?;
+        let table = verify::<fb::ControlMessage>(header).or(Err(malformed))?;
         let (id, node) = (table.id(), NodeId(table.node()));
         let directory = table.directory().map(codec::uuid).ok_or(malformed);
         Ok(match table.kind() {
-            ControlMessageKind::Ping if table.index() > 0 => Self::Fenced(table.index()),
-            ControlMessageKind::Ping => Self::Ping,
-            ControlMessageKind::Raft => Self::Raft(Box::new(Message::decode(&payload)?)),
-            ControlMessageKind::Notice => Self::Notice(payload),
-            ControlMessageKind::BrokerQuestion => {
-                Self::Request(id, ControlRequest::Broker(payload))
-            }
-            ControlMessageKind::AdminQuestion => Self::Request(id, ControlRequest::Admin(payload)),
-            ControlMessageKind::Describe => Self::Request(id, ControlRequest::Describe),
-            ControlMessageKind::AddVoter => {
-                Self::Request(id, ControlRequest::AddVoter(node, directory?))
-            }
-            ControlMessageKind::RemoveVoter => {
-                Self::Request(id, ControlRequest::RemoveVoter(node, directory?))
-            }
-            ControlMessageKind::Answer => Self::Answer { id, index: table.index(), body: payload },
-            ControlMessageKind::NotActive => Self::NotActive(id),
-            ControlMessageKind::Generation => Self::Generation(Generation(table.index())),
+            Kind::Ping if table.index() > 0 => Self::Fenced(table.index()),
+            Kind::Ping => Self::Ping,
+            Kind::Raft => Self::Raft(Box::new(Message::decode(&payload)?)),
+            Kind::Notice => Self::Notice(payload),
+            Kind::BrokerQuestion => Self::Request(id, ControlRequest::Broker(payload)),
+            Kind::AdminQuestion => Self::Request(id, ControlRequest::Admin(payload)),
+            Kind::Describe => Self::Request(id, ControlRequest::Describe),
+            Kind::AddVoter => Self::Request(id, ControlRequest::AddVoter(node, directory?)),
+            Kind::RemoveVoter => Self::Request(id, ControlRequest::RemoveVoter(node, directory?)),
+            Kind::Answer => Self::Answer { id, index: table.index(), body: payload },
+            Kind::NotActive => Self::NotActive(id),
+            Kind::Generation => Self::Generation(Generation(table.index())),
             _ => return Err(malformed),
         })
     }

@@ -7,7 +7,7 @@ use flatbuffers::FlatBufferBuilder;
 use raft::eraftpb::{self, Entry, HardState};
 use raft::{GetEntriesContext, RaftState, StorageError};
 
-use super::codec::{self, Malformed, require};
+use super::codec::{self, Malformed, require, verify};
 use super::snapshot::Snapshot;
 use super::{Membership, fb};
 
@@ -28,8 +28,7 @@ impl Log {
     pub fn replay(writes: &[Bytes]) -> Result<Self, Malformed> {
         let mut log = Self::default();
         for write in writes {
-            let table =
-                skidway_metadata::flat::verify::<fb::LogWrite>(write).or(Err(Malformed("log")))?;
+            let table = verify::<fb::LogWrite>(write).or(Err(Malformed("log")))?;
             if let Some(snapshot) = table.snapshot() {
                 log.restore(Snapshot::decode(Bytes::copy_from_slice(snapshot.bytes()))?);
             }
@@ -56,8 +55,7 @@ impl Log {
 
     /// The proposals that it holds and does not know to be committed.
     pub fn uncommitted(&self) -> impl Iterator<Item = &Bytes> {
-        let entries = self.entries.iter();
-        let entries = entries.filter(|entry| entry.index > self.hard_state.commit);
+        let entries = self.entries.iter().filter(|entry| entry.index > self.hard_state.commit);
         entries.map(|entry| &entry.data).filter(|it| !it.is_empty())
     }
 

@@ -9,7 +9,7 @@ use skidway_peer::Peer;
 use skidway_records::NodeId;
 use uuid::Uuid;
 
-use super::codec::{self, Malformed, require};
+use super::codec::{self, Malformed, require, verify};
 use super::fb;
 
 /// The most nodes in a cluster.
@@ -125,8 +125,7 @@ impl Membership {
     /// What takes Raft from these members to those of `next`, with a voter left at every step.
     pub(super) fn changes_to(&self, next: &Self) -> Vec<ConfChange> {
         let roles = |membership: &Self| -> BTreeMap<u64, bool> {
-            let members = membership.members.values();
-            members.map(|member| (member.raft_id(), member.votes)).collect()
+            membership.members.values().map(|member| (member.raft_id(), member.votes)).collect()
         };
         let (before, after) = (roles(self), roles(next));
         let change =
@@ -146,8 +145,7 @@ impl Membership {
 
     pub(super) fn encode(&self) -> Bytes {
         let mut builder = FlatBufferBuilder::new();
-        let members = self.members.values();
-        let members: Vec<_> = members.map(|member| member.write(&mut builder)).collect();
+        let members = Vec::from_iter(self.members.values().map(|it| it.write(&mut builder)));
         let args = fb::MembershipArgs {
             members: Some(builder.create_vector(&members)),
             seats: Some(builder.create_vector_from_iter(self.seats.iter().map(|id| id.0))),
@@ -158,8 +156,7 @@ impl Membership {
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        let table = skidway_metadata::flat::verify::<fb::Membership>(bytes)
-            .or(Err(Malformed("members")))?;
+        let table = verify::<fb::Membership>(bytes).or(Err(Malformed("members")))?;
         require(table.members().len() <= MAX_MEMBERS, "members")?;
         let keyed = |table| Member::read(table).map(|member| (member.node, member));
         let nodes = |ids: flatbuffers::Vector<'_, i32>| ids.iter().map(NodeId).collect();

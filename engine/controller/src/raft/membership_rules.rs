@@ -119,8 +119,7 @@ impl MembershipRules<'_> {
     pub(super) fn remove_voter(&self, node: NodeId, disk: Uuid) -> Result<Membership, VoterError> {
         let is_it = |member: &&Member| member.votes && member.directory == disk;
         let member = self.membership.get(node).filter(is_it);
-        let mut observer = member.ok_or(VoterError::NotFound)?.clone();
-        observer.votes = false;
+        let observer = Member { votes: false, ..member.ok_or(VoterError::NotFound)?.clone() };
         let mut next = self.membership.with(observer);
         next.seats.remove(&node);
         next.retired.insert(node);

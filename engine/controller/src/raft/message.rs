@@ -7,7 +7,7 @@ use bytes::Bytes;
 use flatbuffers::FlatBufferBuilder;
 use raft::eraftpb::{self, MessageType};
 
-use super::codec::{self, Malformed, number, require};
+use super::codec::{self, Malformed, number, require, verify};
 use super::fb::{self, RaftKind};
 use super::snapshot::Snapshot;
 
@@ -81,8 +81,7 @@ impl Message {
 
     pub(super) fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         const WHAT: &str = "Raft message";
-        let table =
-            skidway_metadata::flat::verify::<fb::RaftMessage>(bytes).or(Err(Malformed(WHAT)))?;
+        let table = verify::<fb::RaftMessage>(bytes).or(Err(Malformed(WHAT)))?;
         let kind = KINDS.iter().find(|kind| kind.0 == table.kind());
         require(table.term() > 0 && table.context().len() <= 64, WHAT)?;
         let mut message = Self::new(eraftpb::Message {

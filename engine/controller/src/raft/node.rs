@@ -382,7 +382,6 @@ impl Quorum {
     }
 
     fn find(&self, id: u64) -> Option<NodeId> {
-        let peer = self.present.values().find(|peer| raft_id_of(peer) == id);
-        peer.map(|peer| peer.node)
+        self.present.values().find(|peer| raft_id_of(peer) == id).map(|peer| peer.node)
     }
 }

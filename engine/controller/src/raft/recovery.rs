@@ -48,12 +48,8 @@ impl Log {
         random: u64,
     ) -> Option<Self> {
         let before = self.latest_membership();
-        let survivor = Member {
-            node,
-            directory,
-            address: before.get(node).map(|it| it.address.clone()).unwrap_or_default(),
-            votes: true,
-        };
+        let address = before.get(node).map(|it| it.address.clone()).unwrap_or_default();
+        let survivor = Member { node, directory, address, votes: true };
         let mut membership = Membership::of_voters([survivor].into_iter());
         membership.retired = &before.retired - &membership.seats;
         let (index, term) = (self.last_index().ok()? + 1, self.hard_state.term + 1);

@@ -5,7 +5,7 @@ use flatbuffers::FlatBufferBuilder;
 use raft::eraftpb;
 use uuid::Uuid;
 
-use super::codec::{self, Malformed, require};
+use super::codec::{self, Malformed, require, verify};
 use super::{Membership, fb};
 
 #[derive(Clone, Debug)]
@@ -39,8 +39,7 @@ impl Snapshot {
     }
 
     pub(super) fn decode(encoded: Bytes) -> Result<Self, Malformed> {
-        let table = skidway_metadata::flat::verify::<fb::Snapshot>(&encoded)
-            .or(Err(Malformed("snapshot")))?;
+        let table = verify::<fb::Snapshot>(&encoded).or(Err(Malformed("snapshot")))?;
         require(table.index() > 0 && table.term() > 0, "snapshot")?;
         Ok(Self {
             cluster: codec::uuid(table.cluster()),

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use flatbuffers::FlatBufferBuilder;
 use skidway_records::NodeId;
 
-use super::codec::{self, Malformed};
+use super::codec::{self, Malformed, verify};
 use super::{Member, fb};
 
 /// The answer to DescribeQuorum.
@@ -65,8 +65,7 @@ impl Status {
 
     /// Reads the body of an answer.
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        let table =
-            skidway_metadata::flat::verify::<fb::Status>(bytes).or(Err(Malformed("status")))?;
+        let table = verify::<fb::Status>(bytes).or(Err(Malformed("status")))?;
         let ago = |millis: i64| u64::try_from(millis).ok().map(Duration::from_millis);
         let read = |table: fb::MemberStatus<'_>| {
             Ok(MemberStatus {

@@ -7,14 +7,15 @@ use skidway_metadata::{
     Registration, RegistrationError,
 };
 use skidway_records::NodeId;
+use skidway_settings::Settings;
 
-use super::{Defaults, Policy, reconcile, reconcile_all};
+use super::{Defaults, reconcile, reconcile_all};
 
 /// Gives the broker a new epoch, which fences its previous run. Two live nodes with one id never
 /// get this far: voters admit only one of them.
 pub(super) fn register(
     draft: &mut MetadataDraft,
-    policy: &Policy,
+    settings: &Settings,
     registration: &Registration,
 ) -> Result<BrokerEpoch, RegistrationError> {
     let Registration { node, profile, .. } = registration;
@@ -40,7 +41,7 @@ pub(super) fn register(
     let is_latest = same_disk && !is_old_copy;
     let damaged: BTreeSet<_> = registration.damaged.iter().collect();
     let offline: BTreeSet<_> = registration.offline.iter().collect();
-    let defaults = Defaults::new(policy, draft.image());
+    let defaults = Defaults::new(settings, draft.image());
     for topic in before.topics() {
         let kept_its_word = is_latest && (registration.intact || !topic.has_cached_writes);
         reconcile(draft, &defaults, topic.id, |id, revision| {
@@ -78,17 +79,12 @@ pub(super) fn record_generation(draft: &mut MetadataDraft, node: NodeId, generat
 /// Changes several brokers at once, so that an ISR which loses them all keeps them all eligible.
 pub(super) fn set_state(
     draft: &mut MetadataDraft,
-    policy: &Policy,
+    settings: &Settings,
     nodes: &[NodeId],
     state: BrokerState,
 ) {
     for &id in nodes {
         draft.push(MetadataRecord::BrokerChanged { id, state });
     }
-    reconcile_all(draft, policy);
-}
-
-pub(crate) fn unregister(draft: &mut MetadataDraft, policy: &Policy, node: NodeId) {
-    draft.push(MetadataRecord::BrokerUnregistered(node));
-    reconcile_all(draft, policy);
+    reconcile_all(draft, settings);
 }

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use skidway_host::Instant;
 use skidway_metadata::{Image, LogEnd, LogReport, MetadataDraft, Nodes, Partition, Sender};
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
+use skidway_settings::Settings;
 
-use super::{Defaults, Policy, is_current, revise};
+use super::{Defaults, is_current, revise};
 
 /// What replicas have said about the partitions that await log ends.
 #[derive(Debug, Default)]
@@ -40,13 +41,13 @@ impl Reports {
     }
 
     /// Elects a leader wherever every replica that matters has reported.
-    pub(super) fn elect(&mut self, draft: &mut MetadataDraft, policy: &Policy, now: Instant) {
+    pub(super) fn elect(&mut self, draft: &mut MetadataDraft, settings: &Settings, now: Instant) {
         if self.0.is_empty() {
             return;
         }
         let image = draft.image().clone();
         self.0.retain(|&id, _| image.partition(id).is_some_and(|it| it.awaits_log_ends()));
-        let defaults = Defaults::new(policy, &image);
+        let defaults = Defaults::new(settings, &image);
         for &id in self.0.keys() {
             let (Some(topic), Some(partition)) = (image.topic(id.topic), image.partition(id))
             else {
@@ -57,7 +58,7 @@ impl Reports {
                 let logs = self.logs(&image, id, &candidates);
                 best(&logs).filter(|_| logs.len() == candidates.len())
             } else {
-                let patience = policy.settings().session_timeout;
+                let patience = settings.session_timeout;
                 self.confirmed(&image, id, |since| now - since >= patience)
             };
             if let Some(best) = best.filter(|&node| image.is_active(node)) {

@@ -4,16 +4,17 @@ use skidway_metadata::{
     Image, IsrChange, IsrMember, MetadataDraft, Partition, RemainingLog, Resignation, Sender,
 };
 use skidway_records::{LeaderEpoch, NodeId, PartitionId};
+use skidway_settings::Settings;
 
-use super::{Defaults, Policy, is_current, revise};
+use super::{Defaults, is_current, revise};
 
 pub(super) fn change(
     draft: &mut MetadataDraft,
-    policy: &Policy,
+    settings: &Settings,
     leader: NodeId,
     changes: &[IsrChange],
 ) {
-    let defaults = Defaults::new(policy, draft.image());
+    let defaults = Defaults::new(settings, draft.image());
     for change in changes {
         let (image, id) = (draft.image(), change.partition);
         let Some(old) = image.partition(id) else {
@@ -51,11 +52,11 @@ fn may_be_in_isr(image: &Image, partition: &Partition, member: &IsrMember) -> bo
 
 pub(super) fn resign(
     draft: &mut MetadataDraft,
-    policy: &Policy,
+    settings: &Settings,
     node: NodeId,
     replicas: &[Resignation],
 ) {
-    let defaults = Defaults::new(policy, draft.image());
+    let defaults = Defaults::new(settings, draft.image());
     for resignation in replicas {
         let (image, id) = (draft.image(), resignation.partition);
         let Some(old) = image.partition(id) else {
@@ -82,11 +83,11 @@ pub(super) fn resign(
 /// Otherwise the leader may have committed records of its own since, and an operator must choose.
 pub(super) fn reject_leaders(
     draft: &mut MetadataDraft,
-    policy: &Policy,
+    settings: &Settings,
     node: NodeId,
     leaders: &[(PartitionId, LeaderEpoch)],
 ) {
-    let defaults = Defaults::new(policy, draft.image());
+    let defaults = Defaults::new(settings, draft.image());
     for &(id, leader_epoch) in leaders {
         let image = draft.image();
         if let Some(old) = image.partition(id).filter(|it| it.leader_epoch == leader_epoch)

@@ -9,10 +9,11 @@ use skidway_metadata::{
     FormatVersion, Image, MetadataDraft, Nodes, Partition, PartitionEpoch, Topic,
 };
 use skidway_records::{NodeId, PartitionId};
+use skidway_settings::Settings;
 
 use super::reachability::BrokenLinks;
 use super::sessions::Sessions;
-use super::{Defaults, Policy, Racks, ReplicaPlacer, numbers, revise};
+use super::{Defaults, Racks, ReplicaPlacer, numbers, revise};
 use crate::admin::{AUTOMATIC_REPLICAS, count_rebuilt_replicas};
 
 /// Heartbeat intervals between two rounds.
@@ -38,11 +39,11 @@ impl Maintenance {
     pub(super) fn tick(
         &mut self,
         draft: &mut MetadataDraft,
-        policy: &Policy,
+        settings: &Settings,
         sessions: &Sessions,
         rng: &mut fastrand::Rng,
     ) -> u64 {
-        let (now, settings) = (sessions.awake(), policy.settings());
+        let now = sessions.awake();
         if now < self.next_round {
             return 0;
         }
@@ -51,7 +52,7 @@ impl Maintenance {
         if draft.image().brokers().nth(1).is_none() {
             return 0;
         }
-        let defaults = Defaults::new(policy, draft.image());
+        let defaults = Defaults::new(settings, draft.image());
         if settings.auto_leader_rebalance {
             restore_preferred_leaders(draft, &defaults, sessions);
         }
@@ -139,13 +140,8 @@ impl<'a> Builder<'a> {
         for &node in image.partitions().flat_map(|(_, it)| &it.adding) {
             *building.entry(node).or_default() += 1;
         }
-        Self {
-            image: image.clone(),
-            sessions,
-            heal_after,
-            building,
-            full_size: image.brokers().count().min(AUTOMATIC_REPLICAS),
-        }
+        let full_size = image.brokers().count().min(AUTOMATIC_REPLICAS);
+        Self { image: image.clone(), sessions, heal_after, building, full_size }
     }
 
     fn heal_and_grow(

@@ -18,6 +18,7 @@ use skidway_metadata::{
     Request, Sender, VersionsByNode,
 };
 use skidway_records::{NodeId, ProducerId};
+use skidway_settings::Settings;
 
 use self::comparison::Reports;
 use self::maintenance::Maintenance;
@@ -25,10 +26,8 @@ use self::reachability::Reachability;
 use self::refused_topics::RefusedTopics;
 use self::sessions::Sessions;
 
-pub(crate) use brokers::unregister;
 pub(crate) use placement::ReplicaPlacer;
 pub(crate) use policy::Defaults;
-pub use policy::Policy;
 pub use racks::Racks;
 pub(crate) use revision::{reconcile, reconcile_all, revise};
 
@@ -43,23 +42,26 @@ const PRODUCER_ID_BLOCK: i64 = 1000;
 /// [`admin`](crate::admin).
 #[derive(Debug)]
 pub struct Controller {
-    pub(crate) policy: Policy,
+    /// Those that this node started with.
+    pub(crate) settings: Settings,
     pub(crate) rng: fastrand::Rng,
     pub(crate) reports: Reports,
+    /// The nodes' releases, which decide whether the cluster's version can rise.
     pub(crate) versions: VersionsByNode,
     refused_topics: RefusedTopics,
     sessions: Sessions,
     reachability: Reachability,
     maintenance: Maintenance,
-    heals: u64,
+    /// How often it has begun to rebuild a partition's lost replicas on other brokers.
+    pub(crate) heals: u64,
 }
 
 impl Controller {
     /// A standby that has heard from nobody. Topic ids and placement are drawn from `seed`.
-    pub fn new(policy: Policy, seed: u64, now: Instant) -> Self {
+    pub fn new(settings: Settings, seed: u64, now: Instant) -> Self {
         Self {
-            sessions: Sessions::new(policy.settings(), now),
-            policy,
+            sessions: Sessions::new(&settings, now),
+            settings,
             rng: fastrand::Rng::with_seed(seed),
             reports: Reports::default(),
             refused_topics: RefusedTopics::default(),
@@ -80,11 +82,6 @@ impl Controller {
         }
     }
 
-    /// Takes note of the nodes' releases, which decide whether the cluster's version can rise.
-    pub fn observe_versions(&mut self, versions: VersionsByNode) {
-        self.versions = versions;
-    }
-
     /// Lets time pass on a standby. Call it several times a session timeout: a long gap is taken
     /// for a pause of this process, and doesn't count against brokers.
     pub fn idle(&mut self, now: Instant) {
@@ -102,14 +99,14 @@ impl Controller {
             draft.push(MetadataRecord::ClusterSet(id));
         }
         // This node may have started with other defaults than the last controller.
-        reconcile_all(draft, &self.policy);
+        reconcile_all(draft, &self.settings);
     }
 
     /// Decides a broker's request.
     pub fn handle(&mut self, draft: &mut MetadataDraft, now: Instant, request: &Request) -> Reply {
         let from = match request {
             Request::Register(registration) => {
-                let registered = brokers::register(draft, &self.policy, registration);
+                let registered = brokers::register(draft, &self.settings, registration);
                 return registered.map_or_else(Reply::Refused, Reply::Registered);
             }
             &Request::RecordGeneration(node, generation) => {
@@ -133,14 +130,16 @@ impl Controller {
                 return Reply::State(self.apply_wanted_state(draft, now, from.node, heartbeat));
             }
             Request::AllocateProducerIds(_) => return allocate_producer_ids(draft),
-            Request::ChangeIsr(_, changes) => isr::change(draft, &self.policy, from.node, changes),
-            Request::Resign(_, replicas) => isr::resign(draft, &self.policy, from.node, replicas),
+            Request::ChangeIsr(_, changes) => {
+                isr::change(draft, &self.settings, from.node, changes)
+            }
+            Request::Resign(_, replicas) => isr::resign(draft, &self.settings, from.node, replicas),
             Request::ReportLogEnds(_, logs) => {
                 self.reports.add(draft.image(), from, logs, now);
-                self.reports.elect(draft, &self.policy, now);
+                self.reports.elect(draft, &self.settings, now);
             }
             Request::RejectLeaders(_, leaders) => {
-                isr::reject_leaders(draft, &self.policy, from.node, leaders);
+                isr::reject_leaders(draft, &self.settings, from.node, leaders);
             }
             Request::Register(_) | Request::RecordGeneration(..) | Request::Gone(_) => {}
         }
@@ -154,16 +153,11 @@ impl Controller {
         let silent = self.sessions.expired(draft.image());
         if !silent.is_empty() {
             tracing::warn!("fencing brokers {:?}: their heartbeats have stopped", numbers(&silent));
-            brokers::set_state(draft, &self.policy, &silent, BrokerState::Fenced);
+            brokers::set_state(draft, &self.settings, &silent, BrokerState::Fenced);
         }
-        self.reports.elect(draft, &self.policy, now);
-        self.reachability.tick(draft, &self.policy, &self.sessions);
-        self.heals += self.maintenance.tick(draft, &self.policy, &self.sessions, &mut self.rng);
-    }
-
-    /// How often it has begun to rebuild a partition's lost replicas on other brokers.
-    pub fn heals(&self) -> u64 {
-        self.heals
+        self.reports.elect(draft, &self.settings, now);
+        self.reachability.tick(draft, &self.settings, &self.sessions);
+        self.heals += self.maintenance.tick(draft, &self.settings, &self.sessions, &mut self.rng);
     }
 
     fn apply_wanted_state(
@@ -180,8 +174,8 @@ impl Controller {
         };
         if granted {
             tracing::info!("broker {node} is now {:?}", beat.wanted);
-            brokers::set_state(draft, &self.policy, &[node], beat.wanted);
-            self.reports.elect(draft, &self.policy, now);
+            brokers::set_state(draft, &self.settings, &[node], beat.wanted);
+            self.reports.elect(draft, &self.settings, now);
         }
         draft.image().state_of(node)
     }

@@ -8,22 +8,6 @@ use skidway_settings::{Settings, TopicConfig};
 const WRITE_CACHING: &str = "write.caching";
 const RELEVANT: [&str; 4] = [MIN_ISR, WRITE_CACHING, "unclean.leader.election.enable", "flush.ms"];
 
-/// The settings that a controller started with.
-#[derive(Clone, Debug)]
-pub struct Policy(Settings);
-
-impl From<&Settings> for Policy {
-    fn from(settings: &Settings) -> Self {
-        Self(settings.clone())
-    }
-}
-
-impl Policy {
-    pub(crate) fn settings(&self) -> &Settings {
-        &self.0
-    }
-}
-
 /// What holds for a topic that has no configs of its own. Make it once for many topics.
 pub(crate) struct Defaults {
     settings: Settings,
@@ -41,9 +25,9 @@ pub(crate) struct TopicRules {
 }
 
 impl Defaults {
-    pub(crate) fn new(policy: &Policy, image: &Image) -> Self {
+    pub(crate) fn new(initial: &Settings, image: &Image) -> Self {
         let dynamic = image.configs(ConfigResource::AllBrokers);
-        let settings = policy.0.with_dynamic(dynamic, &Configs::new());
+        let settings = initial.with_dynamic(dynamic, &Configs::new());
         let stated = dynamic.contains_key(MIN_ISR) || settings.is_set(MIN_ISR);
         let mut rules = TopicRules::new(&settings.topic::<&str, &str>([]), stated);
         // Where brokers were started with different values, the more cautious one counts.
@@ -54,7 +38,7 @@ impl Defaults {
             let own = image.configs(ConfigResource::Broker(broker.id));
             rules.write_caching |= broker.profile.write_caching;
             if !own.is_empty() {
-                let theirs = policy.0.with_dynamic(dynamic, own);
+                let theirs = initial.with_dynamic(dynamic, own);
                 rules.write_caching |= theirs.topic::<&str, &str>([]).write_caching;
             }
         }

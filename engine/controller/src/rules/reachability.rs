@@ -11,10 +11,11 @@ use std::time::Duration;
 
 use skidway_metadata::{Image, MetadataDraft, Partition};
 use skidway_records::NodeId;
+use skidway_settings::Settings;
 
 use super::revision::Revision;
 use super::sessions::Sessions;
-use super::{Defaults, Policy, revise};
+use super::{Defaults, revise};
 
 /// While the reports stay the same, partitions are looked at every so many heartbeats.
 const HEARTBEATS_A_REVIEW: u32 = 2;
@@ -116,7 +117,12 @@ pub(super) struct Reachability {
 }
 
 impl Reachability {
-    pub(super) fn tick(&mut self, draft: &mut MetadataDraft, policy: &Policy, sessions: &Sessions) {
+    pub(super) fn tick(
+        &mut self,
+        draft: &mut MetadataDraft,
+        settings: &Settings,
+        sessions: &Sessions,
+    ) {
         let (broken, now) = (BrokenLinks::new(draft.image(), sessions), sessions.awake());
         let is_due = broken != self.reviewed || now >= self.next_review;
         self.reviewed = broken;
@@ -124,8 +130,8 @@ impl Reachability {
         if !is_due || broken.links.is_empty() {
             return;
         }
-        self.next_review = now + policy.settings().heartbeat_interval * HEARTBEATS_A_REVIEW;
-        let (image, defaults) = (draft.image().clone(), Defaults::new(policy, draft.image()));
+        self.next_review = now + settings.heartbeat_interval * HEARTBEATS_A_REVIEW;
+        let (image, defaults) = (draft.image().clone(), Defaults::new(settings, draft.image()));
         let may_lead =
             |node| image.is_active(node) && sessions.is_heard(node) && sessions.has_room(node);
         for (id, partition) in image.partitions() {

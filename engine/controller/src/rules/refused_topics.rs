@@ -129,13 +129,12 @@ mod tests {
     use skidway_settings::Settings;
 
     use super::*;
-    use crate::Policy;
     use skidway_metadata::ClusterId;
 
     /// An active controller whose clock may jump by a quarter of a day.
     fn activate(draft: &mut MetadataDraft) -> Controller {
         let settings = Settings::from_pairs([("broker.session.timeout.ms", "86400000")]).unwrap();
-        let mut controller = Controller::new(Policy::from(&settings), 7, Instant::default());
+        let mut controller = Controller::new(settings, 7, Instant::default());
         controller.activate(draft, Instant::default(), ClusterId(uuid::Uuid::max()));
         controller
     }

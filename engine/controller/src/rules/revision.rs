@@ -10,8 +10,9 @@ use skidway_metadata::{
     PartitionEpoch,
 };
 use skidway_records::{LeaderEpoch, NodeId, PartitionId, TopicId};
+use skidway_settings::Settings;
 
-use super::policy::{Defaults, Policy, TopicRules};
+use super::policy::{Defaults, TopicRules};
 
 /// A partition's next state, while it is being decided.
 pub(crate) struct Revision<'a> {
@@ -88,8 +89,8 @@ pub(crate) fn reconcile(
 }
 
 /// Brings every topic in line with its configs and the brokers' states.
-pub(crate) fn reconcile_all(draft: &mut MetadataDraft, policy: &Policy) {
-    let defaults = Defaults::new(policy, draft.image());
+pub(crate) fn reconcile_all(draft: &mut MetadataDraft, settings: &Settings) {
+    let defaults = Defaults::new(settings, draft.image());
     let topics: Vec<_> = draft.image().topics().map(|topic| topic.id).collect();
     for topic in topics {
         reconcile(draft, &defaults, topic, |_, _| {});

@@ -21,7 +21,7 @@ pub(super) struct Sessions {
     brokers: BTreeMap<NodeId, Session>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Session {
     epoch: BrokerEpoch,
     began: Duration,
@@ -34,14 +34,7 @@ struct Session {
 
 impl Session {
     fn new(epoch: BrokerEpoch, now: Duration) -> Self {
-        Self {
-            epoch,
-            began: now,
-            heard: now,
-            suspected: false,
-            has_room: None,
-            unreachable: Nodes::new(),
-        }
+        Self { epoch, began: now, heard: now, ..Self::default() }
     }
 }
 
@@ -150,10 +143,8 @@ impl Sessions {
 
     /// Whether the broker has kept its session for long enough to be given leadership back.
     pub(super) fn is_steady(&self, node: NodeId) -> bool {
-        self.brokers.get(&node).is_some_and(|session| {
-            session.heard - session.began >= self.timeout * 2
-                && self.awake - session.heard < self.benefit_of_doubt
-        })
+        let has_lasted = |session: &Session| session.heard - session.began >= self.timeout * 2;
+        self.brokers.get(&node).is_some_and(has_lasted) && self.is_heard(node)
     }
 
     /// The session of this run of a broker, unless a later run is known.

@@ -1,11 +1,14 @@
 //! A quorum of one, and its disk.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
 use skidway_controller::{Config, ControllerHandle, StartError};
 use skidway_host::BLOCK;
 use skidway_host::document::Format;
 use skidway_sim::DiskOperation;
 
-use crate::cluster::{Broker, Cluster, DIR, OFTEN, SECOND};
+use crate::cluster::{Broker, Cluster, DIR, OFTEN, SECOND, config};
 
 fn with_words(seed: u64, count: u32) -> Cluster {
     let mut cluster = Cluster::new(seed, &[]);
@@ -34,7 +37,7 @@ fn every_answer_survives_losing_power_at_any_step() {
     for seed in 0..100 {
         let mut cluster = with_words(seed, seed as u32 % 20);
         let id = cluster.node(1).control.image().cluster_id();
-        let (node, answered) = (cluster.node(1).clone(), std::rc::Rc::new(std::cell::Cell::new(0)));
+        let (node, answered) = (cluster.node(1).clone(), Rc::new(Cell::new(0)));
         let count = answered.clone();
         node.host.clone().spawn(async move {
             while let Ok(position) = node.note(&format!("more-{}", count.get())).await {
@@ -122,17 +125,8 @@ fn damage_is_either_harmless_or_refused_with_the_name_of_the_file() {
 #[test]
 fn missing_metadata_beside_partitions_is_no_new_cluster() {
     let cluster = Cluster::new(6, &[]);
-    let config = Config {
-        settings: Default::default(),
-        dir: DIR.into(),
-        holds_partitions: true,
-        generation: Default::default(),
-    };
-    let start = ControllerHandle::start(
-        cluster.machine(1).host(),
-        config,
-        std::rc::Rc::<Broker>::default(),
-    );
+    let config = Config { holds_partitions: true, ..config(Default::default()) };
+    let start = ControllerHandle::start(cluster.machine(1).host(), config, Rc::<Broker>::default());
     assert!(matches!(cluster.sim.block_on(start), Err(StartError::Damaged(_))));
 }
 

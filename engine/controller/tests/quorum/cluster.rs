@@ -11,7 +11,7 @@ use skidway_controller::{
 };
 use skidway_host::{Host, Instant};
 use skidway_metadata::{
-    ConfigResource, DirectoryId, FormatVersion, Image, Incarnation, MetadataDraft, MetadataRecord,
+    ConfigResource, DirectoryId, FormatVersion, Incarnation, MetadataDraft, MetadataRecord,
     Profile, Registration,
 };
 use skidway_peer::Accepted;
@@ -26,9 +26,8 @@ pub(crate) const DIR: &str = "/data/metadata";
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
 pub(crate) const OFTEN: (&str, &str) = ("metadata.log.max.record.bytes.between.snapshots", "2000");
 
-pub(crate) fn words(image: &Image) -> BTreeMap<String, u32> {
-    let configs = image.configs(ConfigResource::AllBrokers).iter();
-    configs.map(|(word, position)| (word.to_string(), position.parse().unwrap())).collect()
+pub(crate) fn config(settings: Settings) -> Config {
+    Config { settings, dir: DIR.into(), holds_partitions: false, generation: Default::default() }
 }
 
 #[derive(Default)]
@@ -88,7 +87,9 @@ impl Node {
     }
 
     pub(crate) fn words(&self) -> BTreeMap<String, u32> {
-        words(&self.control.image())
+        let image = self.control.image();
+        let configs = image.configs(ConfigResource::AllBrokers).iter();
+        configs.map(|(word, position)| (word.to_string(), position.parse().unwrap())).collect()
     }
 
     fn run_broker(&self, id: NodeId) {
@@ -136,12 +137,8 @@ pub(crate) struct Cluster {
 impl Cluster {
     /// Nothing runs yet. With no `voters`, a node is alone and has no peer port.
     pub(crate) fn new(seed: u64, voters: &[i32]) -> Self {
-        Self {
-            nodes: BTreeMap::new(),
-            voters: voters.to_vec(),
-            settings: Vec::new(),
-            sim: Sim::new(seed),
-        }
+        let (nodes, settings) = (BTreeMap::new(), Vec::new());
+        Self { nodes, voters: voters.to_vec(), settings, sim: Sim::new(seed) }
     }
 
     /// Three voters, and as many other brokers as it takes to make `size`.
@@ -177,12 +174,7 @@ impl Cluster {
         // A file's name stands for what it holds.
         let peer = settings.peer_secret_file.as_ref().map(Secret::new);
         let settings = settings.with_secrets(Secrets { peer, ..Secrets::default() });
-        let config = Config {
-            settings: settings.clone(),
-            dir: DIR.into(),
-            holds_partitions: false,
-            generation: Default::default(),
-        };
+        let config = config(settings.clone());
         let (host, broker) = (self.machine(id).host(), Rc::new(Broker::default()));
         let started = self.sim.block_on(async {
             host.disk.create_dir("/data".as_ref()).await.unwrap();

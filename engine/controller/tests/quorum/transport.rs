@@ -9,7 +9,7 @@ use bytes::{Bytes, BytesMut};
 use skidway_host::Socket;
 use skidway_metadata::FormatVersion;
 use skidway_peer::{
-    DialError, FrameReader, HandshakeErrorKind, Hello, Limits, Peer, Purpose, push_frame,
+    DialError, FrameReader, HandshakeErrorKind, Hello, Limits, Peer, Purpose, dial, push_frame,
 };
 use skidway_records::NodeId;
 use skidway_sim::Tapped;
@@ -58,11 +58,8 @@ fn a_replication_connection_carries_payloads_of_any_size_uncopied() {
     }
     let (shard, identity) = (cluster.machine(1).host(), cluster.node(1).control.identity());
     shard.clone().spawn(async move {
-        let dialed =
-            skidway_peer::dial(&shard, &identity, Purpose::Replication, NodeId(2), "n2:9093")
-                .await
-                .unwrap();
-        assert!(send(&*dialed.socket, queue).await);
+        let dialed = dial(&shard, &identity, Purpose::Replication, NodeId(2), "n2:9093").await;
+        assert!(send(&*dialed.unwrap().socket, queue).await);
     });
 
     let accepted = &cluster.node(2).broker.accepted;
@@ -83,15 +80,8 @@ fn a_replication_connection_carries_payloads_of_any_size_uncopied() {
 fn dialling_the_wrong_node_is_refused() {
     let cluster = Cluster::formed(2, 3);
     let error = cluster.on(1, async |node| {
-        skidway_peer::dial(
-            &node.host,
-            &node.control.identity(),
-            Purpose::Calls,
-            NodeId(3),
-            "n2:9093",
-        )
-        .await
-        .err()
+        let me = node.control.identity();
+        dial(&node.host, &me, Purpose::Calls, NodeId(3), "n2:9093").await.err()
     });
     assert!(
         matches!(error, Some(DialError::Refused(it)) if it.kind == HandshakeErrorKind::OtherNode)

@@ -6,8 +6,7 @@ use skidway_host::Host;
 use skidway_peer::codec::kafka_text;
 use skidway_records::NodeId;
 
-use super::head::Head;
-use super::recover::{read, read_log};
+use super::recover::{read_head, read_log};
 use super::survivor::latest_image;
 use super::{HEAD, LOGS};
 use crate::driver::StartError;
@@ -25,9 +24,7 @@ pub struct ExaminedMetadata {
 
 /// Reads the metadata in `dir` as a start would, and writes nothing.
 pub async fn examine(host: &Host, dir: &Path) -> Result<ExaminedMetadata, StartError> {
-    let path = dir.join(HEAD);
-    let contents = read(host, &path).await?.unwrap_or_default();
-    let head = Head::decode(&contents, &path).map_err(StartError::Newer)?;
+    let head = read_head(host, dir).await?;
     let log = match &head {
         Some(head) => read_log(host, dir, head).await?,
         None => None,
@@ -38,7 +35,7 @@ pub async fn examine(host: &Host, dir: &Path) -> Result<ExaminedMetadata, StartE
     let damaged = match &head {
         Some(_) if log.is_some() => None,
         Some(head) => Some(dir.join(LOGS[head.file])),
-        None => Some(path),
+        None => Some(dir.join(HEAD)),
     };
     Ok(ExaminedMetadata {
         node: head.map(|head| head.node),

@@ -52,23 +52,12 @@ pub(super) fn decode(head: &Head, contents: &Bytes) -> Option<Vec<Bytes>> {
 
 #[cfg(test)]
 mod tests {
-    use skidway_records::NodeId;
 
     use super::*;
-    use crate::driver::store::QuorumState;
 
     #[test]
     fn stale_bytes_that_look_like_a_short_frame_end_the_log() {
-        let quorum_state = QuorumState { cluster: None, blank: false, sole_voter: true };
-        let head = Head {
-            sequence: 0,
-            node: NodeId(1),
-            directory: Default::default(),
-            quorum_state,
-            file: 0,
-            salt: 7,
-            flushed: BLOCK as u64,
-        };
+        let head = Head { salt: 7, flushed: BLOCK as u64, ..Head::default() };
         let writes = vec![Bytes::from("write")];
         for size in [0, 8, 15, 16] {
             let file = [encode(7, 0, &writes), FORMAT.encode(&vec![1; size])].concat();

@@ -13,7 +13,7 @@ use uuid::Uuid;
 const FORMAT: Format = Format { magic: *b"SKIDMHED", version: 1 };
 
 /// What must be known of a node even when its log is lost.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct QuorumState {
     pub(crate) cluster: Option<Uuid>,
     /// It has never been part of a cluster.
@@ -22,7 +22,7 @@ pub(crate) struct QuorumState {
     pub(crate) sole_voter: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Head {
     /// Counts the writes, and picks the block.
     pub(super) sequence: u64,

@@ -17,6 +17,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use head::Head;
 use skidway_host::{BLOCK, File, Host, OpenMode, WriteMode};
+use skidway_metadata::{DecodeError, Image};
 use uuid::Uuid;
 
 use crate::driver::{Config, StartError};
@@ -37,6 +38,11 @@ const PADDING: u64 = 64;
 /// set tells the id of a new cluster from that of a recovered one.
 pub(crate) fn random_id(host: &Host) -> Uuid {
     Uuid::from_u64_pair(host.system.random() >> 1, host.system.random() | 1 << 63)
+}
+
+/// The metadata in a snapshot. Release 0.1.0 founded a cluster with an empty state.
+pub(crate) fn decode_state(state: &[u8]) -> Result<Image, DecodeError> {
+    if state.is_empty() { Ok(Image::default()) } else { Image::decode(state) }
 }
 
 pub(crate) struct Store {
@@ -125,8 +131,7 @@ impl Store {
         writes: &[Bytes],
         quorum_state: QuorumState,
     ) -> io::Result<()> {
-        let mut head = self.head;
-        head.quorum_state = quorum_state;
+        let mut head = Head { quorum_state, ..self.head };
         self.write_frame(&mut head, writes).await?;
         // Only with this second flush can a damaged last frame be told from a torn one.
         self.write_head(head).await?;

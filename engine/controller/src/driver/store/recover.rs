@@ -22,7 +22,7 @@ pub(super) async fn recover(host: &Host, config: &Config) -> Result<(Head, Log),
     let path = dir.join(HEAD);
     let contents = read(host, &path).await?;
     let head = Head::decode(&contents.clone().unwrap_or_default(), &path);
-    let mut quorum_state = QuorumState { cluster: None, blank: false, sole_voter: false };
+    let mut quorum_state = QuorumState::default();
     let damaged = match head.map_err(StartError::Newer)? {
         Some(head) if head.node != node => {
             let (dir, stored, given) = (dir.clone(), head.node, node);
@@ -53,6 +53,13 @@ pub(super) async fn recover(host: &Host, config: &Config) -> Result<(Head, Log),
     Ok((head, Log::default()))
 }
 
+/// The head in `dir`, unless it is missing or damaged.
+pub(super) async fn read_head(host: &Host, dir: &Path) -> Result<Option<Head>, StartError> {
+    let path = dir.join(HEAD);
+    let contents = read(host, &path).await?.unwrap_or_default();
+    Head::decode(&contents, &path).map_err(StartError::Newer)
+}
+
 /// The log that `head` points to, unless something that was flushed is missing from it.
 pub(super) async fn read_log(
     host: &Host,
@@ -67,7 +74,7 @@ pub(super) async fn read_log(
     Ok(writes.and_then(|writes| Log::replay(&writes).ok()))
 }
 
-pub(super) async fn read(host: &Host, path: &Path) -> Result<Option<Bytes>, StartError> {
+async fn read(host: &Host, path: &Path) -> Result<Option<Bytes>, StartError> {
     let contents = async {
         let file = host.disk.open(path, OpenMode::Existing).await?;
         let size = usize::try_from(file.size().await?).map_err(io::Error::other)?;
@@ -93,17 +100,9 @@ async fn create(
     config: &Config,
     quorum_state: QuorumState,
 ) -> Result<Head, StartError> {
-    let head = Head {
-        sequence: 0,
-        node: config.settings.node_id,
-        directory: random_id(host),
-        quorum_state,
-        file: 1,
-        salt: 0,
-        flushed: 0,
-    };
-    let blocks = vec![head.encode(), head.encode()];
-    replace(host, &config.dir, HEAD, blocks).await?;
+    let (node, directory) = (config.settings.node_id, random_id(host));
+    let head = Head { node, directory, quorum_state, file: 1, ..Head::default() };
+    replace(host, &config.dir, HEAD, vec![head.encode(), head.encode()]).await?;
     Ok(head)
 }
 

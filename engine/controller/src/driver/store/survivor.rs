@@ -7,8 +7,8 @@ use skidway_metadata::{DecodeError, Image, decode_entry};
 use skidway_records::NodeId;
 
 use super::head::{Head, QuorumState};
-use super::recover::{read, read_log};
-use super::{HEAD, LOGS, Store};
+use super::recover::{read_head, read_log};
+use super::{HEAD, LOGS, Store, decode_state};
 use crate::admin::{Recovered, recover};
 use crate::driver::StartError;
 use crate::raft::Log;
@@ -50,10 +50,8 @@ pub struct Recovery {
 impl Recovery {
     /// Reads the metadata directory `dir`, and writes nothing.
     pub async fn prepare(host: &Host, dir: &Path) -> Result<Self, RecoveryError> {
-        let path = dir.join(HEAD);
-        let contents = read(host, &path).await?.unwrap_or_default();
-        let head = Head::decode(&contents, &path).map_err(StartError::Newer)?;
-        let head = head.ok_or(RecoveryError::Damaged(path))?;
+        let head = read_head(host, dir).await?;
+        let head = head.ok_or_else(|| RecoveryError::Damaged(dir.join(HEAD)))?;
         let old = read_log(host, dir, &head).await?;
         let old = old.ok_or_else(|| RecoveryError::Damaged(dir.join(LOGS[head.file])))?;
         let (node, is_repeat) = (head.node, old.is_newly_recovered());
@@ -69,15 +67,8 @@ impl Recovery {
             let log = old.recovered(node, head.directory, &state, random);
             (outcome, log.ok_or(RecoveryError::NeverJoined(node))?)
         };
-        Ok(Self {
-            node,
-            lost_voters: others.collect(),
-            outcome,
-            is_repeat,
-            dir: dir.into(),
-            head,
-            log,
-        })
+        let lost_voters = others.collect();
+        Ok(Self { node, lost_voters, outcome, is_repeat, dir: dir.into(), head, log })
     }
 
     /// Replaces the log, as a snapshot does: after a crash it is the old one or the new one, whole.
@@ -97,11 +88,7 @@ pub(super) fn latest_image(log: &Log) -> Result<Option<Image>, DecodeError> {
     let Some((state, proposals)) = log.state_and_proposals() else {
         return Ok(None);
     };
-    // Release 0.1.0 founded a cluster with an empty state.
-    let mut image = match &state[..] {
-        [] => Image::default(),
-        state => Image::decode(state)?,
-    };
+    let mut image = decode_state(&state)?;
     for proposal in proposals {
         for record in decode_entry(&proposal)? {
             image.apply(&record);

@@ -1,14 +1,12 @@
 //! Who leads, and who is believed.
 
 use super::*;
-use crate::admin::{AdminErrorKind, Election};
 
 const CACHING: &[(&str, &str)] = &[("write.caching", "true")];
 
 #[test]
 fn a_lost_leader_is_replaced_from_the_isr_and_gets_its_place_back_once_steady() {
-    let mut rig = Rig::new(3);
-    let id = rig.partition_on(&[1, 2, 3], &[]);
+    let (mut rig, id) = Rig::with_partition(3, &[]);
     rig.set_isr(id, &[1, 3]);
     rig.lose(&[1]);
     assert_eq!(rig.leader(id), Some(3));
@@ -22,8 +20,7 @@ fn a_lost_leader_is_replaced_from_the_isr_and_gets_its_place_back_once_steady() 
 
 #[test]
 fn a_lone_leader_that_restarts_leads_again_at_once_in_a_new_epoch() {
-    let mut rig = Rig::new(1);
-    let id = rig.partition_on(&[1], CACHING);
+    let (mut rig, id) = Rig::with_partition(1, CACHING);
     rig.start_after_power_loss(1);
     assert_eq!(rig.leader(id), Some(1));
     assert!(rig.state(id).leader_epoch > LeaderEpoch(0));
@@ -31,8 +28,7 @@ fn a_lone_leader_that_restarts_leads_again_at_once_in_a_new_epoch() {
 
 #[test]
 fn only_a_replica_that_left_when_the_watermark_stopped_is_eligible() {
-    let mut rig = Rig::new(3);
-    let id = rig.partition_on(&[1, 2, 3], &[]);
+    let (mut rig, id) = Rig::with_partition(3, &[]);
     [3, 2, 1].iter().for_each(|&node| rig.lose(&[node]));
     rig.start(3);
     assert_eq!(rig.leader(id), None);
@@ -42,8 +38,7 @@ fn only_a_replica_that_left_when_the_watermark_stopped_is_eligible() {
 
 #[test]
 fn lowering_the_minimum_ends_eligibility() {
-    let mut rig = Rig::new(3);
-    let id = rig.partition_on(&[1, 2, 3], &[]);
+    let (mut rig, id) = Rig::with_partition(3, &[]);
     rig.set_isr(id, &[1]);
     assert_eq!(sorted(&rig.state(id).eligible), [2, 3]);
     rig.configure(ConfigResource::AllBrokers, &[("min.insync.replicas", "1")]).unwrap();
@@ -53,8 +48,7 @@ fn lowering_the_minimum_ends_eligibility() {
 
 #[test]
 fn a_brokers_own_settings_count_when_the_controller_has_none() {
-    let mut rig = Rig::new(3);
-    let id = rig.partition_on(&[1, 2, 3], &[]);
+    let (mut rig, id) = Rig::with_partition(3, &[]);
     let own =
         rig.partition_on(&[1, 2, 3], &[("min.insync.replicas", "1"), ("write.caching", "false")]);
     rig.start_with(3, |it| (it.profile.min_isr, it.profile.write_caching) = (Some(3), true));
@@ -79,8 +73,7 @@ fn after_power_loss_one_replica_is_enough_only_if_it_never_cached_writes() {
 
 #[test]
 fn replicas_that_were_cut_wait_for_each_other_and_the_longest_leads() {
-    let mut rig = Rig::new(3);
-    let id = rig.partition_on(&[1, 2, 3], &[]);
+    let (mut rig, id) = Rig::with_partition(3, &[]);
     rig.lose(&[1, 2, 3]);
     (1..=3).for_each(|node| rig.start_with(node, |it| it.damaged.push(id)));
     rig.report(1, id, log(&[(0, 0)], 90));
@@ -92,8 +85,7 @@ fn replicas_that_were_cut_wait_for_each_other_and_the_longest_leads() {
 
 #[test]
 fn a_report_from_before_a_restart_is_not_believed() {
-    let mut rig = Rig::new(2);
-    let id = rig.partition_on(&[1, 2], CACHING);
+    let (mut rig, id) = Rig::with_partition(2, CACHING);
     rig.lose(&[1, 2]);
     (1..=2).for_each(|node| rig.start_after_power_loss(node));
     rig.report(1, id, log(&[(0, 0)], 100));
@@ -105,8 +97,7 @@ fn a_report_from_before_a_restart_is_not_believed() {
 
 /// Broker 1 leaves the ISR first. `pause` later, the other two lose power.
 fn first_out(pause: Duration) -> (Rig, PartitionId) {
-    let mut rig = Rig::new(3);
-    let id = rig.partition_on(&[1, 2, 3], CACHING);
+    let (mut rig, id) = Rig::with_partition(3, CACHING);
     rig.lose(&[1]);
     rig.run(pause);
     (2..=3).for_each(|node| rig.start_after_power_loss(node));
@@ -139,8 +130,7 @@ fn a_deposed_leaders_stray_records_do_not_win_by_their_epoch() {
 
 #[test]
 fn a_wiped_last_replica_does_not_truncate_one_that_fell_behind_long_ago() {
-    let mut rig = Rig::new(2);
-    let id = rig.partition_on(&[1, 2], &[]);
+    let (mut rig, id) = Rig::with_partition(2, &[]);
     rig.lose(&[2]);
     rig.run(Duration::from_secs(65));
     rig.start_wiped(1);
@@ -156,24 +146,18 @@ fn an_unclean_election_takes_the_config_or_an_operator() {
     let (by_config, by_hand) = (rig.partition_on(&[1, 2], &[]), rig.partition_on(&[1, 2], &[]));
     rig.lose(&[2]);
     rig.lose(&[1]);
-    let elect = |rig: &mut Rig| {
-        let elected =
-            rig.decide(|it, draft| admin::elect_leader(it, draft, by_hand, Election::Unclean));
-        elected.map_err(|refused| refused.kind)
-    };
-    assert_eq!(elect(&mut rig), Err(AdminErrorKind::EligibleLeadersNotAvailable));
+    assert_eq!(rig.elect_uncleanly(by_hand), Err(ResponseError::EligibleLeadersNotAvailable));
     rig.start(2);
     let unclean = [("unclean.leader.election.enable", "true")];
     rig.configure(ConfigResource::Topic(by_config.topic), &unclean).unwrap();
     assert_eq!((rig.leader(by_config), rig.leader(by_hand)), (Some(2), None));
-    assert_eq!(elect(&mut rig), Ok(()));
-    assert_eq!(elect(&mut rig), Err(AdminErrorKind::ElectionNotNeeded));
+    assert_eq!(rig.elect_uncleanly(by_hand), Ok(()));
+    assert_eq!(rig.elect_uncleanly(by_hand), Err(ResponseError::ElectionNotNeeded));
 }
 
 #[test]
 fn a_replica_that_restarted_after_catching_up_stays_out() {
-    let mut rig = Rig::new(2);
-    let id = rig.partition_on(&[1, 2], &[]);
+    let (mut rig, id) = Rig::with_partition(2, &[]);
     rig.set_isr(id, &[1]);
     let proposal = rig.proposal(id, &[1, 2]);
     rig.start_after_power_loss(2);
@@ -183,8 +167,7 @@ fn a_replica_that_restarted_after_catching_up_stays_out() {
 
 #[test]
 fn a_refused_proposal_cannot_pass_later() {
-    let mut rig = Rig::new(2);
-    let id = rig.partition_on(&[1, 2], &[]);
+    let (mut rig, id) = Rig::with_partition(2, &[]);
     let paused = rig.running[&2].clone();
     rig.lose(&[2]);
     rig.running.insert(2, paused);

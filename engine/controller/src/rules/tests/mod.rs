@@ -16,16 +16,18 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use skidway_host::Instant;
+use skidway_protocol::ResponseError;
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId, TopicId};
 use skidway_settings::Settings;
 use uuid::Uuid;
 
-use crate::admin::{self, AdminError, Layout, NewTopic};
+use crate::admin::{self, AdminError, Election, Layout, NewTopic};
 use crate::*;
 use skidway_metadata::*;
 
 const TICK: Duration = Duration::from_millis(125);
 const SESSION: Duration = Duration::from_millis(1500);
+const ROUND: Duration = Duration::from_secs(1);
 
 /// A controller, and brokers that do nothing but send heartbeats.
 struct Rig {
@@ -48,6 +50,10 @@ fn nodes(ids: &[i32]) -> Nodes {
     ids.iter().copied().map(NodeId).collect()
 }
 
+fn counted(partitions: i32, replicas: impl Into<Option<i16>>) -> Layout {
+    Layout::Counted { partitions: Some(partitions), replicas: replicas.into() }
+}
+
 fn sorted(nodes: &[NodeId]) -> Vec<i32> {
     let mut ids = super::numbers(nodes);
     ids.sort_unstable();
@@ -65,10 +71,17 @@ impl Rig {
         Self::with_settings(brokers, &[])
     }
 
+    /// With one partition, on all of its brokers in order.
+    fn with_partition(brokers: i32, pairs: &[(&str, &str)]) -> (Self, PartitionId) {
+        let mut rig = Self::new(brokers);
+        let id = rig.partition_on(&Vec::from_iter(1..=brokers), pairs);
+        (rig, id)
+    }
+
     fn with_settings(brokers: i32, pairs: &[(&str, &str)]) -> Self {
         let now = Instant::default();
         let mut rig = Self {
-            controller: Controller::new(Policy::from(&settings(pairs)), 7, now),
+            controller: Controller::new(settings(pairs), 7, now),
             image: Image::decode(&Image::first_snapshot(FormatVersion::NEWEST)).unwrap(),
             now,
             running: BTreeMap::new(),
@@ -114,15 +127,10 @@ impl Rig {
         let directory = known.map_or(DirectoryId::default(), |it| it.profile.directory);
         let client = Endpoint { host: format!("broker{node}"), port: 9092 };
         let incarnation = Incarnation(Uuid::from_u128(self.incarnations));
+        let listeners = [("PLAINTEXT".into(), client)].into();
         Registration {
             node: NodeId(node),
-            profile: Profile::new(
-                &settings(&[]),
-                incarnation,
-                directory,
-                [("PLAINTEXT".into(), client)].into(),
-                String::new(),
-            ),
+            profile: Profile::new(&settings(&[]), incarnation, directory, listeners, String::new()),
             generation: self.image.generation(NodeId(node)),
             stopped_cleanly: true,
             intact: true,
@@ -143,7 +151,8 @@ impl Rig {
         self.start_with(node, |it| it.profile.directory = DirectoryId(it.profile.incarnation.0));
     }
 
-    fn start_with(&mut self, node: i32, change: impl FnOnce(&mut Registration)) {
+    /// Registers a broker, which stays fenced until its next heartbeat.
+    fn register(&mut self, node: i32, change: impl FnOnce(&mut Registration)) {
         let mut registration = self.registration(node);
         change(&mut registration);
         let Reply::Registered(epoch) = self.ask(Request::Register(registration)) else {
@@ -156,6 +165,10 @@ impl Rig {
             unreachable: Nodes::new(),
         };
         self.running.insert(node, (Sender { node: NodeId(node), epoch }, heartbeat));
+    }
+
+    fn start_with(&mut self, node: i32, change: impl FnOnce(&mut Registration)) {
+        self.register(node, change);
         self.beat(node, |_| {});
     }
 
@@ -178,9 +191,12 @@ impl Rig {
             for node in Vec::from_iter(self.running.keys().copied()) {
                 self.beat(node, |_| {});
             }
-            let now = self.now;
-            self.decide(|controller, draft| controller.tick(draft, now));
+            self.tick(self.now);
         }
+    }
+
+    fn tick(&mut self, now: Instant) {
+        self.decide(|controller, draft| controller.tick(draft, now));
     }
 
     /// Stops brokers together, and waits until they are fenced.
@@ -200,11 +216,15 @@ impl Rig {
         self.decide(|controller, draft| admin::create_topic(controller, draft, topic))
     }
 
+    /// The first partition of a new topic, whose name is the next free one.
+    fn create_next(&mut self, layout: Layout, pairs: &[(&str, &str)]) -> PartitionId {
+        let name = format!("topic{}", self.image.topics().count());
+        PartitionId { topic: self.create(&name, layout, pairs).unwrap(), index: 0 }
+    }
+
     /// The one partition of a new topic.
     fn partition_on(&mut self, replicas: &[i32], pairs: &[(&str, &str)]) -> PartitionId {
-        let name = format!("topic{}", self.image.topics().count());
-        let topic = self.create(&name, Layout::Assigned(vec![nodes(replicas)]), pairs);
-        PartitionId { topic: topic.unwrap(), index: 0 }
+        self.create_next(Layout::Assigned(vec![nodes(replicas)]), pairs)
     }
 
     fn configure(
@@ -223,6 +243,21 @@ impl Rig {
 
     fn cancel(&mut self, id: PartitionId) -> Result<(), AdminError> {
         self.decide(|controller, draft| admin::cancel_reassignment(controller, draft, id))
+    }
+
+    fn unregister(&mut self, node: i32) {
+        self.decide(|it, draft| admin::unregister_broker(it, draft, NodeId(node))).unwrap();
+    }
+
+    fn elect_uncleanly(&mut self, id: PartitionId) -> Result<(), ResponseError> {
+        let elected =
+            self.decide(|it, draft| admin::elect_leader(it, draft, id, Election::Unclean));
+        elected.map_err(|refused| refused.kind)
+    }
+
+    /// How many partitions are being reassigned.
+    fn moving(&self) -> usize {
+        self.image.partitions().filter(|(_, it)| it.is_reassigning()).count()
     }
 
     fn state(&self, id: PartitionId) -> Partition {
@@ -289,19 +324,14 @@ fn check_invariants(before: &Image, image: &Image) {
         let known = sorted(&[&it.isr[..], &it.eligible, &it.last_known].concat());
         assert!(known.is_sorted_by(|a, b| a < b) && !known.is_empty(), "{it:?}");
         assert!(sorted(&it.replicas).is_sorted_by(|a, b| a < b), "{it:?}");
-        let mut named = nodes(&known)
-            .into_iter()
-            .chain(it.offline.clone())
-            .chain(it.adding.clone())
-            .chain(it.removing.clone());
-        assert!(named.all(|node| it.replicas.contains(&node)), "{it:?}");
+        let named = [&nodes(&known)[..], &it.offline, &it.adding, &it.removing].concat();
+        assert!(named.into_iter().all(|node| it.replicas.contains(&node)), "{it:?}");
         assert_eq!(it.leader.is_some(), !it.isr.is_empty(), "{it:?}");
         assert!(it.leader.is_none_or(|node| it.isr.contains(&node)), "{it:?}");
         assert!(it.isr.iter().all(|&node| image.state_of(node) != BrokerState::Fenced), "{it:?}");
         let mut believed = it.isr.iter().chain(&it.eligible);
         assert!(believed.all(|node| !it.offline.contains(node)), "{it:?}");
-        let mut unconfirmed = it.unconfirmed.iter();
-        assert!(unconfirmed.all(|node| it.eligible.contains(node)), "{it:?}");
+        assert!(it.unconfirmed.iter().all(|node| it.eligible.contains(node)), "{it:?}");
         assert!(it.eligible.is_empty() || it.is_under_min_isr(), "{it:?}");
         if let Some(old) = before.partition(id).filter(|&old| old != it) {
             assert!(it.epoch > old.epoch && it.leader_epoch >= old.leader_epoch, "{it:?}");

@@ -1,19 +1,8 @@
 //! Reassignment, healing and growth.
 
 use super::*;
-use crate::admin::AdminErrorKind;
 
 const HEAL: &[(&str, &str)] = &[("replica.heal.after.ms", "10000")];
-const ROUND: Duration = Duration::from_secs(1);
-
-fn counted(partitions: i32, replicas: Option<i16>) -> Layout {
-    let partitions = Some(partitions);
-    Layout::Counted { partitions, replicas }
-}
-
-fn building(rig: &Rig) -> usize {
-    rig.image.partitions().filter(|(_, it)| it.is_reassigning()).count()
-}
 
 #[test]
 fn old_replicas_go_only_once_all_new_ones_are_in_sync() {
@@ -28,8 +17,7 @@ fn old_replicas_go_only_once_all_new_ones_are_in_sync() {
 
 #[test]
 fn shrinking_waits_for_a_remaining_replica_to_be_in_sync() {
-    let mut rig = Rig::new(2);
-    let id = rig.partition_on(&[1, 2], &[]);
+    let (mut rig, id) = Rig::with_partition(2, &[]);
     rig.set_isr(id, &[1]);
     rig.reassign(id, &[2]).unwrap();
     assert_eq!(rig.leader(id), Some(1));
@@ -47,7 +35,7 @@ fn cancelling_restores_the_original_replicas_even_after_a_change_of_target() {
     assert_eq!(sorted(&rig.state(id).replicas), [1, 2, 3, 5]);
     rig.cancel(id).unwrap();
     assert_eq!(sorted(&rig.state(id).replicas), [1, 2]);
-    assert_eq!(rig.cancel(id).unwrap_err().kind, AdminErrorKind::NoReassignmentInProgress);
+    assert_eq!(rig.cancel(id).unwrap_err().kind, ResponseError::NoReassignmentInProgress);
 }
 
 #[test]
@@ -57,19 +45,19 @@ fn cancelling_never_drops_the_only_complete_replica() {
     rig.reassign(id, &[2, 3]).unwrap();
     rig.set_isr(id, &[1, 2]);
     rig.lose(&[1]);
-    assert_eq!(rig.cancel(id).unwrap_err().kind, AdminErrorKind::InvalidReplicaAssignment);
+    assert_eq!(rig.cancel(id).unwrap_err().kind, ResponseError::InvalidReplicaAssignment);
 }
 
 #[test]
 fn a_lost_brokers_replicas_are_rebuilt_after_the_delay_and_a_few_at_a_time() {
     let mut rig = Rig::with_settings(3, HEAL);
-    rig.create("orders", counted(40, Some(3)), &[]).unwrap();
+    rig.create("orders", counted(40, 3), &[]).unwrap();
     rig.start(4);
     rig.lose(&[1]);
     rig.run(ROUND * 8);
-    assert_eq!(building(&rig), 0);
+    assert_eq!(rig.moving(), 0);
     rig.run(ROUND * 3);
-    assert_eq!(building(&rig), 32);
+    assert_eq!(rig.moving(), 32);
     rig.catch_up();
     rig.run(ROUND);
     rig.catch_up();
@@ -83,7 +71,7 @@ fn healing_needs_a_leader_and_a_disk_with_room() {
     rig.beat(3, |it| it.has_room = false);
     rig.lose(&[1]);
     rig.run(ROUND * 12);
-    assert_eq!(building(&rig), 0);
+    assert_eq!(rig.moving(), 0);
     rig.beat(3, |it| it.has_room = true);
     rig.run(ROUND);
     assert_eq!(rig.state(led).adding, nodes(&[3]));
@@ -96,7 +84,7 @@ fn an_unregistered_broker_is_replaced_at_once_and_so_is_its_lost_replacement() {
     let id = rig.partition_on(&[1, 2], &[]);
     let unregister = |rig: &mut Rig, node| {
         rig.running.remove(&node);
-        rig.decide(|it, draft| admin::unregister_broker(it, draft, NodeId(node))).unwrap();
+        rig.unregister(node);
         rig.run(ROUND * 2);
     };
     unregister(&mut rig, 1);
@@ -132,5 +120,5 @@ fn growth_does_not_undo_an_operators_choice() {
     let topic = rig.create("orders", counted(1, None), &[]).unwrap();
     rig.reassign(PartitionId { topic, index: 0 }, &[2]).unwrap();
     rig.run(ROUND * 2);
-    assert_eq!(building(&rig), 0);
+    assert_eq!(rig.moving(), 0);
 }

@@ -1,25 +1,13 @@
 //! Replicas whose broker lives and whose disk has failed.
 
 use super::*;
-use crate::admin::Election;
 
 const UNCLEAN: [(&str, &str); 2] =
     [("unclean.leader.election.enable", "true"), ("min.insync.replicas", "1")];
 
-impl Rig {
-    fn elect_uncleanly(&mut self, id: PartitionId) -> Option<i32> {
-        self.decide(|controller, draft| {
-            admin::elect_leader(controller, draft, id, Election::Unclean)
-        })
-        .ok()?;
-        self.leader(id)
-    }
-}
-
 #[test]
 fn an_unclean_topic_waits_for_any_replica_that_is_not_offline() {
-    let mut rig = Rig::new(2);
-    let id = rig.partition_on(&[1, 2], &UNCLEAN);
+    let (mut rig, id) = Rig::with_partition(2, &UNCLEAN);
     rig.lose(&[2]);
     rig.resign(1, id, RemainingLog::Offline);
     assert_eq!(rig.leader(id), None);
@@ -34,19 +22,18 @@ fn an_unclean_topic_waits_for_any_replica_that_is_not_offline() {
 #[test]
 fn an_operator_gets_an_offline_replica_only_as_the_last_resort() {
     for (lost, elected) in [(&[][..], 2), (&[2], 1)] {
-        let mut rig = Rig::new(2);
-        let id = rig.partition_on(&[1, 2], &UNCLEAN[1..]);
+        let (mut rig, id) = Rig::with_partition(2, &UNCLEAN[1..]);
         rig.set_isr(id, &[1]);
         rig.lose(lost);
         rig.resign(1, id, RemainingLog::Offline);
-        assert_eq!(rig.elect_uncleanly(id), Some(elected));
+        rig.elect_uncleanly(id).unwrap();
+        assert_eq!(rig.leader(id), Some(elected));
     }
 }
 
 #[test]
 fn a_comparison_does_not_wait_for_an_offline_replica_that_nothing_depends_on() {
-    let mut rig = Rig::new(2);
-    let id = rig.partition_on(&[1, 2], &UNCLEAN[1..]);
+    let (mut rig, id) = Rig::with_partition(2, &UNCLEAN[1..]);
     rig.resign(2, id, RemainingLog::Offline);
     rig.run(Duration::from_secs(70));
     rig.resign(1, id, RemainingLog::Part);

@@ -21,8 +21,7 @@ impl Rig {
 
 /// Three replicas in sync, whose brokers have then all gone at once.
 fn all_down(pairs: &[(&str, &str)]) -> (Rig, PartitionId) {
-    let mut rig = Rig::new(3);
-    let id = rig.partition_on(&[1, 2, 3], pairs);
+    let (mut rig, id) = Rig::with_partition(3, pairs);
     rig.lose(&[1, 2, 3]);
     assert_eq!(sorted(&rig.state(id).eligible), [1, 2, 3]);
     (rig, id)
@@ -64,9 +63,9 @@ fn a_delayed_request_does_not_lower_a_generation() {
 fn after_a_crash_the_longest_log_leads_in_any_order_of_return() {
     for order in [[1, 2, 3], [2, 1, 3], [2, 3, 1]] {
         for min_isr in ["1", "2"] {
-            let mut rig = Rig::new(3);
-            let id = rig.partition_on(&[1, 2, 3], &[("min.insync.replicas", min_isr)]);
-            order.iter().for_each(|&node| rig.start_after_crash_of_all(node));
+            let (mut rig, id) = Rig::with_partition(3, &[("min.insync.replicas", min_isr)]);
+            // Each broker registers, and stays fenced, before any of them serves.
+            order.iter().for_each(|&node| rig.register(node, |it| it.stopped_cleanly = false));
             for node in 1..=3 {
                 rig.beat(node, |_| {});
             }
@@ -76,18 +75,6 @@ fn after_a_crash_the_longest_log_leads_in_any_order_of_return() {
             }
             assert_eq!(rig.leader(id), Some(2), "{order:?}");
         }
-    }
-}
-
-impl Rig {
-    /// Registers, and stays fenced, as each broker does before any of them serves.
-    fn start_after_crash_of_all(&mut self, node: i32) {
-        let mut registration = self.registration(node);
-        registration.stopped_cleanly = false;
-        let Reply::Registered(epoch) = self.ask(Request::Register(registration)) else {
-            panic!("broker {node} was refused");
-        };
-        self.running.get_mut(&node).unwrap().0.epoch = epoch;
     }
 }
 
@@ -108,8 +95,7 @@ fn after_a_crash_an_absent_replica_is_waited_for_only_for_a_session() {
 fn only_an_election_that_may_lose_records_is_marked_unclean() {
     let (mut rig, id) = all_down(&[]);
     rig.start_wiped(1);
-    let election = admin::Election::Unclean;
-    rig.decide(|controller, draft| admin::elect_leader(controller, draft, id, election)).unwrap();
+    rig.elect_uncleanly(id).unwrap();
     let unclean = rig.state(id).leader_epoch;
     rig.start(2);
     rig.catch_up();

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use super::*;
 
-const ROUND: Duration = Duration::from_secs(1);
 /// Long enough for a broker that has started to count as steady.
 const A_WHILE: Duration = Duration::from_secs(5);
 
@@ -21,27 +20,11 @@ fn start_in(rig: &mut Rig, node: i32, rack: char) {
     rig.start_with(node, |it| it.profile.rack = Some(rack.into()));
 }
 
-fn create(
-    rig: &mut Rig,
-    partitions: i32,
-    replicas: Option<i16>,
-    pairs: &[(&str, &str)],
-) -> PartitionId {
-    let name = format!("topic{}", rig.image.topics().count());
-    let partitions = Some(partitions);
-    let topic = rig.create(&name, Layout::Counted { partitions, replicas }, pairs).unwrap();
-    PartitionId { topic, index: 0 }
-}
-
 /// How many racks each partition spans, without repeats.
 fn spans(rig: &Rig) -> BTreeSet<usize> {
     let rack = |&node: &NodeId| &rig.image.broker(node).unwrap().profile.rack;
     let span = |it: &Partition| BTreeSet::from_iter(it.replicas.iter().map(rack)).len();
     rig.image.partitions().map(|(_, it)| span(it)).collect()
-}
-
-fn moving(rig: &Rig) -> usize {
-    rig.image.partitions().filter(|(_, it)| it.is_reassigning()).count()
 }
 
 fn run_and_catch_up(rig: &mut Rig, rounds: usize) {
@@ -55,30 +38,30 @@ fn run_and_catch_up(rig: &mut Rig, rounds: usize) {
 fn a_new_partition_spans_a_rack_that_is_down_unless_it_could_then_take_no_records() {
     let mut rig = rig_with_racks("aabbc");
     rig.lose(&[5]);
-    create(&mut rig, 4, Some(3), &[]);
+    rig.create_next(counted(4, 3), &[]);
     assert_eq!(spans(&rig), [3].into());
-    let strict = create(&mut rig, 1, Some(3), &[("min.insync.replicas", "3")]);
+    let strict = rig.create_next(counted(1, 3), &[("min.insync.replicas", "3")]);
     assert_eq!(rig.state(strict).isr.len(), 3);
     rig.lose(&[3, 4]);
-    let one_rack_left = create(&mut rig, 1, Some(3), &[]);
+    let one_rack_left = rig.create_next(counted(1, 3), &[]);
     assert_eq!(sorted(&rig.state(one_rack_left).isr), [1, 2]);
 }
 
 #[test]
 fn what_healing_doubled_up_is_spread_again_a_few_at_a_time_when_the_rack_returns() {
     let mut rig = rig_with_racks("aabbc");
-    create(&mut rig, 20, Some(3), &[]);
+    rig.create_next(counted(20, 3), &[]);
     rig.lose(&[5]);
     run_and_catch_up(&mut rig, 11);
     assert_eq!(spans(&rig), [2].into());
 
     start_in(&mut rig, 5, 'c');
     rig.run(ROUND);
-    assert_eq!(moving(&rig), 0, "the broker may be about to fail again");
+    assert_eq!(rig.moving(), 0, "the broker may be about to fail again");
     rig.run(A_WHILE);
-    assert_eq!(moving(&rig), 16);
+    assert_eq!(rig.moving(), 16);
     run_and_catch_up(&mut rig, 2);
-    assert_eq!((spans(&rig), moving(&rig)), ([3].into(), 0));
+    assert_eq!((spans(&rig), rig.moving()), ([3].into(), 0));
     for load in (1..=4).map(|node| rig.image.load(NodeId(node))) {
         assert!(load.replicas.abs_diff(10) <= 2, "{load:?}");
     }
@@ -93,7 +76,7 @@ fn healing_waits_for_a_broker_that_restarts_in_the_rack_that_it_needs() {
     rig.run(A_WHILE);
     rig.lose(&[5]);
     rig.run(A_WHILE);
-    assert_eq!(moving(&rig), 0);
+    assert_eq!(rig.moving(), 0);
     start_in(&mut rig, 5, 'c');
     rig.run(ROUND);
     assert_eq!(rig.state(id).adding, nodes(&[5]));
@@ -102,7 +85,7 @@ fn healing_waits_for_a_broker_that_restarts_in_the_rack_that_it_needs() {
 #[test]
 fn a_topic_that_grew_within_one_rack_moves_into_those_that_join_later() {
     let mut rig = rig_with_racks("a");
-    create(&mut rig, 3, None, &[]);
+    rig.create_next(counted(3, None), &[]);
     for (node, rack) in (2..).zip("aabc".chars()) {
         start_in(&mut rig, node, rack);
         run_and_catch_up(&mut rig, 6);
@@ -114,7 +97,7 @@ fn a_topic_that_grew_within_one_rack_moves_into_those_that_join_later() {
 fn an_operators_assignment_stays_until_healing_has_changed_it() {
     let mut rig = rig_with_racks("aaabc");
     let created = rig.partition_on(&[1, 2, 3], &[]);
-    let reassigned = create(&mut rig, 1, Some(3), &[]);
+    let reassigned = rig.create_next(counted(1, 3), &[]);
     rig.reassign(reassigned, &[1, 2, 4]).unwrap();
     run_and_catch_up(&mut rig, 6);
     assert_eq!(rig.state(created).replicas, nodes(&[1, 2, 3]));
@@ -128,23 +111,23 @@ fn an_operators_assignment_stays_until_healing_has_changed_it() {
 #[test]
 fn a_move_that_an_operator_cancels_is_not_started_again() {
     let mut rig = rig_with_racks("aa");
-    let id = create(&mut rig, 1, Some(2), &[]);
+    let id = rig.create_next(counted(1, 2), &[]);
     start_in(&mut rig, 3, 'b');
     rig.run(A_WHILE);
     rig.cancel(id).unwrap();
     rig.run(A_WHILE);
-    assert_eq!(moving(&rig), 0);
+    assert_eq!(rig.moving(), 0);
 }
 
 #[test]
 fn nothing_moves_until_every_broker_names_its_rack() {
     let mut rig = Rig::new(4);
-    create(&mut rig, 6, Some(2), &[]);
+    rig.create_next(counted(6, 2), &[]);
     for (node, rack) in (1..).zip("aab".chars()) {
         start_in(&mut rig, node, rack);
         rig.catch_up();
         rig.run(A_WHILE);
-        assert_eq!(moving(&rig), 0);
+        assert_eq!(rig.moving(), 0);
     }
     start_in(&mut rig, 4, 'b');
     run_and_catch_up(&mut rig, 6);
@@ -157,13 +140,13 @@ fn any_cluster_that_grows_ends_with_its_racks_even_and_then_moves_nothing() {
         let mut rng = fastrand::Rng::with_seed(seed);
         let racks = Vec::from_iter((0..rng.usize(5..8)).map(|_| rng.char('a'..='d')));
         let mut rig = rig_with_racks(&String::from_iter(&racks[..4]));
-        create(&mut rig, 4, Some(rng.i16(2..=4)), &[]);
+        rig.create_next(counted(4, rng.i16(2..=4)), &[]);
         for (node, &rack) in (5..).zip(&racks[4..]) {
             start_in(&mut rig, node, rack);
         }
         run_and_catch_up(&mut rig, 8);
         rig.run(ROUND);
-        assert_eq!(moving(&rig), 0, "seed {seed}");
+        assert_eq!(rig.moving(), 0, "seed {seed}");
         for (_, partition) in rig.image.partitions() {
             let rack = |node: i32| racks[node as usize - 1];
             let held = sorted(&partition.replicas);

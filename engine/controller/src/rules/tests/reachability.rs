@@ -14,8 +14,7 @@ impl Rig {
 
 #[test]
 fn a_leader_that_reaches_no_follower_is_replaced_until_it_does() {
-    let mut rig = Rig::new(3);
-    let id = rig.partition_on(&[1, 2, 3], &[]);
+    let (mut rig, id) = Rig::with_partition(3, &[]);
     rig.report_unreachable(1, &[2, 3]);
     rig.run(TICK);
     assert_eq!(rig.leader_and_isr(id), (Some(2), vec![2, 3]));
@@ -31,8 +30,7 @@ fn a_leader_that_reaches_no_follower_is_replaced_until_it_does() {
 
 #[test]
 fn a_partition_goes_to_the_replica_that_reaches_both_ends_of_a_broken_link() {
-    let mut rig = Rig::new(3);
-    let id = rig.partition_on(&[1, 2, 3], &[("min.insync.replicas", "3")]);
+    let (mut rig, id) = Rig::with_partition(3, &[("min.insync.replicas", "3")]);
     rig.report_unreachable(1, &[2]);
     rig.run(10 * SESSION);
     assert_eq!(rig.leader_and_isr(id), (Some(3), vec![1, 2, 3]));
@@ -40,8 +38,7 @@ fn a_partition_goes_to_the_replica_that_reaches_both_ends_of_a_broken_link() {
 
 #[test]
 fn a_follower_that_nobody_reaches_leaves_the_isr() {
-    let mut rig = Rig::new(3);
-    let id = rig.partition_on(&[1, 2, 3], &[]);
+    let (mut rig, id) = Rig::with_partition(3, &[]);
     rig.report_unreachable(1, &[2]);
     rig.report_unreachable(3, &[2]);
     rig.run(TICK);
@@ -50,8 +47,7 @@ fn a_follower_that_nobody_reaches_leaves_the_isr() {
 
 #[test]
 fn an_eligible_replica_takes_over_from_a_leader_that_is_alone_and_reaches_nobody() {
-    let mut rig = Rig::new(3);
-    let id = rig.partition_on(&[1, 2, 3], &[]);
+    let (mut rig, id) = Rig::with_partition(3, &[]);
     rig.ask(rig.proposal(id, &[1]));
     rig.report_unreachable(1, &[2, 3]);
     rig.run(TICK);

@@ -12,7 +12,7 @@ fn recover_from(rig: &mut Rig, survivor: i32) -> Recovered {
     check_invariants(&rig.image, &recovered.image);
     rig.image = recovered.image.clone();
     rig.running.clear();
-    rig.controller = Controller::new(Policy::from(&settings(&[])), 8, rig.now);
+    rig.controller = Controller::new(settings(&[]), 8, rig.now);
     rig.activate();
     rig.start(survivor);
     // A broker reports wherever the controller waits for logs.
@@ -32,9 +32,7 @@ fn old_and_new_topics_take_writes_alone_and_regain_their_minimum_as_brokers_retu
     let mut rig = Rig::new(3);
     let old = rig.partition_on(&[1, 2, 3], STRICT);
     recover_from(&mut rig, 2);
-    let (partitions, replicas) = (Some(1), Some(3));
-    let topic = rig.create("new", Layout::Counted { partitions, replicas }, STRICT).unwrap();
-    let both = [old, PartitionId { topic, index: 0 }];
+    let both = [old, rig.create_next(counted(1, 3), STRICT)];
     for (node, isr, min_isr) in
         [(None, vec![2], 1), (Some(1), vec![1, 2], 2), (Some(3), vec![1, 2, 3], 2)]
     {
@@ -51,14 +49,11 @@ fn old_and_new_topics_take_writes_alone_and_regain_their_minimum_as_brokers_retu
 
 #[test]
 fn brokers_with_other_ids_take_the_place_of_lost_ones_that_are_unregistered() {
-    let mut rig = Rig::new(3);
-    let id = rig.partition_on(&[1, 2, 3], STRICT);
+    let (mut rig, id) = Rig::with_partition(3, STRICT);
     recover_from(&mut rig, 1);
     for (lost, new) in [(2, 4), (3, 5)] {
         rig.start(new);
-        let unregistered =
-            rig.decide(|it, draft| admin::unregister_broker(it, draft, NodeId(lost)));
-        unregistered.unwrap();
+        rig.unregister(lost);
     }
     rig.run(SESSION);
     rig.catch_up();

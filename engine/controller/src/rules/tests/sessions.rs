@@ -39,14 +39,14 @@ fn a_hint_shortens_the_wait_but_cannot_fence_a_live_broker() {
 fn a_controller_that_was_paused_fences_nobody() {
     let mut rig = Rig::new(3);
     rig.run(SESSION);
-    let (before, now) = (rig.image.clone(), rig.now + SESSION * 100);
-    rig.decide(|controller, draft| controller.tick(draft, now));
+    let before = rig.image.clone();
+    rig.tick(rig.now + SESSION * 100);
     assert_eq!(rig.image, before);
 }
 
 /// Replaces the controller with a standby that has heard only from `heard` for a session timeout.
 fn fail_over(rig: &mut Rig, heard: &[i32]) {
-    rig.controller = Controller::new(Policy::from(&settings(&[])), 8, rig.now);
+    rig.controller = Controller::new(settings(&[]), 8, rig.now);
     for tick in 0..=SESSION.as_millis() / TICK.as_millis() {
         rig.now += TICK;
         rig.controller.idle(rig.now);
@@ -57,8 +57,7 @@ fn fail_over(rig: &mut Rig, heard: &[i32]) {
         }
     }
     rig.activate();
-    let now = rig.now;
-    rig.decide(|controller, draft| controller.tick(draft, now));
+    rig.tick(rig.now);
 }
 
 #[test]
@@ -124,8 +123,7 @@ proptest! {
 
     #[test]
     fn damaged_bytes_never_panic(edits in prop::collection::vec(any::<(usize, u8)>(), 1..4)) {
-        let mut rig = Rig::new(2);
-        let id = rig.partition_on(&[1, 2], &[("retention.ms", "1")]);
+        let (mut rig, id) = Rig::with_partition(2, &[("retention.ms", "1")]);
         let damage = |mut bytes: Vec<u8>| {
             let len = bytes.len();
             edits.iter().for_each(|&(at, byte)| bytes[at % len] = byte);

@@ -2,12 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::*;
-use crate::admin::AdminErrorKind::*;
+use skidway_protocol::ResponseError::*;
 
-fn counted(partitions: i32, replicas: i16) -> Layout {
-    Layout::Counted { partitions: Some(partitions), replicas: Some(replicas) }
-}
+use super::*;
 
 fn loads(rig: &Rig) -> BTreeSet<(usize, usize)> {
     let loads = rig.image.brokers().map(|broker| rig.image.load(broker.id));
@@ -22,10 +19,10 @@ fn a_bad_topic_gets_kafkas_error_and_changes_nothing() {
     let assigned = |lists: &[&[i32]]| Layout::Assigned(lists.iter().map(|it| nodes(it)).collect());
     for (name, layout, kind) in [
         ("a.b", counted(1, 1), TopicAlreadyExists),
-        ("a_b", counted(1, 1), InvalidTopic),
-        ("..", counted(1, 1), InvalidTopic),
-        ("../x", counted(1, 1), InvalidTopic),
-        (&"x".repeat(250), counted(1, 1), InvalidTopic),
+        ("a_b", counted(1, 1), InvalidTopicException),
+        ("..", counted(1, 1), InvalidTopicException),
+        ("../x", counted(1, 1), InvalidTopicException),
+        (&"x".repeat(250), counted(1, 1), InvalidTopicException),
         (Topic::METADATA_LOG, counted(1, 1), InvalidRequest),
         ("x", counted(0, 1), InvalidPartitions),
         ("x", counted(i32::MAX, 1), PolicyViolation),
@@ -113,8 +110,7 @@ fn a_brokers_dynamic_config_beats_the_clusters_and_a_bad_one_changes_nothing() {
 #[test]
 fn configs_cannot_grow_past_what_a_snapshot_can_carry() {
     let mut rig = Rig::new(1);
-    rig.create("huge", counted(1, 1), &[]).unwrap();
-    let huge = rig.image.topic_named("huge").unwrap().id;
+    let huge = rig.create("huge", counted(1, 1), &[]).unwrap();
     rig.image.apply(&MetadataRecord::ConfigSet {
         resource: ConfigResource::Topic(huge),
         name: "retention.ms".into(),

@@ -26,7 +26,7 @@ fn old_cluster() -> Rig {
 
 /// The version after the controller has seen `nodes`, numbered from 1.
 fn version_with<const N: usize>(rig: &mut Rig, nodes: [Option<Versions>; N]) -> Version {
-    rig.controller.observe_versions((1..).map(NodeId).zip(nodes).collect());
+    rig.controller.versions = (1..).map(NodeId).zip(nodes).collect();
     rig.decide(|controller, draft| admin::raise_format_automatically(controller, draft));
     rig.image.format()
 }
