@@ -1,15 +1,12 @@
 //! Dynamic configs of topics and brokers.
 
-use skidway_metadata::{
-    ConfigResource, Configs, Image, MIN_ISR, MetadataDraft, MetadataRecord, size_of_configs,
-};
+use skidway_metadata::{ConfigResource, Configs, Image, MIN_ISR, MetadataRecord, size_of_configs};
 use skidway_protocol::ResponseError::{
     BrokerIdNotRegistered, InvalidConfig, InvalidRequest, PolicyViolation, UnknownTopicId,
 };
 use skidway_settings::{check_broker_config, check_topic_config};
 
-use super::{AdminError, Because};
-use crate::Controller;
+use super::{AdminContext, AdminResult, Because};
 use crate::rules::{Defaults, reconcile, reconcile_all};
 
 /// What the oldest versions of DescribeConfigs can carry.
@@ -20,12 +17,11 @@ const MAX_TOPIC_CONFIG_BYTES: usize = 32 << 20;
 
 /// Makes `wanted` the whole of a resource's dynamic configs.
 pub fn set_configs(
-    controller: &Controller,
-    draft: &mut MetadataDraft,
+    cx: &mut AdminContext,
     resource: ConfigResource,
     wanted: &Configs,
-) -> Result<(), AdminError> {
-    let image = draft.image();
+) -> AdminResult {
+    let image = cx.draft.image();
     match resource {
         ConfigResource::Topic(id) if image.topic(id).is_none() => {
             return Err(UnknownTopicId.because(format!("There is no topic with id {id}.")));
@@ -36,12 +32,12 @@ pub fn set_configs(
         _ => {}
     }
     let records = changes(image, resource, wanted)?;
-    records.into_iter().for_each(|record| draft.push(record));
+    records.into_iter().for_each(|record| cx.draft.push(record));
     if let ConfigResource::Topic(id) = resource {
-        let defaults = Defaults::new(&controller.settings, draft.image());
-        reconcile(draft, &defaults, id, |_, _| {});
+        let defaults = Defaults::new(&cx.controller.settings, cx.draft.image());
+        reconcile(cx.draft, &defaults, id, |_, _| {});
     } else {
-        reconcile_all(draft, &controller.settings);
+        reconcile_all(cx.draft, &cx.controller.settings);
     }
     Ok(())
 }
@@ -52,7 +48,7 @@ pub(super) fn changes(
     image: &Image,
     resource: ConfigResource,
     wanted: &Configs,
-) -> Result<Vec<MetadataRecord>, AdminError> {
+) -> AdminResult<Vec<MetadataRecord>> {
     let old = image.configs(resource);
     let growth = size_of_configs(wanted).saturating_sub(size_of_configs(old));
     let is_topic = matches!(resource, ConfigResource::Topic(_));
@@ -77,7 +73,7 @@ pub(super) fn changes(
     Ok(records)
 }
 
-fn check(resource: ConfigResource, name: &str, value: &str) -> Result<(), AdminError> {
+fn check(resource: ConfigResource, name: &str, value: &str) -> AdminResult {
     if value.len() > MAX_VALUE_BYTES {
         return Err(InvalidConfig.because(format!(
             "The configuration value cannot be added because it exceeds the maximum value size \

@@ -1,6 +1,5 @@
 //! The changes that operators ask for. Each either adds its records to a
-//! [`MetadataDraft`](skidway_metadata::MetadataDraft) or is refused, with Kafka's words, and adds
-//! none.
+//! [`MetadataDraft`] or is refused, with Kafka's words, and adds none.
 
 mod configs;
 mod quotas;
@@ -10,6 +9,7 @@ mod security;
 mod topics;
 mod upgrade;
 
+use skidway_metadata::MetadataDraft;
 use skidway_protocol::ResponseError;
 
 pub use configs::set_configs;
@@ -25,7 +25,19 @@ pub use topics::{
 };
 pub use upgrade::{raise_format, raise_format_automatically};
 
+use crate::Controller;
 pub use crate::rules::Racks;
+
+/// What an operator's change works on.
+pub struct AdminContext<'a> {
+    /// The active controller.
+    pub controller: &'a mut Controller,
+    /// The log entry that gets the change's records.
+    pub draft: &'a mut MetadataDraft,
+}
+
+/// The outcome of a change.
+pub type AdminResult<T = ()> = Result<T, AdminError>;
 
 /// Why a change was refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -5,7 +5,7 @@ use skidway_metadata::{
 };
 use skidway_protocol::ResponseError::{InvalidRequest, PolicyViolation};
 
-use super::{AdminError, Because};
+use super::{AdminResult, Because};
 
 /// Every node holds them all, and a request may list them all.
 const MAX_QUOTAS: usize = 100_000;
@@ -16,7 +16,7 @@ pub fn alter_quota(
     draft: &mut MetadataDraft,
     entity: QuotaEntity,
     changes: &[(&str, Option<f64>)],
-) -> Result<(), AdminError> {
+) -> AdminResult {
     check_entity(&entity)?;
     let quotas = draft.image().quotas();
     let before = quotas.of(&entity);
@@ -43,7 +43,7 @@ pub fn alter_quota(
     Ok(())
 }
 
-fn check_entity(entity: &QuotaEntity) -> Result<(), AdminError> {
+fn check_entity(entity: &QuotaEntity) -> AdminResult {
     if *entity == QuotaEntity::default() {
         return Err(InvalidRequest.because("A quota is for a user, a client id or both."));
     }
@@ -57,7 +57,7 @@ fn check_entity(entity: &QuotaEntity) -> Result<(), AdminError> {
     Ok(())
 }
 
-fn rate(key: &str, value: f64) -> Result<u64, AdminError> {
+fn rate(key: &str, value: f64) -> AdminResult<u64> {
     if !(1.0..=i64::MAX as f64).contains(&value) || value.fract() != 0.0 {
         let message = format!("{key} must be a whole number from 1 to 2^63, not {value:?}.");
         return Err(InvalidRequest.because(message));

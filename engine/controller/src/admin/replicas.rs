@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use skidway_metadata::{Image, MetadataDraft, MetadataRecord, Partition};
+use skidway_metadata::{Image, MetadataRecord, Partition};
 use skidway_protocol::ResponseError::{
     BrokerIdNotRegistered, ElectionNotNeeded, EligibleLeadersNotAvailable,
     InvalidReplicaAssignment, NoReassignmentInProgress, PreferredLeaderNotAvailable,
@@ -10,9 +10,8 @@ use skidway_protocol::ResponseError::{
 };
 use skidway_records::{NodeId, PartitionId};
 
-use super::{AdminError, Because};
-use crate::Controller;
-use crate::rules::{Defaults, reconcile_all, revise};
+use super::{AdminContext, AdminResult, Because};
+use crate::rules::{self, Defaults, Revision, reconcile_all};
 
 /// The kinds of election that an operator can ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,13 +23,8 @@ pub enum Election {
 }
 
 /// Holds an election.
-pub fn elect_leader(
-    controller: &Controller,
-    draft: &mut MetadataDraft,
-    id: PartitionId,
-    election: Election,
-) -> Result<(), AdminError> {
-    let image = draft.image();
+pub fn elect_leader(cx: &mut AdminContext, id: PartitionId, election: Election) -> AdminResult {
+    let image = cx.draft.image();
     let partition = find(image, id)?;
     let preferred = partition.replicas.first().copied();
     let not_needed =
@@ -43,13 +37,12 @@ pub fn elect_leader(
                 PreferredLeaderNotAvailable.because("The preferred leader was not available.")
             })
         }
-        Election::Unclean => controller.reports.best_active(image, id).ok_or_else(|| {
+        Election::Unclean => cx.controller.reports.best_active(image, id).ok_or_else(|| {
             EligibleLeadersNotAvailable
                 .because("Eligible topic partition leaders are not available.")
         }),
     }?;
-    let defaults = Defaults::new(&controller.settings, image);
-    revise(draft, &defaults, id, |revision| match election {
+    revise(cx, id, |revision| match election {
         Election::Preferred => revision.elect(leader),
         Election::Unclean => revision.elect_uncleanly(leader),
     });
@@ -57,25 +50,19 @@ pub fn elect_leader(
 }
 
 /// Starts moving a partition to `target`. Its old replicas go once the new ones are in sync.
-pub fn reassign(
-    controller: &Controller,
-    draft: &mut MetadataDraft,
-    id: PartitionId,
-    target: &[NodeId],
-) -> Result<(), AdminError> {
-    let image = draft.image();
+pub fn reassign(cx: &mut AdminContext, id: PartitionId, target: &[NodeId]) -> AdminResult {
+    let image = cx.draft.image();
     let resized = find(image, id)?.target().len() != target.len();
     check_assignment(image, target)?;
     // The operator has now stated a replication factor, which growth must not undo.
     if let Some(topic) = image.topic(id.topic).filter(|topic| topic.grows && resized) {
-        draft.push(MetadataRecord::TopicChanged {
+        cx.draft.push(MetadataRecord::TopicChanged {
             id: topic.id,
             grows: false,
             has_cached_writes: topic.has_cached_writes,
         });
     }
-    let defaults = Defaults::new(&controller.settings, draft.image());
-    revise(draft, &defaults, id, |revision| {
+    revise(cx, id, |revision| {
         revision.reassign(target);
         revision.set_pinned(true);
     });
@@ -83,12 +70,8 @@ pub fn reassign(
 }
 
 /// Returns a partition to the replicas that it had before its reassignment.
-pub fn cancel_reassignment(
-    controller: &Controller,
-    draft: &mut MetadataDraft,
-    id: PartitionId,
-) -> Result<(), AdminError> {
-    let partition = find(draft.image(), id)?;
+pub fn cancel_reassignment(cx: &mut AdminContext, id: PartitionId) -> AdminResult {
+    let partition = find(cx.draft.image(), id)?;
     if !partition.is_reassigning() {
         return Err(NoReassignmentInProgress.because("No partition reassignment is in progress."));
     }
@@ -99,8 +82,7 @@ pub fn cancel_reassignment(
             "Unable to revert partition assignment: none of the original replicas is in sync.",
         ));
     }
-    let defaults = Defaults::new(&controller.settings, draft.image());
-    revise(draft, &defaults, id, |revision| {
+    revise(cx, id, |revision| {
         revision.cancel_reassignment();
         // Or the controller would start the same move again.
         revision.set_pinned(true);
@@ -109,22 +91,18 @@ pub fn cancel_reassignment(
 }
 
 /// Forgets a broker that is gone for good. Its replicas are rebuilt elsewhere without further wait.
-pub fn unregister_broker(
-    controller: &Controller,
-    draft: &mut MetadataDraft,
-    node: NodeId,
-) -> Result<(), AdminError> {
-    if draft.image().broker(node).is_none() {
+pub fn unregister_broker(cx: &mut AdminContext, node: NodeId) -> AdminResult {
+    if cx.draft.image().broker(node).is_none() {
         let message = format!("Broker ID {node} is not currently registered");
         return Err(BrokerIdNotRegistered.because(message));
     }
-    draft.push(MetadataRecord::BrokerUnregistered(node));
-    reconcile_all(draft, &controller.settings);
+    cx.draft.push(MetadataRecord::BrokerUnregistered(node));
+    reconcile_all(cx.draft, &cx.controller.settings);
     Ok(())
 }
 
 /// Checks the replicas that an operator names for one partition.
-pub(super) fn check_assignment(image: &Image, replicas: &[NodeId]) -> Result<(), AdminError> {
+pub(super) fn check_assignment(image: &Image, replicas: &[NodeId]) -> AdminResult {
     let refuse = |what: String| {
         let message = format!("The manual partition assignment includes {what}.");
         Err(InvalidReplicaAssignment.because(message))
@@ -144,7 +122,12 @@ pub(super) fn check_assignment(image: &Image, replicas: &[NodeId]) -> Result<(),
     Ok(())
 }
 
-fn find(image: &Image, id: PartitionId) -> Result<&Partition, AdminError> {
+fn revise(cx: &mut AdminContext, id: PartitionId, change: impl FnOnce(&mut Revision)) {
+    let defaults = Defaults::new(&cx.controller.settings, cx.draft.image());
+    rules::revise(cx.draft, &defaults, id, change);
+}
+
+fn find(image: &Image, id: PartitionId) -> AdminResult<&Partition> {
     let unknown = || UnknownTopicOrPartition.because(format!("No such partition as {}.", id.index));
     image.partition(id).map(AsRef::as_ref).ok_or_else(unknown)
 }

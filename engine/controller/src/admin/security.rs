@@ -10,7 +10,7 @@ use skidway_security::Secret;
 use skidway_security::acl::{Acl, CLUSTER, Filter, Permission, ResourceType};
 use skidway_security::scram::{Credential, Hash, ITERATIONS};
 
-use super::{AdminError, Because};
+use super::{AdminResult, Because};
 
 /// Every node holds them all, and a request may list them all.
 const MAX_USERS: usize = 100_000;
@@ -26,7 +26,7 @@ pub fn set_credential(
     hash: Hash,
     (salt, iterations): (&[u8], i32),
     salted_password: &Secret,
-) -> Result<(), AdminError> {
+) -> AdminResult {
     check_user_name(user)?;
     let Some(iterations) = iterations.try_into().ok().filter(|it| ITERATIONS.contains(it)) else {
         let (least, most) = ITERATIONS.into_inner();
@@ -52,11 +52,7 @@ pub fn set_credential(
 }
 
 /// Removes one of a user's credentials, and with the last of them the user.
-pub fn delete_credential(
-    draft: &mut MetadataDraft,
-    user: &str,
-    hash: Hash,
-) -> Result<(), AdminError> {
+pub fn delete_credential(draft: &mut MetadataDraft, user: &str, hash: Hash) -> AdminResult {
     check_user_name(user)?;
     if draft.image().credential(user, hash).is_none() {
         let message = "Attempt to delete a user credential that does not exist";
@@ -66,7 +62,7 @@ pub fn delete_credential(
     Ok(())
 }
 
-fn check_user_name(user: &str) -> Result<(), AdminError> {
+fn check_user_name(user: &str) -> AdminResult {
     if !(1..=MAX_FIELD_BYTES).contains(&user.len()) {
         let message = format!("A user's name has from 1 to {MAX_FIELD_BYTES} bytes.");
         return Err(UnacceptableCredential.because(message));
@@ -75,7 +71,7 @@ fn check_user_name(user: &str) -> Result<(), AdminError> {
 }
 
 /// Adds an ACL, unless it is there already.
-pub fn create_acl(draft: &mut MetadataDraft, acl: Acl) -> Result<(), AdminError> {
+pub fn create_acl(draft: &mut MetadataDraft, acl: Acl) -> AdminResult {
     let Acl { pattern, rule } = &acl;
     let fields = [&pattern.name, &rule.principal, &rule.host];
     if fields.iter().any(|field| !(1..=MAX_FIELD_BYTES).contains(&field.len())) {
@@ -112,7 +108,7 @@ pub fn delete_acls(
     draft: &mut MetadataDraft,
     filter: Filter,
     most: usize,
-) -> Result<Vec<Acl>, AdminError> {
+) -> AdminResult<Vec<Acl>> {
     let chosen = Vec::from_iter(draft.image().acls().matching(filter).take(most + 1));
     if chosen.len() > most {
         let message = "The request would delete too many ACLs at once: use narrower filters.";

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use skidway_metadata::{
-    ConfigResource, Configs, FormatVersion, Image, MetadataDraft, MetadataRecord, Nodes, Partition,
-    Topic,
+    ConfigResource, Configs, FormatVersion, Image, MetadataRecord, Nodes, Partition, Topic,
 };
 use skidway_protocol::ResponseError::{
     InvalidPartitions, InvalidReplicaAssignment, InvalidReplicationFactor, InvalidRequest,
@@ -15,7 +14,7 @@ use skidway_records::{NodeId, PartitionId, TopicId};
 
 use super::recovery::is_lost_in_recovery;
 use super::replicas::check_assignment;
-use super::{AdminError, Because, configs};
+use super::{AdminContext, AdminResult, Because, configs};
 use crate::Controller;
 use crate::rules::{Defaults, ReplicaPlacer};
 
@@ -59,7 +58,7 @@ pub enum Layout {
 }
 
 /// Checks that a topic may have this name.
-pub fn check_topic_name(name: &str) -> Result<(), AdminError> {
+pub fn check_topic_name(name: &str) -> AdminResult {
     let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
     let shown =
         || name.chars().take(2 * MAX_NAME_LENGTH).flat_map(char::escape_debug).collect::<String>();
@@ -80,15 +79,11 @@ pub fn check_topic_name(name: &str) -> Result<(), AdminError> {
 }
 
 /// Creates a topic.
-pub fn create_topic(
-    controller: &mut Controller,
-    draft: &mut MetadataDraft,
-    topic: NewTopic,
-) -> Result<TopicId, AdminError> {
-    let image = draft.image();
+pub fn create_topic(cx: &mut AdminContext, topic: NewTopic) -> AdminResult<TopicId> {
+    let image = cx.draft.image();
     check_name_is_free(image, topic.name)?;
-    let id = draw_id(&mut controller.rng, image);
-    let configs = configs::changes(draft.image(), ConfigResource::Topic(id), &topic.configs)?;
+    let id = draw_id(&mut cx.controller.rng, image);
+    let configs = configs::changes(cx.draft.image(), ConfigResource::Topic(id), &topic.configs)?;
     let is_assigned = matches!(topic.layout, Layout::Assigned(_));
     let (assignments, grows) = match topic.layout {
         Layout::Assigned(assignments) => {
@@ -96,7 +91,7 @@ pub fn create_topic(
             (assignments, false)
         }
         Layout::Counted { partitions, replicas } => {
-            let settings = &controller.settings;
+            let settings = &cx.controller.settings;
             if replicas.is_some_and(|count| count <= 0) {
                 let message =
                     "Replication factor must be larger than 0, or -1 to use the default value.";
@@ -112,25 +107,24 @@ pub fn create_topic(
             let default = settings.default_replication_factor;
             let stated = replicas.or(default.filter(|_| !Topic::is_internal_name(topic.name)));
             let replicas = stated.unwrap_or_else(|| automatic_replicas(image));
-            let placed = place(controller, image, None, &topic.configs, partitions, replicas)?;
+            let placed = place(cx.controller, image, None, &topic.configs, partitions, replicas)?;
             (placed, stated.is_none())
         }
     };
-    draft.push(MetadataRecord::TopicCreated { id, name: topic.name.into() });
-    configs.into_iter().for_each(|record| draft.push(record));
-    push_partitions(controller, draft, id, grows, assignments, is_assigned);
+    cx.draft.push(MetadataRecord::TopicCreated { id, name: topic.name.into() });
+    configs.into_iter().for_each(|record| cx.draft.push(record));
+    push_partitions(cx, id, grows, assignments, is_assigned);
     Ok(id)
 }
 
 /// Raises a topic's partitions to `total`, with the given replicas for the new ones if there are any.
 pub fn add_partitions(
-    controller: &mut Controller,
-    draft: &mut MetadataDraft,
+    cx: &mut AdminContext,
     id: TopicId,
     total: i32,
     assignments: Option<Vec<Nodes>>,
-) -> Result<(), AdminError> {
-    let image = draft.image();
+) -> AdminResult {
+    let image = cx.draft.image();
     let topic = find(image, id)?;
     let (name, present) = (&topic.name, topic.partitions.len());
     let more = match usize::try_from(total).ok().and_then(|it| it.checked_sub(present)) {
@@ -154,33 +148,29 @@ pub fn add_partitions(
             )));
         }
         Some(given) => check_assignments(image, &given, Some(replicas)).map(|()| given)?,
-        None => place(controller, image, Some(topic), &topic.configs, more, replicas)?,
+        None => place(cx.controller, image, Some(topic), &topic.configs, more, replicas)?,
     };
     let grows = topic.grows;
-    push_partitions(controller, draft, id, grows, assignments, is_assigned);
+    push_partitions(cx, id, grows, assignments, is_assigned);
     Ok(())
 }
 
 /// Deletes a topic.
-pub fn delete_topic(
-    controller: &Controller,
-    draft: &mut MetadataDraft,
-    id: TopicId,
-) -> Result<(), AdminError> {
-    if !controller.settings.delete_topics {
+pub fn delete_topic(cx: &mut AdminContext, id: TopicId) -> AdminResult {
+    if !cx.controller.settings.delete_topics {
         return Err(TopicDeletionDisabled.because("Topic deletion is disabled."));
     }
-    find(draft.image(), id)?;
-    draft.push(MetadataRecord::TopicDeleted(id));
+    find(cx.draft.image(), id)?;
+    cx.draft.push(MetadataRecord::TopicDeleted(id));
     Ok(())
 }
 
-fn find(image: &Image, id: TopicId) -> Result<&Topic, AdminError> {
+fn find(image: &Image, id: TopicId) -> AdminResult<&Topic> {
     let unknown = || UnknownTopicId.because("This server does not host this topic ID.");
     image.topic(id).map(AsRef::as_ref).ok_or_else(unknown)
 }
 
-fn check_name_is_free(image: &Image, name: &str) -> Result<(), AdminError> {
+fn check_name_is_free(image: &Image, name: &str) -> AdminResult {
     if name == Topic::METADATA_LOG {
         let message = format!("Creation of internal topic {name} is prohibited.");
         return Err(InvalidRequest.because(message));
@@ -207,7 +197,7 @@ fn draw_id(rng: &mut fastrand::Rng, image: &Image) -> TopicId {
     }
 }
 
-fn check_room(image: &Image, more: usize) -> Result<(), AdminError> {
+fn check_room(image: &Image, more: usize) -> AdminResult {
     if more > MAX_NEW_PARTITIONS {
         return Err(PolicyViolation.because("Excessively large number of partitions per request."));
     }
@@ -222,7 +212,7 @@ fn check_assignments(
     image: &Image,
     assignments: &[Nodes],
     mut expected: Option<usize>,
-) -> Result<(), AdminError> {
+) -> AdminResult {
     check_room(image, assignments.len())?;
     if assignments.is_empty() {
         return Err(InvalidPartitions.because("A topic needs at least one partition."));
@@ -253,7 +243,7 @@ fn place(
     configs: &Configs,
     partitions: usize,
     replicas: usize,
-) -> Result<Vec<Nodes>, AdminError> {
+) -> AdminResult<Vec<Nodes>> {
     check_room(image, partitions)?;
     let registered = image.brokers().count();
     let obstacle = if !image.brokers().any(|broker| image.is_active(broker.id)) {
@@ -274,28 +264,27 @@ fn place(
 }
 
 fn push_partitions(
-    controller: &Controller,
-    draft: &mut MetadataDraft,
+    cx: &mut AdminContext,
     id: TopicId,
     grows: bool,
     assignments: Vec<Nodes>,
     is_assigned: bool,
 ) {
-    let Some(topic) = draft.image().topic(id) else {
+    let Some(topic) = cx.draft.image().topic(id) else {
         return;
     };
-    let rules = Defaults::new(&controller.settings, draft.image()).for_topic(topic);
+    let rules = Defaults::new(&cx.controller.settings, cx.draft.image()).for_topic(topic);
     let first = topic.partitions.len() as i32;
-    draft.push(MetadataRecord::TopicChanged {
+    cx.draft.push(MetadataRecord::TopicChanged {
         id,
         grows,
         has_cached_writes: topic.has_cached_writes || rules.write_caching,
     });
     for (index, replicas) in (first..).zip(assignments) {
-        let is_active = |node: &NodeId| draft.image().is_active(*node);
+        let is_active = |node: &NodeId| cx.draft.image().is_active(*node);
         let isr: Nodes = replicas.iter().copied().filter(is_active).collect();
         // They are built once their brokers are back, like those of the topics that were recovered.
-        let is_lost = |node: &NodeId| is_lost_in_recovery(draft.image(), *node);
+        let is_lost = |node: &NodeId| is_lost_in_recovery(cx.draft.image(), *node);
         let adding: Nodes = replicas.iter().copied().filter(is_lost).collect();
         let partition = Arc::new(Partition {
             leader: isr.first().copied(),
@@ -303,10 +292,10 @@ fn push_partitions(
             adding,
             replicas,
             isr,
-            is_pinned: is_assigned && draft.image().format() >= FormatVersion::V2,
+            is_pinned: is_assigned && cx.draft.image().format() >= FormatVersion::V2,
             ..Partition::default()
         });
         let id = PartitionId { topic: id, index };
-        draft.push(MetadataRecord::PartitionSet { id, partition });
+        cx.draft.push(MetadataRecord::PartitionSet { id, partition });
     }
 }

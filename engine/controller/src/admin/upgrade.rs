@@ -2,42 +2,38 @@
 
 use std::collections::BTreeSet;
 
-use skidway_metadata::{FormatVersion, Image, MetadataDraft, MetadataRecord, Versions};
+use skidway_metadata::{FormatVersion, Image, MetadataRecord, Versions};
 use skidway_protocol::ResponseError::InvalidUpdateVersion;
 
-use super::{AdminError, Because};
+use super::{AdminContext, AdminResult, Because};
 use crate::Controller;
 
 /// Raises the cluster's version if every node is running and supports it. The refusal names the
 /// nodes that are not, or don't. Update `Controller::versions` first.
-pub fn raise_format(
-    controller: &Controller,
-    draft: &mut MetadataDraft,
-    version: FormatVersion,
-) -> Result<(), AdminError> {
-    let current = draft.image().format();
+pub fn raise_format(cx: &mut AdminContext, version: FormatVersion) -> AdminResult {
+    let current = cx.draft.image().format();
     if version == current {
         return Ok(());
     } else if version < current {
         let message = format!("The cluster is at version {current}, which can't be lowered.");
         return Err(InvalidUpdateVersion.because(message));
     }
-    let obstacles = obstacles(controller, draft.image(), version);
+    let obstacles = obstacles(cx.controller, cx.draft.image(), version);
     if !obstacles.is_empty() {
         let obstacles = obstacles.join("; ");
         let message = format!("The cluster can't go to version {version} yet: {obstacles}.");
         return Err(InvalidUpdateVersion.because(message));
     }
-    draft.push(MetadataRecord::FormatSet(version));
+    cx.draft.push(MetadataRecord::FormatSet(version));
     Ok(())
 }
 
 /// Raises the cluster's version to this build's newest as soon as it can, unless some node leaves
 /// that to an operator. Update `Controller::versions` first.
-pub fn raise_format_automatically(controller: &Controller, draft: &mut MetadataDraft) {
+pub fn raise_format_automatically(cx: &mut AdminContext) {
     let agrees = |versions: &Versions| versions.upgrades_automatically;
-    if controller.versions.values().flatten().all(agrees) {
-        raise_format(controller, draft, FormatVersion::NEWEST).ok();
+    if cx.controller.versions.values().flatten().all(agrees) {
+        raise_format(cx, FormatVersion::NEWEST).ok();
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_metadata::MetadataDraft;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::create_acls_request::AclCreation;
 use skidway_protocol::messages::create_acls_response::AclCreationResult;
@@ -20,7 +19,7 @@ use skidway_security::acl::{
 use super::failure::Failure;
 use super::fields::text;
 use super::request::{AdminRequest, MAX_ITEMS};
-use crate::{Controller, admin};
+use crate::admin::{self, AdminContext};
 
 /// In any numbered field of a filter.
 const ANY: i8 = 1;
@@ -37,11 +36,11 @@ impl AdminRequest for CreateAclsRequest {
         self.creations.len()
     }
 
-    fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
+    fn decide(&self, cx: &mut AdminContext) -> Self::Response {
         created(self, |creation| {
             let vague = "An ACL needs a definite resource type, pattern, operation and permission.";
             let acl = acl(creation).ok_or_else(|| Failure::invalid(vague))?;
-            Ok(admin::create_acl(draft, acl)?)
+            Ok(admin::create_acl(cx.draft, acl)?)
         })
     }
 
@@ -83,21 +82,21 @@ impl AdminRequest for DeleteAclsRequest {
         self.filters.len()
     }
 
-    fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
+    fn decide(&self, cx: &mut AdminContext) -> Self::Response {
         let (mut room, mut scanned) = (MAX_ITEMS, 0);
         deleted(self, |asked| {
             if scanned > MAX_SCANNED {
                 let why = "The request's filters look through too many ACLs: send fewer at once.";
                 return Err(Failure::new(ResponseError::PolicyViolation, why));
             }
-            let (filter, acls) = (acl_filter(asked)?, draft.image().acls());
+            let (filter, acls) = (acl_filter(asked)?, cx.draft.image().acls());
             let name = filter.name;
             scanned += if filter.is_narrow() {
                 acls.matching(Filter { name, ..Filter::default() }).count()
             } else {
                 acls.count()
             };
-            let gone = admin::delete_acls(draft, filter, room)?;
+            let gone = admin::delete_acls(cx.draft, filter, room)?;
             room -= gone.len();
             Ok(gone)
         })

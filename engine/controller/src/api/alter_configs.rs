@@ -2,15 +2,15 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_metadata::MetadataDraft;
 use skidway_protocol::messages::alter_configs_request::AlterConfigsResource;
 use skidway_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;
 use skidway_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
 
-use super::config_resource::{Alteration, Named, required};
+use super::config_resource::{Named, alter, required};
 use super::failure::Failure;
+use super::fields::repeated;
 use super::request::AdminRequest;
-use crate::Controller;
+use crate::admin::AdminContext;
 
 impl AdminRequest for AlterConfigsRequest {
     const SERVED_VERSIONS: RangeInclusive<i16> = 0..=2;
@@ -23,11 +23,11 @@ impl AdminRequest for AlterConfigsRequest {
         self.validate_only
     }
 
-    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
-        let mut alteration = Alteration::new(controller, draft, self.resources.iter().map(named));
+    fn decide(&self, cx: &mut AdminContext) -> Self::Response {
+        let twice = repeated(self.resources.iter().map(named));
         respond(self, |resource| {
             let names = resource.configs.iter().map(|config| &config.name);
-            alteration.apply(named(resource), names, |configs| {
+            alter(cx, &twice, named(resource), names, |configs| {
                 configs.clear();
                 for config in &resource.configs {
                     let value = required(&config.name, config.value.as_ref())?;
@@ -49,10 +49,10 @@ fn named(resource: &AlterConfigsResource) -> Named<'_> {
 
 fn respond(
     request: &AlterConfigsRequest,
-    mut alter: impl FnMut(&AlterConfigsResource) -> Result<(), Failure>,
+    mut decide: impl FnMut(&AlterConfigsResource) -> Result<(), Failure>,
 ) -> AlterConfigsResponse {
     let responses = request.resources.iter().map(|resource| {
-        let (code, message) = Failure::fields(alter(resource));
+        let (code, message) = Failure::fields(decide(resource));
         AlterConfigsResourceResponse::default()
             .with_resource_type(resource.resource_type)
             .with_resource_name(resource.resource_name.clone())

@@ -2,7 +2,6 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_metadata::MetadataDraft;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::alter_partition_reassignments_request::ReassignablePartition;
 use skidway_protocol::messages::alter_partition_reassignments_response::{
@@ -16,7 +15,7 @@ use skidway_records::PartitionId;
 use super::failure::Failure;
 use super::fields::nodes;
 use super::request::AdminRequest;
-use crate::{Controller, admin};
+use crate::admin::{self, AdminContext};
 
 impl AdminRequest for Request {
     const SERVED_VERSIONS: RangeInclusive<i16> = 0..=1;
@@ -25,13 +24,13 @@ impl AdminRequest for Request {
         self.topics.iter().map(|it| it.partitions.len()).sum()
     }
 
-    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Response {
+    fn decide(&self, cx: &mut AdminContext) -> Response {
         respond(self, |name, asked| {
-            let found = draft.image().topic_named(name);
+            let found = cx.draft.image().topic_named(name);
             let topic = found.ok_or_else(|| Failure::unknown_topic(name))?;
             let id = PartitionId { topic: topic.id, index: asked.partition_index };
             let Some(target) = asked.replicas.as_deref().map(nodes) else {
-                return admin::cancel_reassignment(controller, draft, id).map_err(cancel_failure);
+                return admin::cancel_reassignment(cx, id).map_err(cancel_failure);
             };
             let present = topic.partition(id.index).map(|it| it.target().len());
             if !self.allow_replication_factor_change
@@ -43,7 +42,7 @@ impl AdminRequest for Request {
                 );
                 return Err(Failure::new(ResponseError::InvalidReplicationFactor, message));
             }
-            Ok(admin::reassign(controller, draft, id, &target)?)
+            Ok(admin::reassign(cx, id, &target)?)
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_metadata::{MetadataDraft, QuotaEntity, QuotaName};
+use skidway_metadata::{QuotaEntity, QuotaName};
 use skidway_protocol::StrBytes;
 use skidway_protocol::messages::alter_client_quotas_request::EntryData as Alteration;
 use skidway_protocol::messages::{
@@ -13,7 +13,7 @@ use skidway_protocol::messages::{
 use super::failure::Failure;
 use super::fields::{distinct, repeated};
 use super::request::AdminRequest;
-use crate::{Controller, admin};
+use crate::admin::{self, AdminContext};
 
 /// The entity type of a user.
 pub const USER: &str = "user";
@@ -31,7 +31,7 @@ impl AdminRequest for AlterRequest {
         self.validate_only
     }
 
-    fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
+    fn decide(&self, cx: &mut AdminContext) -> Self::Response {
         let twice = repeated(self.entries.iter().map(identity));
         respond(self, |entry| {
             let ops = entry.ops.iter();
@@ -41,7 +41,7 @@ impl AdminRequest for AlterRequest {
                     "A request may name an entity, and each of its keys, only once.",
                 ));
             }
-            Ok(admin::alter_quota(draft, entity(entry)?, &ops)?)
+            Ok(admin::alter_quota(cx.draft, entity(entry)?, &ops)?)
         })
     }
 

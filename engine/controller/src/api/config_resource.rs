@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Controller, admin};
-use skidway_metadata::{ConfigResource, Configs, Image, MetadataDraft};
+use skidway_metadata::{ConfigResource, Configs, Image};
 use skidway_protocol::StrBytes;
 use skidway_records::NodeId;
 
 use super::failure::Failure;
 use super::fields::repeated;
+use crate::admin::{self, AdminContext};
 
 /// The resource type of a topic.
 pub const TOPIC: i8 = 2;
@@ -39,41 +39,25 @@ pub fn resolve(image: &Image, (kind, name): Named) -> Result<ConfigResource, Fai
     }
 }
 
-/// Alters the resources of one request.
-pub(super) struct Alteration<'a> {
-    controller: &'a Controller,
-    draft: &'a mut MetadataDraft,
-    repeated: BTreeSet<Named<'a>>,
-}
-
-impl<'a> Alteration<'a> {
-    pub(super) fn new(
-        controller: &'a Controller,
-        draft: &'a mut MetadataDraft,
-        resources: impl Iterator<Item = Named<'a>>,
-    ) -> Self {
-        let repeated = repeated(resources);
-        Self { controller, draft, repeated }
+/// Lets `edit`, which touches the configs called `names`, change those of one resource. `twice` has
+/// the resources that the request names more than once.
+pub(super) fn alter<'n>(
+    cx: &mut AdminContext,
+    twice: &BTreeSet<Named>,
+    named: Named,
+    names: impl Iterator<Item = &'n StrBytes>,
+    edit: impl FnOnce(&mut Configs) -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    if twice.contains(&named) {
+        return Err(Failure::invalid("Each resource must appear at most once."));
     }
-
-    /// Lets `edit`, which touches the configs called `names`, change those of one resource.
-    pub(super) fn apply<'n>(
-        &mut self,
-        named: Named,
-        names: impl Iterator<Item = &'n StrBytes>,
-        edit: impl FnOnce(&mut Configs) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
-        if self.repeated.contains(&named) {
-            return Err(Failure::invalid("Each resource must appear at most once."));
-        }
-        if !repeated(names).is_empty() {
-            return Err(Failure::invalid("Error due to duplicate config keys"));
-        }
-        let resource = resolve(self.draft.image(), named)?;
-        let mut configs = self.draft.image().configs(resource).clone();
-        edit(&mut configs)?;
-        Ok(admin::set_configs(self.controller, self.draft, resource, &configs)?)
+    if !repeated(names).is_empty() {
+        return Err(Failure::invalid("Error due to duplicate config keys"));
     }
+    let resource = resolve(cx.draft.image(), named)?;
+    let mut configs = cx.draft.image().configs(resource).clone();
+    edit(&mut configs)?;
+    Ok(admin::set_configs(cx, resource, &configs)?)
 }
 
 pub(super) fn required<'a>(name: &str, value: Option<&'a StrBytes>) -> Result<&'a str, Failure> {

@@ -2,7 +2,6 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_metadata::MetadataDraft;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use skidway_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
@@ -11,8 +10,7 @@ use skidway_protocol::messages::{CreatePartitionsRequest, CreatePartitionsRespon
 use super::failure::Failure;
 use super::fields::{distinct, nodes, repeated};
 use super::request::{AdminRequest, too_large};
-use crate::Controller;
-use crate::admin::{self, MAX_NEW_PARTITIONS};
+use crate::admin::{self, AdminContext, MAX_NEW_PARTITIONS};
 
 impl AdminRequest for CreatePartitionsRequest {
     const SERVED_VERSIONS: RangeInclusive<i16> = 0..=3;
@@ -25,21 +23,21 @@ impl AdminRequest for CreatePartitionsRequest {
         self.validate_only
     }
 
-    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
-        let limit = draft.image().partition_count() + MAX_NEW_PARTITIONS;
+    fn decide(&self, cx: &mut AdminContext) -> Self::Response {
+        let limit = cx.draft.image().partition_count() + MAX_NEW_PARTITIONS;
         let repeated = repeated(self.topics.iter().map(|topic| &topic.name));
         respond(self, |topic| {
             if repeated.contains(&topic.name) {
                 return Err(Failure::invalid("Duplicate topic name."));
             }
-            if draft.image().partition_count() >= limit {
+            if cx.draft.image().partition_count() >= limit {
                 return Err(too_large());
             }
-            let found = draft.image().topic_named(&topic.name);
+            let found = cx.draft.image().topic_named(&topic.name);
             let id = found.ok_or(Failure::bare(ResponseError::UnknownTopicOrPartition))?.id;
             let assigned = topic.assignments.as_ref();
             let assigned = assigned.map(|all| all.iter().map(|it| nodes(&it.broker_ids)).collect());
-            Ok(admin::add_partitions(controller, draft, id, topic.count, assigned)?)
+            Ok(admin::add_partitions(cx, id, topic.count, assigned)?)
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_metadata::{Configs, MetadataDraft};
+use skidway_metadata::Configs;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::create_topics_request::CreatableTopic;
 use skidway_protocol::messages::create_topics_response::CreatableTopicResult;
@@ -11,8 +11,7 @@ use skidway_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use super::failure::Failure;
 use super::fields::{distinct, nodes, repeated};
 use super::request::{AdminRequest, too_large};
-use crate::Controller;
-use crate::admin::{self, Layout, MAX_NEW_PARTITIONS, NewTopic};
+use crate::admin::{self, AdminContext, Layout, MAX_NEW_PARTITIONS, NewTopic};
 
 impl AdminRequest for CreateTopicsRequest {
     const SERVED_VERSIONS: RangeInclusive<i16> = 2..=7;
@@ -25,23 +24,19 @@ impl AdminRequest for CreateTopicsRequest {
         self.validate_only
     }
 
-    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
-        let response = create_all(controller, draft, self);
+    fn decide(&self, cx: &mut AdminContext) -> Self::Response {
+        let response = create_all(cx, self);
         for result in response.topics.iter().filter(|_| !self.validate_only) {
             let cause = result.error_message.as_deref().unwrap_or_default();
-            controller.note_explicit_creation(draft, &result.name, cause);
+            cx.controller.note_explicit_creation(cx.draft, &result.name, cause);
         }
         response
     }
 
-    fn decide_implicit(
-        &self,
-        controller: &mut Controller,
-        draft: &mut MetadataDraft,
-    ) -> Self::Response {
+    fn decide_implicit(&self, cx: &mut AdminContext) -> Self::Response {
         let mut allowed = self.clone();
-        allowed.topics.retain(|topic| controller.may_auto_create(draft, &topic.name));
-        create_all(controller, draft, &allowed)
+        allowed.topics.retain(|topic| cx.controller.may_auto_create(cx.draft, &topic.name));
+        create_all(cx, &allowed)
     }
 
     fn fail(&self, failure: &Failure) -> CreateTopicsResponse {
@@ -51,38 +46,32 @@ impl AdminRequest for CreateTopicsRequest {
     }
 }
 
-fn create_all(
-    controller: &mut Controller,
-    draft: &mut MetadataDraft,
-    request: &CreateTopicsRequest,
-) -> CreateTopicsResponse {
-    let before = draft.clone();
+fn create_all(cx: &mut AdminContext, request: &CreateTopicsRequest) -> CreateTopicsResponse {
+    let before = cx.draft.clone();
     let repeated = repeated(request.topics.iter().map(|topic| &topic.name));
     let mut results = Vec::new();
     for topic in distinct(&request.topics, |topic| &topic.name) {
         let created = if repeated.contains(&topic.name) {
             Err(Failure::invalid("Duplicate topic name."))
         } else {
-            create(controller, draft, topic)
+            create(cx, topic)
         };
         results.push(created.unwrap_or_else(|failure| failed(topic, failure)));
-        if draft.image().partition_count() > before.image().partition_count() + MAX_NEW_PARTITIONS {
-            *draft = before;
+        if cx.draft.image().partition_count()
+            > before.image().partition_count() + MAX_NEW_PARTITIONS
+        {
+            *cx.draft = before;
             return request.fail(&too_large());
         }
     }
     CreateTopicsResponse::default().with_topics(results)
 }
 
-fn create(
-    controller: &mut Controller,
-    draft: &mut MetadataDraft,
-    topic: &CreatableTopic,
-) -> Result<CreatableTopicResult, Failure> {
+fn create(cx: &mut AdminContext, topic: &CreatableTopic) -> Result<CreatableTopicResult, Failure> {
     let new =
         NewTopic { name: &topic.name, configs: topic_configs(topic)?, layout: layout(topic)? };
-    let id = admin::create_topic(controller, draft, new)?;
-    let partitions = draft.image().topic(id).map_or(&[][..], |it| &it.partitions);
+    let id = admin::create_topic(cx, new)?;
+    let partitions = cx.draft.image().topic(id).map_or(&[][..], |it| &it.partitions);
     let replicas = partitions.first().map_or(0, |it| it.replicas.len());
     Ok(CreatableTopicResult::default()
         .with_name(topic.name.clone())

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_metadata::{Image, MetadataDraft};
+use skidway_metadata::Image;
 use skidway_protocol::messages::delete_topics_response::DeletableTopicResult;
 use skidway_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse, TopicName};
 use skidway_protocol::{ResponseError, Uuid};
@@ -11,7 +11,7 @@ use skidway_records::TopicId;
 use super::failure::Failure;
 use super::fields::{distinct, repeated, topic_name};
 use super::request::AdminRequest;
-use crate::{Controller, admin};
+use crate::admin::{self, AdminContext};
 
 /// A topic's name, its id or both. The nil id is none.
 type Target = (Option<TopicName>, Uuid);
@@ -23,14 +23,14 @@ impl AdminRequest for DeleteTopicsRequest {
         self.topics.len() + self.topic_names.len()
     }
 
-    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
+    fn decide(&self, cx: &mut AdminContext) -> Self::Response {
         let targets = targets(self);
         let twice = repeated(&targets);
         let look_up = |target: &Target| {
             if twice.contains(target) {
                 return (target.clone(), Err(Failure::invalid("Duplicate topic.")));
             }
-            match resolve(draft.image(), target) {
+            match resolve(cx.draft.image(), target) {
                 Ok(found) => (found, Ok(())),
                 Err(failure) => (target.clone(), Err(failure)),
             }
@@ -42,7 +42,7 @@ impl AdminRequest for DeleteTopicsRequest {
                 if both_ways.contains(target) {
                     Err(Failure::invalid("The topic is given by its name and by its id."))
                 } else {
-                    Ok(admin::delete_topic(controller, draft, TopicId(target.1))?)
+                    Ok(admin::delete_topic(cx, TopicId(target.1))?)
                 }
             });
             result(target, deleted)

@@ -2,7 +2,6 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_metadata::MetadataDraft;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use skidway_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicName};
@@ -11,8 +10,7 @@ use skidway_records::PartitionId;
 use super::failure::Failure;
 use super::fields::topic_name;
 use super::request::{AdminRequest, MAX_ITEMS};
-use crate::Controller;
-use crate::admin::{self, Election};
+use crate::admin::{self, AdminContext, Election};
 
 impl AdminRequest for ElectLeadersRequest {
     const SERVED_VERSIONS: RangeInclusive<i16> = 0..=2;
@@ -22,7 +20,7 @@ impl AdminRequest for ElectLeadersRequest {
         topics.map(|topic| topic.partitions.len()).sum()
     }
 
-    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
+    fn decide(&self, cx: &mut AdminContext) -> Self::Response {
         let election = match self.election_type {
             0 => Election::Preferred,
             1 => Election::Unclean,
@@ -32,12 +30,12 @@ impl AdminRequest for ElectLeadersRequest {
             }
         };
         if self.topic_partitions.is_none() {
-            return elect_all(controller, draft, election);
+            return elect_all(cx, election);
         }
         respond(self, |name, index| {
-            let found = draft.image().topic_named(name);
+            let found = cx.draft.image().topic_named(name);
             let topic = found.ok_or_else(|| Failure::unknown_topic(name))?.id;
-            Ok(admin::elect_leader(controller, draft, PartitionId { topic, index }, election)?)
+            Ok(admin::elect_leader(cx, PartitionId { topic, index }, election)?)
         })
     }
 
@@ -47,20 +45,16 @@ impl AdminRequest for ElectLeadersRequest {
 }
 
 /// Reports only the partitions that needed an election. Any beyond the limit take another request.
-fn elect_all(
-    controller: &Controller,
-    draft: &mut MetadataDraft,
-    election: Election,
-) -> ElectLeadersResponse {
+fn elect_all(cx: &mut AdminContext, election: Election) -> ElectLeadersResponse {
     let mut response = ElectLeadersResponse::default();
     let mut elected = 0;
-    for topic in draft.image().clone().topics() {
+    for topic in cx.draft.image().clone().topics() {
         let mut results = Vec::new();
         for (id, _) in topic.iter() {
             if elected == MAX_ITEMS {
                 break;
             }
-            match admin::elect_leader(controller, draft, id, election) {
+            match admin::elect_leader(cx, id, election) {
                 Err(refused) if refused.kind == ResponseError::ElectionNotNeeded => {}
                 outcome => {
                     elected += usize::from(outcome.is_ok());

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use skidway_metadata::{Configs, MetadataDraft};
+use skidway_metadata::Configs;
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
@@ -14,10 +14,11 @@ use skidway_protocol::messages::{
 };
 use skidway_settings::{is_list, topic_definitions};
 
-use super::config_resource::{Alteration, Named, required};
+use super::config_resource::{Named, alter, required};
 use super::failure::Failure;
+use super::fields::repeated;
 use super::request::AdminRequest;
-use crate::Controller;
+use crate::admin::AdminContext;
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
@@ -35,11 +36,11 @@ impl AdminRequest for Request {
         self.validate_only
     }
 
-    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Response {
-        let mut alteration = Alteration::new(controller, draft, self.resources.iter().map(named));
+    fn decide(&self, cx: &mut AdminContext) -> Response {
+        let twice = repeated(self.resources.iter().map(named));
         respond(self, |resource| {
             let names = resource.configs.iter().map(|config| &config.name);
-            alteration.apply(named(resource), names, |configs| {
+            alter(cx, &twice, named(resource), names, |configs| {
                 resource.configs.iter().try_for_each(|operation| perform(operation, configs))
             })
         })
@@ -99,10 +100,10 @@ fn named(resource: &AlterConfigsResource) -> Named<'_> {
 
 fn respond(
     request: &Request,
-    mut alter: impl FnMut(&AlterConfigsResource) -> Result<(), Failure>,
+    mut decide: impl FnMut(&AlterConfigsResource) -> Result<(), Failure>,
 ) -> Response {
     let responses = request.resources.iter().map(|resource| {
-        let (code, message) = Failure::fields(alter(resource));
+        let (code, message) = Failure::fields(decide(resource));
         AlterConfigsResourceResponse::default()
             .with_resource_type(resource.resource_type)
             .with_resource_name(resource.resource_name.clone())

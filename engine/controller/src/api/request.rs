@@ -8,6 +8,7 @@ use skidway_protocol::{ApiRequest, LENGTH_SIZE, Request, ResponseError, encode_r
 
 use super::failure::Failure;
 use crate::Controller;
+use crate::admin::AdminContext;
 
 /// The controller does nothing else while it decides a request, so each must be short.
 pub const MAX_ITEMS: usize = 10_000;
@@ -29,16 +30,12 @@ pub trait AdminRequest: ApiRequest {
         false
     }
 
-    /// Adds the records that carry it out to `draft`, and gives the reply.
-    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Self::Response;
+    /// Adds the records that carry it out to the draft, and gives the reply.
+    fn decide(&self, cx: &mut AdminContext) -> Self::Response;
 
     /// Decides a request that is marked [`IMPLICIT`].
-    fn decide_implicit(
-        &self,
-        controller: &mut Controller,
-        draft: &mut MetadataDraft,
-    ) -> Self::Response {
-        self.decide(controller, draft)
+    fn decide_implicit(&self, cx: &mut AdminContext) -> Self::Response {
+        self.decide(cx)
     }
 
     /// The reply in which everything that it names has failed.
@@ -60,11 +57,9 @@ pub(super) fn decide_as<C: AdminRequest>(
     let request: C =
         C::SERVED_VERSIONS.contains(&header.version).then(|| forwarded.decode().ok())??;
     let mut changed = draft.clone();
-    let response = if forwarded.client_id() == IMPLICIT {
-        request.decide_implicit(controller, &mut changed)
-    } else {
-        request.decide(controller, &mut changed)
-    };
+    let cx = &mut AdminContext { controller, draft: &mut changed };
+    let is_implicit = forwarded.client_id() == IMPLICIT;
+    let response = if is_implicit { request.decide_implicit(cx) } else { request.decide(cx) };
     let mut reply = BytesMut::new();
     encode_response(&mut reply, header, &response).ok()?;
     if !request.is_trial() {

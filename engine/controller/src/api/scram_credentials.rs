@@ -16,7 +16,7 @@ use skidway_security::scram::Hash;
 use super::failure::Failure;
 use super::fields::repeated;
 use super::request::AdminRequest;
-use crate::{Controller, admin};
+use crate::admin::{self, AdminContext};
 
 /// One change to a user: a mechanism, and what to do with it.
 type Edit<'a> = (i8, Box<dyn Fn(&mut MetadataDraft, Hash) -> Result<(), admin::AdminError> + 'a>);
@@ -28,7 +28,7 @@ impl AdminRequest for AlterRequest {
         self.deletions.len() + self.upsertions.len()
     }
 
-    fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
+    fn decide(&self, cx: &mut AdminContext) -> Self::Response {
         // All of one user's changes are made, or none.
         respond(self, |edits| {
             if !repeated(edits.iter().map(|edit| edit.0)).is_empty() {
@@ -41,7 +41,7 @@ impl AdminRequest for AlterRequest {
                     Ok(edit(draft, Hash::from_wire(*mechanism).ok_or_else(unknown)?)?)
                 })
             };
-            apply(&mut MetadataDraft::new(draft.image())).and_then(|()| apply(draft))
+            apply(&mut MetadataDraft::new(cx.draft.image())).and_then(|()| apply(cx.draft))
         })
     }
 

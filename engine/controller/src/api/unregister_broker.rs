@@ -2,13 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_metadata::MetadataDraft;
 use skidway_protocol::messages::{UnregisterBrokerRequest, UnregisterBrokerResponse};
 use skidway_records::NodeId;
 
 use super::failure::Failure;
 use super::request::AdminRequest;
-use crate::{Controller, admin};
+use crate::admin::{self, AdminContext};
 
 impl AdminRequest for UnregisterBrokerRequest {
     const SERVED_VERSIONS: RangeInclusive<i16> = 0..=0;
@@ -17,8 +16,8 @@ impl AdminRequest for UnregisterBrokerRequest {
         1
     }
 
-    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
-        match admin::unregister_broker(controller, draft, NodeId(self.broker_id.0)) {
+    fn decide(&self, cx: &mut AdminContext) -> Self::Response {
+        match admin::unregister_broker(cx, NodeId(self.broker_id.0)) {
             Ok(()) => UnregisterBrokerResponse::default().with_error_message(None),
             Err(refused) => self.fail(&refused.into()),
         }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_metadata::{FormatVersion, MetadataDraft};
+use skidway_metadata::FormatVersion;
 use skidway_protocol::ResponseError::InvalidUpdateVersion;
 use skidway_protocol::messages::update_features_request::FeatureUpdateKey;
 use skidway_protocol::messages::{UpdateFeaturesRequest, UpdateFeaturesResponse};
@@ -10,7 +10,7 @@ use skidway_protocol::release;
 
 use super::failure::Failure;
 use super::request::AdminRequest;
-use crate::{Controller, admin};
+use crate::admin::{self, AdminContext};
 
 /// Clients choose the newer protocols of groups (KIP-848) and transactions (KIP-890) by these. They
 /// have one level each, which cannot be changed, and the older protocols are served beside them.
@@ -28,16 +28,13 @@ impl AdminRequest for UpdateFeaturesRequest {
     }
 
     /// As in Kafka 4, the updates succeed or fail together.
-    fn decide(&self, controller: &mut Controller, draft: &mut MetadataDraft) -> Self::Response {
-        let mut changed = draft.clone();
-        let mut updates = self.feature_updates.iter();
-        match updates.try_for_each(|it| update(controller, &mut changed, it)) {
-            Ok(()) => {
-                *draft = changed;
-                UpdateFeaturesResponse::default().with_error_message(None)
-            }
-            Err(failure) => self.fail(&failure),
+    fn decide(&self, cx: &mut AdminContext) -> Self::Response {
+        let before = cx.draft.clone();
+        if let Err(failure) = self.feature_updates.iter().try_for_each(|it| update(cx, it)) {
+            *cx.draft = before;
+            return self.fail(&failure);
         }
+        UpdateFeaturesResponse::default().with_error_message(None)
     }
 
     fn fail(&self, failure: &Failure) -> Self::Response {
@@ -47,15 +44,11 @@ impl AdminRequest for UpdateFeaturesRequest {
     }
 }
 
-fn update(
-    controller: &Controller,
-    draft: &mut MetadataDraft,
-    update: &FeatureUpdateKey,
-) -> Result<(), Failure> {
+fn update(cx: &mut AdminContext, update: &FeatureUpdateKey) -> Result<(), Failure> {
     let (name, level) = (update.feature.as_str(), update.max_version_level);
     if name == release::FEATURE {
         let version = FormatVersion(level.try_into().unwrap_or(0));
-        return Ok(admin::raise_format(controller, draft, version)?);
+        return Ok(admin::raise_format(cx, version)?);
     }
     let message = match FIXED_FEATURES.iter().find(|it| it.0 == name) {
         Some(&(_, fixed)) if fixed == level => return Ok(()),

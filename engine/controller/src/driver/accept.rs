@@ -11,11 +11,11 @@ use bytes::BytesMut;
 use skidway_host::{Instant, Listener, Socket};
 use skidway_metadata::FormatVersion;
 use skidway_peer::{
-    Accepted, Dialed, HandshakeError, HandshakeErrorKind, Hello, Peer, PeerConnection, Purpose,
-    read_hello, send_hello,
+    Accepted, Dialed, HandshakeError, HandshakeErrorKind, Hello, Peer, Purpose, read_hello,
+    send_hello,
 };
 
-use super::connection::{ControlConnection, LIMITS};
+use super::connection::ControlConnection;
 use super::connections;
 use super::state::Driver;
 use crate::raft::TICKS_TO_ELECTION;
@@ -114,10 +114,7 @@ async fn answer(driver: Rc<Driver>, pending: Rc<PendingHandshakes>, socket: Box<
         }),
         Purpose::Control => {
             let dialed = Dialed { socket, unread, version };
-            let framed = Rc::new(PeerConnection::new(&driver.host, dialed, LIMITS));
-            let connection = ControlConnection::new(hello.from, false, &framed);
-            connection.send_hello(&Hello::new(Purpose::Control, driver.me(), node));
-            connections::serve(&driver, connection, framed).await;
+            connections::serve(&driver, hello.from, false, dialed).await;
         }
     }
 }

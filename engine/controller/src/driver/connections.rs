@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::task::Poll;
 
 use skidway_host::Budget;
-use skidway_peer::{Peer, PeerConnection};
+use skidway_peer::{Dialed, Hello, Peer, PeerConnection, Purpose};
 use skidway_records::NodeId;
 
 use super::connection::{ControlConnection, LIMITS};
@@ -76,13 +76,13 @@ impl ControlConnections {
     }
 }
 
-/// Serves a connection whose hello is agreed, until it ends.
-pub(crate) async fn serve(
-    driver: &Rc<Driver>,
-    connection: ControlConnection,
-    framed: Rc<PeerConnection>,
-) {
-    let (node, connection) = (connection.peer.node, Rc::new(connection));
+/// Serves a connection whose hello is agreed, until it ends. A caller is first sent its welcome.
+pub(crate) async fn serve(driver: &Rc<Driver>, peer: Peer, dialed: bool, socket: Dialed) {
+    let (node, framed) = (peer.node, Rc::new(PeerConnection::new(&driver.host, socket, LIMITS)));
+    let connection = Rc::new(ControlConnection::new(peer, dialed, &framed));
+    if !dialed {
+        connection.send_hello(&Hello::new(Purpose::Control, driver.me(), node));
+    }
     super::generations::tell(driver, &connection);
     driver.connections.add(&connection);
     driver.update(|quorum| quorum.connected(connection.peer.clone()));

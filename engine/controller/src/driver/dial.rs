@@ -6,12 +6,11 @@ use std::io;
 use std::rc::Rc;
 
 use skidway_peer::{
-    DialError, Dialed, HandshakeError, HandshakeErrorKind, Hello, Peer, PeerConnection, Purpose,
-    Voters, connect, greet, prefetch,
+    DialError, Dialed, HandshakeError, HandshakeErrorKind, Hello, Peer, Purpose, Voters, connect,
+    greet, prefetch,
 };
 use skidway_records::NodeId;
 
-use super::connection::{ControlConnection, LIMITS};
 use super::state::Driver;
 use super::{FatalError, connections};
 use crate::raft::TICKS_TO_ELECTION;
@@ -94,9 +93,7 @@ async fn keep_calling(driver: Rc<Driver>, node: NodeId) {
                     directory.hints.borrow_mut().insert(node, peer.voters.clone());
                 }
                 last_errors.clear();
-                let framed = Rc::new(PeerConnection::new(&driver.host, dialed, LIMITS));
-                let connection = ControlConnection::new(peer, true, &framed);
-                connections::serve(&driver, connection, framed).await;
+                connections::serve(&driver, peer, true, dialed).await;
             }
             Err(error) => {
                 let text = error.to_string();

@@ -8,7 +8,7 @@ use skidway_metadata::{ClusterId, FormatVersion, Image, MetadataDraft, Request, 
 
 use super::Hooks;
 use super::requests::{ControlResponse, Requester};
-use crate::admin;
+use crate::admin::{AdminContext, raise_format_automatically};
 use crate::raft::{ControlRequest, Quorum, VoterError};
 use crate::rules::Controller;
 
@@ -83,7 +83,7 @@ impl ControllerRole {
         if self.active.as_ref().is_some_and(|it| it.latest.format() < FormatVersion::NEWEST) {
             self.controller.versions = quorum.versions();
             self.decide(quorum, |controller, draft| {
-                admin::raise_format_automatically(controller, draft)
+                raise_format_automatically(&mut AdminContext { controller, draft })
             });
         }
     }

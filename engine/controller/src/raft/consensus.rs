@@ -62,12 +62,12 @@ impl Consensus {
         (log.hard_state.term, log.hard_state.commit) = (self.term().max(1), 1);
         log.restore(snapshot.clone());
         self.raft = start_raft(self.raft.raft.id, log);
-        self.write(Write::Replace(self.raft.store().encode()));
+        self.write(Write::Replace(self.log().encode()));
         self.restore(snapshot);
     }
 
-    pub(super) fn cluster(&self) -> Option<Uuid> {
-        self.raft.store().cluster()
+    pub(super) fn log(&self) -> &Log {
+        self.raft.store()
     }
 
     pub(super) fn term(&self) -> u64 {
@@ -230,21 +230,17 @@ impl Consensus {
         self.confirmations
     }
 
-    pub(super) fn wants_snapshot(&self) -> bool {
-        self.raft.store().snapshot_wanted.get()
-    }
-
     pub(super) fn can_snapshot(&self) -> bool {
-        let snapshot = self.raft.store().snapshot.as_ref();
+        let snapshot = self.log().snapshot.as_ref();
         snapshot.is_some_and(|snapshot| snapshot.index < self.applied)
     }
 
     pub(super) fn snapshot(&mut self, state: &[u8]) {
-        let cluster = self.cluster().expect("it has applied something");
-        let term = self.raft.store().term(self.applied).expect("it is in the log");
+        let cluster = self.log().cluster().expect("it has applied something");
+        let term = self.log().term(self.applied).expect("it is in the log");
         let snapshot = Snapshot::new(cluster, (self.applied, term), &self.membership, state);
         self.raft.mut_store().compact(snapshot);
-        self.write(Write::Replace(self.raft.store().encode()));
+        self.write(Write::Replace(self.log().encode()));
         self.ping();
     }
 
@@ -300,16 +296,16 @@ impl Consensus {
             log.hard_state = hard_state.clone();
         }
         if let Some(snapshot) = snapshot {
-            self.write(Write::Replace(self.raft.store().encode()));
+            self.write(Write::Replace(self.log().encode()));
             self.restore(snapshot);
         } else if ready.must_sync() {
-            let write = self.raft.store().encode_append(ready.entries());
+            let write = self.log().encode_append(ready.entries());
             self.write(Write::Append(write));
         }
     }
 
     fn write(&mut self, write: Write) {
-        self.unwritten.push(&write, self.raft.store().hard_state.term);
+        self.unwritten.push(&write, self.log().hard_state.term);
         self.effects.push(Effect::Write(write));
     }
 

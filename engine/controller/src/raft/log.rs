@@ -6,10 +6,13 @@ use bytes::Bytes;
 use flatbuffers::FlatBufferBuilder;
 use raft::eraftpb::{self, Entry, HardState};
 use raft::{GetEntriesContext, RaftState, StorageError};
+use skidway_peer::lineage::{recoveries, successor};
+use skidway_records::NodeId;
+use uuid::Uuid;
 
 use super::codec::{self, Malformed, require, verify};
 use super::snapshot::Snapshot;
-use super::{Membership, fb};
+use super::{Member, Membership, fb};
 
 /// A node's term, vote, latest snapshot and entries. The default is that of a new disk.
 #[derive(Debug, Default)]
@@ -57,6 +60,55 @@ impl Log {
     pub fn uncommitted(&self) -> impl Iterator<Item = &Bytes> {
         let entries = self.entries.iter().filter(|entry| entry.index > self.hard_state.commit);
         entries.map(|entry| &entry.data).filter(|it| !it.is_empty())
+    }
+
+    /// The id by which its nodes know each other, unless it has never been part of a cluster.
+    pub fn cluster(&self) -> Option<Uuid> {
+        Some(self.snapshot.as_ref()?.cluster)
+    }
+
+    /// The state in its snapshot, and every later proposal. Those that it does not know to be
+    /// committed may well have been, and brokers may have acted on them.
+    pub fn state_and_proposals(&self) -> Option<(Bytes, Vec<Bytes>)> {
+        let snapshot = self.snapshot.as_ref()?;
+        let entries = &self.entries[self.position(snapshot.index + 1)..];
+        let data = entries.iter().map(|entry| entry.data.clone());
+        let proposals = data.filter(|data| !data.is_empty()).collect();
+        Some((snapshot.state.clone(), proposals))
+    }
+
+    /// Whether [`Log::recovered`] made it, and no node has run on it since.
+    pub fn is_newly_recovered(&self) -> bool {
+        // A sole voter's first act is to stand, in a new term.
+        self.snapshot.as_ref().is_some_and(|snapshot| {
+            recoveries(snapshot.cluster) > 0
+                && snapshot.term == self.hard_state.term
+                && self.hard_state.vote == 0
+                && self.last() == snapshot.index
+                && snapshot.membership.members.len() == 1
+        })
+    }
+
+    /// The log of a new quorum that starts from `state`, with `node` on `directory` as its only
+    /// member. It grows as a single node does. `None` if this log has never been part of a cluster.
+    pub fn recovered(
+        &self,
+        node: NodeId,
+        directory: Uuid,
+        state: &[u8],
+        random: u64,
+    ) -> Option<Self> {
+        let before = self.latest_membership();
+        let address = before.get(node).map(|it| it.address.clone()).unwrap_or_default();
+        let survivor = Member { node, directory, address, votes: true };
+        let mut membership = Membership::of_voters([survivor].into_iter());
+        membership.retired = &before.retired - &membership.seats;
+        let (index, term) = (self.last() + 1, self.hard_state.term + 1);
+        let cluster = successor(self.cluster()?, random);
+        let mut log = Self::default();
+        (log.hard_state.term, log.hard_state.commit) = (term, index);
+        log.restore(Snapshot::new(cluster, (index, term), &membership, state));
+        Some(log)
     }
 
     /// The write that starts a new file with all of this log.

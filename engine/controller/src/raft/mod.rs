@@ -14,7 +14,6 @@ mod membership;
 mod membership_rules;
 mod message;
 mod node;
-mod recovery;
 mod snapshot;
 mod status;
 mod unwritten;

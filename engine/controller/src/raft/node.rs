@@ -311,7 +311,7 @@ impl Quorum {
 
     /// Whether a new member waits for [`Quorum::snapshot`].
     pub fn wants_snapshot(&self) -> bool {
-        self.consensus.wants_snapshot()
+        self.consensus.log().snapshot_wanted.get()
     }
 
     /// Whether anything has been applied since the last snapshot.
@@ -353,7 +353,7 @@ impl Quorum {
         let membership = &self.consensus.membership;
         self.contacts.keep(membership);
         let me = self.present.get_mut(&self.node).expect("it is present");
-        (me.cluster, me.blank) = (self.consensus.cluster(), false);
+        (me.cluster, me.blank) = (self.consensus.log().cluster(), false);
         let voters = membership.voters().map(|voter| (voter.node, voter.address.clone()));
         let before = std::mem::replace(&mut me.voters, voters.collect());
         if !before.keys().eq(me.voters.keys()) {

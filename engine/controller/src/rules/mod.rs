@@ -29,7 +29,7 @@ use self::sessions::Sessions;
 pub(crate) use placement::ReplicaPlacer;
 pub(crate) use policy::Defaults;
 pub use racks::Racks;
-pub(crate) use revision::{reconcile, reconcile_all, revise};
+pub(crate) use revision::{Revision, reconcile, reconcile_all, revise};
 
 /// How many producer ids a broker gets at a time.
 const PRODUCER_ID_BLOCK: i64 = 1000;

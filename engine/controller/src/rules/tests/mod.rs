@@ -21,13 +21,16 @@ use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId, TopicId};
 use skidway_settings::Settings;
 use uuid::Uuid;
 
-use crate::admin::{self, AdminError, Election, Layout, NewTopic};
+use crate::admin::{self, AdminContext, AdminResult, Election, Layout, NewTopic};
 use crate::*;
 use skidway_metadata::*;
 
 const TICK: Duration = Duration::from_millis(125);
 const SESSION: Duration = Duration::from_millis(1500);
 const ROUND: Duration = Duration::from_secs(1);
+
+/// Settings or configs, by name.
+type Pairs<'a> = &'a [(&'a str, &'a str)];
 
 /// A controller, and brokers that do nothing but send heartbeats.
 struct Rig {
@@ -38,11 +41,11 @@ struct Rig {
     incarnations: u128,
 }
 
-fn settings(pairs: &[(&str, &str)]) -> Settings {
+fn settings(pairs: Pairs) -> Settings {
     Settings::from_pairs(pairs.iter().copied()).unwrap()
 }
 
-fn configs(pairs: &[(&str, &str)]) -> Configs {
+fn configs(pairs: Pairs) -> Configs {
     pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect()
 }
 
@@ -72,13 +75,13 @@ impl Rig {
     }
 
     /// With one partition, on all of its brokers in order.
-    fn with_partition(brokers: i32, pairs: &[(&str, &str)]) -> (Self, PartitionId) {
+    fn with_partition(brokers: i32, pairs: Pairs) -> (Self, PartitionId) {
         let mut rig = Self::new(brokers);
         let id = rig.partition_on(&Vec::from_iter(1..=brokers), pairs);
         (rig, id)
     }
 
-    fn with_settings(brokers: i32, pairs: &[(&str, &str)]) -> Self {
+    fn with_settings(brokers: i32, pairs: Pairs) -> Self {
         let now = Instant::default();
         let mut rig = Self {
             controller: Controller::new(settings(pairs), 7, now),
@@ -110,6 +113,10 @@ impl Rig {
             check_invariants(&before, &image);
         }
         outcome
+    }
+
+    fn admin<T>(&mut self, change: impl FnOnce(&mut AdminContext) -> T) -> T {
+        self.decide(|controller, draft| change(&mut AdminContext { controller, draft }))
     }
 
     fn ask(&mut self, request: Request) -> Reply {
@@ -206,53 +213,40 @@ impl Rig {
         self.run(SESSION);
     }
 
-    fn create(
-        &mut self,
-        name: &str,
-        layout: Layout,
-        pairs: &[(&str, &str)],
-    ) -> Result<TopicId, AdminError> {
+    fn create(&mut self, name: &str, layout: Layout, pairs: Pairs) -> AdminResult<TopicId> {
         let topic = NewTopic { name, layout, configs: configs(pairs) };
-        self.decide(|controller, draft| admin::create_topic(controller, draft, topic))
+        self.admin(|cx| admin::create_topic(cx, topic))
     }
 
     /// The first partition of a new topic, whose name is the next free one.
-    fn create_next(&mut self, layout: Layout, pairs: &[(&str, &str)]) -> PartitionId {
+    fn create_next(&mut self, layout: Layout, pairs: Pairs) -> PartitionId {
         let name = format!("topic{}", self.image.topics().count());
         PartitionId { topic: self.create(&name, layout, pairs).unwrap(), index: 0 }
     }
 
     /// The one partition of a new topic.
-    fn partition_on(&mut self, replicas: &[i32], pairs: &[(&str, &str)]) -> PartitionId {
+    fn partition_on(&mut self, replicas: &[i32], pairs: Pairs) -> PartitionId {
         self.create_next(Layout::Assigned(vec![nodes(replicas)]), pairs)
     }
 
-    fn configure(
-        &mut self,
-        resource: ConfigResource,
-        pairs: &[(&str, &str)],
-    ) -> Result<(), AdminError> {
-        self.decide(|controller, draft| {
-            admin::set_configs(controller, draft, resource, &configs(pairs))
-        })
+    fn configure(&mut self, resource: ConfigResource, pairs: Pairs) -> AdminResult {
+        self.admin(|cx| admin::set_configs(cx, resource, &configs(pairs)))
     }
 
-    fn reassign(&mut self, id: PartitionId, target: &[i32]) -> Result<(), AdminError> {
-        self.decide(|controller, draft| admin::reassign(controller, draft, id, &nodes(target)))
+    fn reassign(&mut self, id: PartitionId, target: &[i32]) -> AdminResult {
+        self.admin(|cx| admin::reassign(cx, id, &nodes(target)))
     }
 
-    fn cancel(&mut self, id: PartitionId) -> Result<(), AdminError> {
-        self.decide(|controller, draft| admin::cancel_reassignment(controller, draft, id))
+    fn cancel(&mut self, id: PartitionId) -> AdminResult {
+        self.admin(|cx| admin::cancel_reassignment(cx, id))
     }
 
     fn unregister(&mut self, node: i32) {
-        self.decide(|it, draft| admin::unregister_broker(it, draft, NodeId(node))).unwrap();
+        self.admin(|cx| admin::unregister_broker(cx, NodeId(node))).unwrap();
     }
 
     fn elect_uncleanly(&mut self, id: PartitionId) -> Result<(), ResponseError> {
-        let elected =
-            self.decide(|it, draft| admin::elect_leader(it, draft, id, Election::Unclean));
-        elected.map_err(|refused| refused.kind)
+        self.admin(|cx| admin::elect_leader(cx, id, Election::Unclean)).map_err(|it| it.kind)
     }
 
     /// How many partitions are being reassigned.

@@ -43,7 +43,7 @@ fn a_bad_topic_gets_kafkas_error_and_changes_nothing() {
 fn a_deleted_topic_is_told_from_an_unknown_one_and_its_name_is_free() {
     let mut rig = Rig::new(1);
     let old = rig.create("a.b", counted(2, 1), &[]).unwrap();
-    rig.decide(|it, draft| admin::delete_topic(it, draft, old)).unwrap();
+    rig.admin(|cx| admin::delete_topic(cx, old)).unwrap();
     assert!(rig.image.was_deleted(old) && !rig.image.was_deleted(TopicId(Uuid::max())));
     assert_ne!(rig.create("a_b", counted(1, 1), &[]).unwrap(), old);
     assert_eq!(loads(&rig), [(1, 1)].into());
@@ -53,7 +53,7 @@ fn a_deleted_topic_is_told_from_an_unknown_one_and_its_name_is_free() {
 fn one_large_topic_and_many_small_ones_are_spread_evenly() {
     let mut rig = Rig::new(5);
     let topic = rig.create("large", counted(13, 3), &[]).unwrap();
-    rig.decide(|it, draft| admin::add_partitions(it, draft, topic, 30, None)).unwrap();
+    rig.admin(|cx| admin::add_partitions(cx, topic, 30, None)).unwrap();
     for index in 0..20 {
         rig.create(&format!("small{index}"), counted(1, 3), &[]).unwrap();
     }

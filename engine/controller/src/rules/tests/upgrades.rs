@@ -27,13 +27,12 @@ fn old_cluster() -> Rig {
 /// The version after the controller has seen `nodes`, numbered from 1.
 fn version_with<const N: usize>(rig: &mut Rig, nodes: [Option<Versions>; N]) -> Version {
     rig.controller.versions = (1..).map(NodeId).zip(nodes).collect();
-    rig.decide(|controller, draft| admin::raise_format_automatically(controller, draft));
+    rig.admin(admin::raise_format_automatically);
     rig.image.format()
 }
 
 fn raise(rig: &mut Rig, version: Version) -> Result<(), String> {
-    let raised = rig.decide(|controller, draft| admin::raise_format(controller, draft, version));
-    raised.map_err(|refused| refused.message)
+    rig.admin(|cx| admin::raise_format(cx, version)).map_err(|refused| refused.message)
 }
 
 #[test]
