@@ -14,8 +14,8 @@ use crate::group::Group;
 use crate::output::Output;
 use crate::record::Record;
 use crate::{
-    Answer, Commit, Config, Context, Counters, Description, Listing, MemberRef, Offsets,
-    Permissions, RecordError, Round, Text, Waiter,
+    Answer, Commit, Config, Context, Counters, Description, GroupResult, Listing, MemberRef,
+    Offsets, Permissions, RecordError, Round, Text, Waiter,
 };
 
 /// The groups in which each producer's open transaction has offsets.
@@ -146,7 +146,7 @@ impl Coordinator {
         self.refuse_on(result, waiter);
     }
 
-    fn refuse_on(&mut self, result: Result<(), ResponseError>, waiter: Waiter) {
+    fn refuse_on(&mut self, result: GroupResult, waiter: Waiter) {
         let failure = result.err().map(|error| (waiter, Answer::Refused(error)));
         self.output.answers.extend(failure);
     }
@@ -158,7 +158,7 @@ impl Coordinator {
         group: &str,
         sender: MemberRef,
         permissions: Permissions,
-    ) -> Result<(), ResponseError> {
+    ) -> GroupResult {
         check_id(group)?;
         self.with_group(cx, group, |group, env| {
             group.classic()?.heartbeat(sender, permissions, env)
@@ -171,7 +171,7 @@ impl Coordinator {
         cx: Context,
         group: &str,
         leaving: &[MemberRef],
-    ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
+    ) -> GroupResult<Vec<GroupResult>> {
         check_id(group)?;
         Ok(self.with_group(cx, group, |group, env| group.leave(leaving, env)))
     }
@@ -193,12 +193,7 @@ impl Coordinator {
 
     /// OffsetCommit and TxnOffsetCommit, with a result for each offset. As in Kafka, the group's id
     /// may be empty.
-    pub fn commit(
-        &mut self,
-        cx: Context,
-        group: &str,
-        commit: &Commit,
-    ) -> Vec<Result<(), ResponseError>> {
+    pub fn commit(&mut self, cx: Context, group: &str, commit: &Commit) -> Vec<GroupResult> {
         if !names_fit([group]) {
             return vec![Err(ResponseError::InvalidGroupId); commit.offsets.len()];
         }
@@ -227,7 +222,7 @@ impl Coordinator {
     }
 
     /// OffsetFetch. A group that doesn't exist has no offsets.
-    pub fn offsets(&self, group: &str, sender: MemberRef) -> Result<&Offsets, ResponseError> {
+    pub fn offsets(&self, group: &str, sender: MemberRef) -> GroupResult<&Offsets> {
         self.entries.get(group).map_or(Ok(Offsets::NONE), |entry| entry.group.fetch_offsets(sender))
     }
 
@@ -237,13 +232,13 @@ impl Coordinator {
         cx: Context,
         group: &str,
         partitions: &[(&str, i32)],
-    ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
+    ) -> GroupResult<Vec<GroupResult>> {
         check_id(group)?;
         self.with_group(cx, group, |it, env| it.delete_offsets(partitions, env))
     }
 
     /// Deletes an empty group and its offsets.
-    pub fn delete(&mut self, cx: Context, group: &str) -> Result<(), ResponseError> {
+    pub fn delete(&mut self, cx: Context, group: &str) -> GroupResult {
         self.with_group(cx, group, Group::delete)
     }
 
@@ -367,7 +362,7 @@ impl Coordinator {
     }
 }
 
-fn check_id(group: &str) -> Result<(), ResponseError> {
+fn check_id(group: &str) -> GroupResult {
     let is_valid = !group.is_empty() && names_fit([group]);
     is_valid.then_some(()).ok_or(ResponseError::InvalidGroupId)
 }

@@ -10,7 +10,7 @@ use crate::consumer::{self, ConsumerGroup, Heartbeat, HeartbeatError, HeartbeatR
 use crate::env::GroupEnv;
 use crate::record::Record;
 use crate::record::classic::ClassicRecord;
-use crate::{Commit, Config, MemberRef, NewOffset, Offsets, Text, Topic, Waiter};
+use crate::{Commit, Config, GroupResult, MemberRef, NewOffset, Offsets, Text, Topic, Waiter};
 
 /// The estimated memory, in bytes, of a group with no members and no offsets.
 const GROUP_WEIGHT: usize = 1024;
@@ -155,12 +155,7 @@ impl Group {
         });
     }
 
-    pub(crate) fn join(
-        &mut self,
-        join: Join,
-        waiter: Waiter,
-        env: &mut GroupEnv,
-    ) -> Result<(), ResponseError> {
+    pub(crate) fn join(&mut self, join: Join, waiter: Waiter, env: &mut GroupEnv) -> GroupResult {
         match &mut self.membership {
             Membership::Classic(group) => group.join(join, waiter, env),
             Membership::Consumer(group) if group.is_empty() => {
@@ -175,18 +170,14 @@ impl Group {
         }
     }
 
-    pub(crate) fn classic(&mut self) -> Result<&mut ClassicGroup, ResponseError> {
+    pub(crate) fn classic(&mut self) -> GroupResult<&mut ClassicGroup> {
         match &mut self.membership {
             Membership::Classic(group) => Ok(group),
             Membership::Consumer(_) => Err(ResponseError::UnknownMemberId),
         }
     }
 
-    pub(crate) fn leave(
-        &mut self,
-        leaving: &[MemberRef],
-        env: &mut GroupEnv,
-    ) -> Vec<Result<(), ResponseError>> {
+    pub(crate) fn leave(&mut self, leaving: &[MemberRef], env: &mut GroupEnv) -> Vec<GroupResult> {
         match &mut self.membership {
             Membership::Classic(group) => group.leave(leaving, env),
             Membership::Consumer(group) => group.leave(leaving, env),
@@ -222,11 +213,7 @@ impl Group {
     }
 
     /// One result for each offset.
-    pub(crate) fn commit(
-        &mut self,
-        commit: &Commit,
-        env: &mut GroupEnv,
-    ) -> Vec<Result<(), ResponseError>> {
+    pub(crate) fn commit(&mut self, commit: &Commit, env: &mut GroupEnv) -> Vec<GroupResult> {
         let admitted =
             self.admit_commit(commit, env).and_then(|()| self.offsets.check_room(commit, env));
         let commit_one = |new: &NewOffset| {
@@ -241,7 +228,7 @@ impl Group {
         commit.offsets.iter().map(commit_one).collect()
     }
 
-    fn admit_commit(&mut self, commit: &Commit, env: &mut GroupEnv) -> Result<(), ResponseError> {
+    fn admit_commit(&mut self, commit: &Commit, env: &mut GroupEnv) -> GroupResult {
         if commit.producer.is_some() {
             return self.admit_transactional_commit(commit, env);
         } else if commit.sender.generation >= 0 && self.is_blank() {
@@ -259,11 +246,7 @@ impl Group {
 
     /// Older producers don't name their member, and rely on producer fencing. A commit is accepted
     /// during a rebalance, because the partition's next owner waits for pending offsets.
-    fn admit_transactional_commit(
-        &mut self,
-        commit: &Commit,
-        env: &mut GroupEnv,
-    ) -> Result<(), ResponseError> {
+    fn admit_transactional_commit(&mut self, commit: &Commit, env: &mut GroupEnv) -> GroupResult {
         let sender = commit.sender;
         let is_anonymous = sender.member.is_empty() && sender.instance.is_none();
         if sender.generation < 0 && (is_anonymous || self.membership.is_empty()) {
@@ -280,7 +263,7 @@ impl Group {
         }
     }
 
-    pub(crate) fn fetch_offsets(&self, sender: MemberRef) -> Result<&Offsets, ResponseError> {
+    pub(crate) fn fetch_offsets(&self, sender: MemberRef) -> GroupResult<&Offsets> {
         if let Membership::Consumer(group) = &self.membership {
             group.admit_fetch(sender)?;
         }
@@ -291,7 +274,7 @@ impl Group {
         &mut self,
         partitions: &[(&str, i32)],
         env: &mut GroupEnv,
-    ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
+    ) -> GroupResult<Vec<GroupResult>> {
         if self.is_blank() {
             return Err(ResponseError::GroupIdNotFound);
         } else if matches!(&self.membership, Membership::Classic(group) if group.has_non_consumers())
@@ -314,7 +297,7 @@ impl Group {
         Ok(partitions.iter().map(delete).collect())
     }
 
-    pub(crate) fn delete(&mut self, env: &mut GroupEnv) -> Result<(), ResponseError> {
+    pub(crate) fn delete(&mut self, env: &mut GroupEnv) -> GroupResult {
         if self.is_blank() {
             return Err(ResponseError::GroupIdNotFound);
         } else if !self.membership.is_empty() {
@@ -358,7 +341,7 @@ impl Group {
     }
 }
 
-fn find_partition(topic: &str, partition: i32, env: &GroupEnv) -> Result<Topic, ResponseError> {
+fn find_partition(topic: &str, partition: i32, env: &GroupEnv) -> GroupResult<Topic> {
     let topic = env.topics.named(topic).filter(|it| (0..it.partitions).contains(&partition));
     topic.ok_or(ResponseError::UnknownTopicOrPartition)
 }

@@ -25,7 +25,7 @@ pub use context::{Client, Context, MemberRef, Text, Topic, Topics};
 pub use coordinator::{Coordinator, Loader};
 pub use group::{Description, Listing};
 pub use offsets::{Commit, Committed, NewOffset, Offsets};
-pub use output::{Answer, Counters, Round, Waiter};
+pub use output::{Answer, Counters, GroupResult, Round, Waiter};
 pub use pattern::Pattern;
 pub use permissions::{Permissions, TopicAcls};
 pub use record::RecordError;

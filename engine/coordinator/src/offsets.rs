@@ -10,7 +10,7 @@ use crate::context::since;
 use crate::env::GroupEnv;
 use crate::pending::Pending;
 use crate::record::offset::OffsetRecord;
-use crate::{MAX_GROUP_BYTES, MemberRef, Text, Topic};
+use crate::{GroupResult, MAX_GROUP_BYTES, MemberRef, Text, Topic};
 
 /// The estimated memory overhead, in bytes, of a topic and of an offset.
 const TOPIC_WEIGHT: usize = 1024;
@@ -111,7 +111,7 @@ impl Offsets {
     }
 
     /// Whether `commit` fits in one batch and in memory.
-    pub(crate) fn check_room(&self, commit: &Commit, env: &GroupEnv) -> Result<(), ResponseError> {
+    pub(crate) fn check_room(&self, commit: &Commit, env: &GroupEnv) -> GroupResult {
         let [mut written, mut added, mut grown] = [0; 3];
         for new in commit.offsets {
             written += env.group.len() + new.topic.len() + new.metadata.len() + 64;

@@ -9,6 +9,9 @@ use crate::record::fields::Encode;
 /// A batch that has reached this size is closed at the next point where that is safe.
 const FULL_BATCH: usize = 256 << 10;
 
+/// The outcome of a request to a group, or of one of its parts.
+pub type GroupResult<T = ()> = Result<T, ResponseError>;
+
 /// Numbers the calls of [`Coordinator::take_batches`](crate::Coordinator::take_batches). Loaded
 /// records are round 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -9,7 +9,7 @@ use super::phase::{Joining, Phase, Waiting};
 use super::{ClassicGroup, Join, Joined};
 use crate::config::names_fit;
 use crate::env::GroupEnv;
-use crate::{Answer, MAX_GROUP_BYTES, Text, Waiter};
+use crate::{Answer, GroupResult, MAX_GROUP_BYTES, Text, Waiter};
 
 impl ClassicGroup {
     /// On success, `waiter` is answered now or later. On an error nothing has changed.
@@ -18,7 +18,7 @@ impl ClassicGroup {
         mut join: Join,
         waiter: Waiter,
         env: &mut GroupEnv,
-    ) -> Result<(), ResponseError> {
+    ) -> GroupResult {
         let mut names = BTreeSet::new();
         join.protocols.retain(|it| names.insert(it.name.clone()));
         self.validate_join(&join, env)?;
@@ -53,7 +53,7 @@ impl ClassicGroup {
         Ok(())
     }
 
-    fn validate_join(&self, join: &Join, env: &GroupEnv) -> Result<(), ResponseError> {
+    fn validate_join(&self, join: &Join, env: &GroupEnv) -> GroupResult {
         let protocols = join.protocols.iter().map(|protocol| &*protocol.name);
         if !env.config.classic_session_timeouts.contains(&join.session_timeout) {
             Err(ResponseError::InvalidSessionTimeout)
@@ -72,7 +72,7 @@ impl ClassicGroup {
     }
 
     /// The member that is rejoining, or the static member that this restarted one replaces.
-    fn existing_member(&self, join: &Join) -> Result<Option<&Member>, ResponseError> {
+    fn existing_member(&self, join: &Join) -> GroupResult<Option<&Member>> {
         match join.instance {
             Some(instance) if join.member.is_empty() => Ok(self.members.of_instance(instance)),
             None if join.member.is_empty() || self.pending_ids.contains_key(join.member) => {
@@ -99,12 +99,7 @@ impl ClassicGroup {
         }
     }
 
-    fn check_room(
-        &self,
-        member: &Member,
-        earlier: Option<&Member>,
-        env: &GroupEnv,
-    ) -> Result<(), ResponseError> {
+    fn check_room(&self, member: &Member, earlier: Option<&Member>, env: &GroupEnv) -> GroupResult {
         let (old, new) = (earlier.map_or(0, Member::weight), member.weight());
         let fits = match earlier {
             Some(_) => env.has_room_to_grow(old, new),

@@ -11,25 +11,25 @@ use skidway_protocol::ResponseError;
 use super::subscription::topics_in;
 use super::{MemberView, Protocol};
 use crate::env::GroupEnv;
-use crate::{Client, Permissions, Text};
+use crate::{Client, GroupResult, Permissions, Text};
 
 /// The estimated memory overhead, in bytes, of a member and of each of its protocols.
 pub(super) const MEMBER_WEIGHT: usize = 384;
 const PROTOCOL_WEIGHT: usize = 128;
 
-#[derive(Debug)]
-pub(super) struct Member {
-    pub(super) id: Text,
-    pub(super) instance: Option<Text>,
-    pub(super) client: Client,
-    pub(super) session_timeout: Duration,
-    pub(super) rebalance_timeout: Duration,
+#[derive(Clone, Debug)]
+pub(crate) struct Member {
+    pub(crate) id: Text,
+    pub(crate) instance: Option<Text>,
+    pub(crate) client: Client,
+    pub(crate) session_timeout: Duration,
+    pub(crate) rebalance_timeout: Duration,
     /// Their names are unique.
-    pub(super) protocols: Vec<Protocol>,
-    pub(super) assignment: Bytes,
-    pub(super) expires: Instant,
+    pub(crate) protocols: Vec<Protocol>,
+    pub(crate) assignment: Bytes,
+    pub(crate) expires: Instant,
     /// As of its latest join or heartbeat.
-    pub(super) permissions: Permissions,
+    pub(crate) permissions: Permissions,
 }
 
 impl Member {
@@ -43,7 +43,7 @@ impl Member {
             + self.assignment.len()
     }
 
-    pub(super) fn metadata(&self, protocol: &str) -> Bytes {
+    pub(crate) fn metadata(&self, protocol: &str) -> Bytes {
         let found = self.protocols.iter().find(|it| &*it.name == protocol);
         found.map(|it| it.metadata.clone()).unwrap_or_default()
     }
@@ -94,7 +94,7 @@ impl Members {
     }
 
     /// The member that a request names, unless a newer one has taken its instance.
-    pub(super) fn find(&self, id: &str, instance: Option<&str>) -> Result<&Member, ResponseError> {
+    pub(super) fn find(&self, id: &str, instance: Option<&str>) -> GroupResult<&Member> {
         match instance.map_or_else(|| self.get(id), |instance| self.of_instance(instance)) {
             Some(member) if &*member.id == id => Ok(member),
             Some(_) => Err(ResponseError::FencedInstanceId),

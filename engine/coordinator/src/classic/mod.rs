@@ -4,7 +4,7 @@
 //! rebalance, the group restarts from that record. No assignment is sent before it is committed.
 
 mod join;
-mod members;
+pub(crate) mod members;
 pub(crate) mod messages;
 mod phase;
 mod subscription;
@@ -20,8 +20,8 @@ use self::members::{MEMBER_WEIGHT, Member, Members};
 pub use self::messages::{Description, Join, Joined, MemberView, Protocol, Sync, Synced};
 use self::phase::Phase;
 use crate::env::GroupEnv;
-use crate::record::classic::{ClassicRecord, Snapshot, StoredMember};
-use crate::{Answer, MAX_GROUP_BYTES, MemberRef, Permissions, Text, Waiter};
+use crate::record::classic::{ClassicRecord, Snapshot};
+use crate::{Answer, GroupResult, MAX_GROUP_BYTES, MemberRef, Permissions, Text, Waiter};
 
 /// The one protocol type whose metadata a coordinator can read.
 const CONSUMER: &str = "consumer";
@@ -45,26 +45,13 @@ pub(crate) struct ClassicGroup {
 
 impl ClassicGroup {
     pub(crate) fn restore(snapshot: Snapshot) -> Self {
-        let protocol = snapshot.protocol.unwrap_or_default();
         let mut members = Members::default();
-        for stored in snapshot.members {
-            members.insert(Member {
-                id: stored.id,
-                instance: stored.instance,
-                client: stored.client,
-                session_timeout: stored.session_timeout,
-                rebalance_timeout: stored.rebalance_timeout,
-                protocols: vec![Protocol { name: protocol.clone(), metadata: stored.subscription }],
-                assignment: stored.assignment,
-                expires: Instant::NEVER,
-                permissions: Permissions::default(),
-            });
-        }
+        snapshot.members.into_iter().for_each(|member| members.insert(member));
         Self {
             phase: if members.is_empty() { Phase::Empty } else { Phase::Stable },
             generation: snapshot.generation,
             protocol_type: snapshot.protocol_type,
-            protocol,
+            protocol: snapshot.protocol.unwrap_or_default(),
             leader: snapshot.leader.unwrap_or_default(),
             members,
             since: snapshot.since,
@@ -74,22 +61,13 @@ impl ClassicGroup {
 
     fn record(&mut self, env: &mut GroupEnv) {
         self.since = Some(env.wall);
-        let store = |member: &Member| StoredMember {
-            id: member.id.clone(),
-            instance: member.instance.clone(),
-            client: member.client.clone(),
-            rebalance_timeout: member.rebalance_timeout,
-            session_timeout: member.session_timeout,
-            subscription: member.metadata(&self.protocol),
-            assignment: member.assignment.clone(),
-        };
         env.write(&ClassicRecord(Some(Snapshot {
             protocol_type: self.protocol_type.clone(),
             generation: self.generation,
             protocol: (!self.is_empty()).then(|| self.protocol.clone()),
             leader: (!self.is_empty()).then(|| self.leader.clone()),
             since: self.since,
-            members: self.members.iter().map(store).collect(),
+            members: self.members.iter().cloned().collect(),
         })));
     }
 
@@ -159,7 +137,7 @@ impl ClassicGroup {
     }
 
     /// Checks that the sender is a member of this generation, and returns its id.
-    pub(crate) fn check(&self, sender: MemberRef) -> Result<Text, ResponseError> {
+    pub(crate) fn check(&self, sender: MemberRef) -> GroupResult<Text> {
         let member = self.members.find(sender.member, sender.instance)?;
         let is_current = sender.generation == self.generation;
         is_current.then(|| member.id.clone()).ok_or(ResponseError::IllegalGeneration)
@@ -170,7 +148,7 @@ impl ClassicGroup {
         sender: MemberRef,
         permissions: Permissions,
         env: &mut GroupEnv,
-    ) -> Result<(), ResponseError> {
+    ) -> GroupResult {
         self.check(sender)?;
         self.members.renew_session(sender.member, env);
         let member = self.members.get(sender.member);
@@ -188,11 +166,7 @@ impl ClassicGroup {
 
     /// Members may commit while joins are collected, because they are giving up partitions then.
     /// They may not between the start of the next generation and its assignment.
-    pub(crate) fn admit_commit(
-        &mut self,
-        sender: MemberRef,
-        env: &mut GroupEnv,
-    ) -> Result<(), ResponseError> {
+    pub(crate) fn admit_commit(&mut self, sender: MemberRef, env: &mut GroupEnv) -> GroupResult {
         if sender.generation < 0 && self.is_empty() {
             return Ok(());
         }
@@ -205,12 +179,7 @@ impl ClassicGroup {
     }
 
     /// On success, `waiter` is answered now or later.
-    pub(crate) fn sync(
-        &mut self,
-        sync: &Sync,
-        waiter: Waiter,
-        env: &mut GroupEnv,
-    ) -> Result<(), ResponseError> {
+    pub(crate) fn sync(&mut self, sync: &Sync, waiter: Waiter, env: &mut GroupEnv) -> GroupResult {
         let id = self.check(sync.sender)?;
         let differs = |theirs: Option<&str>, ours: &str| theirs.is_some_and(|it| it != ours);
         if differs(sync.protocol_type, &self.protocol_type)
@@ -231,11 +200,7 @@ impl ClassicGroup {
         Ok(())
     }
 
-    fn stabilize(
-        &mut self,
-        assignments: &[(&str, &[u8])],
-        env: &mut GroupEnv,
-    ) -> Result<(), ResponseError> {
+    fn stabilize(&mut self, assignments: &[(&str, &[u8])], env: &mut GroupEnv) -> GroupResult {
         let assignments = assignments.iter().copied().collect();
         let weight = self.members.weight_with(&assignments);
         if weight > MAX_GROUP_BYTES || !env.has_room_to_grow(self.members.weight(), weight) {
@@ -264,11 +229,7 @@ impl ClassicGroup {
     }
 
     /// Removes members, each named by its id, its instance or both.
-    pub(crate) fn leave(
-        &mut self,
-        leaving: &[MemberRef],
-        env: &mut GroupEnv,
-    ) -> Vec<Result<(), ResponseError>> {
+    pub(crate) fn leave(&mut self, leaving: &[MemberRef], env: &mut GroupEnv) -> Vec<GroupResult> {
         let mut leave = |sender: &MemberRef| {
             if self.pending_ids.remove(sender.member).is_some() {
                 return Ok(());

@@ -8,8 +8,8 @@ use skidway_records::PartitionId;
 use super::denied::DeniedTopics;
 use super::member::Member;
 use super::{CurrentAssignment, MemberProfile, Partitions};
-use crate::Text;
 use crate::env::GroupEnv;
+use crate::{GroupResult, Text};
 
 /// Compaction can leave a member's records in any order, so any of them creates the member.
 #[derive(Debug, Default)]
@@ -39,20 +39,16 @@ impl ConsumerMembers {
         self.by_id.iter()
     }
 
-    pub(super) fn get(&self, id: &str) -> Result<(&Text, &Member), ResponseError> {
+    pub(super) fn get(&self, id: &str) -> GroupResult<(&Text, &Member)> {
         self.by_id.get_key_value(id).ok_or(ResponseError::UnknownMemberId)
     }
 
-    pub(super) fn of_instance(&self, instance: &str) -> Result<(&Text, &Member), ResponseError> {
+    pub(super) fn of_instance(&self, instance: &str) -> GroupResult<(&Text, &Member)> {
         self.get(self.by_instance.get(instance).ok_or(ResponseError::UnknownMemberId)?)
     }
 
     /// The member that a request names, unless a newer one has taken its instance.
-    pub(super) fn find(
-        &self,
-        id: &str,
-        instance: Option<&str>,
-    ) -> Result<(&Text, &Member), ResponseError> {
+    pub(super) fn find(&self, id: &str, instance: Option<&str>) -> GroupResult<(&Text, &Member)> {
         let found = instance.map_or_else(|| self.get(id), |it| self.of_instance(it))?;
         (**found.0 == *id).then_some(found).ok_or(ResponseError::FencedInstanceId)
     }

@@ -30,7 +30,7 @@ pub use self::messages::{Description, Heartbeat, HeartbeatError, HeartbeatReply,
 use self::subscriptions::Subscriptions;
 use crate::env::GroupEnv;
 use crate::record::consumer::{ConsumerRecord, GroupEpoch};
-use crate::{Commit, Config, MemberRef, Text, Topics};
+use crate::{Commit, Config, GroupResult, MemberRef, Text, Topics};
 
 /// As in Kafka, a new group has this epoch and no members. Its first member gets the next epoch.
 const FIRST_EPOCH: i32 = 1;
@@ -104,7 +104,7 @@ impl ConsumerGroup {
     }
 
     pub(crate) fn weight(&self) -> usize {
-        self.members.weight() + self.subscriptions.weight() + self.denied_sets.weight()
+        self.members.weight() + self.subscriptions.weight + self.denied_sets.weight()
     }
 
     pub(crate) fn state(&self) -> &'static str {
@@ -147,11 +147,7 @@ impl ConsumerGroup {
     }
 
     /// A member may commit with an older epoch, if it has owned these partitions since that epoch.
-    pub(crate) fn admit_commit(
-        &self,
-        commit: &Commit,
-        env: &GroupEnv,
-    ) -> Result<(), ResponseError> {
+    pub(crate) fn admit_commit(&self, commit: &Commit, env: &GroupEnv) -> GroupResult {
         let epoch = commit.sender.generation;
         if epoch < 0 && self.is_empty() {
             return Ok(());
@@ -170,7 +166,7 @@ impl ConsumerGroup {
         }
     }
 
-    pub(crate) fn admit_fetch(&self, sender: MemberRef) -> Result<(), ResponseError> {
+    pub(crate) fn admit_fetch(&self, sender: MemberRef) -> GroupResult {
         if sender.member.is_empty() && sender.generation < 0 {
             return Ok(());
         }
@@ -179,11 +175,7 @@ impl ConsumerGroup {
     }
 
     /// Removes members for an admin client. Each is named by its id, its instance or both.
-    pub(crate) fn leave(
-        &mut self,
-        leaving: &[MemberRef],
-        env: &mut GroupEnv,
-    ) -> Vec<Result<(), ResponseError>> {
+    pub(crate) fn leave(&mut self, leaving: &[MemberRef], env: &mut GroupEnv) -> Vec<GroupResult> {
         let leave = |sender: &MemberRef| {
             let (id, _) = match sender.instance {
                 Some(instance) if sender.member.is_empty() => self.members.of_instance(instance)?,
@@ -219,7 +211,7 @@ impl ConsumerGroup {
         self.subscriptions.refresh(&self.members, env.topics);
         let epoch = GroupEpoch {
             epoch: self.epoch.epoch.max(FIRST_EPOCH).checked_add(1).unwrap_or(FIRST_EPOCH),
-            topics_hash: self.subscriptions.hash(),
+            topics_hash: self.subscriptions.hash,
         };
         self.record(ConsumerRecord::Epoch(Some(epoch)), env);
         if self.is_empty() {
@@ -240,7 +232,7 @@ impl ConsumerGroup {
     /// Computes targets for the group's epoch. Bumps the epoch first if topics have changed.
     fn assign(&mut self, env: &mut GroupEnv) {
         self.subscriptions.refresh(&self.members, env.topics);
-        if self.subscriptions.hash() != self.epoch.topics_hash {
+        if self.subscriptions.hash != self.epoch.topics_hash {
             self.bump_epoch(env);
         }
         if self.target_epoch == self.epoch.epoch {

@@ -45,8 +45,8 @@ pub(super) struct Subscriptions {
     /// The topics that each regular expression in use matches.
     matches: BTreeMap<Text, BTreeSet<Text>>,
     topics: BTreeMap<Text, Topic>,
-    hash: i64,
-    weight: usize,
+    pub(super) hash: i64,
+    pub(super) weight: usize,
     /// Whether nothing has changed since the fields above were computed.
     is_current: bool,
 }
@@ -86,14 +86,6 @@ impl Subscriptions {
         self.hash = hasher.finish() as i64;
         let matched: usize = self.matches.values().map(BTreeSet::len).sum();
         self.weight = weigh(matched, self.topics.len());
-    }
-
-    pub(super) fn hash(&self) -> i64 {
-        self.hash
-    }
-
-    pub(super) fn weight(&self) -> usize {
-        self.weight
     }
 
     pub(super) fn names(&self) -> BTreeSet<Text> {

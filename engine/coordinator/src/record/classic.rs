@@ -1,12 +1,13 @@
 //! Kafka's `GroupMetadataKey` and `GroupMetadataValue`: the whole state of a classic group.
 
-use std::time::Duration;
-
-use bytes::{BufMut, Bytes};
+use bytes::BufMut;
+use skidway_host::Instant;
 use skidway_records::Timestamp;
 
-use super::fields::{Encode, Reader, RecordError, Writer};
-use crate::{Client, Text};
+use super::fields::{Encode, Read, Reader, Writer};
+use crate::classic::members::Member;
+use crate::classic::messages::Protocol;
+use crate::{Client, Permissions, Text};
 
 pub(super) const KIND: i16 = 2;
 
@@ -23,17 +24,7 @@ pub(crate) struct Snapshot {
     pub(crate) protocol: Option<Text>,
     pub(crate) leader: Option<Text>,
     pub(crate) since: Option<Timestamp>,
-    pub(crate) members: Vec<StoredMember>,
-}
-
-pub(crate) struct StoredMember {
-    pub(crate) id: Text,
-    pub(crate) instance: Option<Text>,
-    pub(crate) client: Client,
-    pub(crate) rebalance_timeout: Duration,
-    pub(crate) session_timeout: Duration,
-    pub(crate) subscription: Bytes,
-    pub(crate) assignment: Bytes,
+    pub(crate) members: Vec<Member>,
 }
 
 impl Encode for ClassicRecord {
@@ -53,43 +44,44 @@ impl Encode for ClassicRecord {
             value.text(&member.client.host);
             value.millis(member.rebalance_timeout);
             value.millis(member.session_timeout);
-            value.bytes(&member.subscription);
+            value.bytes(&member.metadata(snapshot.protocol.as_deref().unwrap_or_default()));
             value.bytes(&member.assignment);
         });
     }
 }
 
 impl ClassicRecord {
-    pub(super) fn decode(value: Option<Reader>) -> Result<Self, RecordError> {
+    pub(super) fn decode(value: Option<Reader>) -> Read<Self> {
         let Some(mut value) = value else {
             return Ok(Self(None));
         };
         let version = value.version(NEWEST)?;
-        Ok(Self(Some(Snapshot {
-            protocol_type: value.text()?,
-            generation: value.i32()?,
-            protocol: value.optional_text()?,
-            leader: value.optional_text()?,
-            since: Timestamp::from_wire(if version >= 2 { value.i64()? } else { -1 }),
-            members: value.array(|value| decode_member(value, version))?,
-        })))
+        let (protocol_type, generation) = (value.text()?, value.i32()?);
+        let (protocol, leader) = (value.optional_text()?, value.optional_text()?);
+        let since = Timestamp::from_wire(if version >= 2 { value.i64()? } else { -1 });
+        let name = protocol.clone().unwrap_or_default();
+        let members = value.array(|value| decode_member(value, version, &name))?;
+        Ok(Self(Some(Snapshot { protocol_type, generation, protocol, leader, since, members })))
     }
 }
 
-fn decode_member(value: &mut Reader, version: i16) -> Result<StoredMember, RecordError> {
+/// A record keeps a member's metadata only for the group's `protocol`.
+fn decode_member(value: &mut Reader, version: i16, protocol: &Text) -> Read<Member> {
     let id = value.text()?;
     let instance = (version >= 3).then(|| value.optional_text()).transpose()?;
     let client = Client { id: value.text()?, host: value.text()? };
     let rebalance_timeout = (version >= 1).then(|| value.millis()).transpose()?;
     let session_timeout = value.millis()?;
-    let member = StoredMember {
+    let member = Member {
         id,
         instance: instance.flatten(),
         client,
         rebalance_timeout: rebalance_timeout.unwrap_or(session_timeout),
         session_timeout,
-        subscription: value.bytes()?,
+        protocols: vec![Protocol { name: protocol.clone(), metadata: value.bytes()? }],
         assignment: value.bytes()?,
+        expires: Instant::NEVER,
+        permissions: Permissions::default(),
     };
     value.end()?;
     Ok(member)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bytes::BufMut;
 use skidway_records::PartitionId;
 
-use super::fields::{Encode, Reader, RecordError, Writer};
+use super::fields::{Encode, Read, Reader, RecordError, Writer};
 use crate::consumer::{Assignor, CurrentAssignment, MemberProfile, MemberState, Partitions};
 use crate::{Client, Text};
 
@@ -108,11 +108,7 @@ fn encode_partitions(
 }
 
 impl ConsumerRecord {
-    pub(super) fn decode(
-        kind: i16,
-        mut key: Reader,
-        mut value: Option<Reader>,
-    ) -> Result<Self, RecordError> {
+    pub(super) fn decode(kind: i16, mut key: Reader, mut value: Option<Reader>) -> Read<Self> {
         if let Some(value) = &mut value {
             value.version(VERSION)?;
         }
@@ -130,14 +126,14 @@ impl ConsumerRecord {
     }
 }
 
-fn decode_epoch(value: &mut Reader) -> Result<GroupEpoch, RecordError> {
+fn decode_epoch(value: &mut Reader) -> Read<GroupEpoch> {
     Ok(GroupEpoch {
         epoch: value.i32()?,
         topics_hash: value.end()?.map_or(Ok(0), |mut field| field.i64())?,
     })
 }
 
-fn decode_profile(value: &mut Reader) -> Result<MemberProfile, RecordError> {
+fn decode_profile(value: &mut Reader) -> Read<MemberProfile> {
     Ok(MemberProfile {
         instance: value.optional_text()?,
         rack: value.optional_text()?,
@@ -149,7 +145,7 @@ fn decode_profile(value: &mut Reader) -> Result<MemberProfile, RecordError> {
     })
 }
 
-fn decode_current(value: &mut Reader) -> Result<CurrentAssignment, RecordError> {
+fn decode_current(value: &mut Reader) -> Read<CurrentAssignment> {
     let epoch = value.i32()?;
     Ok(CurrentAssignment {
         epoch,
@@ -166,10 +162,7 @@ fn decode_current(value: &mut Reader) -> Result<CurrentAssignment, RecordError> 
 }
 
 /// Partitions with the epochs at which they were assigned, or else with `epoch`.
-fn decode_partitions(
-    value: &mut Reader,
-    epoch: i32,
-) -> Result<BTreeMap<PartitionId, i32>, RecordError> {
+fn decode_partitions(value: &mut Reader, epoch: i32) -> Read<BTreeMap<PartitionId, i32>> {
     let mut partitions = BTreeMap::new();
     value.array::<(), ()>(|value| {
         let topic = value.topic_id()?;

@@ -125,7 +125,7 @@ pub(crate) struct Reader<'a> {
     flexible: bool,
 }
 
-type Read<T> = Result<T, RecordError>;
+pub(crate) type Read<T> = Result<T, RecordError>;
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(rest: &'a [u8]) -> Self {

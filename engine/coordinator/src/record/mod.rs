@@ -12,8 +12,8 @@ pub(crate) mod transaction;
 
 use self::classic::ClassicRecord;
 use self::consumer::ConsumerRecord;
-use self::fields::Reader;
 pub use self::fields::RecordError;
+use self::fields::{Read, Reader};
 use self::offset::OffsetRecord;
 use crate::Text;
 
@@ -25,10 +25,7 @@ pub(crate) enum Record {
 
 impl Record {
     /// Returns the group id and the record. As in Kafka, a record of an unknown type is skipped.
-    pub(crate) fn decode(
-        key: &[u8],
-        value: Option<&[u8]>,
-    ) -> Result<Option<(Text, Self)>, RecordError> {
+    pub(crate) fn decode(key: &[u8], value: Option<&[u8]>) -> Read<Option<(Text, Self)>> {
         let (mut key, value) = (Reader::new(key), value.map(Reader::new));
         let kind = key.i16()?;
         if !matches!(kind, 0..=3 | 5..=8) {

@@ -3,7 +3,7 @@
 use bytes::BufMut;
 use skidway_records::{LeaderEpoch, Offset, Timestamp};
 
-use super::fields::{Encode, Reader, RecordError, Writer};
+use super::fields::{Encode, Read, Reader, Writer};
 use crate::{Committed, Text};
 
 pub(super) const KIND: i16 = 1;
@@ -43,7 +43,7 @@ impl Encode for OffsetRecord {
 }
 
 impl OffsetRecord {
-    pub(super) fn decode(mut key: Reader, value: Option<Reader>) -> Result<Self, RecordError> {
+    pub(super) fn decode(mut key: Reader, value: Option<Reader>) -> Read<Self> {
         Ok(Self {
             topic: key.text()?,
             partition: key.i32()?,
@@ -52,7 +52,7 @@ impl OffsetRecord {
     }
 }
 
-fn decode_value(mut value: Reader) -> Result<Committed, RecordError> {
+fn decode_value(mut value: Reader) -> Read<Committed> {
     let version = value.version(NEWEST)?;
     Ok(Committed {
         offset: Offset(value.i64()?),

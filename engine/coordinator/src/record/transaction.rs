@@ -3,7 +3,7 @@
 use bytes::BufMut;
 use skidway_records::{Producer, ProducerEpoch, ProducerId, Timestamp};
 
-use super::fields::{Encode, Reader, RecordError, Writer};
+use super::fields::{Encode, Read, Reader, RecordError, Writer};
 use crate::Text;
 use crate::transaction::{Protocol, State, TransactionMetadata};
 
@@ -60,7 +60,7 @@ impl TransactionRecord<'_> {
     pub(crate) fn decode(
         key: &[u8],
         value: Option<&[u8]>,
-    ) -> Result<Option<(Text, Option<TransactionMetadata>)>, RecordError> {
+    ) -> Read<Option<(Text, Option<TransactionMetadata>)>> {
         let mut key = Reader::new(key);
         if key.i16()? != KIND {
             return Ok(None);
@@ -70,7 +70,7 @@ impl TransactionRecord<'_> {
     }
 }
 
-fn decode_value(mut value: Reader) -> Result<TransactionMetadata, RecordError> {
+fn decode_value(mut value: Reader) -> Read<TransactionMetadata> {
     value.version(NEWEST)?;
     let producer = Producer { id: ProducerId(value.i64()?), epoch: ProducerEpoch(value.i16()?) };
     let timeout = value.millis()?;

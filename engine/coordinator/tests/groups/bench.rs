@@ -8,7 +8,7 @@ use skidway_coordinator::classic::{Join, Joined, Protocol, Sync};
 use skidway_coordinator::consumer::{Assignor, Heartbeat, HeartbeatReply, Partitions};
 use skidway_coordinator::*;
 use skidway_host::{Budget, Instant};
-use skidway_protocol::{ResponseError, Uuid};
+use skidway_protocol::Uuid;
 use skidway_records::{Codecs, Marker, Offset, PartitionId, ProducerId, Timestamp, TopicId};
 
 pub(crate) const GROUP: &str = "g";
@@ -17,7 +17,6 @@ pub(crate) const REBALANCE: Duration = Duration::from_secs(30);
 pub(crate) const RETENTION: Duration = Duration::from_secs(3600);
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
 
-pub(crate) type Outcome<T = ()> = Result<T, ResponseError>;
 pub(crate) type Entry = (Vec<u8>, Option<Vec<u8>>, Timestamp, Kind);
 
 /// What a record has to do with transactions.
@@ -205,12 +204,12 @@ impl Bench {
         waiter
     }
 
-    pub(crate) fn join_now(&mut self, join: Join) -> Outcome<Joined> {
+    pub(crate) fn join_now(&mut self, join: Join) -> GroupResult<Joined> {
         let waiter = self.join(join);
         self.joined(waiter)
     }
 
-    pub(crate) fn joined(&mut self, waiter: Waiter) -> Outcome<Joined> {
+    pub(crate) fn joined(&mut self, waiter: Waiter) -> GroupResult<Joined> {
         match self.answer(waiter) {
             Some(Answer::Joined(joined)) => Ok(joined),
             Some(Answer::Refused(error)) => Err(error),
@@ -226,7 +225,7 @@ impl Bench {
         waiter
     }
 
-    pub(crate) fn assignment(&mut self, waiter: Waiter) -> Outcome<Bytes> {
+    pub(crate) fn assignment(&mut self, waiter: Waiter) -> GroupResult<Bytes> {
         match self.answer(waiter) {
             Some(Answer::Synced(synced)) => Ok(synced.assignment),
             Some(Answer::Refused(error)) => Err(error),
@@ -247,15 +246,15 @@ impl Bench {
         [leader, follower]
     }
 
-    pub(crate) fn heartbeat(&mut self, sender: MemberRef) -> Outcome {
+    pub(crate) fn heartbeat(&mut self, sender: MemberRef) -> GroupResult {
         self.rules.heartbeat(self.world.cx(), GROUP, sender, Permissions::default())
     }
 
-    pub(crate) fn leave(&mut self, sender: MemberRef) -> Outcome {
+    pub(crate) fn leave(&mut self, sender: MemberRef) -> GroupResult {
         self.rules.leave(self.world.cx(), GROUP, &[sender])?[0]
     }
 
-    pub(crate) fn beat(&mut self, beat: Heartbeat) -> Outcome<HeartbeatReply> {
+    pub(crate) fn beat(&mut self, beat: Heartbeat) -> GroupResult<HeartbeatReply> {
         self.rules.consumer_heartbeat(self.world.cx(), GROUP, &beat).map_err(|it| it.error)
     }
 
@@ -265,7 +264,7 @@ impl Bench {
         topic: &str,
         partition: i32,
         offset: i64,
-    ) -> Outcome {
+    ) -> GroupResult {
         let offsets = [new_offset(topic, partition, offset)];
         self.rules.commit(self.world.cx(), GROUP, &commit(sender, &offsets))[0]
     }

@@ -1,12 +1,12 @@
 //! Offsets: their limits, their expiry and their deletion.
 
 use skidway_coordinator::classic::Join;
-use skidway_coordinator::{Commit, MemberRef, NewOffset, Round};
+use skidway_coordinator::{Commit, GroupResult, MemberRef, NewOffset, Round};
 use skidway_protocol::ResponseError::*;
 
 use crate::bench::*;
 
-fn commit_all(bench: &mut Bench, group: &str, offsets: &[NewOffset]) -> Vec<Outcome> {
+fn commit_all(bench: &mut Bench, group: &str, offsets: &[NewOffset]) -> Vec<GroupResult> {
     let request = commit(MemberRef::NON_MEMBER, offsets);
     bench.rules.commit(bench.world.cx(), group, &request)
 }

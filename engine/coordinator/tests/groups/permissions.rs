@@ -4,7 +4,7 @@ use std::any::Any;
 
 use skidway_coordinator::classic::{Join, Joined};
 use skidway_coordinator::consumer::{Heartbeat, Partitions};
-use skidway_coordinator::{Permissions, TopicAcls};
+use skidway_coordinator::{GroupResult, Permissions, TopicAcls};
 use skidway_protocol::ResponseError::RebalanceInProgress;
 
 use crate::bench::*;
@@ -109,7 +109,7 @@ fn a_new_coordinator_gives_out_a_topic_that_was_allowed_while_there_was_none() {
     assert_eq!(settle(&mut bench, &mut members), [4]);
 }
 
-fn classic_heartbeat(bench: &mut Bench, member: &Joined, topic: &'static str) -> Outcome {
+fn classic_heartbeat(bench: &mut Bench, member: &Joined, topic: &'static str) -> GroupResult {
     bench.rules.heartbeat(bench.world.cx(), GROUP, sender(member), denied(topic))
 }
 

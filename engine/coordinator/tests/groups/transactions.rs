@@ -1,7 +1,7 @@
 //! Offsets that are committed in transactions.
 
 use fastrand::Rng;
-use skidway_coordinator::{Commit, MemberRef};
+use skidway_coordinator::{Commit, GroupResult, MemberRef};
 use skidway_protocol::ResponseError::*;
 use skidway_records::Outcome::{Abort, Commit as Committed};
 use skidway_records::{Marker, Producer, ProducerEpoch, ProducerId};
@@ -14,7 +14,7 @@ fn producer(id: i64) -> Producer {
 
 impl Bench {
     /// Commits an offset of partition 0 of "a" in the transaction of producer `id`.
-    fn send(&mut self, id: i64, sender: MemberRef, offset: i64) -> Outcome {
+    fn send(&mut self, id: i64, sender: MemberRef, offset: i64) -> GroupResult {
         let offsets = [new_offset("a", 0, offset)];
         let commit = Commit { producer: Some(producer(id)), ..commit(sender, &offsets) };
         self.rules.commit(self.world.cx(), GROUP, &commit)[0]
