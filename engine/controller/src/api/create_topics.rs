@@ -48,6 +48,7 @@ impl AdminRequest for CreateTopicsRequest {
 
 fn create_all(cx: &mut AdminContext, request: &CreateTopicsRequest) -> CreateTopicsResponse {
     let before = cx.draft.clone();
+    let limit = before.image().partition_count() + MAX_NEW_PARTITIONS;
     let repeated = repeated(request.topics.iter().map(|topic| &topic.name));
     let mut results = Vec::new();
     for topic in distinct(&request.topics, |topic| &topic.name) {
@@ -57,9 +58,7 @@ fn create_all(cx: &mut AdminContext, request: &CreateTopicsRequest) -> CreateTop
             create(cx, topic)
         };
         results.push(created.unwrap_or_else(|failure| failed(topic, failure)));
-        if cx.draft.image().partition_count()
-            > before.image().partition_count() + MAX_NEW_PARTITIONS
-        {
+        if cx.draft.image().partition_count() > limit {
             *cx.draft = before;
             return request.fail(&too_large());
         }

@@ -200,7 +200,8 @@ impl ControllerHandle {
 
     /// Figures for metrics.
     pub fn counters(&self) -> Counters {
-        Counters { heals: self.driver.role.borrow().heals(), ..self.driver.counters.get() }
+        let heals = self.driver.role.borrow().controller.heals;
+        Counters { heals, ..self.driver.counters.get() }
     }
 
     /// Registers this node's broker, however long that takes, and then keeps up its heartbeats.
@@ -223,7 +224,7 @@ impl ControllerHandle {
     /// The data directory has durably reached a generation above any that the metadata had for
     /// this node. Should the metadata ever show a higher one, the node halts.
     pub fn reached_generation(&self, generation: Generation) {
-        self.driver.generations.reached(generation);
+        self.driver.generations.reached.set(Some(generation));
     }
 
     /// Has the active controller decide a request, and gives the reply once it is committed, with

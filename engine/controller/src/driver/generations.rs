@@ -14,7 +14,7 @@ pub(crate) struct Generations {
     /// What the data directory had at the start.
     found: Generation,
     /// What it has reached since.
-    reached: Cell<Option<Generation>>,
+    pub(crate) reached: Cell<Option<Generation>>,
     /// Those in the log's last entries, which a start does not apply. Each is true all the same.
     unapplied: BTreeMap<NodeId, Generation>,
 }
@@ -27,10 +27,6 @@ impl Generations {
             _ => None,
         });
         Self { found, reached: Cell::new(None), unapplied: unapplied.collect() }
-    }
-
-    pub(crate) fn reached(&self, generation: Generation) {
-        self.reached.set(Some(generation));
     }
 }
 

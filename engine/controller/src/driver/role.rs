@@ -16,7 +16,7 @@ use crate::rules::Controller;
 const MAX_WAITING: usize = 4096;
 
 pub(crate) struct ControllerRole {
-    controller: Controller,
+    pub(crate) controller: Controller,
     active: Option<ActiveController>,
 }
 
@@ -39,10 +39,6 @@ struct Waiting {
 impl ControllerRole {
     pub(crate) fn new(controller: Controller) -> Self {
         Self { controller, active: None }
-    }
-
-    pub(crate) fn heals(&self) -> u64 {
-        self.controller.heals
     }
 
     pub(crate) fn is_active(&self) -> bool {

@@ -54,7 +54,7 @@ pub(crate) async fn run(driver: Rc<Driver>, mut store: Store) {
         writer.changed.until(|| !writer.queue.borrow().is_empty()).await;
         let batch = writer.queue.borrow().clone();
         if let Err(error) = flush(&driver, &mut store, &batch).await {
-            let reason = format!("cannot write the metadata log in {:?}: {error}", store.dir());
+            let reason = format!("cannot write the metadata log in {:?}: {error}", store.dir);
             return driver.host.system.halt(&reason);
         }
         writer.queue.borrow_mut().drain(..batch.len());
@@ -86,7 +86,7 @@ async fn flush(
             other => return other,
         }
         if !std::mem::replace(&mut warned, true) {
-            let dir = store.dir();
+            let dir = &store.dir;
             tracing::warn!(
                 "the metadata in {dir:?} has used up the space reserved for it, and the disk is full"
             );

@@ -47,7 +47,7 @@ pub(crate) fn decode_state(state: &[u8]) -> Result<Image, DecodeError> {
 
 pub(crate) struct Store {
     host: Host,
-    dir: PathBuf,
+    pub(crate) dir: PathBuf,
     head: Head,
     head_file: Rc<dyn File>,
     logs: [Rc<dyn File>; 2],
@@ -107,10 +107,6 @@ impl Store {
         // Starting afresh drops a torn tail, flushes what wasn't, and mends the head.
         store.replace(&[log.encode()], quorum_state).await?;
         Ok(store)
-    }
-
-    pub(crate) fn dir(&self) -> &Path {
-        &self.dir
     }
 
     pub(crate) fn directory(&self) -> Uuid {

@@ -35,6 +35,13 @@ fn run_and_catch_up(rig: &mut Rig, rounds: usize) {
 }
 
 #[test]
+fn replicas_share_no_rack_while_there_is_another() {
+    let mut rig = rig_with_racks("aaabbc");
+    rig.create("orders", counted(24, 3), &[]).unwrap();
+    assert_eq!(spans(&rig), [3].into());
+}
+
+#[test]
 fn a_new_partition_spans_a_rack_that_is_down_unless_it_could_then_take_no_records() {
     let mut rig = rig_with_racks("aabbc");
     rig.lose(&[5]);

@@ -19,7 +19,7 @@ fn a_leader_that_reaches_no_follower_is_replaced_until_it_does() {
     rig.run(TICK);
     assert_eq!(rig.leader_and_isr(id), (Some(2), vec![2, 3]));
 
-    rig.ask(rig.proposal(id, &[1, 2, 3]));
+    rig.set_isr(id, &[1, 2, 3]);
     rig.run(10 * SESSION);
     assert_eq!(rig.leader_and_isr(id), (Some(2), vec![1, 2, 3]));
 
@@ -48,7 +48,7 @@ fn a_follower_that_nobody_reaches_leaves_the_isr() {
 #[test]
 fn an_eligible_replica_takes_over_from_a_leader_that_is_alone_and_reaches_nobody() {
     let (mut rig, id) = Rig::with_partition(3, &[]);
-    rig.ask(rig.proposal(id, &[1]));
+    rig.set_isr(id, &[1]);
     rig.report_unreachable(1, &[2, 3]);
     rig.run(TICK);
     assert_eq!(rig.leader_and_isr(id), (Some(2), vec![2]));

@@ -72,19 +72,6 @@ fn a_lost_brokers_leaderships_go_to_all_the_others() {
 }
 
 #[test]
-fn replicas_share_no_rack_while_there_is_another() {
-    let mut rig = Rig::new(0);
-    for (node, rack) in (1..).zip(["a", "a", "a", "b", "b", "c"]) {
-        rig.start_with(node, |it| it.profile.rack = Some(rack.into()));
-    }
-    rig.create("orders", counted(24, 3), &[]).unwrap();
-    for (_, partition) in rig.image.partitions() {
-        let rack = |&node: &NodeId| &rig.image.broker(node).unwrap().profile.rack;
-        assert_eq!(BTreeSet::from_iter(partition.replicas.iter().map(rack)).len(), 3);
-    }
-}
-
-#[test]
 fn a_fenced_broker_gets_replicas_only_when_it_is_needed() {
     let mut rig = Rig::new(3);
     rig.lose(&[3]);
