@@ -55,10 +55,10 @@ pub(crate) async fn ask(
 ) -> Result<ControlResponse, ControllerError> {
     let host = &driver.host;
     let leader = || driver.quorum.borrow().leader();
-    let patience = host.now() + driver.election_tick() * LEADERLESS_TICKS;
+    let leader_deadline = host.now() + driver.election_tick() * LEADERLESS_TICKS;
     loop {
         let elected = driver.changed.until(|| leader().is_some());
-        host.before(deadline.min(patience), elected).await;
+        host.before(deadline.min(leader_deadline), elected).await;
         let node = leader().ok_or(ControllerError::NoMajority)?;
         match host.before(deadline, ask_once(driver, node, &request)).await {
             Some(Some(answer)) => return Ok(answer),

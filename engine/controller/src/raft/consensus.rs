@@ -10,9 +10,10 @@ use super::snapshot::Snapshot;
 use super::unwritten::Unwritten;
 use super::{Effect, Log, Membership, TICKS_TO_ELECTION, Write, codec};
 
-/// A follower's patience, in ticks. It starts above the timeout, so that the others, whose ticks
-/// fall at other times, have given up on the leader too and don't ignore the request for a vote.
-const PATIENCE: std::ops::Range<usize> = TICKS_TO_ELECTION + 1..TICKS_TO_ELECTION + 6;
+/// A follower's election timeout, in ticks. It starts above the nominal one, so that the others,
+/// whose ticks fall at other times, have given up on the leader too and don't ignore the request
+/// for a vote.
+const ELECTION_TIMEOUTS: std::ops::Range<usize> = TICKS_TO_ELECTION + 1..TICKS_TO_ELECTION + 6;
 
 /// One copy of the log. It knows other members only by their Raft ids.
 pub(super) struct Consensus {
@@ -25,7 +26,7 @@ pub(super) struct Consensus {
     unwritten: Unwritten,
     confirmations: u64,
     random: fastrand::Rng,
-    patience: usize,
+    election_timeout: usize,
     pub(super) abstention: Abstention,
     /// Messages that may leave now.
     pub(super) outbox: Vec<eraftpb::Message>,
@@ -43,7 +44,7 @@ impl Consensus {
             members_changed: false,
             confirmations: 0,
             random: fastrand::Rng::with_seed(seed),
-            patience: PATIENCE.start,
+            election_timeout: ELECTION_TIMEOUTS.start,
             abstention: Abstention::default(),
             outbox: Vec::new(),
             effects: Vec::new(),
@@ -191,10 +192,10 @@ impl Consensus {
             return;
         }
         if self.raft.raft.election_elapsed == 0 {
-            self.patience = self.random.usize(PATIENCE);
+            self.election_timeout = self.random.usize(ELECTION_TIMEOUTS);
         }
         // Raft draws its own from the thread's generator, which no seed replays.
-        self.raft.raft.set_randomized_election_timeout(self.patience);
+        self.raft.raft.set_randomized_election_timeout(self.election_timeout);
         self.raft.tick();
     }
 
@@ -205,9 +206,9 @@ impl Consensus {
         }
     }
 
-    pub(super) fn hand_over(&mut self, heir: u64) {
+    pub(super) fn hand_over(&mut self, transferee: u64) {
         if self.leads() && self.raft.raft.lead_transferee.is_none() {
-            self.raft.transfer_leader(heir);
+            self.raft.transfer_leader(transferee);
         }
     }
 
@@ -363,8 +364,8 @@ fn start_raft(id: u64, log: Log) -> RawNode<Log> {
         id,
         election_tick: TICKS_TO_ELECTION,
         heartbeat_tick: 1,
-        min_election_tick: PATIENCE.start,
-        max_election_tick: PATIENCE.end,
+        min_election_tick: ELECTION_TIMEOUTS.start,
+        max_election_tick: ELECTION_TIMEOUTS.end,
         pre_vote: true,
         check_quorum: true,
         max_size_per_msg: 1 << 20,

@@ -96,7 +96,7 @@ impl ControlMessage {
 
     /// Reads a frame.
     pub fn decode(header: &[u8], payload: Bytes) -> Result<Self, Malformed> {
-        let malformed = Malformed("letter");
+        let malformed = Malformed("control message");
         let table = verify::<fb::ControlMessage>(header).or(Err(malformed))?;
         let (id, node) = (table.id(), NodeId(table.node()));
         let directory = table.directory().map(codec::uuid).ok_or(malformed);

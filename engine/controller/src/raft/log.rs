@@ -102,7 +102,7 @@ impl Log {
         let address = before.get(node).map(|it| it.address.clone()).unwrap_or_default();
         let survivor = Member { node, directory, address, votes: true };
         let mut membership = Membership::of_voters([survivor].into_iter());
-        membership.retired = &before.retired - &membership.seats;
+        membership.retired = &before.retired - &membership.intended_voters;
         let (index, term) = (self.last() + 1, self.hard_state.term + 1);
         let cluster = successor(self.cluster()?, random);
         let mut log = Self::default();

@@ -75,8 +75,8 @@ impl Member {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Membership {
     pub(super) members: BTreeMap<NodeId, Member>,
-    /// The node ids that are meant to vote. A seat outlasts the disk of the voter that held it.
-    pub(super) seats: BTreeSet<NodeId>,
+    /// The node ids that are meant to vote. An id stays here when its voter's disk is lost.
+    pub(super) intended_voters: BTreeSet<NodeId>,
     /// Voters that an operator removed, and that only an operator brings back.
     pub(super) retired: BTreeSet<NodeId>,
 }
@@ -84,7 +84,11 @@ pub struct Membership {
 impl Membership {
     pub(super) fn of_voters(voters: impl Iterator<Item = Member>) -> Self {
         let members: BTreeMap<_, _> = voters.map(|voter| (voter.node, voter)).collect();
-        Self { seats: members.keys().copied().collect(), members, retired: BTreeSet::new() }
+        Self {
+            intended_voters: members.keys().copied().collect(),
+            members,
+            retired: BTreeSet::new(),
+        }
     }
 
     /// The member with this node id.
@@ -148,7 +152,9 @@ impl Membership {
         let members = Vec::from_iter(self.members.values().map(|it| it.write(&mut builder)));
         let args = fb::MembershipArgs {
             members: Some(builder.create_vector(&members)),
-            seats: Some(builder.create_vector_from_iter(self.seats.iter().map(|id| id.0))),
+            seats: Some(
+                builder.create_vector_from_iter(self.intended_voters.iter().map(|id| id.0)),
+            ),
             retired: Some(builder.create_vector_from_iter(self.retired.iter().map(|id| id.0))),
         };
         let root = fb::Membership::create(&mut builder, &args);
@@ -162,7 +168,7 @@ impl Membership {
         let nodes = |ids: flatbuffers::Vector<'_, i32>| ids.iter().map(NodeId).collect();
         let membership = Self {
             members: table.members().iter().map(keyed).collect::<Result<_, _>>()?,
-            seats: nodes(table.seats()),
+            intended_voters: nodes(table.seats()),
             retired: nodes(table.retired()),
         };
         let ids: BTreeSet<_> = membership.members.values().map(Member::raft_id).collect();

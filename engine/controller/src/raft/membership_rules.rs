@@ -79,20 +79,21 @@ impl MembershipRules<'_> {
             let succeeds = refusal(member, peer, self.listed).is_none();
             return succeeds.then(|| membership.without(peer.node));
         }
-        let takes_seat = membership.seats.contains(&peer.node) && self.could_vote(peer.node);
-        let placed = Member::of(peer, member.votes || takes_seat);
+        let becomes_voter =
+            membership.intended_voters.contains(&peer.node) && self.could_vote(peer.node);
+        let placed = Member::of(peer, member.votes || becomes_voter);
         (placed != *member).then(|| membership.with(placed))
     }
 
-    /// Seats the listed voters that have never had a seat, once all of them can take it. Stopping
-    /// at two voters would leave the quorum weaker than it was with one.
+    /// Makes intended voters of the listed voters that have never been one, once all of them can
+    /// vote. Stopping at two voters would leave the quorum weaker than it was with one.
     fn grow(&self) -> Option<Membership> {
-        let Membership { seats, retired, .. } = self.membership;
-        let is_new = |node: &NodeId| !seats.contains(node) && !retired.contains(node);
+        let Membership { intended_voters, retired, .. } = self.membership;
+        let is_new = |node: &NodeId| !intended_voters.contains(node) && !retired.contains(node);
         let new: Vec<_> = self.listed.keys().copied().filter(is_new).collect();
         (!new.is_empty() && new.iter().all(|&node| self.could_vote(node))).then(|| {
             let mut next = self.membership.clone();
-            next.seats.extend(new);
+            next.intended_voters.extend(new);
             next
         })
     }
@@ -111,7 +112,7 @@ impl MembershipRules<'_> {
             return Err(VoterError::NotController);
         }
         let mut next = self.membership.with(Member::of(&self.present[&node], true));
-        next.seats.insert(node);
+        next.intended_voters.insert(node);
         next.retired.remove(&node);
         Ok(next)
     }
@@ -121,7 +122,7 @@ impl MembershipRules<'_> {
         let member = self.membership.get(node).filter(is_it);
         let observer = Member { votes: false, ..member.ok_or(VoterError::NotFound)?.clone() };
         let mut next = self.membership.with(observer);
-        next.seats.remove(&node);
+        next.intended_voters.remove(&node);
         next.retired.insert(node);
         let running = |voter: &&Member| self.caught_up.contains(&voter.node);
         let has_majority = 2 * next.voters().filter(running).count() > next.voters().count();

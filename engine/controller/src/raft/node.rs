@@ -149,10 +149,10 @@ impl Quorum {
         newest.min().unwrap_or_default()
     }
 
-    /// The releases of the members, of the nodes that have a seat, and of all that are connected.
+    /// The releases of the members, of the intended voters, and of all that are connected.
     pub fn versions(&self) -> VersionsByNode {
-        let Membership { members, seats, .. } = self.membership();
-        let nodes = members.keys().chain(seats).chain(self.present.keys());
+        let Membership { members, intended_voters, .. } = self.membership();
+        let nodes = members.keys().chain(intended_voters).chain(self.present.keys());
         // Another disk with a member's id says nothing of the member, until it has replaced it.
         let is_it =
             |peer: &&Peer| members.get(&peer.node).is_none_or(|it| it.directory == peer.directory);
@@ -251,9 +251,9 @@ impl Quorum {
     pub fn hand_over(&mut self) {
         let others = self.reachable_voters().filter(|voter| voter.node != self.node);
         let has_all = |&id: &u64| self.consensus.flushed_by(id) >= Some(self.consensus.committed());
-        let heirs = others.map(Member::raft_id).filter(has_all);
-        if let Some(heir) = heirs.max_by_key(|&id| self.consensus.flushed_by(id)) {
-            self.consensus.hand_over(heir);
+        let candidates = others.map(Member::raft_id).filter(has_all);
+        if let Some(transferee) = candidates.max_by_key(|&id| self.consensus.flushed_by(id)) {
+            self.consensus.hand_over(transferee);
         }
     }
 

@@ -43,11 +43,11 @@ pub(super) fn register(
     let offline: BTreeSet<_> = registration.offline.iter().collect();
     let defaults = Defaults::new(settings, draft.image());
     for topic in before.topics() {
-        let kept_its_word = is_latest && (registration.intact || !topic.has_cached_writes);
+        let has_acknowledged_data = is_latest && (registration.intact || !topic.has_cached_writes);
         reconcile(draft, &defaults, topic.id, |id, revision| {
             revision.set_offline(*node, offline.contains(&id));
             let partition = revision.partition();
-            let trusted = kept_its_word && !damaged.contains(&id);
+            let trusted = has_acknowledged_data && !damaged.contains(&id);
             if !partition.counts_on(*node) {
                 return;
             }

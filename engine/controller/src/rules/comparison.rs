@@ -58,8 +58,8 @@ impl Reports {
                 let logs = self.logs(&image, id, &candidates);
                 best(&logs).filter(|_| logs.len() == candidates.len())
             } else {
-                let patience = settings.session_timeout;
-                self.confirmed(&image, id, |since| now - since >= patience)
+                let timeout = settings.session_timeout;
+                self.confirmed(&image, id, |since| now - since >= timeout)
             };
             if let Some(best) = best.filter(|&node| image.is_active(node)) {
                 tracing::info!("broker {best} has the best log of {}-{}", topic.name, id.index);

@@ -241,11 +241,11 @@ impl<'a> Builder<'a> {
 
     /// A broker rebuilds an offline replica by itself, so long as one of its disks has room.
     fn is_lost(&self, partition: &Partition, node: NodeId) -> bool {
-        self.heal_after.is_some_and(|patience| {
+        self.heal_after.is_some_and(|delay| {
             if self.image.is_active(node) {
                 partition.offline.contains(&node) && self.sessions.is_full(node)
             } else {
-                self.image.broker(node).is_none() || self.sessions.silence(node) >= patience
+                self.image.broker(node).is_none() || self.sessions.silence(node) >= delay
             }
         })
     }

@@ -14,10 +14,10 @@ use skidway_settings::Settings;
 pub(super) struct Sessions {
     timeout: Duration,
     /// Long enough for any live broker to be heard once.
-    benefit_of_doubt: Duration,
+    grace_period: Duration,
     last_seen: Instant,
     awake: Duration,
-    took_office: Duration,
+    activated_at: Duration,
     brokers: BTreeMap<NodeId, Session>,
 }
 
@@ -42,10 +42,10 @@ impl Sessions {
     pub(super) fn new(settings: &Settings, now: Instant) -> Self {
         Self {
             timeout: settings.session_timeout,
-            benefit_of_doubt: (settings.heartbeat_interval * 2).min(settings.session_timeout),
+            grace_period: (settings.heartbeat_interval * 2).min(settings.session_timeout),
             last_seen: now,
             awake: Duration::ZERO,
-            took_office: Duration::ZERO,
+            activated_at: Duration::ZERO,
             brokers: BTreeMap::new(),
         }
     }
@@ -61,7 +61,7 @@ impl Sessions {
     }
 
     pub(super) fn activate(&mut self) {
-        self.took_office = self.awake;
+        self.activated_at = self.awake;
     }
 
     pub(super) fn hear(&mut self, from: Sender, heartbeat: &Heartbeat) {
@@ -98,7 +98,7 @@ impl Sessions {
             if broker.state != BrokerState::Fenced {
                 unfenced += 1;
                 let silence = self.awake - session.heard;
-                if session.suspected && silence >= self.benefit_of_doubt {
+                if session.suspected && silence >= self.grace_period {
                     gone.push(broker.id);
                 } else if silence >= self.timeout {
                     silent.push(broker.id);
@@ -110,7 +110,7 @@ impl Sessions {
             return Nodes::new();
         }
         // A new controller that has heard from few brokers may be the one that was cut off.
-        let is_new = self.awake - self.took_office < self.benefit_of_doubt;
+        let is_new = self.awake - self.activated_at < self.grace_period;
         if !is_new || silent.len() * 2 < unfenced {
             gone.extend(silent);
         }
@@ -138,7 +138,7 @@ impl Sessions {
 
     /// Whether the broker has missed no more than a heartbeat.
     pub(super) fn is_heard(&self, node: NodeId) -> bool {
-        self.brokers.get(&node).is_some_and(|it| self.awake - it.heard < self.benefit_of_doubt)
+        self.brokers.get(&node).is_some_and(|it| self.awake - it.heard < self.grace_period)
     }
 
     /// Whether the broker has kept its session for long enough to be given leadership back.

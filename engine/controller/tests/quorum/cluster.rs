@@ -268,7 +268,7 @@ impl Cluster {
     }
 
     /// The voters and their directory ids, as a node has them.
-    pub(crate) fn seats(&self, id: i32) -> BTreeMap<i32, Uuid> {
+    pub(crate) fn voter_disks(&self, id: i32) -> BTreeMap<i32, Uuid> {
         let membership = self.node(id).control.membership();
         membership.voters().map(|voter| (voter.node.0, voter.directory)).collect()
     }
@@ -281,8 +281,9 @@ impl Cluster {
             let line = format!("\ndirectory.id={}\n", kafka_text(directory));
             String::from_utf8(properties.unwrap()).unwrap().contains(&line)
         };
-        let agrees =
-            |&id: &i32| self.seats(id).keys().eq(voters) && self.seats(id).into_iter().all(current);
+        let agrees = |&id: &i32| {
+            self.voter_disks(id).keys().eq(voters) && self.voter_disks(id).into_iter().all(current)
+        };
         self.wait(20 * SECOND, || self.nodes.keys().all(agrees));
     }
 

@@ -19,7 +19,7 @@ fn three_voters_form_one_cluster_in_any_order_and_only_when_all_are_there() {
         assert!(cluster.sim.elapsed() - started < SECOND, "{order:?}");
         let id = |node| cluster.node(node).control.image().cluster_id().unwrap();
         assert_eq!([id(2), id(3)], [id(1); 2]);
-        assert_eq!(cluster.seats(3).len(), 3);
+        assert_eq!(cluster.voter_disks(3).len(), 3);
     }
 }
 
@@ -53,7 +53,7 @@ fn a_late_broker_gets_a_snapshot_through_any_one_voter() {
     assert_eq!(cluster.node(4).words().len(), 60);
     assert_eq!(cluster.node(4).control.counters().snapshots_installed, 1);
     assert_eq!(cluster.note(4, "more"), Ok(60));
-    assert_eq!(cluster.seats(4).len(), 3);
+    assert_eq!(cluster.voter_disks(4).len(), 3);
 }
 
 #[test]
@@ -70,14 +70,14 @@ fn a_separate_controller_serves_two_brokers_and_is_no_broker_itself() {
 fn stored_membership_beats_the_list_of_voters() {
     let mut cluster = Cluster::formed(3, 3);
     cluster.fill(1, 3);
-    let seats = cluster.seats(1);
+    let disks = cluster.voter_disks(1);
     (1..=3).for_each(|id| cluster.crash(id));
     cluster.voters.clear();
     cluster.start(1);
     assert!(cluster.note(1, "alone").is_err());
     cluster.start(2);
     assert_eq!(cluster.note(1, "together"), Ok(3));
-    assert_eq!(cluster.seats(2), seats);
+    assert_eq!(cluster.voter_disks(2), disks);
 }
 
 #[test]
@@ -100,19 +100,19 @@ fn a_node_of_another_cluster_is_refused_and_harms_nobody() {
 
 #[test]
 fn a_second_node_with_the_same_id_is_refused_and_the_first_stays() {
-    for twin in ["1", "2", "4"] {
+    for id in ["1", "2", "4"] {
         let mut cluster = Cluster::formed(5, 4);
-        let (seats, index) = (cluster.seats(1), cluster.node(1).control.index());
-        cluster.try_start(9, &[("node.id", twin)]).unwrap();
-        assert!(cluster.refused(9).contains(&format!("node id {twin} is already in use")));
+        let (disks, index) = (cluster.voter_disks(1), cluster.node(1).control.index());
+        cluster.try_start(9, &[("node.id", id)]).unwrap();
+        assert!(cluster.refused(9).contains(&format!("node id {id} is already in use")));
         cluster.sim.run_for(3 * SECOND);
         cluster.assert_none_refused();
-        assert_eq!((cluster.seats(1), cluster.node(1).control.index()), (seats, index));
+        assert_eq!((cluster.voter_disks(1), cluster.node(1).control.index()), (disks, index));
     }
 }
 
 #[test]
-fn a_node_is_not_taken_for_a_twin_of_its_last_run_whose_words_are_still_arriving() {
+fn a_node_is_not_taken_for_a_duplicate_of_its_last_run_whose_messages_are_still_arriving() {
     let mut cluster = Cluster::formed(5, 3);
     let (leader, follower) = (cluster.leader(), cluster.follower());
     let (from, to) = (cluster.machine(follower), cluster.machine(leader));
@@ -129,13 +129,13 @@ fn a_node_is_not_taken_for_a_twin_of_its_last_run_whose_words_are_still_arriving
 }
 
 #[test]
-fn a_stranger_cannot_take_the_seat_of_a_voter_that_is_down() {
+fn another_node_cannot_take_the_id_of_a_voter_that_is_down() {
     let mut cluster = Cluster::formed(6, 3);
-    let seats = cluster.seats(1);
+    let disks = cluster.voter_disks(1);
     cluster.crash(3);
     cluster.try_start(9, &[("node.id", "3")]).unwrap();
     assert!(cluster.refused(9).contains("remove-controller"));
     cluster.start(3);
     cluster.settle();
-    assert_eq!(cluster.seats(1), seats);
+    assert_eq!(cluster.voter_disks(1), disks);
 }

@@ -37,7 +37,7 @@ fn a_single_node_grows_into_three_and_can_then_be_lost() {
     cluster.start(1);
     cluster.settle();
     cluster.sim.run_for(5 * SECOND);
-    assert_eq!(cluster.seats(1).len(), 1, "two voters would be weaker than one");
+    assert_eq!(cluster.voter_disks(1).len(), 1, "two voters would be weaker than one");
     cluster.start(3);
     cluster.wait_for_voters(&[1, 2, 3]);
     cluster.wipe(1);
@@ -45,24 +45,24 @@ fn a_single_node_grows_into_three_and_can_then_be_lost() {
 }
 
 #[test]
-fn wiped_voters_take_their_seats_again_one_after_another() {
+fn wiped_voters_become_voters_again_one_after_another() {
     let mut cluster = Cluster::formed(2, 3);
     let id = cluster.node(1).control.image().cluster_id();
     for voter in 1..=3 {
         cluster.fill(voter, 10);
-        let old = cluster.seats(voter)[&voter];
+        let old = cluster.voter_disks(voter)[&voter];
         cluster.wipe(voter);
         cluster.start(voter);
         cluster.settle();
         cluster.wait_for_voters(&[1, 2, 3]);
-        assert_ne!(cluster.seats(voter)[&voter], old);
+        assert_ne!(cluster.voter_disks(voter)[&voter], old);
     }
     assert_eq!(cluster.note(1, "after"), Ok(30));
     assert_eq!(cluster.node(1).control.image().cluster_id(), id);
 }
 
 #[test]
-fn two_wiped_voters_found_no_second_cluster_and_elect_nobody() {
+fn two_wiped_voters_start_no_second_cluster_and_elect_nobody() {
     let mut cluster = Cluster::formed(3, 3);
     cluster.fill(1, 3);
     (1..=2).for_each(|id| cluster.wipe(id));
@@ -87,13 +87,13 @@ fn a_voter_with_a_damaged_log_recovers_from_its_peers_as_a_new_voter() {
     for names in [&["log-0", "log-1"][..], &["head"]] {
         let mut cluster = Cluster::formed(5, 3);
         cluster.fill(1, 10);
-        let (old, machine) = (cluster.seats(1)[&2], cluster.machine(2));
+        let (old, machine) = (cluster.voter_disks(1)[&2], cluster.machine(2));
         cluster.crash(2);
         names.iter().for_each(|name| machine.disk().shorten(format!("{DIR}/{name}"), 30));
         cluster.start(2);
         cluster.settle();
         cluster.wait_for_voters(&[1, 2, 3]);
-        assert_ne!(cluster.seats(1)[&2], old);
+        assert_ne!(cluster.voter_disks(1)[&2], old);
         assert_eq!(cluster.node(2).words().len(), 10);
         assert!(machine.disk().read(format!("{DIR}/log-0.damaged")).is_some());
     }
@@ -119,7 +119,7 @@ fn a_leader_that_is_removed_hands_over_and_stays_out_though_it_is_listed() {
     assert_eq!(remove(&cluster, follower, leader), Ok(()));
     cluster.sim.run_for(5 * SECOND);
     assert_ne!(cluster.leader(), leader);
-    assert!(!cluster.seats(follower).contains_key(&leader));
+    assert!(!cluster.voter_disks(follower).contains_key(&leader));
     assert_eq!(add(&cluster, follower, leader), Ok(()));
     cluster.wait_for_voters(&[1, 2, 3]);
 }

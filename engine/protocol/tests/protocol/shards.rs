@@ -11,18 +11,18 @@ use skidway_protocol::{Request, decode_response, encode_response, split_response
 use crate::{frame_of, header, mutate};
 
 #[test]
-fn a_wish_for_a_shard_survives_the_guarded_decoder() {
+fn a_request_for_a_shard_survives_the_guarded_decoder() {
     let mut request = ApiVersionsRequest::default();
     assert_eq!(shards::asked_for(&request), None);
-    for wish in [None, Some(0), Some(300)] {
-        shards::ask_for(&mut request, wish);
+    for shard in [None, Some(0), Some(300)] {
+        shards::ask_for(&mut request, shard);
         let decoded = Request::parse(frame_of(3, &request)).unwrap().decode();
-        assert_eq!(shards::asked_for(&decoded.unwrap()), Some(wish));
+        assert_eq!(shards::asked_for(&decoded.unwrap()), Some(shard));
     }
 }
 
 #[test]
-fn a_seat_that_makes_no_sense_reads_as_none() {
+fn a_connection_shard_that_makes_no_sense_reads_as_none() {
     let read = |field: &'static [u8]| {
         let response = ApiVersionsResponse::default();
         ConnectionShard::read(&response.with_unknown_tagged_field(shards::TAG, Bytes::from(field)))
