@@ -90,9 +90,8 @@ impl AdminRequest for DeleteAclsRequest {
                 return Err(Failure::new(ResponseError::PolicyViolation, why));
             }
             let (filter, acls) = (acl_filter(asked)?, cx.draft.image().acls());
-            let name = filter.name;
             scanned += if filter.is_narrow() {
-                acls.matching(Filter { name, ..Filter::default() }).count()
+                acls.matching(Filter { name: filter.name, ..Filter::default() }).count()
             } else {
                 acls.count()
             };

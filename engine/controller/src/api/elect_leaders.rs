@@ -25,8 +25,7 @@ impl AdminRequest for ElectLeadersRequest {
             0 => Election::Preferred,
             1 => Election::Unclean,
             other => {
-                let failure = Failure::invalid(format!("Unknown election type {other}."));
-                return self.fail(&failure);
+                return self.fail(&Failure::invalid(format!("Unknown election type {other}.")));
             }
         };
         if self.topic_partitions.is_none() {

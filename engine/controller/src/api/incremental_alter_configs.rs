@@ -70,9 +70,7 @@ fn perform(operation: &AlterableConfig, configs: &mut Configs) -> Result<(), Fai
             let present = items(list(configs, name)?);
             Vec::from_iter(present.filter(|item| !given.contains(item))).join(",")
         }
-        other => {
-            return Err(Failure::invalid(format!("Unknown config operation {other}.")));
-        }
+        other => return Err(Failure::invalid(format!("Unknown config operation {other}."))),
     };
     configs.insert(name.into(), value);
     Ok(())

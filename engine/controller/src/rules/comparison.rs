@@ -58,8 +58,7 @@ impl Reports {
                 let logs = self.logs(&image, id, &candidates);
                 best(&logs).filter(|_| logs.len() == candidates.len())
             } else {
-                let timeout = settings.session_timeout;
-                self.confirmed(&image, id, |since| now - since >= timeout)
+                self.confirmed(&image, id, |since| now - since >= settings.session_timeout)
             };
             if let Some(best) = best.filter(|&node| image.is_active(node)) {
                 tracing::info!("broker {best} has the best log of {}-{}", topic.name, id.index);

@@ -76,8 +76,7 @@ impl RefusedTopics {
 fn record(draft: &mut MetadataDraft, name: &str, cause: Option<&Arc<str>>) {
     let image = draft.image();
     if image.format() >= FormatVersion::V2 && image.topic_refusal(name) != cause {
-        let (name, cause) = (name.into(), cause.cloned());
-        draft.push(MetadataRecord::TopicRefusalSet { name, cause });
+        draft.push(MetadataRecord::TopicRefusalSet { name: name.into(), cause: cause.cloned() });
     }
 }
 
