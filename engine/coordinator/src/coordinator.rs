@@ -12,12 +12,14 @@ use crate::consumer::{Heartbeat, HeartbeatError, HeartbeatReply};
 use crate::env::GroupEnv;
 use crate::group::Group;
 use crate::output::Output;
-use crate::pending::GroupsByProducer;
 use crate::record::Record;
 use crate::{
-    Answer, Commit, Config, Context, Counters, Description, Listing, MemberRef, Offsets,
-    Permissions, RecordError, Round, Text, Waiter,
+    Answer, Commit, Config, Context, Counters, Description, GroupResult, Listing, MemberRef,
+    Offsets, Permissions, RecordError, Round, Text, Waiter,
 };
+
+/// The groups in which each producer's open transaction has offsets.
+type GroupsByProducer = BTreeMap<ProducerId, BTreeSet<Text>>;
 
 /// Rebuilds groups from a partition's records: [`replay`](Self::replay) each, then
 /// [`finish`](Self::finish).
@@ -53,17 +55,17 @@ impl Loader {
         value: Option<&[u8]>,
     ) -> Result<(), RecordError> {
         if let Some((id, Record::Offset(record))) = Record::decode(key, value)? {
-            self.groups.entry(id.clone()).or_default().replay_pending(producer, record);
-            self.by_producer.add(producer, id);
+            self.groups.entry(id.clone()).or_default().offsets.pending.add(producer, record);
+            self.by_producer.entry(producer).or_default().insert(id);
         }
         Ok(())
     }
 
     /// Applies the marker that ends the transaction of `producer`.
     pub fn replay_marker(&mut self, producer: ProducerId, outcome: Outcome) {
-        for id in self.by_producer.take(producer) {
+        for id in self.by_producer.remove(&producer).unwrap_or_default() {
             if let Some(group) = self.groups.get_mut(&id) {
-                group.end_transaction(producer, outcome);
+                group.offsets.end_transaction(producer, outcome);
                 if group.is_blank() {
                     self.groups.remove(&id);
                 }
@@ -144,7 +146,7 @@ impl Coordinator {
         self.refuse_on(result, waiter);
     }
 
-    fn refuse_on(&mut self, result: Result<(), ResponseError>, waiter: Waiter) {
+    fn refuse_on(&mut self, result: GroupResult, waiter: Waiter) {
         let failure = result.err().map(|error| (waiter, Answer::Refused(error)));
         self.output.answers.extend(failure);
     }
@@ -156,7 +158,7 @@ impl Coordinator {
         group: &str,
         sender: MemberRef,
         permissions: Permissions,
-    ) -> Result<(), ResponseError> {
+    ) -> GroupResult {
         check_id(group)?;
         self.with_group(cx, group, |group, env| {
             group.classic()?.heartbeat(sender, permissions, env)
@@ -169,7 +171,7 @@ impl Coordinator {
         cx: Context,
         group: &str,
         leaving: &[MemberRef],
-    ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
+    ) -> GroupResult<Vec<GroupResult>> {
         check_id(group)?;
         Ok(self.with_group(cx, group, |group, env| group.leave(leaving, env)))
     }
@@ -191,12 +193,7 @@ impl Coordinator {
 
     /// OffsetCommit and TxnOffsetCommit, with a result for each offset. As in Kafka, the group's id
     /// may be empty.
-    pub fn commit(
-        &mut self,
-        cx: Context,
-        group: &str,
-        commit: &Commit,
-    ) -> Vec<Result<(), ResponseError>> {
+    pub fn commit(&mut self, cx: Context, group: &str, commit: &Commit) -> Vec<GroupResult> {
         if !names_fit([group]) {
             return vec![Err(ResponseError::InvalidGroupId); commit.offsets.len()];
         }
@@ -207,7 +204,7 @@ impl Coordinator {
         let results = self.with_group(cx, group, |group, env| group.commit(commit, env));
         self.output.unwritten.close();
         if results.iter().any(Result::is_ok) {
-            self.by_producer.add(producer.id, group.into());
+            self.by_producer.entry(producer.id).or_default().insert(group.into());
         }
         results
     }
@@ -215,9 +212,9 @@ impl Coordinator {
     /// Writes the `marker` of the transaction of `producer`, and returns the round that carries it.
     pub fn end_transaction(&mut self, cx: Context, producer: Producer, marker: Marker) -> Round {
         let round = self.output.unwritten.push_batch(marker.to_batch(producer, cx.wall));
-        for id in self.by_producer.take(producer.id) {
+        for id in self.by_producer.remove(&producer.id).unwrap_or_default() {
             self.with_group(cx, &id, |group, env| {
-                group.end_transaction(producer.id, marker.outcome);
+                group.offsets.end_transaction(producer.id, marker.outcome);
                 env.last_write = round;
             });
         }
@@ -225,8 +222,8 @@ impl Coordinator {
     }
 
     /// OffsetFetch. A group that doesn't exist has no offsets.
-    pub fn offsets(&self, group: &str, sender: MemberRef) -> Result<&Offsets, ResponseError> {
-        self.entries.get(group).map_or(Ok(Offsets::NONE), |entry| entry.group.offsets(sender))
+    pub fn offsets(&self, group: &str, sender: MemberRef) -> GroupResult<&Offsets> {
+        self.entries.get(group).map_or(Ok(Offsets::NONE), |entry| entry.group.fetch_offsets(sender))
     }
 
     /// OffsetDelete, with a result for each of `partitions`.
@@ -235,13 +232,13 @@ impl Coordinator {
         cx: Context,
         group: &str,
         partitions: &[(&str, i32)],
-    ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
+    ) -> GroupResult<Vec<GroupResult>> {
         check_id(group)?;
         self.with_group(cx, group, |it, env| it.delete_offsets(partitions, env))
     }
 
     /// Deletes an empty group and its offsets.
-    pub fn delete(&mut self, cx: Context, group: &str) -> Result<(), ResponseError> {
+    pub fn delete(&mut self, cx: Context, group: &str) -> GroupResult {
         self.with_group(cx, group, Group::delete)
     }
 
@@ -365,7 +362,7 @@ impl Coordinator {
     }
 }
 
-fn check_id(group: &str) -> Result<(), ResponseError> {
+fn check_id(group: &str) -> GroupResult {
     let is_valid = !group.is_empty() && names_fit([group]);
     is_valid.then_some(()).ok_or(ResponseError::InvalidGroupId)
 }

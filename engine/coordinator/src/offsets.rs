@@ -10,7 +10,7 @@ use crate::context::since;
 use crate::env::GroupEnv;
 use crate::pending::Pending;
 use crate::record::offset::OffsetRecord;
-use crate::{MAX_GROUP_BYTES, MemberRef, Text, Topic};
+use crate::{GroupResult, MAX_GROUP_BYTES, MemberRef, Text, Topic};
 
 /// The estimated memory overhead, in bytes, of a topic and of an offset.
 const TOPIC_WEIGHT: usize = 1024;
@@ -80,7 +80,7 @@ impl Committed {
 pub struct Offsets {
     topics: BTreeMap<Text, BTreeMap<i32, Committed>>,
     weight: usize,
-    pending: Pending,
+    pub(crate) pending: Pending,
 }
 
 impl Offsets {
@@ -111,7 +111,7 @@ impl Offsets {
     }
 
     /// Whether `commit` fits in one batch and in memory.
-    pub(crate) fn check_room(&self, commit: &Commit, env: &GroupEnv) -> Result<(), ResponseError> {
+    pub(crate) fn check_room(&self, commit: &Commit, env: &GroupEnv) -> GroupResult {
         let [mut written, mut added, mut grown] = [0; 3];
         for new in commit.offsets {
             written += env.group.len() + new.topic.len() + new.metadata.len() + 64;
@@ -138,20 +138,15 @@ impl Offsets {
         let expires =
             commit.retention.map(|time| Timestamp(env.wall.0.saturating_add(millis(time))));
         // The record version that has an expiry time has no leader epoch and no topic id.
-        let leader_epoch = new.leader_epoch.filter(|_| expires.is_none());
-        let topic_id = expires.is_none().then_some(topic.id);
-        let record = OffsetRecord {
-            topic: topic.name,
-            partition: new.partition,
-            committed: Some(Committed {
-                offset: new.offset,
-                leader_epoch,
-                metadata: new.metadata.into(),
-                time: env.wall,
-                expires,
-                topic_id,
-            }),
-        };
+        let committed = Some(Committed {
+            offset: new.offset,
+            leader_epoch: new.leader_epoch.filter(|_| expires.is_none()),
+            metadata: new.metadata.into(),
+            time: env.wall,
+            expires,
+            topic_id: expires.is_none().then_some(topic.id),
+        });
+        let record = OffsetRecord { topic: topic.name, partition: new.partition, committed };
         env.write(&record);
         match commit.producer {
             Some(producer) => self.pending.add(producer.id, record),
@@ -207,10 +202,6 @@ impl Offsets {
     pub(crate) fn mentions_any(&self, names: &[Text]) -> bool {
         let pending = self.pending.iter().map(|((topic, _), _)| topic);
         self.topics.keys().chain(pending).any(|name| names.binary_search(name).is_ok())
-    }
-
-    pub(crate) fn add_pending(&mut self, producer: ProducerId, record: OffsetRecord) {
-        self.pending.add(producer, record);
     }
 
     pub(crate) fn end_transaction(&mut self, producer: ProducerId, outcome: Outcome) {

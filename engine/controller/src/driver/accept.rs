@@ -11,11 +11,11 @@ use bytes::BytesMut;
 use skidway_host::{Instant, Listener, Socket};
 use skidway_metadata::FormatVersion;
 use skidway_peer::{
-    Accepted, Dialed, HandshakeError, HandshakeErrorKind, Hello, Peer, PeerConnection, Purpose,
-    read_hello, send_hello,
+    Accepted, Dialed, HandshakeError, HandshakeErrorKind, Hello, Peer, Purpose, read_hello,
+    send_hello,
 };
 
-use super::connection::{ControlConnection, LIMITS};
+use super::connection::ControlConnection;
 use super::connections;
 use super::state::Driver;
 use crate::raft::TICKS_TO_ELECTION;
@@ -91,7 +91,7 @@ async fn answer(driver: Rc<Driver>, pending: Rc<PendingHandshakes>, socket: Box<
     let address = socket.peer_address();
     let admitted = async {
         let socket = driver.within(HELLO_TICKS, driver.trust.answer(&driver.host, socket));
-        let socket = socket.await.ok_or(io::ErrorKind::TimedOut)??;
+        let socket = socket.await??;
         io::Result::Ok((admit(&driver, &pending, &*socket).await?, socket))
     };
     let admitted = admitted.await;
@@ -114,10 +114,7 @@ async fn answer(driver: Rc<Driver>, pending: Rc<PendingHandshakes>, socket: Box<
         }),
         Purpose::Control => {
             let dialed = Dialed { socket, unread, version };
-            let framed = Rc::new(PeerConnection::new(&driver.host, dialed, LIMITS));
-            let connection = ControlConnection::new(hello.from, false, &framed);
-            connection.send_hello(&Hello::new(Purpose::Control, driver.me(), node));
-            connections::serve(&driver, connection, framed).await;
+            connections::serve(&driver, hello.from, false, dialed).await;
         }
     }
 }
@@ -129,15 +126,12 @@ async fn admit(
     pending: &PendingHandshakes,
     socket: &dyn Socket,
 ) -> io::Result<(Hello, BytesMut, FormatVersion)> {
-    let timed_out = || io::Error::from(io::ErrorKind::TimedOut);
-    let hello = driver.within(HELLO_TICKS, read_hello(socket)).await;
-    let (hello, unread) = hello.ok_or_else(timed_out)??;
+    let (hello, unread) = driver.within(HELLO_TICKS, read_hello(socket)).await??;
     let verdict = check_hello(driver, &hello).await;
     if verdict.is_err() || hello.purpose != Purpose::Control {
         let mut answer = Hello::new(hello.purpose, driver.me(), hello.from.node);
         answer.refusal = verdict.clone().err();
-        let sent = driver.within(HELLO_TICKS, send_hello(socket, &answer)).await;
-        sent.ok_or_else(timed_out)??;
+        driver.within(HELLO_TICKS, send_hello(socket, &answer)).await??;
     }
     if let Err(refusal) = &verdict
         && refusal.kind != HandshakeErrorKind::NotReady

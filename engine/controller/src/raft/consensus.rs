@@ -10,9 +10,10 @@ use super::snapshot::Snapshot;
 use super::unwritten::Unwritten;
 use super::{Effect, Log, Membership, TICKS_TO_ELECTION, Write, codec};
 
-/// A follower's patience, in ticks. It starts above the timeout, so that the others, whose ticks
-/// fall at other times, have given up on the leader too and don't ignore the request for a vote.
-const PATIENCE: std::ops::Range<usize> = TICKS_TO_ELECTION + 1..TICKS_TO_ELECTION + 6;
+/// A follower's election timeout, in ticks. It starts above the nominal one, so that the others,
+/// whose ticks fall at other times, have given up on the leader too and don't ignore the request
+/// for a vote.
+const ELECTION_TIMEOUTS: std::ops::Range<usize> = TICKS_TO_ELECTION + 1..TICKS_TO_ELECTION + 6;
 
 /// One copy of the log. It knows other members only by their Raft ids.
 pub(super) struct Consensus {
@@ -25,7 +26,7 @@ pub(super) struct Consensus {
     unwritten: Unwritten,
     confirmations: u64,
     random: fastrand::Rng,
-    patience: usize,
+    election_timeout: usize,
     pub(super) abstention: Abstention,
     /// Messages that may leave now.
     pub(super) outbox: Vec<eraftpb::Message>,
@@ -43,7 +44,7 @@ impl Consensus {
             members_changed: false,
             confirmations: 0,
             random: fastrand::Rng::with_seed(seed),
-            patience: PATIENCE.start,
+            election_timeout: ELECTION_TIMEOUTS.start,
             abstention: Abstention::default(),
             outbox: Vec::new(),
             effects: Vec::new(),
@@ -62,12 +63,12 @@ impl Consensus {
         (log.hard_state.term, log.hard_state.commit) = (self.term().max(1), 1);
         log.restore(snapshot.clone());
         self.raft = start_raft(self.raft.raft.id, log);
-        self.write(Write::Replace(self.raft.store().encode()));
+        self.write(Write::Replace(self.log().encode()));
         self.restore(snapshot);
     }
 
-    pub(super) fn cluster(&self) -> Option<Uuid> {
-        Some(self.raft.store().snapshot.as_ref()?.cluster)
+    pub(super) fn log(&self) -> &Log {
+        self.raft.store()
     }
 
     pub(super) fn term(&self) -> u64 {
@@ -191,10 +192,10 @@ impl Consensus {
             return;
         }
         if self.raft.raft.election_elapsed == 0 {
-            self.patience = self.random.usize(PATIENCE);
+            self.election_timeout = self.random.usize(ELECTION_TIMEOUTS);
         }
         // Raft draws its own from the thread's generator, which no seed replays.
-        self.raft.raft.set_randomized_election_timeout(self.patience);
+        self.raft.raft.set_randomized_election_timeout(self.election_timeout);
         self.raft.tick();
     }
 
@@ -205,16 +206,15 @@ impl Consensus {
         }
     }
 
-    pub(super) fn hand_over(&mut self, heir: u64) {
+    pub(super) fn hand_over(&mut self, transferee: u64) {
         if self.leads() && self.raft.raft.lead_transferee.is_none() {
-            self.raft.transfer_leader(heir);
+            self.raft.transfer_leader(transferee);
         }
     }
 
     pub(super) fn propose(&mut self, data: Vec<u8>) {
         assert!(self.can_propose());
-        let proposed = self.raft.propose(Vec::new(), data);
-        proposed.expect("it could propose");
+        self.raft.propose(Vec::new(), data).expect("it could propose");
     }
 
     pub(super) fn propose_members(&mut self, next: &Membership) {
@@ -231,21 +231,17 @@ impl Consensus {
         self.confirmations
     }
 
-    pub(super) fn wants_snapshot(&self) -> bool {
-        self.raft.store().snapshot_wanted.get()
-    }
-
     pub(super) fn can_snapshot(&self) -> bool {
-        let snapshot = self.raft.store().snapshot.as_ref();
+        let snapshot = self.log().snapshot.as_ref();
         snapshot.is_some_and(|snapshot| snapshot.index < self.applied)
     }
 
     pub(super) fn snapshot(&mut self, state: &[u8]) {
-        let cluster = self.cluster().expect("it has applied something");
-        let term = self.raft.store().term(self.applied).expect("it is in the log");
+        let cluster = self.log().cluster().expect("it has applied something");
+        let term = self.log().term(self.applied).expect("it is in the log");
         let snapshot = Snapshot::new(cluster, (self.applied, term), &self.membership, state);
         self.raft.mut_store().compact(snapshot);
-        self.write(Write::Replace(self.raft.store().encode()));
+        self.write(Write::Replace(self.log().encode()));
         self.ping();
     }
 
@@ -301,16 +297,16 @@ impl Consensus {
             log.hard_state = hard_state.clone();
         }
         if let Some(snapshot) = snapshot {
-            self.write(Write::Replace(self.raft.store().encode()));
+            self.write(Write::Replace(self.log().encode()));
             self.restore(snapshot);
         } else if ready.must_sync() {
-            let write = self.raft.store().encode_append(ready.entries());
+            let write = self.log().encode_append(ready.entries());
             self.write(Write::Append(write));
         }
     }
 
     fn write(&mut self, write: Write) {
-        self.unwritten.push(&write, self.raft.store().hard_state.term);
+        self.unwritten.push(&write, self.log().hard_state.term);
         self.effects.push(Effect::Write(write));
     }
 
@@ -341,8 +337,7 @@ impl Consensus {
             self.raft.raft.become_follower(self.term(), INVALID_ID);
         }
         for change in self.membership.changes_to(&next) {
-            let changed = self.raft.apply_conf_change(&change);
-            changed.expect("a voter is left at every step");
+            self.raft.apply_conf_change(&change).expect("a voter is left at every step");
         }
         (self.membership, self.members_changed) = (next, true);
         if self.can_propose() {
@@ -369,8 +364,8 @@ fn start_raft(id: u64, log: Log) -> RawNode<Log> {
         id,
         election_tick: TICKS_TO_ELECTION,
         heartbeat_tick: 1,
-        min_election_tick: PATIENCE.start,
-        max_election_tick: PATIENCE.end,
+        min_election_tick: ELECTION_TIMEOUTS.start,
+        max_election_tick: ELECTION_TIMEOUTS.end,
         pre_vote: true,
         check_quorum: true,
         max_size_per_msg: 1 << 20,

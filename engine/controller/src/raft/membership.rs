@@ -9,7 +9,7 @@ use skidway_peer::Peer;
 use skidway_records::NodeId;
 use uuid::Uuid;
 
-use super::codec::{self, Malformed, require};
+use super::codec::{self, Malformed, require, verify};
 use super::fb;
 
 /// The most nodes in a cluster.
@@ -75,8 +75,8 @@ impl Member {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Membership {
     pub(super) members: BTreeMap<NodeId, Member>,
-    /// The node ids that are meant to vote. A seat outlasts the disk of the voter that held it.
-    pub(super) seats: BTreeSet<NodeId>,
+    /// The node ids that are meant to vote. An id stays here when its voter's disk is lost.
+    pub(super) intended_voters: BTreeSet<NodeId>,
     /// Voters that an operator removed, and that only an operator brings back.
     pub(super) retired: BTreeSet<NodeId>,
 }
@@ -84,7 +84,11 @@ pub struct Membership {
 impl Membership {
     pub(super) fn of_voters(voters: impl Iterator<Item = Member>) -> Self {
         let members: BTreeMap<_, _> = voters.map(|voter| (voter.node, voter)).collect();
-        Self { seats: members.keys().copied().collect(), members, retired: BTreeSet::new() }
+        Self {
+            intended_voters: members.keys().copied().collect(),
+            members,
+            retired: BTreeSet::new(),
+        }
     }
 
     /// The member with this node id.
@@ -125,8 +129,7 @@ impl Membership {
     /// What takes Raft from these members to those of `next`, with a voter left at every step.
     pub(super) fn changes_to(&self, next: &Self) -> Vec<ConfChange> {
         let roles = |membership: &Self| -> BTreeMap<u64, bool> {
-            let members = membership.members.values();
-            members.map(|member| (member.raft_id(), member.votes)).collect()
+            membership.members.values().map(|member| (member.raft_id(), member.votes)).collect()
         };
         let (before, after) = (roles(self), roles(next));
         let change =
@@ -146,11 +149,12 @@ impl Membership {
 
     pub(super) fn encode(&self) -> Bytes {
         let mut builder = FlatBufferBuilder::new();
-        let members = self.members.values();
-        let members: Vec<_> = members.map(|member| member.write(&mut builder)).collect();
+        let members = Vec::from_iter(self.members.values().map(|it| it.write(&mut builder)));
         let args = fb::MembershipArgs {
             members: Some(builder.create_vector(&members)),
-            seats: Some(builder.create_vector_from_iter(self.seats.iter().map(|id| id.0))),
+            seats: Some(
+                builder.create_vector_from_iter(self.intended_voters.iter().map(|id| id.0)),
+            ),
             retired: Some(builder.create_vector_from_iter(self.retired.iter().map(|id| id.0))),
         };
         let root = fb::Membership::create(&mut builder, &args);
@@ -158,14 +162,13 @@ impl Membership {
     }
 
     pub(super) fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
-        let table = skidway_metadata::flat::verify::<fb::Membership>(bytes)
-            .or(Err(Malformed("members")))?;
+        let table = verify::<fb::Membership>(bytes).or(Err(Malformed("members")))?;
         require(table.members().len() <= MAX_MEMBERS, "members")?;
         let keyed = |table| Member::read(table).map(|member| (member.node, member));
         let nodes = |ids: flatbuffers::Vector<'_, i32>| ids.iter().map(NodeId).collect();
         let membership = Self {
             members: table.members().iter().map(keyed).collect::<Result<_, _>>()?,
-            seats: nodes(table.seats()),
+            intended_voters: nodes(table.seats()),
             retired: nodes(table.retired()),
         };
         let ids: BTreeSet<_> = membership.members.values().map(Member::raft_id).collect();

@@ -76,8 +76,7 @@ impl RefusedTopics {
 fn record(draft: &mut MetadataDraft, name: &str, cause: Option<&Arc<str>>) {
     let image = draft.image();
     if image.format() >= FormatVersion::V2 && image.topic_refusal(name) != cause {
-        let (name, cause) = (name.into(), cause.cloned());
-        draft.push(MetadataRecord::TopicRefusalSet { name, cause });
+        draft.push(MetadataRecord::TopicRefusalSet { name: name.into(), cause: cause.cloned() });
     }
 }
 
@@ -129,13 +128,12 @@ mod tests {
     use skidway_settings::Settings;
 
     use super::*;
-    use crate::Policy;
     use skidway_metadata::ClusterId;
 
     /// An active controller whose clock may jump by a quarter of a day.
     fn activate(draft: &mut MetadataDraft) -> Controller {
         let settings = Settings::from_pairs([("broker.session.timeout.ms", "86400000")]).unwrap();
-        let mut controller = Controller::new(Policy::from(&settings), 7, Instant::default());
+        let mut controller = Controller::new(settings, 7, Instant::default());
         controller.activate(draft, Instant::default(), ClusterId(uuid::Uuid::max()));
         controller
     }

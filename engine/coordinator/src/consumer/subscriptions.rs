@@ -45,8 +45,8 @@ pub(super) struct Subscriptions {
     /// The topics that each regular expression in use matches.
     matches: BTreeMap<Text, BTreeSet<Text>>,
     topics: BTreeMap<Text, Topic>,
-    hash: i64,
-    weight: usize,
+    pub(super) hash: i64,
+    pub(super) weight: usize,
     /// Whether nothing has changed since the fields above were computed.
     is_current: bool,
 }
@@ -88,14 +88,6 @@ impl Subscriptions {
         self.weight = weigh(matched, self.topics.len());
     }
 
-    pub(super) fn hash(&self) -> i64 {
-        self.hash
-    }
-
-    pub(super) fn weight(&self) -> usize {
-        self.weight
-    }
-
     pub(super) fn names(&self) -> BTreeSet<Text> {
         self.topics.keys().cloned().collect()
     }
@@ -118,6 +110,5 @@ fn matching(pattern: &str, names: &[Text]) -> BTreeSet<Text> {
     let Ok(compiled) = Pattern::for_topics(pattern, MAX_COMPILED_BYTES) else {
         return BTreeSet::new();
     };
-    let matching = names.iter().filter(|name| compiled.matches(name));
-    matching.cloned().collect()
+    names.iter().filter(|name| compiled.matches(name)).cloned().collect()
 }

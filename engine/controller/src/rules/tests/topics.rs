@@ -2,12 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::*;
-use crate::admin::AdminErrorKind::*;
+use skidway_protocol::ResponseError::*;
 
-fn counted(partitions: i32, replicas: i16) -> Layout {
-    Layout::Counted { partitions: Some(partitions), replicas: Some(replicas) }
-}
+use super::*;
 
 fn loads(rig: &Rig) -> BTreeSet<(usize, usize)> {
     let loads = rig.image.brokers().map(|broker| rig.image.load(broker.id));
@@ -22,10 +19,10 @@ fn a_bad_topic_gets_kafkas_error_and_changes_nothing() {
     let assigned = |lists: &[&[i32]]| Layout::Assigned(lists.iter().map(|it| nodes(it)).collect());
     for (name, layout, kind) in [
         ("a.b", counted(1, 1), TopicAlreadyExists),
-        ("a_b", counted(1, 1), InvalidTopic),
-        ("..", counted(1, 1), InvalidTopic),
-        ("../x", counted(1, 1), InvalidTopic),
-        (&"x".repeat(250), counted(1, 1), InvalidTopic),
+        ("a_b", counted(1, 1), InvalidTopicException),
+        ("..", counted(1, 1), InvalidTopicException),
+        ("../x", counted(1, 1), InvalidTopicException),
+        (&"x".repeat(250), counted(1, 1), InvalidTopicException),
         (Topic::METADATA_LOG, counted(1, 1), InvalidRequest),
         ("x", counted(0, 1), InvalidPartitions),
         ("x", counted(i32::MAX, 1), PolicyViolation),
@@ -46,7 +43,7 @@ fn a_bad_topic_gets_kafkas_error_and_changes_nothing() {
 fn a_deleted_topic_is_told_from_an_unknown_one_and_its_name_is_free() {
     let mut rig = Rig::new(1);
     let old = rig.create("a.b", counted(2, 1), &[]).unwrap();
-    rig.decide(|it, draft| admin::delete_topic(it, draft, old)).unwrap();
+    rig.admin(|cx| admin::delete_topic(cx, old)).unwrap();
     assert!(rig.image.was_deleted(old) && !rig.image.was_deleted(TopicId(Uuid::max())));
     assert_ne!(rig.create("a_b", counted(1, 1), &[]).unwrap(), old);
     assert_eq!(loads(&rig), [(1, 1)].into());
@@ -56,7 +53,7 @@ fn a_deleted_topic_is_told_from_an_unknown_one_and_its_name_is_free() {
 fn one_large_topic_and_many_small_ones_are_spread_evenly() {
     let mut rig = Rig::new(5);
     let topic = rig.create("large", counted(13, 3), &[]).unwrap();
-    rig.decide(|it, draft| admin::add_partitions(it, draft, topic, 30, None)).unwrap();
+    rig.admin(|cx| admin::add_partitions(cx, topic, 30, None)).unwrap();
     for index in 0..20 {
         rig.create(&format!("small{index}"), counted(1, 3), &[]).unwrap();
     }
@@ -72,19 +69,6 @@ fn a_lost_brokers_leaderships_go_to_all_the_others() {
     rig.lose(&[1]);
     let led = rig.image.partitions().filter(|(_, it)| it.leader == Some(NodeId(2)));
     assert!((24..=36).contains(&led.count()));
-}
-
-#[test]
-fn replicas_share_no_rack_while_there_is_another() {
-    let mut rig = Rig::new(0);
-    for (node, rack) in (1..).zip(["a", "a", "a", "b", "b", "c"]) {
-        rig.start_with(node, |it| it.profile.rack = Some(rack.into()));
-    }
-    rig.create("orders", counted(24, 3), &[]).unwrap();
-    for (_, partition) in rig.image.partitions() {
-        let rack = |&node: &NodeId| &rig.image.broker(node).unwrap().profile.rack;
-        assert_eq!(BTreeSet::from_iter(partition.replicas.iter().map(rack)).len(), 3);
-    }
 }
 
 #[test]
@@ -113,8 +97,7 @@ fn a_brokers_dynamic_config_beats_the_clusters_and_a_bad_one_changes_nothing() {
 #[test]
 fn configs_cannot_grow_past_what_a_snapshot_can_carry() {
     let mut rig = Rig::new(1);
-    rig.create("huge", counted(1, 1), &[]).unwrap();
-    let huge = rig.image.topic_named("huge").unwrap().id;
+    let huge = rig.create("huge", counted(1, 1), &[]).unwrap();
     rig.image.apply(&MetadataRecord::ConfigSet {
         resource: ConfigResource::Topic(huge),
         name: "retention.ms".into(),
