@@ -92,8 +92,7 @@ impl Chunk {
     /// Shares part of its contents, without copying.
     pub fn slice(&self, range: Range<usize>) -> Bytes {
         assert!(range.start <= range.end && range.end <= self.filled);
-        let memory = Arc::clone(&self.memory);
-        Bytes::from_owner(ChunkSlice { memory, range })
+        Bytes::from_owner(ChunkSlice { memory: Arc::clone(&self.memory), range })
     }
 
     /// The unfilled space, for the kernel to read into.

@@ -87,8 +87,7 @@ impl Format {
     pub async fn write(&self, disk: &dyn Disk, path: &Path, body: &[u8]) -> io::Result<()> {
         let temporary = path.with_added_extension("tmp");
         let file = disk.open(&temporary, OpenMode::Replace).await?;
-        let contents = vec![self.encode(body)];
-        file.write(0, contents, WriteMode::Flushed).await?;
+        file.write(0, vec![self.encode(body)], WriteMode::Flushed).await?;
         disk.rename(&temporary, path).await?;
         disk.flush_dir(path.parent().unwrap_or(path)).await
     }

@@ -19,10 +19,7 @@ const RING: usize = 256;
 
 /// Connects `threads` threads to each other and to themselves. Each gets the mailbox at its index.
 pub fn connect<T>(machine: &dyn Machine, threads: usize) -> io::Result<Vec<UnopenedMailbox<T>>> {
-    let flag = |_| {
-        let (notifier, parked) = (machine.notifier()?, AtomicBool::new(false));
-        Ok(WakeFlag { notifier, parked })
-    };
+    let flag = |_| Ok(WakeFlag { notifier: machine.notifier()?, parked: AtomicBool::new(false) });
     let flags: Arc<[WakeFlag]> = (0..threads).map(flag).collect::<io::Result<_>>()?;
     let mut boxes: Vec<_> = (0..threads)
         .map(|index| UnopenedMailbox {
@@ -35,8 +32,7 @@ pub fn connect<T>(machine: &dyn Machine, threads: usize) -> io::Result<Vec<Unope
     for from in 0..threads {
         for to in 0..threads {
             let (ring, consumer) = rtrb::RingBuffer::new(RING);
-            let backlog = VecDeque::new();
-            boxes[from].outgoing.push(Outgoing { ring, backlog });
+            boxes[from].outgoing.push(Outgoing { ring, backlog: VecDeque::new() });
             boxes[to].incoming.push(consumer);
         }
     }

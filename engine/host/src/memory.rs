@@ -32,8 +32,7 @@ impl Budget {
     }
 
     fn with(limit: usize, pool: Option<Mutex<Pool>>) -> Self {
-        let used = AtomicUsize::new(0);
-        Self(Arc::new(BudgetState { limit, used, pool }))
+        Self(Arc::new(BudgetState { limit, used: AtomicUsize::new(0), pool }))
     }
 
     /// Reports the running total of bytes that the owner has put in chunks. A pooled budget's pool
@@ -80,8 +79,7 @@ impl Budget {
     /// Counts `bytes` as used until the charge is dropped.
     pub fn charge(&self, bytes: usize) -> Charge {
         self.0.used.fetch_add(bytes, Relaxed);
-        let budget = self.clone();
-        Charge { budget, bytes }
+        Charge { budget: self.clone(), bytes }
     }
 }
 

@@ -50,7 +50,7 @@ impl Drop for Region {
 pub(crate) type SlabOffset = (usize, usize);
 
 /// Hands out ranges of slabs by best fit, and joins those that come back.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Pool {
     slab_size: usize,
     /// The most that a quiet shard holds outside slabs. The allocator is slow to give that back, so
@@ -68,15 +68,8 @@ pub(crate) struct Pool {
 impl Pool {
     /// For a budget of `limit` bytes.
     pub(crate) fn new(limit: usize) -> Self {
-        Self {
-            slab_size: (limit / 16).next_power_of_two().clamp(BLOCK, LARGEST_SLAB),
-            most_outside: limit / 8,
-            slabs: BTreeMap::new(),
-            free: BTreeMap::new(),
-            by_length: BTreeSet::new(),
-            filled: 0,
-            filled_by_tick: [0; 2],
-        }
+        let slab_size = (limit / 16).next_power_of_two().clamp(BLOCK, LARGEST_SLAB);
+        Self { slab_size, most_outside: limit / 8, ..Self::default() }
     }
 
     pub(crate) fn note_filled(&mut self, total: u64) {

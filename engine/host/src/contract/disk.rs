@@ -25,6 +25,10 @@ fn blocks(seed: u8, count: usize) -> Bytes {
     chunk.bytes()
 }
 
+fn block_of(data: &Bytes, index: usize) -> Bytes {
+    data.slice(index * BLOCK..(index + 1) * BLOCK)
+}
+
 async fn file_of(host: &Host, site: &TestSite, name: &str, data: &Bytes) -> Rc<dyn File> {
     let path = site.dir.join(name);
     let file = host.disk.open(&path, OpenMode::Create).await.unwrap();
@@ -73,8 +77,7 @@ pub async fn a_missing_name_is_not_found(host: Host, site: TestSite) {
 pub async fn buffers_land_back_to_back_and_a_hole_reads_as_zeros(host: Host, site: TestSite) {
     let (old, first, second) = (blocks(1, 1), blocks(2, 2), blocks(3, 1));
     let file = file_of(&host, &site, "file", &old).await;
-    let buffers = vec![first.clone(), second.clone()];
-    file.write(at(2), buffers, Flushed).await.unwrap();
+    file.write(at(2), vec![first.clone(), second.clone()], Flushed).await.unwrap();
     file.write(at(3), vec![old.clone()], Written).await.unwrap();
     file.flush().await.unwrap();
 
@@ -90,7 +93,7 @@ pub async fn a_write_takes_any_number_of_buffers(host: Host, site: TestSite) {
     // One system call takes at most 1,024 buffers.
     let count = 1100;
     let data = blocks(2, count);
-    let buffers = (0..count).map(|index| data.slice(index * BLOCK..(index + 1) * BLOCK));
+    let buffers = (0..count).map(|index| block_of(&data, index));
     file.write(0, buffers.collect(), Flushed).await.unwrap();
     assert!(contents(&*file).await == data);
 }
@@ -99,10 +102,7 @@ pub async fn many_writes_can_be_in_flight(host: Host, site: TestSite) {
     let count = 600;
     let data = blocks(1, count);
     let file = file_of(&host, &site, "file", &blocks(2, 1)).await;
-    let write = |index: usize| {
-        let block = data.slice(index * BLOCK..(index + 1) * BLOCK);
-        file.write(at(index), vec![block], Written)
-    };
+    let write = |index| file.write(at(index), vec![block_of(&data, index)], Written);
     try_join_all((0..count).rev().map(write)).await.unwrap();
     assert!(contents(&*file).await == data);
 }
@@ -179,10 +179,7 @@ pub async fn a_listing_is_sorted_and_gives_kinds_and_lengths(host: Host, site: T
     host.disk.flush_dir(&site.dir).await.unwrap();
 
     let expected = [("a", false, at(2)), ("b", true, 0), ("é", false, 5)];
-    let expected = expected.map(|(name, is_dir, len)| {
-        let name = name.into();
-        DirEntry { name, is_dir, len }
-    });
+    let expected = expected.map(|(name, is_dir, len)| DirEntry { name: name.into(), is_dir, len });
     assert_eq!(host.disk.list(&site.dir).await.unwrap(), expected);
     assert_eq!(host.disk.list(&site.dir.join("b/c/d")).await.unwrap(), []);
 }
@@ -193,8 +190,7 @@ pub async fn renaming_replaces_a_file_and_moves_a_directory_whole(host: Host, si
     disk.create_dir(&path("from")).await.unwrap();
     let replaced = file_of(&host, &site, "from/file", &old).await;
     file_of(&host, &site, "draft", &new).await;
-    let (temporary, target) = (path("draft"), path("from/file"));
-    disk.rename(&temporary, &target).await.unwrap();
+    disk.rename(&path("draft"), &path("from/file")).await.unwrap();
     disk.rename(&path("from"), &path("to")).await.unwrap();
 
     assert_eq!(names(&host, &site).await, ["to"]);
@@ -209,16 +205,14 @@ pub async fn a_removed_file_keeps_working_while_it_is_open(host: Host, site: Tes
     host.disk.remove_file(&site.dir.join("file")).await.unwrap();
     assert!(names(&host, &site).await.is_empty());
 
-    let buffers = vec![data.clone()];
-    file.write(at(1), buffers, Flushed).await.unwrap();
+    file.write(at(1), vec![data.clone()], Flushed).await.unwrap();
     assert!(contents(&*file).await == data.repeat(2));
 }
 
 pub async fn only_an_empty_directory_is_removed(host: Host, site: TestSite) {
     let (outer, inner) = (site.dir.join("outer"), site.dir.join("outer/inner"));
     host.disk.create_dir(&inner).await.unwrap();
-    let refused = host.disk.remove_dir(&outer).await;
-    assert_eq!(kind(refused), ErrorKind::DirectoryNotEmpty);
+    assert_eq!(kind(host.disk.remove_dir(&outer).await), ErrorKind::DirectoryNotEmpty);
     host.disk.remove_dir(&inner).await.unwrap();
     host.disk.remove_dir(&outer).await.unwrap();
     assert!(names(&host, &site).await.is_empty());

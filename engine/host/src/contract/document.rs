@@ -5,8 +5,7 @@ use crate::document::{Format, ReadError};
 use crate::{BLOCK, Host, OpenMode};
 
 const fn version(version: u32) -> Format {
-    let magic = *b"SKIDTEST";
-    Format { magic, version }
+    Format { magic: *b"SKIDTEST", version }
 }
 
 pub async fn a_document_is_replaced_whole(host: Host, site: TestSite) {

@@ -64,8 +64,7 @@ pub async fn both_ends_agree_on_their_addresses(host: Host, site: TestSite) {
 
 pub async fn a_port_has_one_listener_until_it_is_dropped(host: Host, site: TestSite) {
     let (listener, address) = listen(&host, &site).await;
-    let second = host.network.listen(&address).await;
-    assert_eq!(kind(second), ErrorKind::AddrInUse);
+    assert_eq!(kind(host.network.listen(&address).await), ErrorKind::AddrInUse);
 
     // A connection that outlives the listener must not keep a restarted node from its port.
     let _connection = join(host.network.connect(&address), accept(&*listener)).await;
@@ -77,8 +76,7 @@ pub async fn a_port_has_one_listener_until_it_is_dropped(host: Host, site: TestS
 pub async fn a_port_with_no_listener_refuses(host: Host, site: TestSite) {
     let (listener, address) = listen(&host, &site).await;
     drop(listener);
-    let refused = host.network.connect(&address).await;
-    assert_eq!(kind(refused), ErrorKind::ConnectionRefused);
+    assert_eq!(kind(host.network.connect(&address).await), ErrorKind::ConnectionRefused);
 }
 
 pub async fn an_address_without_a_port_is_an_error(host: Host, site: TestSite) {
@@ -173,10 +171,7 @@ pub async fn a_sender_waits_for_its_reader_while_another_task_receives(host: Hos
         host.within(A_WHILE, sending).await.transpose().unwrap();
     }
     let sender = Rc::clone(&client);
-    host.spawn(async move {
-        let sent = poll_fn(|cx| sender.poll_send(cx, &mut queue)).await;
-        sent.unwrap();
-    });
+    host.spawn(async move { poll_fn(|cx| sender.poll_send(cx, &mut queue)).await.unwrap() });
     host.spawn(async move {
         for _ in 0..pieces {
             assert!(receive(&*server, piece.len()).await == piece);

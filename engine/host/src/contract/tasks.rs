@@ -104,10 +104,7 @@ pub async fn a_task_that_wakes_itself_runs_again(_: Host, _: TestSite) {
     poll_fn(|cx| {
         polls += 1;
         cx.waker().wake_by_ref();
-        match polls {
-            1000 => Poll::Ready(()),
-            _ => Poll::Pending,
-        }
+        if polls == 1000 { Poll::Ready(()) } else { Poll::Pending }
     })
     .await;
     assert_eq!(polls, 1000);
