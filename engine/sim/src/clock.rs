@@ -1,13 +1,13 @@
 //! A machine's view of virtual time.
 
 use std::cell::Cell;
-use std::pin::Pin;
+use std::future::{pending, poll_fn};
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::Poll;
 
 use skidway_host::{Clock, Instant, LocalFuture};
 
-use crate::world::{Event, MILLISECOND, Nanos, Timer, World};
+use crate::world::{MILLISECOND, Nanos, World};
 
 /// The wall clock when a simulation starts: 15 January 2027.
 const START_MILLIS: i64 = 1_800_000_000_000;
@@ -30,41 +30,18 @@ impl Clock for SimClock {
 
     fn sleep_until(&self, deadline: Instant) -> LocalFuture<()> {
         if deadline == Instant::NEVER {
-            return Box::pin(std::future::pending());
+            return Box::pin(pending());
         }
         let deadline = deadline.as_nanos().saturating_sub(self.origin);
-        Box::pin(Sleep::until(&self.world, deadline))
-    }
-}
-
-pub(crate) struct Sleep {
-    world: Rc<World>,
-    deadline: Nanos,
-    timer: Option<Timer>,
-}
-
-impl Sleep {
-    pub(crate) fn until(world: &Rc<World>, deadline: Nanos) -> Self {
-        Self { world: Rc::clone(world), deadline, timer: None }
-    }
-}
-
-impl Future for Sleep {
-    type Output = ();
-
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let sleep = self.get_mut();
-        if sleep.world.look_at_clock() >= sleep.deadline {
-            return Poll::Ready(());
-        }
-        let timer = sleep.timer.get_or_insert_with(|| {
-            let timer = Timer::default();
-            let event = Event::Timer(Rc::clone(&timer));
-            sleep.world.schedule(sleep.deadline, event);
-            timer
-        });
-        let known = timer.take().filter(|known| known.will_wake(cx.waker()));
-        timer.set(Some(known.unwrap_or_else(|| cx.waker().clone())));
-        Poll::Pending
+        let (world, mut timer) = (Rc::clone(&self.world), None);
+        Box::pin(poll_fn(move |cx| {
+            if world.look_at_clock() >= deadline {
+                return Poll::Ready(());
+            }
+            let timer = timer.get_or_insert_with(|| world.start_timer(deadline));
+            let known = timer.take().filter(|known| known.will_wake(cx.waker()));
+            timer.set(Some(known.unwrap_or_else(|| cx.waker().clone())));
+            Poll::Pending
+        }))
     }
 }

@@ -174,8 +174,7 @@ impl Device {
 
     fn outage_at(&self, path: &Path) -> Option<Outage> {
         let outages = self.outages.borrow();
-        let found = outages.iter().find(|(dir, _)| path.starts_with(dir));
-        found.map(|&(_, outage)| outage)
+        outages.iter().find(|(dir, _)| path.starts_with(dir)).map(|&(_, outage)| outage)
     }
 
     fn fail_if_asked(&self, operation: DiskOperation) -> io::Result<()> {
@@ -251,14 +250,12 @@ impl SimDisk {
 
     /// Makes operations take about this long from now on. One in 64 takes up to ten times longer.
     pub fn set_latency(&self, usual: Range<Duration>) {
-        let range = nanos(usual.start).max(MICROSECOND)..nanos(usual.end);
-        self.0.latency.replace(range);
+        self.0.latency.replace(nanos(usual.start).max(MICROSECOND)..nanos(usual.end));
     }
 
     /// Holds back every operation submitted in the coming `duration` until that has passed.
     pub fn stall(&self, duration: Duration) {
-        let until = self.0.world.now().saturating_add(nanos(duration));
-        self.0.stalled_until.set(until);
+        self.0.stalled_until.set(self.0.world.now().saturating_add(nanos(duration)));
     }
 
     /// Limits the bytes that files may take, or lifts the limit. A file takes its length in blocks.
@@ -331,11 +328,8 @@ impl SimDisk {
     /// Resets the counters.
     pub fn reset_stats(&self) {
         let open_files = self.stats().open_files;
-        self.0.stats.replace(DiskStats {
-            open_files,
-            peak_open_files: open_files,
-            ..DiskStats::default()
-        });
+        let stats = DiskStats { open_files, peak_open_files: open_files, ..DiskStats::default() };
+        self.0.stats.replace(stats);
     }
 
     /// The absolute path and the length of every file, sorted by path.

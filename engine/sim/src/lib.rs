@@ -19,7 +19,6 @@
 
 mod clock;
 mod disk;
-mod logs;
 mod machine;
 mod network;
 mod notifier;

@@ -209,8 +209,7 @@ impl SimNetwork {
 
     /// Adds `extra` to the latency from `from` to `to`.
     pub fn delay(&self, from: &SimMachine, to: &SimMachine, extra: Duration) {
-        let link = (from.ip(), to.ip());
-        self.0.delays.borrow_mut().insert(link, nanos(extra));
+        self.0.delays.borrow_mut().insert((from.ip(), to.ip()), nanos(extra));
     }
 
     /// Makes lookups of `name` give the addresses of `machines`, in this order. With none, they fail.
@@ -245,7 +244,7 @@ impl SimNetwork {
     /// Resets every connection between two machines, losing a seeded part of what is on its way.
     pub fn reset_connections(&self, one: &SimMachine, other: &SimMachine) {
         for endpoint in one.interface().open_endpoints() {
-            if endpoint.remote_ip() == other.ip() {
+            if endpoint.remote.ip == other.ip() {
                 endpoint.reset_both();
             }
         }

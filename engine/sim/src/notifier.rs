@@ -20,8 +20,7 @@ struct State {
 
 impl SimNotifier {
     pub(crate) fn new(wake_queue: Arc<WakeQueue>) -> Self {
-        let state = Mutex::default();
-        Self { wake_queue, state }
+        Self { wake_queue, state: Mutex::default() }
     }
 }
 

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use crate::thread::Thread;
 use crate::world::World;
 
+#[derive(Default)]
 pub(crate) struct Process {
     id: u64,
     alive: Cell<bool>,
@@ -15,12 +16,7 @@ pub(crate) struct Process {
 
 impl Process {
     pub(crate) fn new(world: &World) -> Self {
-        Self {
-            id: world.random(),
-            alive: Cell::new(true),
-            paused: Cell::new(false),
-            threads: RefCell::default(),
-        }
+        Self { id: world.random(), alive: Cell::new(true), ..Self::default() }
     }
 
     pub(crate) fn is_alive(&self) -> bool {

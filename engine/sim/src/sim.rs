@@ -1,19 +1,23 @@
 //! The handle by which a test makes machines and moves time.
 
 use std::cell::RefCell;
+use std::fmt;
 use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use fastrand::Rng;
 use tracing::Level;
-use tracing::subscriber::DefaultGuard;
+use tracing::subscriber::{DefaultGuard, set_default};
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::time::FormatTime;
 
+use crate::thread::WakeQueue;
 use crate::world::{Nanos, World, nanos};
-use crate::{SimMachine, SimNetwork, logs};
+use crate::{SimMachine, SimNetwork};
 
 /// How many events [`Sim::block_on`] runs before it decides that its future is stuck.
 const MAX_EVENTS: u64 = 10_000_000;
@@ -48,8 +52,11 @@ impl Sim {
 
     /// Prints logs down to `level`, stamped with the virtual time and the simulated thread.
     pub fn show_logs(&self, level: Level) {
+        let wake_queue = Arc::clone(&self.world.scheduler.wake_queue);
+        let stamp = Stamp { now: Arc::clone(&self.world.now), wake_queue };
+        let builder = tracing_subscriber::fmt().with_max_level(level).with_timer(stamp);
         self.logs.take();
-        self.logs.replace(Some(logs::show(&self.world, level)));
+        self.logs.replace(Some(set_default(builder.with_test_writer().finish())));
     }
 
     /// The machine of this name, made with an empty disk when first asked for.
@@ -148,5 +155,20 @@ struct Flag(AtomicBool);
 impl Wake for Flag {
     fn wake(self: Arc<Self>) {
         self.0.store(true, Relaxed);
+    }
+}
+
+/// Stamps logs with the virtual time and the simulated thread.
+struct Stamp {
+    now: Arc<AtomicU64>,
+    wake_queue: Arc<WakeQueue>,
+}
+
+impl FormatTime for Stamp {
+    fn format_time(&self, out: &mut Writer<'_>) -> fmt::Result {
+        let seconds = Duration::from_nanos(self.now.load(Relaxed)).as_secs_f64();
+        let thread = self.wake_queue.running_name();
+        let thread = thread.as_deref().unwrap_or("-");
+        write!(out, "{seconds:11.6} {thread:<17}")
     }
 }

@@ -114,9 +114,13 @@ impl World {
 
     pub(crate) fn schedule(&self, at: Nanos, event: Event) {
         let order = self.scheduled.replace(self.scheduled.get() + 1);
-        let at = at.max(self.now());
-        let scheduled = Scheduled { at, order, event };
-        self.events.borrow_mut().push(scheduled);
+        self.events.borrow_mut().push(Scheduled { at: at.max(self.now()), order, event });
+    }
+
+    pub(crate) fn start_timer(&self, at: Nanos) -> Timer {
+        let timer = Timer::default();
+        self.schedule(at, Event::Timer(Rc::clone(&timer)));
+        timer
     }
 
     pub(crate) fn call_at(&self, at: Nanos, call: impl FnOnce() + 'static) {

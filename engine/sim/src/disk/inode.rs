@@ -159,11 +159,8 @@ impl Inode {
     }
 
     pub(super) fn set_len(&self, len: u64) {
-        if len < self.len() {
-            self.change(Edit::Cut(len), false);
-        } else {
-            self.change(Edit::Extend(len), false);
-        }
+        let edit = if len < self.len() { Edit::Cut(len) } else { Edit::Extend(len) };
+        self.change(edit, false);
     }
 
     /// Makes the first `changes` changes durable.
@@ -189,14 +186,12 @@ impl Inode {
     }
 
     pub(super) fn read(&self, first: usize, limit: usize, into: &mut Chunk) {
-        let contents = self.current.borrow();
-        contents.read(first, limit, |bytes| into.extend_from_slice(bytes));
+        self.current.borrow().read(first, limit, |bytes| into.extend_from_slice(bytes));
     }
 
     pub(super) fn to_vec(&self) -> Vec<u8> {
         let mut all = Vec::with_capacity(self.len() as usize);
-        let contents = self.current.borrow();
-        contents.read(0, usize::MAX, |bytes| all.extend_from_slice(bytes));
+        self.current.borrow().read(0, usize::MAX, |bytes| all.extend_from_slice(bytes));
         all
     }
 

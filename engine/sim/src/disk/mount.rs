@@ -39,7 +39,7 @@ impl Mount {
 
 /// Refuses a new name on a full disk.
 fn make_room(device: &Device, path: &Path) -> io::Result<()> {
-    if device.room() == 0 && !device.tree.borrow().exists(path) {
+    if device.room() == 0 && device.tree.borrow().find(path).is_err() {
         return Err(ErrorKind::StorageFull.into());
     }
     Ok(())
@@ -99,9 +99,7 @@ impl Disk for Mount {
 
     fn space(&self, path: &Path) -> IoFuture<Option<Space>> {
         self.on_device(path, |device, path| {
-            if !device.tree.borrow().exists(&path) {
-                return Err(ErrorKind::NotFound.into());
-            }
+            device.tree.borrow().find(&path)?;
             Ok(device.states_size.get().then(|| device.space()))
         })
     }
@@ -109,11 +107,6 @@ impl Disk for Mount {
     fn mount_id(&self, path: &Path) -> IoFuture<Option<u64>> {
         let remounts = self.device.remounts.borrow();
         let id = remounts.iter().filter(|dir| path.starts_with(dir)).count();
-        self.on_tree(path, move |tree, path| {
-            if !tree.exists(path) {
-                return Err(ErrorKind::NotFound.into());
-            }
-            Ok(Some(id as u64))
-        })
+        self.on_tree(path, move |tree, path| tree.find(path).map(|()| Some(id as u64)))
     }
 }

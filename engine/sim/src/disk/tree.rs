@@ -148,8 +148,7 @@ impl Tree {
     fn name(&self, path: &Path) -> io::Result<Name> {
         let mut names = names(path);
         let name = names.pop().ok_or(ErrorKind::IsADirectory)?;
-        let dir = self.dir(&names)?;
-        Ok(Name { dir, name })
+        Ok(Name { dir: self.dir(&names)?, name })
     }
 
     fn change(&mut self, edits: Vec<(Name, Option<Entry>)>, emptied: Option<u64>) {
@@ -175,8 +174,10 @@ impl Tree {
         files
     }
 
-    pub(super) fn exists(&self, path: &Path) -> bool {
-        names(path).is_empty() || self.name(path).is_ok_and(|name| name.get().is_some())
+    /// Fails with `NotFound` unless something is at `path`.
+    pub(super) fn find(&self, path: &Path) -> io::Result<()> {
+        let exists = names(path).is_empty() || self.name(path).is_ok_and(|it| it.get().is_some());
+        if exists { Ok(()) } else { Err(ErrorKind::NotFound.into()) }
     }
 
     pub(super) fn file(&self, path: &Path) -> io::Result<Rc<Inode>> {
@@ -209,18 +210,13 @@ impl Tree {
                 self.change(vec![(Name { dir, name }, Some(new))], None);
             }
         }
-        let made = self.dir(&names).map(drop);
-        made.or(Err(ErrorKind::AlreadyExists.into()))
+        self.dir(&names).map(drop).or(Err(ErrorKind::AlreadyExists.into()))
     }
 
     pub(super) fn list(&self, path: &Path) -> io::Result<Vec<DirEntry>> {
-        let describe = |(name, entry): (&String, &Entry)| {
-            let (is_dir, len) = match entry {
-                Entry::File(inode) => (false, inode.len()),
-                Entry::Dir(_) => (true, 0),
-            };
-            let name = name.clone();
-            DirEntry { name, is_dir, len }
+        let describe = |(name, entry): (&String, &Entry)| match entry {
+            Entry::File(inode) => DirEntry { name: name.clone(), is_dir: false, len: inode.len() },
+            Entry::Dir(_) => DirEntry { name: name.clone(), is_dir: true, len: 0 },
         };
         let dir = self.dir(&names(path))?;
         Ok(dir.current.borrow().iter().map(describe).collect())
@@ -294,8 +290,7 @@ impl Tree {
     /// Flushes every directory on the way to `path`.
     pub(super) fn flush_path(&mut self, path: &Path) {
         for dir in path.ancestors().skip(1) {
-            let flushed = self.flush_dir(dir, self.changes);
-            flushed.expect("the path was just used");
+            self.flush_dir(dir, self.changes).expect("the path was just used");
         }
     }
 
@@ -305,8 +300,7 @@ impl Tree {
         let (mut needed, mut emptied) = (BTreeSet::new(), BTreeSet::new());
         let mut survivors = Vec::new();
         while let Some(change) = self.pending.pop_back() {
-            let names = change.edits.iter();
-            let names = names.map(|(name, _)| (name.dir.id, name.name.clone()));
+            let names = change.edits.iter().map(|(name, _)| (name.dir.id, name.name.clone()));
             let is_needed = |name: (u64, _)| emptied.contains(&name.0) || needed.contains(&name);
             if change.flushed || names.clone().any(is_needed) || loss.keeps_one(world) {
                 needed.extend(names);

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::rc::{Rc, Weak};
 use std::task::{Context, Poll, Waker, ready};
 
@@ -32,9 +32,9 @@ struct Inbound {
 }
 
 pub(super) struct Endpoint {
-    fabric: Rc<Fabric>,
-    interface: Rc<Interface>,
-    remote: Rc<Interface>,
+    pub(super) fabric: Rc<Fabric>,
+    pub(super) interface: Rc<Interface>,
+    pub(super) remote: Rc<Interface>,
     pub(super) address: SocketAddr,
     pub(super) peer_address: SocketAddr,
     peer: RefCell<Weak<Endpoint>>,
@@ -90,10 +90,6 @@ impl Endpoint {
 
     pub(super) fn is_open(&self) -> bool {
         self.open.get()
-    }
-
-    pub(super) fn remote_ip(&self) -> IpAddr {
-        self.remote.ip
     }
 
     fn peer(&self) -> Option<Rc<Self>> {

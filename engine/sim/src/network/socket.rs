@@ -16,8 +16,6 @@ use super::connection::Endpoint;
 use crate::world::{MILLISECOND, World};
 
 pub(super) struct SimSocket {
-    pub(super) world: Rc<World>,
-    pub(super) interface: Rc<Interface>,
     pub(super) endpoint: Rc<Endpoint>,
     pub(super) peer: Rc<Endpoint>,
 }
@@ -55,7 +53,8 @@ impl Socket for SimSocket {
     }
 
     fn detach(self: Box<Self>) -> DetachedSocket {
-        let (world, interface) = (Rc::clone(&self.world), Rc::clone(&self.interface));
+        let world = Rc::clone(&self.endpoint.fabric.world);
+        let interface = Rc::clone(&self.endpoint.interface);
         let (holder, dropped) = oneshot::channel();
         let detached = &interface.detached;
         let id = detached.last_id.get() + 1;
@@ -98,13 +97,9 @@ pub(super) struct Detached {
 impl Detached {
     pub(super) fn attach(&self, socket: DetachedSocket) -> io::Result<Box<dyn Socket>> {
         let handle = socket.0.downcast::<DetachedHandle>().ok();
-        match handle.and_then(|handle| self.sockets.borrow_mut().remove(&handle.id)) {
-            Some(socket) => Ok(socket),
-            None => Err(io::Error::new(
-                io::ErrorKind::InvalidInput,
-                "this process did not detach the socket",
-            )),
-        }
+        let socket = handle.and_then(|handle| self.sockets.borrow_mut().remove(&handle.id));
+        let message = "this process did not detach the socket";
+        Ok(socket.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidInput, message))?)
     }
 
     pub(super) fn clear(&self) {

@@ -71,8 +71,7 @@ impl Stack {
         }
         let port =
             Rc::new(Port { address, backlog: RefCell::default(), acceptor: Cell::default() });
-        let mut ports = self.interface.ports.borrow_mut();
-        ports.insert(address.port(), Rc::downgrade(&port));
+        self.interface.ports.borrow_mut().insert(address.port(), Rc::downgrade(&port));
         Ok(Box::new(SimListener(port)))
     }
 
@@ -80,8 +79,7 @@ impl Stack {
         if self.is_own(ip) {
             return Some(Rc::clone(&self.interface));
         }
-        let interfaces = self.fabric.interfaces.borrow();
-        interfaces.iter().find(|known| known.ip == ip).cloned()
+        self.fabric.interfaces.borrow().iter().find(|known| known.ip == ip).cloned()
     }
 
     /// Tries a handshake after `wait`, and again until it gets through or the caller gives up.
@@ -115,16 +113,10 @@ impl Stack {
         let from = loopback.unwrap_or(self.interface.ip);
         let from = SocketAddr::new(from, self.interface.free_port());
         let [here, there] = Endpoint::pair(&self.fabric, (&self.interface, from), (remote, to));
-        let socket = |interface, endpoint, peer| SimSocket {
-            world: Rc::clone(&self.fabric.world),
-            interface: Rc::clone(interface),
-            endpoint: Rc::clone(endpoint),
-            peer: Rc::clone(peer),
-        };
-        let accepted = socket(remote, &there, &here);
+        let accepted = SimSocket { endpoint: Rc::clone(&there), peer: Rc::clone(&here) };
         port.backlog.borrow_mut().push_back(accepted);
         port.acceptor.take().into_iter().for_each(Waker::wake);
-        Ok(Box::new(socket(&self.interface, &here, &there)))
+        Ok(Box::new(SimSocket { endpoint: here, peer: there }))
     }
 }
 

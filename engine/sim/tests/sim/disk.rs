@@ -62,8 +62,7 @@ fn a_crash_keeps_what_was_written_and_perhaps_what_was_submitted() {
         bench.write(0, 2, WriteMode::Written).unwrap();
         drop(bench.file.write(4096, block_of(3), WriteMode::Written));
         bench.machine.crash();
-        let boot_id = bench.machine.host().system.boot_id();
-        assert_eq!(boot_id, bench.host.system.boot_id());
+        assert_eq!(bench.machine.host().system.boot_id(), bench.host.system.boot_id());
         bench.blocks()
     });
     assert_eq!(seen, [vec![2], vec![2, 3]]);
@@ -75,8 +74,7 @@ fn a_flushed_write_survives_power_loss_but_does_not_cover_an_earlier_one() {
         bench.write(1, 2, WriteMode::Written).unwrap();
         bench.write(2, 3, WriteMode::Flushed).unwrap();
         bench.machine.lose_power();
-        let boot_id = bench.machine.host().system.boot_id();
-        assert_ne!(boot_id, bench.host.system.boot_id());
+        assert_ne!(bench.machine.host().system.boot_id(), bench.host.system.boot_id());
         bench.blocks()
     });
     assert_eq!(seen, [[1, 0, 3], [1, 2, 3]]);
@@ -119,10 +117,8 @@ fn an_unflushed_cut_may_be_undone() {
 fn a_name_is_never_reused_durably_before_it_is_freed() {
     let seen = outcomes(|bench| {
         let (disk, file) = (&bench.host.disk, Path::new("/file"));
-        let renamed = disk.rename(file, Path::new("/old"));
-        bench.sim.block_on(renamed).unwrap();
-        let created = disk.open(file, OpenMode::Create);
-        bench.sim.block_on(created).unwrap();
+        bench.sim.block_on(disk.rename(file, Path::new("/old"))).unwrap();
+        bench.sim.block_on(disk.open(file, OpenMode::Create)).unwrap();
         bench.machine.lose_power();
         format!("{:?}", bench.machine.disk().files())
     });

@@ -1,11 +1,11 @@
 //! What a peer sees of a crash, a loss of power and a partition.
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use skidway_host::contract::network::send;
 use skidway_host::{Host, Socket};
 use skidway_sim::{Sim, SimMachine};
 
@@ -19,8 +19,7 @@ struct End {
 
 impl End {
     async fn send(&self, bytes: impl Into<Bytes>) -> io::Result<()> {
-        let mut queue = VecDeque::from([bytes.into()]);
-        poll_fn(|cx| self.socket.poll_send(cx, &mut queue)).await
+        send(&*self.socket, bytes).await
     }
 
     /// What arrives until a second passes in silence, and whether the connection ended.
