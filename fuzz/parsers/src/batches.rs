@@ -26,8 +26,7 @@ pub(crate) fn fill(mut batch: BatchBuilder) -> BatchBuilder {
 }
 
 pub(crate) fn marker(outcome: Outcome) -> CheckedBatch {
-    let marker = Marker { outcome, coordinator_epoch: 2 };
-    marker.to_batch(PRODUCER, NOW)
+    Marker { outcome, coordinator_epoch: 2 }.to_batch(PRODUCER, NOW)
 }
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {

@@ -21,10 +21,8 @@ const PARTITION: PartitionId = PartitionId { topic: TOPIC, index: 0 };
 
 fn profile() -> Profile {
     let settings = Settings::from_pairs([("broker.rack", "east")]).unwrap();
-    let (host, port) = ("one".into(), 9092);
-    let listeners = [("PLAINTEXT".into(), Endpoint { host, port })].into();
-    let peer = "one:9093".into();
-    Profile::new(&settings, Incarnation(ID), DirectoryId(ID), listeners, peer)
+    let listeners = [("PLAINTEXT".into(), Endpoint { host: "one".into(), port: 9092 })].into();
+    Profile::new(&settings, Incarnation(ID), DirectoryId(ID), listeners, "one:9093".into())
 }
 
 /// Log entries that make sense in this order.

@@ -53,9 +53,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
         hits => hits.iter().all(|(path, _)| is_under(path, "logs")),
     };
 
-    let sim = Sim::new(2);
-    let machine = sim.machine("node");
-    files.copy_to(&machine);
+    let (sim, machine) = files.on_new_machine();
     let node = Node::start(&sim, &machine).unwrap();
     for (partition, written) in PARTITIONS.into_iter().zip(&fixture.batches) {
         let log = node.log(partition);
@@ -64,11 +62,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
             let base = batch.header().base_offset();
             // No CRC covers a leader epoch, so without a checkpoint its damage goes unnoticed.
             let plain = |it: &CheckedBatch| {
-                if leaves_evidence {
-                    it.clone()
-                } else {
-                    it.stamped(it.header().base_offset(), LeaderEpoch(0))
-                }
+                if leaves_evidence { it.clone() } else { it.stamped(base, LeaderEpoch(0)) }
             };
             let original = written.iter().find(|it| it.header().base_offset() == base);
             assert_eq!(Some(plain(batch)), original.map(plain));

@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use skidway_host::BLOCK;
-use skidway_sim::SimMachine;
+use skidway_sim::{Sim, SimMachine};
 
 use crate::{parts, seal};
 
@@ -35,12 +35,16 @@ impl Files {
         Self(files.filter(|(_, bytes)| !bytes.is_empty()).collect())
     }
 
-    pub(super) fn copy_to(&self, machine: &SimMachine) {
+    /// A new simulation, and a machine in it that has these files.
+    pub(super) fn on_new_machine(&self) -> (Sim, SimMachine) {
+        let sim = Sim::new(2);
+        let machine = sim.machine("node");
         // A simulated file has no holes, so a write far into one must fail and not take the memory.
         machine.disk().set_capacity(Some(8 << 20));
         for (path, bytes) in &self.0 {
             machine.disk().write(path, bytes);
         }
+        (sim, machine)
     }
 
     /// For each block that holds anything, the edit that leaves it as it is.

@@ -73,9 +73,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub(crate) fn check(input: &[u8]) -> bool {
-    let sim = Sim::new(2);
-    let machine = sim.machine("node");
-    FILES.edited(input).copy_to(&machine);
+    let (sim, machine) = FILES.edited(input).on_new_machine();
     let examined = sim.block_on(examine(&machine.host(), Path::new(DIRECTORY)));
     let is_sound = examined.is_ok_and(|found| found.damaged.is_none());
     let control = match start(&sim, &machine) {

@@ -1,8 +1,6 @@
 //! An input is a byte that picks a data directory, and [edits](super::files) to its segments,
 //! journal, checkpoints, indexes and status.
 
-use skidway_sim::Sim;
-
 use super::storage::{FIXTURES, Node, PARTITIONS};
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
@@ -17,9 +15,8 @@ pub(crate) fn check(input: &[u8]) -> bool {
     let Some((fixture, edits)) = input.split_first() else {
         return false;
     };
-    let sim = Sim::new(2);
-    let (machine, fixture) = (sim.machine("node"), &FIXTURES[usize::from(fixture % 2)]);
-    fixture.files.edited(edits).copy_to(&machine);
+    let fixture = &FIXTURES[usize::from(fixture % 2)];
+    let (sim, machine) = fixture.files.edited(edits).on_new_machine();
     let Ok(node) = Node::start(&sim, &machine) else {
         return false;
     };

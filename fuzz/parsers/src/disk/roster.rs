@@ -29,9 +29,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub(crate) fn check(edits: &[u8]) -> bool {
-    let sim = Sim::new(2);
-    let machine = sim.machine("node");
-    FILES.edited(edits).copy_to(&machine);
+    let (sim, machine) = FILES.edited(edits).on_new_machine();
     let Ok(dirs) = open(&sim, &machine) else {
         return false;
     };

@@ -22,8 +22,7 @@ const EVERYTHING: Offset = Offset(i64::MAX);
 pub(super) const PARTITIONS: [PartitionId; 2] = [partition(0), partition(1)];
 
 const fn partition(index: i32) -> PartitionId {
-    let topic = TopicId(Uuid::from_u128(7));
-    PartitionId { topic, index }
+    PartitionId { topic: TopicId(Uuid::from_u128(7)), index }
 }
 
 /// A data directory, and the batches of each partition in it, all of which were flushed.
@@ -65,8 +64,7 @@ fn fixture(is_stopped: bool) -> Fixture {
         sim.block_on(node.store.close());
     }
     machine.lose_power_with(PowerLoss::LoseAll);
-    let files = Files::of(&machine);
-    Fixture { files, batches }
+    Fixture { files: Files::of(&machine), batches }
 }
 
 struct NoObserver;

@@ -85,11 +85,8 @@ struct OneTopic;
 
 impl Topics for OneTopic {
     fn named(&self, name: &str) -> Option<Topic> {
-        (name == NAME).then(|| Topic {
-            id: TopicId(Uuid::from_u128(1)),
-            name: NAME.into(),
-            partitions: 2,
-        })
+        let id = TopicId(Uuid::from_u128(1));
+        (name == NAME).then(|| Topic { id, name: NAME.into(), partitions: 2 })
     }
 
     fn names(&self) -> Vec<Text> {
