@@ -4,7 +4,6 @@ mod bank;
 mod compaction;
 mod final_state;
 mod partition;
-mod topics;
 
 use std::fmt;
 

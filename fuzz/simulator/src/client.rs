@@ -21,10 +21,9 @@ pub use self::admin::NewTopic;
 pub use self::committed::Committed;
 pub(crate) use self::connection::Connection;
 pub use self::metadata::{Metadata, PartitionState, TopicState};
-pub use self::records::{Acks, Log};
+pub use self::records::{Acks, Log, fetch_request};
 pub(crate) use self::records::{EARLIEST, LATEST};
-pub(crate) use self::transactions::commit_request;
-pub use self::transactions::{Coordinator, Protocol, TransactionalProducer};
+pub use self::transactions::{Coordinator, Protocol, TransactionalProducer, commit_request};
 use crate::cluster::client_address;
 
 /// Why a call failed.
@@ -63,7 +62,8 @@ impl From<io::Error> for ClientError {
     }
 }
 
-pub(crate) fn topic_name(name: &str) -> TopicName {
+/// A topic's name as requests carry it.
+pub fn topic_name(name: &str) -> TopicName {
     TopicName(StrBytes::from_string(name.into()))
 }
 
@@ -77,8 +77,7 @@ pub struct Client {
 impl Client {
     /// A client that asks brokers to answer within `timeout`, and waits twice as long.
     pub fn new(host: Host, timeout: Duration) -> Self {
-        let idle = RefCell::default();
-        Self { host, timeout, idle }
+        Self { host, timeout, idle: RefCell::default() }
     }
 
     /// The thread that it runs on.

@@ -47,11 +47,8 @@ impl Cluster {
     /// A cluster with no node yet.
     pub fn new(seed: u64) -> Self {
         let sim = Sim::new(seed);
-        Self {
-            nodes: BTreeMap::new(),
-            client: Client::new(sim.machine("client").host(), Duration::from_secs(2)),
-            sim,
-        }
+        let client = Client::new(sim.machine("client").host(), Duration::from_secs(2));
+        Self { nodes: BTreeMap::new(), client, sim }
     }
 
     /// A settled cluster of brokers numbered from 1, of which up to three are voters.
@@ -108,6 +105,11 @@ impl Cluster {
         self.nodes.keys().copied().collect()
     }
 
+    /// The ids of all nodes but one.
+    pub fn others(&self, id: NodeId) -> Vec<NodeId> {
+        self.nodes.keys().copied().filter(|&other| other != id).collect()
+    }
+
     /// One node.
     pub fn node(&self, id: NodeId) -> &SimNode {
         &self.nodes[&id]
@@ -157,8 +159,8 @@ impl Cluster {
 
     /// Cuts a node off from the other nodes. Clients still reach it.
     pub fn isolate(&self, id: NodeId) {
-        for other in self.nodes().filter(|other| other.spec.id != id) {
-            self.sim.network().cut(self.machine(id), &other.machine);
+        for other in self.others(id) {
+            self.sim.network().cut(self.machine(id), self.machine(other));
         }
     }
 

@@ -6,7 +6,6 @@
 mod availability;
 mod exposure;
 mod inject;
-mod lookups;
 mod repair;
 mod rollback;
 
@@ -24,7 +23,7 @@ use crate::{Check, Cluster, Metadata, Violation};
 
 /// Injects faults into a cluster, and repairs them. The name is Jepsen's.
 pub(crate) struct Nemesis<'a> {
-    cluster: &'a mut Cluster,
+    pub(crate) cluster: &'a mut Cluster,
     env: &'a RunEnv,
     rng: Rng,
     /// The one node whose files may be destroyed.
@@ -43,10 +42,6 @@ impl<'a> Nemesis<'a> {
             repairs: Repairs::default(),
             exposure: Exposure::default(),
         }
-    }
-
-    pub(crate) fn cluster(&self) -> &Cluster {
-        self.cluster
     }
 
     /// Injects a seeded number of faults, and then ends them all.

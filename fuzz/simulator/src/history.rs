@@ -107,7 +107,7 @@ pub(crate) struct History {
     pub(crate) clock_skew: Duration,
     producer_ids: BTreeSet<ProducerId>,
     leaders: BTreeMap<(PartitionId, LeaderEpoch), NodeId>,
-    codecs: Codecs,
+    pub(crate) codecs: Codecs,
 }
 
 impl History {
@@ -129,10 +129,6 @@ impl History {
     /// Names a partition in a message.
     pub(crate) fn name(&self, partition: PartitionId) -> String {
         format!("{}-{}", self.topics[&partition.topic].plan.name, partition.index)
-    }
-
-    pub(crate) fn codecs(&mut self) -> &mut Codecs {
-        &mut self.codecs
     }
 
     pub(crate) fn saw_producer_id(&mut self, id: ProducerId) -> Result<(), Violation> {

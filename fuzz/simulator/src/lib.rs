@@ -17,7 +17,7 @@ mod workload;
 pub use check::{Check, Violation};
 pub use client::{
     Acks, Client, ClientError, Committed, Coordinator, Log, Metadata, NewTopic, PartitionState,
-    Protocol, TopicState, TransactionalProducer,
+    Protocol, TopicState, TransactionalProducer, commit_request, fetch_request, topic_name,
 };
 pub use cluster::{Cluster, Counts, NodeSpec, SimNode, Status, TopicPartition};
 pub use plan::Size;

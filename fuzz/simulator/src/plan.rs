@@ -91,10 +91,9 @@ impl TopicPlan {
         for (name, value) in &self.other_configs {
             topic = topic.config(name, value);
         }
-        match (self.compact, self.retention) {
-            (true, Some(_)) => topic = topic.config("cleanup.policy", "compact,delete"),
-            (true, None) => topic = topic.config("cleanup.policy", "compact"),
-            (false, _) => {}
+        if self.compact {
+            let policy = if self.retention.is_some() { "compact,delete" } else { "compact" };
+            topic = topic.config("cleanup.policy", policy);
         }
         match self.retention {
             Some(Retention::Time(time)) => topic.config("retention.ms", time.as_millis()),

@@ -95,7 +95,7 @@ fn drive(cluster: &mut Cluster, env: &Rc<RunEnv>, mut rng: Rng) -> Result<(), Vi
     })?;
     env.result()?;
     nemesis.expect(|nemesis| {
-        let cluster = nemesis.cluster();
+        let cluster = &nemesis.cluster;
         match cluster.block_on(cluster.client().is_reassigning(env.brokers[0])) {
             Ok(false) => Ok(()),
             other => Err(format!("a reassignment never ends: {other:?}")),
@@ -108,5 +108,5 @@ fn drive(cluster: &mut Cluster, env: &Rc<RunEnv>, mut rng: Rng) -> Result<(), Vi
     }
     let metadata = nemesis.recover()?;
     tracing::info!("checking {metadata:?}");
-    check_cluster(nemesis.cluster(), env, &metadata)
+    check_cluster(nemesis.cluster, env, &metadata)
 }

@@ -8,7 +8,6 @@ mod admin;
 mod bank;
 mod consumer;
 mod env;
-mod fetch_session;
 mod groups;
 pub(crate) mod library;
 mod offsets;
@@ -48,7 +47,6 @@ pub(crate) fn start(env: &Rc<RunEnv>, rng: &mut Rng) {
     }
     bank::start(env, rng);
     if one_in(rng, 4) {
-        let run = producer::short_lived::run;
-        env.spawn("short-lived producers", Role::Writer, rng, run);
+        env.spawn("short-lived producers", Role::Writer, rng, producer::short_lived::run);
     }
 }

@@ -81,12 +81,8 @@ fn check_transfers(
             continue;
         }
         for (place, leg) in transfer.legs.iter().enumerate().filter(|(_, it)| it.amount != 0) {
-            require!(
-                Check::WholeTransactions,
-                present.contains(&(id, place)),
-                "{}",
-                fails("lacks a leg")
-            );
+            let is_present = present.contains(&(id, place));
+            require!(Check::WholeTransactions, is_present, "{}", fails("lacks a leg"));
             let was_passed = leg.offset < bank.audited.get(&leg.partition).copied();
             require!(Check::PollOrder, leg.was_read || !was_passed, "{}", fails("was skipped"));
         }
@@ -163,10 +159,6 @@ fn next_order(cluster: &Cluster, owner: &StrBytes) -> Result<i64, Violation> {
         let node = client.coordinator(via, Coordinator::Group, owner).await?;
         client.stable_offset(node, owner, LEDGER).await
     };
-    match cluster.eventually(|| cluster.block_on(ask())) {
-        Ok(offset) => Ok(offset.unwrap_or(0)),
-        Err(error) => {
-            Err(Check::TransactionsEnd.fails(format!("the offset of {owner:?}: {error}")))
-        }
-    }
+    let stuck = |error| Check::TransactionsEnd.fails(format!("the offset of {owner:?}: {error}"));
+    Ok(cluster.eventually(|| cluster.block_on(ask())).map_err(stuck)?.unwrap_or(0))
 }

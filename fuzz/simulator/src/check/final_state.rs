@@ -3,9 +3,10 @@
 use skidway_records::{NodeId, Offset, PartitionId};
 
 use super::partition::{PartitionHistory, Replica};
-use super::{Check, Violation, bank, compaction, topics};
+use super::{Check, Violation, bank, compaction, require};
 use crate::client::LATEST;
-use crate::history::TopicLifecycle;
+use crate::history::History;
+use crate::history::TopicLifecycle::{Created, Deleted};
 use crate::workload::RunEnv;
 use crate::{Cluster, Log, Metadata, TopicPartition};
 
@@ -15,23 +16,42 @@ pub(crate) fn check_cluster(
     env: &RunEnv,
     metadata: &Metadata,
 ) -> Result<(), Violation> {
-    topics::check(&env.history.borrow(), metadata)?;
+    check_topics(&env.history.borrow(), metadata)?;
     for (id, _) in metadata.partitions() {
-        let history = env.history.borrow();
-        let Some(topic) = history
-            .topics
-            .get(&id.topic)
-            .filter(|it| it.lifecycle == TopicLifecycle::Created && !it.plan.transactional)
-        else {
-            continue;
+        let name = match env.history.borrow().topics.get(&id.topic) {
+            Some(it) if it.lifecycle == Created && !it.plan.transactional => it.plan.name.clone(),
+            _ => continue,
         };
-        let name = topic.plan.name.clone();
-        drop(history);
         let logs = cluster.eventually(|| read_replicas(cluster, (&name, id.index)));
         let unreadable = |why| Check::Recovers.fails(format!("{name}-{}: {why}", id.index));
         check_partition(env, id, logs.map_err(unreadable)?)?;
     }
     bank::check(cluster, env, metadata)
+}
+
+/// Checks the final metadata against the changes that were acknowledged.
+fn check_topics(history: &History, metadata: &Metadata) -> Result<(), Violation> {
+    for (id, topic) in &history.topics {
+        let (name, lifecycle) = (&topic.plan.name, topic.lifecycle);
+        let Some(state) = metadata.topics.get(name).filter(|state| state.id == *id) else {
+            require!(Check::TopicsLast, lifecycle != Created, "{name} ({id}) is gone");
+            continue;
+        };
+        require!(Check::TopicsLast, lifecycle != Deleted, "{name} ({id}) is back");
+        require!(
+            Check::TopicsLast,
+            state.partitions.len() >= topic.partitions as usize,
+            "{name} had {} partitions, and is now {state:?}",
+            topic.partitions
+        );
+        require!(
+            Check::TopicsLast,
+            state.partitions.iter().all(|it| it.replicas.len() >= topic.plan.replicas),
+            "{name} had {} replicas, and is now {state:?}",
+            topic.plan.replicas
+        );
+    }
+    Ok(())
 }
 
 /// A partition's replicas, the leader first, and its high watermark, if all are in sync.

@@ -182,11 +182,8 @@ impl<'a> PartitionHistory<'a> {
         for &(offset, record) in placed {
             let (sent, this) = (self.sent(record), || self.describe(record));
             let clash = |check: Check, other| {
-                check.fails(format!(
-                    "{name} has {} at {offset}, after {}",
-                    this(),
-                    self.describe(other)
-                ))
+                let other = self.describe(other);
+                check.fails(format!("{name} has {} at {offset}, after {other}", this()))
             };
             if let Some((_, other)) = previous.replace((offset, record)).filter(|it| it.0 == offset)
             {
@@ -201,12 +198,8 @@ impl<'a> PartitionHistory<'a> {
             {
                 return Err(clash(Check::SendOrder, later));
             }
-            require!(
-                Check::OnlyWhatWasSent,
-                sent.outcome != RecordOutcome::Refused,
-                "{name} has {}",
-                this()
-            );
+            let may_be_written = sent.outcome != RecordOutcome::Refused;
+            require!(Check::OnlyWhatWasSent, may_be_written, "{name} has {}", this());
         }
         Ok(())
     }

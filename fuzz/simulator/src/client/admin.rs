@@ -46,8 +46,7 @@ impl NewTopic {
     /// States its replication factor.
     #[must_use]
     pub fn replicas(self, replicas: usize) -> Self {
-        let replicas = Some(replicas);
-        Self { replicas, ..self }
+        Self { replicas: Some(replicas), ..self }
     }
 
     /// Sets one config.

@@ -78,11 +78,9 @@ fn partition_state(partition: MetadataResponsePartition) -> PartitionState {
 
 fn topic_state(mut topic: MetadataResponseTopic) -> (String, TopicState) {
     topic.partitions.sort_by_key(|it| it.partition_index);
-    let state = TopicState {
-        id: TopicId(topic.topic_id),
-        partitions: topic.partitions.into_iter().map(partition_state).collect(),
-    };
-    (topic.name.expect("a listed topic has a name").to_string(), state)
+    let partitions = topic.partitions.into_iter().map(partition_state).collect();
+    let name = topic.name.expect("a listed topic has a name");
+    (name.to_string(), TopicState { id: TopicId(topic.topic_id), partitions })
 }
 
 impl Client {

@@ -54,6 +54,11 @@ impl Log {
         }
         values
     }
+
+    /// [`Log::values`] without their offsets.
+    pub fn texts(&self) -> Vec<String> {
+        self.values().into_iter().map(|(_, value)| value).collect()
+    }
 }
 
 pub(super) fn base_offset(response: &ProduceResponse) -> Result<Offset, ClientError> {
@@ -62,7 +67,8 @@ pub(super) fn base_offset(response: &ProduceResponse) -> Result<Offset, ClientEr
     Ok(Offset(result.base_offset))
 }
 
-pub(super) fn fetch_request(
+/// A Fetch of one partition that does not wait.
+pub fn fetch_request(
     (topic, index): TopicPartition<'_>,
     from: Offset,
     max_bytes: i32,

@@ -58,12 +58,11 @@ pub struct TransactionalProducer {
 }
 
 pub(super) fn producer(id: i64, epoch: i16) -> Producer {
-    let (id, epoch) = (ProducerId(id), ProducerEpoch(epoch));
-    Producer { id, epoch }
+    Producer { id: ProducerId(id), epoch: ProducerEpoch(epoch) }
 }
 
 /// An OffsetCommit for one partition, from outside the group.
-pub(crate) fn commit_request(
+pub fn commit_request(
     group: StrBytes,
     (topic, index): TopicPartition<'_>,
     offset: i64,

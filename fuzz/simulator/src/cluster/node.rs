@@ -3,16 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use skidway_broker::{Event, MetricKind, Node, Resources};
+use skidway_broker::{Event, MetricKind, Node, Resources, StoreConfig};
 use skidway_records::NodeId;
 use skidway_settings::Settings;
 use skidway_sim::{Sim, SimMachine};
 
 use super::Counts;
-
-fn machine_name(node: NodeId) -> String {
-    format!("node{node}")
-}
 
 pub(crate) fn client_address(node: NodeId) -> String {
     format!("node{node}:9092")
@@ -71,8 +67,11 @@ impl NodeSpec {
 
     /// Whether it holds partitions and serves clients.
     pub fn is_broker(&self) -> bool {
-        let roles = self.settings.get("process.roles");
-        roles.is_none_or(|roles| roles.contains("broker"))
+        self.has_role("broker")
+    }
+
+    pub(crate) fn has_role(&self, role: &str) -> bool {
+        self.settings.get("process.roles").is_none_or(|roles| roles.contains(role))
     }
 }
 
@@ -106,29 +105,18 @@ struct Run {
 
 impl SimNode {
     pub(super) fn new(sim: &Sim, spec: NodeSpec) -> Self {
-        Self {
-            machine: sim.machine(&machine_name(spec.id)),
-            spec,
-            run: None,
-            earlier_counts: Counts::default(),
-        }
+        let machine = sim.machine(&format!("node{}", spec.id));
+        Self { machine, spec, run: None, earlier_counts: Counts::default() }
     }
 
     pub(super) fn start(&mut self) {
         self.crash();
         let settings = Settings::from_pairs(&self.spec.settings).expect("the settings are valid");
         // With a small journal every size is tiny, so that a few records go down every path.
-        let store_config = if settings.journal_bytes < 1 << 20 {
-            skidway_broker::StoreConfig::tiny
-        } else {
-            skidway_broker::StoreConfig::new
-        };
-        let resources = Resources {
-            store_config,
-            shards: self.spec.shards,
-            memory: self.spec.memory,
-            open_files: 1024,
-        };
+        let is_tiny = settings.journal_bytes < 1 << 20;
+        let store_config = if is_tiny { StoreConfig::tiny } else { StoreConfig::new };
+        let NodeSpec { shards, memory, .. } = self.spec;
+        let resources = Resources { store_config, shards, memory, open_files: 1024 };
         let ended = Arc::new(OnceLock::new());
         let ending = Arc::clone(&ended);
         let on_event = move |event| {

@@ -104,8 +104,7 @@ impl Cluster {
     #[track_caller]
     pub fn read_all(&self, partition: TopicPartition<'_>) -> Vec<String> {
         let log = self.eventually(|| self.log_at(self.leader_of(partition), partition));
-        let values = log.expect("the leader serves").values();
-        values.into_iter().map(|(_, value)| value).collect()
+        log.expect("the leader serves").texts()
     }
 
     /// Waits until the leader serves `offset`, and gives the value there.

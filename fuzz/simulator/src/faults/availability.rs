@@ -59,7 +59,7 @@ impl Nemesis<'_> {
             // It would give up its other directories, which the run does not expect.
             mode = FailureMode::BothWays;
         }
-        let mut others = Vec::from_iter(ids.into_iter().filter(|&other| other != node));
+        let mut others = self.cluster.others(node);
         if self.rng.bool() {
             others = vec![one_of(&mut self.rng, &others)];
         }

@@ -115,9 +115,7 @@ impl Nemesis<'_> {
             | Fault::BlockDialling
             | Fault::CutLinks
             | Fault::Delay
-            | Fault::Reset => {
-                self.disturb_network(fault, node, until);
-            }
+            | Fault::Reset => self.disturb_network(fault, node, until),
             Fault::SlowDisk | Fault::StalledDisk | Fault::FullDisk | Fault::FailedOperation => {
                 self.disturb_disk(fault, node, until);
             }
@@ -157,8 +155,7 @@ impl Nemesis<'_> {
 
     fn cut_power_but_for_one(&mut self, until: Time) {
         let spared = one_of(&mut self.rng, &self.env.brokers);
-        let mut nodes = self.cluster.ids();
-        nodes.retain(|&node| node != spared);
+        let nodes = self.cluster.others(spared);
         tracing::info!("node {spared} keeps its power");
         self.cut_power(&nodes, until, true);
     }
@@ -211,6 +208,30 @@ impl Nemesis<'_> {
             if fault != Fault::Reset {
                 self.repairs.at(until, Repair::Heal(here.clone(), other));
             }
+        }
+    }
+
+    /// Slows the lookups of `node`, and at times of a clients' machine, to beyond any limit on
+    /// connecting. The node then has to dial all its peers again, and knows no address if it crashes.
+    fn slow_lookups(&mut self, node: NodeId, until: Time) {
+        let time = up_to(&mut self.rng, 4 * self.env.plan.session);
+        let (sim, here) = (self.cluster.sim(), self.cluster.machine(node));
+        let mut machines = vec![here.clone()];
+        if one_in(&mut self.rng, 3) {
+            machines.push(sim.machine(one_of(&mut self.rng, &RunEnv::MACHINES)));
+        }
+        for machine in machines {
+            tracing::info!("  {time:?} on {}", machine.name());
+            sim.network().set_lookup_time(&machine, time);
+            self.repairs.at(until + time, Repair::MendLookups(machine));
+        }
+        if self.rng.bool() {
+            for peer in self.cluster.nodes() {
+                sim.network().reset_connections(here, &peer.machine);
+            }
+        } else {
+            self.cluster.crash(node);
+            self.repairs.at(until, Repair::Start(node));
         }
     }
 

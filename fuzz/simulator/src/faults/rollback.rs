@@ -72,11 +72,8 @@ impl Nemesis<'_> {
     fn choose_minority(&mut self, metadata: &Metadata) -> Vec<NodeId> {
         let ids = self.cluster.ids();
         let pair = vec![self.victim, one_of(&mut self.rng, &ids)];
-        let voters = |nodes: &[NodeId]| {
-            let roles = |&id: &NodeId| self.cluster.node(id).spec.settings.get("process.roles");
-            let votes = |id: &&NodeId| roles(id).is_none_or(|it| it.contains("controller"));
-            nodes.iter().filter(votes).count()
-        };
+        let votes = |&&id: &&NodeId| self.cluster.node(id).spec.has_role("controller");
+        let voters = |nodes: &[NodeId]| nodes.iter().filter(votes).count();
         let is_minority = 2 * pair.len() < ids.len() && 2 * voters(&pair) < voters(&ids);
         if pair[0] != pair[1] && is_minority && can_spare(metadata, &pair) {
             pair

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use skidway_host::Host;
-use skidway_records::{LeaderEpoch, NodeId, PartitionId};
+use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
 
 use super::RunEnv;
 use crate::check::require;
 use crate::history::TopicLifecycle;
-use crate::plan::{TopicPlan, one_of, up_to};
-use crate::{Check, Client, Metadata, Violation};
+use crate::plan::{TopicPlan, one_in, one_of, up_to};
+use crate::{Check, Client, Violation};
 
 pub(super) struct Actor {
     pub(super) name: String,
@@ -71,11 +71,24 @@ impl Actor {
         history.topics[&partition.topic].plan.name.clone()
     }
 
-    /// Asks any one broker for metadata, and gives its answer if there was one.
-    pub(super) async fn refresh(&mut self) -> Result<Option<Metadata>, Violation> {
+    /// Asks the leader that it last heard of for an offset. The epoch keeps a deposed leader from
+    /// answering once a later one has.
+    pub(super) async fn list_offset(&self, partition: PartitionId, time: i64) -> Option<Offset> {
+        let (leader, epoch) = self.leader(partition)?;
+        let named = (&*self.topic_name(partition), partition.index);
+        self.client.list_offset(leader, named, Some(epoch), time).await.ok()
+    }
+
+    /// Whether to do something disruptive, at these `odds`. Never once the faults have ended.
+    pub(super) fn disrupts(&mut self, odds: u32) -> bool {
+        self.env.has_faults() && one_in(&mut self.rng, odds)
+    }
+
+    /// Asks any one broker for metadata.
+    async fn refresh(&mut self) -> Result<(), Violation> {
         let node = self.any_broker();
         let Ok(metadata) = self.client.metadata(node).await else {
-            return Ok(None);
+            return Ok(());
         };
         self.env.history.borrow_mut().saw_metadata(&metadata)?;
         for (id, state) in metadata.partitions() {
@@ -90,14 +103,14 @@ impl Actor {
                 self.leaders.insert(id, (state.epoch, state.leader));
             }
         }
-        Ok(Some(metadata))
+        Ok(())
     }
 
     /// Waits a little after a failure, and then refreshes.
     pub(super) async fn back_off(&mut self) -> Result<(), Violation> {
         let pause = Duration::from_millis(self.rng.u64(1..200));
         self.think(pause).await;
-        self.refresh().await.map(drop)
+        self.refresh().await
     }
 
     /// Waits for `duration`, or until a fault is about to start. Returns whether one is.

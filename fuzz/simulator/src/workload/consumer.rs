@@ -8,10 +8,11 @@ use skidway_protocol::messages::fetch_request::{FetchPartition, FetchTopic, Forg
 use skidway_protocol::messages::fetch_response::PartitionData;
 use skidway_protocol::messages::{FetchRequest, FetchResponse};
 use skidway_protocol::{ResponseError, StrBytes};
-use skidway_records::{BatchError, Batches, CheckedBatch, NodeId, Offset, PartitionId};
+use skidway_records::{
+    BatchError, Batches, CheckedBatch, LeaderEpoch, NodeId, Offset, PartitionId,
+};
 
 use super::Actor;
-use super::fetch_session::{FetchSession, Wants};
 use crate::check::require;
 use crate::client::{EARLIEST, LATEST, topic_name};
 use crate::history::{Read, Time};
@@ -69,29 +70,55 @@ struct Cursor {
     follower: Option<NodeId>,
 }
 
+/// What a consumer asks of each partition.
+type Wants = BTreeMap<PartitionId, (Offset, LeaderEpoch)>;
+
+/// Its side of a fetch session with one broker.
+///
+/// The default is no session yet: its next request asks for one.
+#[derive(Default)]
+struct FetchSession {
+    id: i32,
+    epoch: i32,
+    /// What the broker believes that we want.
+    told: Wants,
+}
+
+impl FetchSession {
+    /// What the next request must say to get `wants`: what changed, and what to forget.
+    fn changes(&self, wants: &Wants) -> (Wants, Vec<PartitionId>) {
+        let mut changed = wants.clone();
+        changed.retain(|partition, want| self.told.get(partition) != Some(want));
+        let forgotten = self.told.keys().filter(|it| !wants.contains_key(it));
+        (changed, forgotten.copied().collect())
+    }
+
+    /// Handles a good reply to a request for `wants`. Id 0 means that the broker declined a session.
+    fn advance(&mut self, id: i32, wants: &Wants) {
+        *self = match id {
+            0 => Self::default(),
+            _ => Self { id, epoch: self.epoch + 1, told: wants.clone() },
+        };
+    }
+}
+
 impl Consumer {
     async fn read_to_the_end(&mut self) -> Result<(), Violation> {
         // A poll lasts as long as its slowest fetch, and most brokers now have no new records.
         self.template.max_wait_ms = 10;
         self.template.max_bytes = 1 << 20;
         for partition in self.actor.partitions(|topic| !topic.transient) {
-            let mut end = self.list_offset(partition, LATEST).await;
+            let mut end = self.actor.list_offset(partition, LATEST).await;
             while end.is_none() || self.cursors.get(&partition).map(|it| it.position) < end {
                 if end.is_none() {
                     self.actor.back_off().await?;
-                    end = self.list_offset(partition, LATEST).await;
+                    end = self.actor.list_offset(partition, LATEST).await;
                 } else {
                     self.poll().await?;
                 }
             }
         }
         Ok(())
-    }
-
-    async fn list_offset(&self, partition: PartitionId, time: i64) -> Option<Offset> {
-        let (leader, epoch) = self.actor.leader(partition)?;
-        let named = (&*self.actor.topic_name(partition), partition.index);
-        self.actor.client.list_offset(leader, named, Some(epoch), time).await.ok()
     }
 
     /// Fetches once from every broker that has something for it.
@@ -117,10 +144,9 @@ impl Consumer {
         let (mut routes, mut all_routed) = (BTreeMap::<_, Wants>::new(), true);
         for partition in self.actor.partitions(|topic| !topic.transient) {
             if !self.cursors.contains_key(&partition)
-                && let Some(position) = self.list_offset(partition, EARLIEST).await
+                && let Some(position) = self.actor.list_offset(partition, EARLIEST).await
             {
-                let follower = None;
-                self.cursors.insert(partition, Cursor { position, follower });
+                self.cursors.insert(partition, Cursor { position, follower: None });
             }
             match self.cursors.get(&partition).zip(self.actor.leader(partition)) {
                 Some((cursor, (leader, epoch))) => {

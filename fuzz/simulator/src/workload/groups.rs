@@ -47,14 +47,13 @@ async fn audit(mut client: CoordinatorClient) -> Result<(), Violation> {
 }
 
 async fn audit_once(client: &mut CoordinatorClient) -> Result<bool, Violation> {
-    let acknowledged = client.history.borrow().acknowledged();
+    let acknowledged = client.history.borrow().acknowledged.clone();
     // A deposed coordinator gives stale reads. One that has just accepted a commit does not.
     let outsider = Membership::default();
     if client.send_commit(NEIGHBOUR, &outsider, 0, 0).await?.is_err() {
         return Ok(false);
     }
-    let request = OffsetFetchRequest::default().with_group_id(group_id(GROUP));
-    let request = request.with_topics(None);
+    let request = OffsetFetchRequest::default().with_group_id(group_id(GROUP)).with_topics(None);
     let Ok(reply) = client.call(7, &request, |it| it.error_code, &[]).await? else {
         return Ok(false);
     };

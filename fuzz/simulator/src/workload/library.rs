@@ -60,8 +60,7 @@ pub(crate) fn start(env: &Rc<RunEnv>, rng: &mut Rng) {
     if rng.bool() {
         let is_automatic = one_in(rng, 3);
         for _ in 0..rng.usize(1..=3) {
-            let member = |it| member::run(user(it), is_automatic);
-            env.spawn("member", Role::Reader, rng, member);
+            env.spawn("member", Role::Reader, rng, |it| member::run(user(it), is_automatic));
         }
     } else {
         for _ in 0..rng.usize(1..=2) {
@@ -79,8 +78,7 @@ async fn create_topics(mut user: LibraryUser) -> Result<(), Violation> {
     let admin = admin.build().map_err(unexpected)?;
     let replicas = user.actor.env.brokers.len().min(3) as i16;
     for name in [INPUT, OUTPUT] {
-        let topic = NewTopic::new(name).partitions(PARTITIONS - 1);
-        let topic = topic.replication_factor(replicas);
+        let topic = NewTopic::new(name).partitions(PARTITIONS - 1).replication_factor(replicas);
         while let Err(error) = admin.create_topic(&topic).await
             && error.kind() != ErrorKind::AlreadyExists
         {
@@ -117,11 +115,6 @@ impl LibraryUser {
 
     fn count(&self, name: &'static str, count: usize) {
         self.actor.env.count(name, count);
-    }
-
-    /// Whether to do something disruptive, at these `odds`. Never once the faults have ended.
-    fn disrupts(&mut self, odds: u32) -> bool {
-        self.actor.env.has_faults() && one_in(&mut self.actor.rng, odds)
     }
 
     fn producer(&mut self, program: &Program) -> ProducerBuilder {

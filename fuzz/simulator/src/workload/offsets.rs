@@ -16,15 +16,8 @@ pub(super) async fn run(mut actor: Actor) -> Result<(), Violation> {
         let partitions = actor.partitions(|topic| !topic.transient);
         let partition = one_of(&mut actor.rng, &partitions);
         let named = (&*actor.topic_name(partition), partition.index);
-        // The epoch keeps a deposed leader from answering once a later one has.
-        let answer = match actor.leader(partition) {
-            Some((leader, epoch)) => {
-                let answer = actor.client.list_offset(leader, named, Some(epoch), LATEST);
-                answer.await.ok().map(|offset| (offset, leader, epoch))
-            }
-            None => None,
-        };
-        let Some(answer) = answer else {
+        let answer = actor.list_offset(partition, LATEST).await.zip(actor.leader(partition));
+        let Some(answer) = answer.map(|(offset, (leader, epoch))| (offset, leader, epoch)) else {
             actor.back_off().await?;
             continue;
         };

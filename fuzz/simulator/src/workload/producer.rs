@@ -134,9 +134,8 @@ impl Producer {
         let replies = join_all(exchanges).await;
 
         let mut succeeded = all_routed;
-        for ((node, contents), replies) in routes.into_iter().zip(replies) {
-            succeeded &= replies.is_ok();
-            let (Ok(replies) | Err(replies)) = replies;
+        for ((node, contents), (replies, is_complete)) in routes.into_iter().zip(replies) {
+            succeeded &= is_complete;
             for (contents, reply) in contents.iter().zip(&replies) {
                 for &(partition, place) in contents {
                     let result = self.result_for(partition, reply);
@@ -275,14 +274,15 @@ impl Producer {
     }
 }
 
-/// Sends `requests` on one connection, `gap` apart. The error holds the replies that did come.
+/// Sends `requests` on one connection, `gap` apart. Gives the replies that came, and
+/// whether all did.
 async fn exchange(
     client: &Client,
     node: NodeId,
     version: i16,
     requests: Vec<ProduceRequest>,
     gap: Duration,
-) -> Result<Vec<ProduceResponse>, Vec<ProduceResponse>> {
+) -> (Vec<ProduceResponse>, bool) {
     let mut replies = Vec::new();
     let talk = async {
         let mut connection = client.connect(node).await?;
@@ -300,8 +300,6 @@ async fn exchange(
         client.keep(node, connection);
         Ok::<_, ClientError>(())
     };
-    match talk.await {
-        Ok(()) => Ok(replies),
-        Err(_) => Err(replies),
-    }
+    let is_complete = talk.await.is_ok();
+    (replies, is_complete)
 }

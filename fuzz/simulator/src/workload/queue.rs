@@ -60,7 +60,7 @@ impl BatchQueue {
             });
         }
         self.next_sequence += batch.count();
-        let batch = batch.compress(draw_compression(rng), history.codecs());
+        let batch = batch.compress(draw_compression(rng), &mut history.codecs);
         self.batches.push_back(Batch { bytes: batch.into_bytes(), records, settled: false });
     }
 

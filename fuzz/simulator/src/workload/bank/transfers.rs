@@ -146,11 +146,10 @@ impl TransferClient {
         }
         self.send_late(&by).await?;
         let next = state.number + 1;
-        self.router
-            .retry(GROUPS, async |client, node| {
-                client.commit_offset_in(node, &by, (LEDGER, 0), next).await
-            })
-            .await?;
+        let commit = async |client: &Client, node| {
+            client.commit_offset_in(node, &by, (LEDGER, 0), next).await
+        };
+        self.router.retry(GROUPS, commit).await?;
         if one_in(&mut self.router.actor.rng, 4) {
             self.router.actor.think_up_to(self.env.plan.session).await;
         }
@@ -165,11 +164,8 @@ impl TransferClient {
                 Outcome::Abort
             }
             PlannedEnd::Replaced => {
-                self.late = Some(DelayedRequests {
-                    from: by,
-                    outcome: Outcome::Commit,
-                    unsent: Some(last),
-                });
+                let (outcome, unsent) = (Outcome::Commit, Some(last));
+                self.late = Some(DelayedRequests { from: by, outcome, unsent });
                 return Ok(());
             }
             PlannedEnd::Abandoned => {
@@ -228,20 +224,16 @@ impl TransferClient {
         let (actor, bank) = (&mut self.router.actor, &self.env.history.borrow().bank);
         let now = Timestamp(actor.client.host().clock.unix_millis());
         let mut deliveries = BTreeMap::new();
-        for (place, Leg { partition, key, .. }) in bank.transfers[id].legs.iter().enumerate() {
-            let sequence = state.sequences.entry(*partition).or_default();
+        for (place, &Leg { partition, ref key, .. }) in bank.transfers[id].legs.iter().enumerate() {
+            let sequence = state.sequences.entry(partition).or_default();
             let mut batch = BatchBuilder::new()
                 .producer(state.identity.producer, Sequence(*sequence))
                 .transactional();
             *sequence += 1;
             let value = bank.value(id, place, one_of(&mut actor.rng, &[0, 0, 0, 200, 200, 2500]));
             batch.push(now, Some(key.as_bytes()), Some(value.as_bytes()), &[]);
-            let empty = || PartitionBatches {
-                partition: *partition,
-                legs: Vec::new(),
-                batches: Vec::new(),
-            };
-            let delivery = deliveries.entry(*partition).or_insert_with(empty);
+            let empty = || PartitionBatches { partition, legs: Vec::new(), batches: Vec::new() };
+            let delivery = deliveries.entry(partition).or_insert_with(empty);
             delivery.legs.push(place);
             delivery.batches.push(batch.finish());
         }

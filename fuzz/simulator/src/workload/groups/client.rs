@@ -44,13 +44,8 @@ pub(super) struct CoordinatorClient {
 
 impl CoordinatorClient {
     pub(super) fn new(mut actor: Actor, history: Rc<RefCell<GroupHistory>>) -> Self {
-        Self {
-            instance: one_in(&mut actor.rng, 3).then(|| actor.name.clone().into()),
-            session: actor.env.plan.session,
-            coordinator: None,
-            actor,
-            history,
-        }
+        let instance = one_in(&mut actor.rng, 3).then(|| actor.name.clone().into());
+        Self { instance, session: actor.env.plan.session, coordinator: None, actor, history }
     }
 
     /// Sends a request to the coordinator. Any error must be about finding it, or be `expected`.
@@ -138,13 +133,13 @@ impl CoordinatorClient {
 
     /// Pauses between requests; now and then, while faults last, for longer than a session.
     pub(super) async fn pause(&mut self) {
-        let stalls = self.actor.env.has_faults() && one_in(&mut self.actor.rng, 50);
+        let stalls = self.actor.disrupts(50);
         let pause = if stalls { self.session * 3 } else { self.session / self.actor.rng.u32(3..8) };
         self.actor.think(pause).await;
     }
 
     /// Whether the member's process is to end now, for another to take its place.
     pub(super) fn restarts(&mut self) -> bool {
-        self.actor.env.has_faults() && one_in(&mut self.actor.rng, 25)
+        self.actor.disrupts(25)
     }
 }

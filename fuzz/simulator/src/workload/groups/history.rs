@@ -22,6 +22,7 @@ enum CommitOutcome {
     Refused,
 }
 
+#[derive(Default)]
 pub(super) struct GroupHistory {
     /// The partitions that the group shares, with their topics' names.
     pub(super) partitions: Vec<(String, PartitionId)>,
@@ -29,7 +30,8 @@ pub(super) struct GroupHistory {
     owners: BTreeMap<(Slot, i32), String>,
     /// Each commit uses its index here as its offset.
     commits: Vec<(Slot, CommitOutcome)>,
-    acknowledged: BTreeMap<Slot, usize>,
+    /// Each partition's latest acknowledged commit.
+    pub(super) acknowledged: BTreeMap<Slot, usize>,
 }
 
 impl GroupHistory {
@@ -40,12 +42,7 @@ impl GroupHistory {
             let ids = (0..known.partitions).map(|index| PartitionId { topic, index });
             partitions.extend(ids.map(|id| (known.plan.name.clone(), id)));
         }
-        Self {
-            partitions,
-            owners: BTreeMap::new(),
-            commits: Vec::new(),
-            acknowledged: BTreeMap::new(),
-        }
+        Self { partitions, ..Self::default() }
     }
 
     pub(super) fn grant(
@@ -87,11 +84,6 @@ impl GroupHistory {
             let latest = self.acknowledged.entry(*slot).or_default();
             *latest = offset.max(*latest);
         }
-    }
-
-    /// Each partition's latest acknowledged commit.
-    pub(super) fn acknowledged(&self) -> BTreeMap<Slot, usize> {
-        self.acknowledged.clone()
     }
 
     /// Checks a reply against what was `acknowledged` before the request was sent.

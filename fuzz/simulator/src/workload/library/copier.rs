@@ -44,8 +44,7 @@ async fn live(user: &mut LibraryUser, program: &Program) -> Result<(), Violation
         }
         Err(error) => return Err(unexpected(error)),
     };
-    let consumer = user.consumer(program).group("copiers").build();
-    let consumer = consumer.map_err(unexpected)?;
+    let consumer = user.consumer(program).group("copiers").build().map_err(unexpected)?;
     consumer.subscribe([INPUT]).map_err(unexpected)?;
     while !is_done(user) {
         let polled = consumer.poll_timeout(user.session / 2).await;
@@ -90,15 +89,15 @@ async fn copy(
         let copy = Record::to(OUTPUT).value(record.value().unwrap_or_default());
         producer.send(copy).await?;
     }
-    if user.disrupts(40) {
+    if user.actor.disrupts(40) {
         host.sleep(6 * user.session).await;
     }
     let member = consumer.group_metadata().expect("it has a group");
     producer.send_offsets(&member, records.offsets()).await?;
-    if user.disrupts(15) {
+    if user.actor.disrupts(15) {
         return producer.abort_transaction().await.map(|()| Ending::Aborted);
     }
-    if user.disrupts(30) {
+    if user.actor.disrupts(30) {
         let moment = crate::plan::up_to(&mut user.actor.rng, user.session / 50);
         host.within(moment, producer.commit_transaction()).await;
         return Ok(Ending::Crashed);
@@ -111,8 +110,7 @@ async fn copy(
 pub(super) async fn audit(mut user: LibraryUser) -> Result<(), Violation> {
     let program = user.program();
     let builder = user.consumer(&program).isolation(Isolation::ReadCommitted);
-    let consumer = builder.offset_reset(OffsetReset::Fail).build();
-    let consumer = consumer.map_err(unexpected)?;
+    let consumer = builder.offset_reset(OffsetReset::Fail).build().map_err(unexpected)?;
     let partitions = Vec::from_iter((0..PARTITIONS - 1).map(|it| TopicPartition::new(OUTPUT, it)));
     let starts = partitions.iter().map(|it| (it.clone(), Seek::Beginning));
     consumer.assign(starts).map_err(unexpected)?;

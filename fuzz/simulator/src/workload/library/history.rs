@@ -102,11 +102,8 @@ impl LibraryHistory {
     }
 
     pub(super) fn commit(&mut self, position: Position) -> Result<(), Violation> {
-        require!(
-            Check::OneOwner,
-            self.committed.insert(position),
-            "{position:?} was processed and committed twice"
-        );
+        let is_first = self.committed.insert(position);
+        require!(Check::OneOwner, is_first, "{position:?} was processed and committed twice");
         Ok(())
     }
 

@@ -2,7 +2,6 @@
 //! skip no record, and none may be covered by two commits that were both acknowledged.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use skidway_client::consumer::{Event, Records};
 use skidway_client::{Consumer, Error, ErrorKind, TopicPartition};
@@ -61,16 +60,16 @@ impl Member<'_> {
     /// Runs one process. When it returns, the caller crashes the process, unless it has closed.
     async fn live(mut self) -> Result<(), Violation> {
         self.consumer.subscribe([INPUT]).map_err(unexpected)?;
-        while !is_done(self.user) && !self.user.disrupts(100) {
+        while !is_done(self.user) && !self.user.actor.disrupts(100) {
             let polled = self.consumer.poll_timeout(self.user.session / 2).await;
             let revoked = std::mem::take(&mut self.revoking);
             self.forget(&revoked);
-            if self.user.disrupts(100) {
+            if self.user.actor.disrupts(100) {
                 self.user.count("client: members crashed", 1);
                 return Ok(());
             }
-            if self.user.disrupts(100) {
-                self.sleep(6 * self.user.session).await;
+            if self.user.actor.disrupts(100) {
+                self.user.actor.client.host().sleep(6 * self.user.session).await;
             }
             match polled {
                 Ok(Some(event)) => self.take(event).await?,
@@ -82,10 +81,6 @@ impl Member<'_> {
             }
         }
         self.consumer.close().await.or_else(allow_commit_failure)
-    }
-
-    async fn sleep(&self, duration: Duration) {
-        self.user.actor.client.host().sleep(duration).await;
     }
 
     async fn take(&mut self, event: Event) -> Result<(), Violation> {

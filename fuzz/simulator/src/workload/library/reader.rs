@@ -24,14 +24,14 @@ pub(super) async fn run(mut user: LibraryUser) -> Result<(), Violation> {
         let index = user.actor.rng.i32(0..PARTITIONS);
         if let Some(index) = paused.take_if(|_| user.actor.rng.bool()) {
             consumer.resume(&partition(index)).map_err(unexpected)?;
-        } else if paused.is_none() && user.disrupts(10) {
+        } else if paused.is_none() && user.actor.disrupts(10) {
             let index = *paused.insert(index);
             consumer.pause(&partition(index)).map_err(unexpected)?;
-        } else if user.disrupts(30) {
+        } else if user.actor.disrupts(30) {
             let next = &mut next[index as usize];
             *next -= user.actor.rng.i64(0..=(*next).min(10));
             consumer.seek(&partition(index), Seek::Offset(*next)).map_err(unexpected)?;
-        } else if user.disrupts(10) {
+        } else if user.actor.disrupts(10) {
             user.actor.think_up_to(2 * user.session).await;
         }
 
