@@ -2,72 +2,70 @@
 
 use std::time::Duration;
 
+use skidway_protocol::ResponseError;
 use skidway_protocol::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
 };
 use skidway_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use skidway_protocol::messages::describe_topic_partitions_request::Cursor;
-use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
 use skidway_protocol::messages::*;
-use skidway_protocol::{ResponseError, StrBytes};
-use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, NodeSpec};
+use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, NodeSpec, topic_name};
 
-use crate::ORDERS;
+use crate::auto_creation::metadata_request;
+use crate::{ORDERS, orders};
 
-const TOPIC: i8 = 2;
-
-fn text(text: &str) -> StrBytes {
-    text.to_owned().into()
-}
+/// A resource of the config APIs: its type, and its name.
+type Resource = (i8, &'static str);
+pub(crate) const TOPIC: Resource = (2, ORDERS.0);
 
 /// Three brokers with the topic `orders`, and a controller apart from them.
 fn cluster() -> Cluster {
-    crate::with_controllers(&[9], NewTopic::named("orders"))
+    crate::with_controllers(&[9], orders())
 }
 
 /// The configs that are set on `orders`, as `name=value`.
 fn own_configs(cluster: &Cluster, via: NodeId) -> Vec<String> {
     let orders = DescribeConfigsResource::default()
-        .with_resource_type(TOPIC)
-        .with_resource_name(text("orders"));
+        .with_resource_type(TOPIC.0)
+        .with_resource_name(TOPIC.1.into());
     let request = DescribeConfigsRequest::default().with_resources(vec![orders]);
     let configs = cluster.call(via, 4, &request).unwrap().results.remove(0).configs;
     let own = configs.into_iter().filter(|config| config.config_source == 1);
     own.map(|it| format!("{}={}", it.name, it.value.unwrap())).collect()
 }
 
-pub(crate) fn alter(
-    cluster: &Cluster,
-    via: NodeId,
+/// An IncrementalAlterConfigs request. An operation is its code, a config's name and a value.
+pub(crate) fn alter_request(
+    (kind, name): Resource,
     operations: &[(i8, &str, &str)],
-    trial: bool,
-) -> i16 {
+) -> IncrementalAlterConfigsRequest {
     use incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
-    let config = |&(operation, name, value)| {
+    let config = |&(operation, name, value): &(i8, &str, &str)| {
         AlterableConfig::default()
             .with_config_operation(operation)
-            .with_name(text(name))
-            .with_value(Some(text(value)))
+            .with_name(name.to_owned().into())
+            .with_value(Some(value.to_owned().into()))
     };
-    let orders = AlterConfigsResource::default()
-        .with_resource_type(TOPIC)
-        .with_resource_name(text("orders"))
+    let resource = AlterConfigsResource::default()
+        .with_resource_type(kind)
+        .with_resource_name(name.into())
         .with_configs(operations.iter().map(config).collect());
-    let request = IncrementalAlterConfigsRequest::default()
-        .with_resources(vec![orders])
-        .with_validate_only(trial);
-    cluster.call(via, 1, &request).unwrap().responses[0].error_code
+    IncrementalAlterConfigsRequest::default().with_resources(vec![resource])
 }
 
 #[test]
 fn a_config_change_is_whole_or_nothing_and_shows_at_once_where_it_was_asked() {
     let (cluster, via) = (cluster(), NodeId(2));
     let (set, append) = ((0, "retention.ms", "5"), (2, "cleanup.policy", "compact"));
-    let refused = alter(&cluster, via, &[set, (0, "segment.ms", "soon")], false);
+    let alter = |operations: &[_], trial| {
+        let request = alter_request(TOPIC, operations).with_validate_only(trial);
+        cluster.call(via, 1, &request).unwrap().responses[0].error_code
+    };
+    let refused = alter(&[set, (0, "segment.ms", "soon")], false);
     assert_eq!(refused, ResponseError::InvalidConfig.code());
-    assert_eq!(alter(&cluster, via, &[set], true), 0);
+    assert_eq!(alter(&[set], true), 0);
     assert_eq!(own_configs(&cluster, via), [""; 0]);
-    assert_eq!(alter(&cluster, via, &[set, append], false), 0);
+    assert_eq!(alter(&[set, append], false), 0);
     let expected = ["cleanup.policy=delete,compact", "retention.ms=5"];
     assert_eq!(own_configs(&cluster, via), expected);
 }
@@ -76,10 +74,7 @@ fn a_config_change_is_whole_or_nothing_and_shows_at_once_where_it_was_asked() {
 fn asking_about_a_topic_creates_it_unless_it_is_internal_or_the_client_declines() {
     let cluster = cluster();
     let exists = |name: &str, create| {
-        let topic = MetadataRequestTopic::default().with_name(Some(text(name).into()));
-        let request = MetadataRequest::default()
-            .with_topics(Some(vec![topic]))
-            .with_allow_auto_topic_creation(create);
+        let request = metadata_request(name).with_allow_auto_topic_creation(create);
         let ask = || cluster.call(NodeId(3), 12, &request).unwrap().topics[0].error_code;
         let first = ask();
         assert!([0, ResponseError::UnknownTopicOrPartition.code()].contains(&first));
@@ -118,7 +113,7 @@ fn a_partition_moves_with_its_records_and_leaves_nothing_behind() {
     for target in 1..=3 {
         let partition = ReassignablePartition::default().with_replicas(Some(vec![target.into()]));
         let orders = ReassignableTopic::default()
-            .with_name(text("orders").into())
+            .with_name(topic_name("orders"))
             .with_partitions(vec![partition]);
         let request = AlterPartitionReassignmentsRequest::default().with_topics(vec![orders]);
         let response = cluster.call(NodeId(1), 1, &request).unwrap();
@@ -138,7 +133,7 @@ fn every_version_of_describe_quorum_names_the_voter_and_the_observers() {
     use describe_quorum_request::{PartitionData, TopicData};
     let cluster = cluster();
     let log = TopicData::default()
-        .with_topic_name(text("__cluster_metadata").into())
+        .with_topic_name(topic_name("__cluster_metadata"))
         .with_partitions(vec![PartitionData::default()]);
     let request = DescribeQuorumRequest::default().with_topics(vec![log]);
     for version in 0..=2 {
@@ -155,14 +150,11 @@ fn an_operator_can_turn_off_auto_creation_and_deletion() {
         .set("auto.create.topics.enable", false)
         .set("delete.topic.enable", false);
     let (cluster, only) = (Cluster::with_nodes([node], 7), NodeId(1));
-    let orders = cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let id = cluster.create_topic(orders()).unwrap();
 
-    let other = MetadataRequestTopic::default().with_name(Some(text("other").into()));
-    let request = MetadataRequest::default().with_topics(Some(vec![other]));
-    cluster.call(only, 12, &request).unwrap();
-    let deleted = cluster.block_on(cluster.client().delete_topic(only, orders));
-    let refusal = deleted.unwrap_err().code();
-    assert_eq!(refusal, Some(ResponseError::TopicDeletionDisabled));
+    cluster.call(only, 12, &metadata_request("other")).unwrap();
+    let deleted = cluster.block_on(cluster.client().delete_topic(only, id));
+    assert_eq!(deleted.unwrap_err().code(), Some(ResponseError::TopicDeletionDisabled));
 
     cluster.run_for(Duration::from_secs(1));
     let topics = cluster.settled().unwrap().topics;

@@ -8,17 +8,16 @@ use skidway_protocol::ResponseError::{InvalidConfig, PolicyViolation, UnknownTop
 use skidway_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
 use skidway_protocol::messages::metadata_response::MetadataResponseTopic;
-use skidway_protocol::messages::{CreateTopicsRequest, MetadataRequest, TopicName};
-use skidway_simulator::{Cluster, NewTopic, NodeId, NodeSpec, Program};
+use skidway_protocol::messages::{CreateTopicsRequest, MetadataRequest};
+use skidway_simulator::{Cluster, NewTopic, NodeId, NodeSpec, Program, topic_name};
 
-fn name(text: &str) -> TopicName {
-    TopicName(text.to_owned().into())
+pub(crate) fn metadata_request(topic: &str) -> MetadataRequest {
+    let topic = MetadataRequestTopic::default().with_name(Some(topic_name(topic)));
+    MetadataRequest::default().with_topics(Some(vec![topic]))
 }
 
 fn ask(cluster: &Cluster, via: NodeId, topic: &str) -> MetadataResponseTopic {
-    let topic = MetadataRequestTopic::default().with_name(Some(name(topic)));
-    let request = MetadataRequest::default().with_topics(Some(vec![topic]));
-    cluster.call(via, 12, &request).unwrap().topics.remove(0)
+    cluster.call(via, 12, &metadata_request(topic)).unwrap().topics.remove(0)
 }
 
 fn assert_stays_unknown(cluster: &Cluster, topic: &str) {
@@ -30,7 +29,7 @@ fn assert_stays_unknown(cluster: &Cluster, topic: &str) {
 
 fn plain(topic: &str, partitions: i32) -> CreatableTopic {
     CreatableTopic::default()
-        .with_name(name(topic))
+        .with_name(topic_name(topic))
         .with_num_partitions(partitions)
         .with_replication_factor(-1)
 }
@@ -74,8 +73,7 @@ fn an_explicit_creation_ends_the_refusal() {
     let (cluster, only) = (Cluster::with_brokers(1, 7), NodeId(1));
     assert_eq!(create(&cluster, &tiered("ledger")), InvalidConfig.code());
     let id = cluster.create_topic(NewTopic::named("ledger")).unwrap();
-    let deleted = cluster.client().delete_topic(only, id);
-    cluster.block_on(deleted).unwrap();
+    cluster.block_on(cluster.client().delete_topic(only, id)).unwrap();
     assert_eq!(ask(&cluster, only, "ledger").error_code, 0);
 }
 
@@ -118,17 +116,13 @@ fn a_member_that_joins_before_its_topic_exists_gets_its_partitions() {
         assert!(cluster.block_on(early).unwrap().is_none());
         assert_eq!(ask(&cluster, NodeId(1), "late").error_code, 0);
 
-        let assigned = cluster.block_on(async {
-            loop {
-                match member.poll_timeout(Duration::from_secs(30)).await.unwrap() {
-                    Some(Event::Assigned(partitions)) if !partitions.is_empty() => {
-                        return partitions;
-                    }
-                    Some(_) => {}
-                    None => panic!("the member was left with nothing"),
-                }
+        let assigned = loop {
+            let polled = cluster.block_on(member.poll_timeout(Duration::from_secs(30))).unwrap();
+            match polled.expect("the member was left with nothing") {
+                Event::Assigned(partitions) if !partitions.is_empty() => break partitions,
+                _ => {}
             }
-        });
+        };
         assert_eq!(assigned.len(), 2);
     }
 }

@@ -7,9 +7,9 @@ use skidway_protocol::ResponseError::{self, *};
 use skidway_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use skidway_protocol::messages::{FindCoordinatorRequest, GroupId, JoinGroupRequest};
 use skidway_sim::Outage;
-use skidway_simulator::{Acks, Client, Cluster, NewTopic, NodeId, NodeSpec, Offset, Probe};
+use skidway_simulator::{Acks, Client, Cluster, NodeId, NodeSpec, Offset, Probe};
 
-use crate::{ORDERS, batch_of};
+use crate::{ORDERS, batch_of, orders, trio_with};
 
 const LIMIT: Duration = Duration::from_secs(5);
 const LIMIT_FOR_A_DISK: Duration = Duration::from_secs(20);
@@ -18,8 +18,7 @@ const CUT_OFF: &str = "cut off from the active controller";
 const DISK_STALLED: &str = "its disk does not answer";
 
 fn cluster_with(change: impl Fn(NodeSpec) -> NodeSpec) -> Cluster {
-    let node = |id| change(NodeSpec::member(id, &[1, 2, 3]));
-    Cluster::with_nodes([1, 2, 3].map(node), 7).with_topic(NewTopic::named("orders").partitions(3))
+    trio_with(change, orders().partitions(3))
 }
 
 /// Three nodes that each lead a partition: the active controller, and then the other two.
@@ -80,17 +79,14 @@ fn patient_client(cluster: &Cluster) -> Client {
 fn a_leader_that_is_cut_off_from_the_controller_alone_sends_its_clients_away() {
     let (cluster, [controller, broken, _]) = trio();
     let (partition, network) = (led_by(&cluster, broken), cluster.sim().network());
-    survives(&cluster, LIMIT, || {
-        network.cut(cluster.machine(controller), cluster.machine(broken));
-    });
+    survives(&cluster, LIMIT, || network.cut(cluster.machine(controller), cluster.machine(broken)));
     assert_blames(&cluster, broken, CUT_OFF, "cut_off");
 
     for acks in [Acks::All, Acks::Leader] {
         let refusal = cluster.produce_at(broken, partition, "lost", acks);
         assert_eq!(refusal.unwrap_err().code(), Some(NotLeaderOrFollower));
     }
-    let metadata = cluster.block_on(cluster.client().metadata(broken));
-    let metadata = metadata.unwrap();
+    let metadata = cluster.block_on(cluster.client().metadata(broken)).unwrap();
     assert!(!metadata.brokers.contains(&broken));
     assert!(metadata.partitions().all(|it| it.1.leader != Some(broken)));
 
@@ -125,7 +121,7 @@ fn the_survivor_of_two_crashes_serves_what_it_can_and_stays_ready() {
 
 #[test]
 fn partitions_serve_while_every_controller_is_silent() {
-    let cluster = crate::with_controllers(&[4, 5, 6], NewTopic::named("orders").partitions(3));
+    let cluster = crate::with_controllers(&[4, 5, 6], orders().partitions(3));
     survives(&cluster, Duration::from_secs(1), || {
         (4..=6).for_each(|id| cluster.machine(NodeId(id)).pause());
     });
@@ -177,9 +173,7 @@ fn a_node_whose_disk_hangs_holds_up_nobody_as_leader_or_as_follower() {
     for position in 0..2 {
         let (cluster, nodes) = trio();
         let disk = cluster.machine(nodes[position]).disk();
-        survives(&cluster, LIMIT_FOR_A_DISK, || {
-            disk.stall(Duration::from_secs(40));
-        });
+        survives(&cluster, LIMIT_FOR_A_DISK, || disk.stall(Duration::from_secs(40)));
         assert_blames(&cluster, nodes[position], DISK_STALLED, "disk_stalled");
         assert_recovers(&cluster);
     }
@@ -189,9 +183,7 @@ fn a_node_whose_disk_hangs_holds_up_nobody_as_leader_or_as_follower() {
 fn a_second_disk_that_hangs_holds_up_nobody() {
     let cluster = cluster_with(|spec| spec.set("log.dirs", "/data,/second"));
     let disk = cluster.machine(NodeId(1)).disk();
-    survives(&cluster, LIMIT_FOR_A_DISK, || {
-        disk.cut_off("/second", Outage::Silence);
-    });
+    survives(&cluster, LIMIT_FOR_A_DISK, || disk.cut_off("/second", Outage::Silence));
     assert_eq!(cluster.node(NodeId(1)).metric("offline_directories"), 1);
 }
 
@@ -250,7 +242,7 @@ fn group_members_and_consumers_of_a_node_that_is_cut_off_are_told_to_move() {
 
 #[test]
 fn a_controller_that_nobody_can_connect_to_hands_over() {
-    let cluster = crate::with_controllers(&[4, 5, 6], NewTopic::named("orders").partitions(3));
+    let cluster = crate::with_controllers(&[4, 5, 6], orders().partitions(3));
     let (broken, _) = cluster.quorum();
     survives(&cluster, LIMIT, || {
         for other in cluster.nodes().filter(|it| it.spec.id != broken) {

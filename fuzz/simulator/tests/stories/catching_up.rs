@@ -2,24 +2,21 @@
 
 use std::time::Duration;
 
-use skidway_protocol::StrBytes;
+use skidway_protocol::messages::DeleteRecordsRequest;
 use skidway_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
-use skidway_protocol::messages::{DeleteRecordsRequest, TopicName};
-use skidway_records::Sequence;
 use skidway_sim::PowerLoss;
-use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, NodeSpec, Offset};
+use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, Offset, topic_name};
 
-use crate::{ORDERS, batch_of};
+use crate::{ORDERS, orders, send_sequence, trio_with};
 
 const BACKLOG: usize = 1 << 20;
 const SECONDS: u64 = 8;
 
 /// Three nodes whose `rate` lets the backlog through in `SECONDS`, and a follower that lacks it.
 fn cluster_with_backlog(rate: &str, topic: NewTopic) -> (Cluster, NodeId) {
-    let node = |id| NodeSpec::member(id, &[1, 2, 3]).set(rate, BACKLOG as u64 / SECONDS);
-    let mut cluster = Cluster::with_nodes([1, 2, 3].map(node), 7).with_topic(topic);
+    let mut cluster = trio_with(|spec| spec.set(rate, BACKLOG as u64 / SECONDS), topic);
     let behind = cluster.partition(ORDERS).replicas[2];
     cluster.shut_down(behind);
     let value = "x".repeat(BACKLOG / 64);
@@ -42,7 +39,6 @@ fn seconds_to_catch_up(rate: &str, topic: NewTopic) -> u64 {
 
 #[test]
 fn each_limit_paces_a_follower_that_is_out_of_sync() {
-    let orders = || NewTopic::named("orders");
     let throttled = |side| orders().config(&format!("{side}.replication.throttled.replicas"), "*");
     for (rate, topic) in [
         ("replica.catch.up.rate", orders()),
@@ -56,13 +52,13 @@ fn each_limit_paces_a_follower_that_is_out_of_sync() {
 
 #[test]
 fn a_throttle_binds_only_the_replicas_that_it_lists() {
-    let topic = NewTopic::named("orders").config("leader.replication.throttled.replicas", "5:1");
+    let topic = orders().config("leader.replication.throttled.replicas", "5:1");
     assert!(seconds_to_catch_up("leader.replication.throttled.rate", topic) <= 2);
 }
 
 fn delete_records_before(cluster: &Cluster, offset: i64) {
     let topic = DeleteRecordsTopic::default()
-        .with_name(TopicName(StrBytes::from_static_str("orders")))
+        .with_name(topic_name("orders"))
         .with_partitions(vec![DeleteRecordsPartition::default().with_offset(offset)]);
     let request = DeleteRecordsRequest::default().with_timeout_ms(1000);
     let leader = cluster.leader_of(ORDERS);
@@ -72,8 +68,7 @@ fn delete_records_before(cluster: &Cluster, offset: i64) {
 
 #[test]
 fn deleted_records_stay_deleted_on_every_replica() {
-    let (mut cluster, behind) =
-        cluster_with_backlog("leader.replication.throttled.rate", NewTopic::named("orders"));
+    let (mut cluster, behind) = cluster_with_backlog("leader.replication.throttled.rate", orders());
     delete_records_before(&cluster, 60);
 
     for node in cluster.running_brokers() {
@@ -92,14 +87,12 @@ fn deleted_records_stay_deleted_on_every_replica() {
 
 #[test]
 fn a_new_replica_knows_the_retry_of_a_batch_that_was_deleted_before_it_came() {
-    let orders = NewTopic::named("orders").replicas(1);
-    let cluster = Cluster::with_brokers(3, 7).with_topic(orders);
+    let cluster = Cluster::with_brokers(3, 7).with_topic(orders().replicas(1));
     let (sim, client) = (cluster.sim(), cluster.client());
     let old = cluster.leader_of(ORDERS);
-    let new = cluster.ids().into_iter().find(|&id| id != old).unwrap();
+    let new = cluster.others(old)[0];
     let producer = sim.block_on(client.new_producer(old)).unwrap();
-    let batch = batch_of(10).producer(producer, Sequence(0)).finish();
-    let send = |to| sim.block_on(client.produce(to, ORDERS, &batch, Acks::All));
+    let send = |to| sim.block_on(send_sequence(&cluster, to, (producer, 0)));
     assert_eq!(send(old).unwrap(), Offset(0));
 
     delete_records_before(&cluster, 1);

@@ -2,33 +2,24 @@
 
 use std::time::Duration;
 
-use skidway_protocol::messages::incremental_alter_configs_request::{
-    AlterConfigsResource, AlterableConfig,
-};
-use skidway_protocol::messages::{
-    ApiVersionsRequest, IncrementalAlterConfigsRequest, MetadataRequest,
-};
-use skidway_simulator::{Cluster, NewTopic, NodeId, NodeSpec};
+use skidway_protocol::messages::{ApiVersionsRequest, MetadataRequest};
+use skidway_simulator::{Cluster, NodeSpec};
 
+use crate::administering::alter_request;
 use crate::raw_client::{RawClient, fetch, produce};
-
-const ONLY: NodeId = NodeId(1);
+use crate::{ONE, orders};
 
 /// A connection from `machine`, if the broker keeps it.
 fn admitted(cluster: &Cluster, machine: &str) -> Option<RawClient> {
-    let mut client = RawClient::connect_from(cluster, machine, ONLY, "app");
+    let mut client = RawClient::connect_from(cluster, machine, ONE, "app");
     let reply = cluster.block_on(client.call(0, &ApiVersionsRequest::default()));
     reply.map(|_| client)
 }
 
-fn set(cluster: &Cluster, name: &'static str, value: String) {
-    const BROKER: i8 = 4;
-    let config = AlterableConfig::default().with_name(name.into());
-    let resource = AlterConfigsResource::default()
-        .with_resource_type(BROKER)
-        .with_configs(vec![config.with_value(Some(value.into()))]);
-    let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
-    let reply = cluster.call(ONLY, 1, &request).unwrap();
+fn set(cluster: &Cluster, name: &str, value: String) {
+    const ALL_BROKERS: (i8, &str) = (4, "");
+    let request = alter_request(ALL_BROKERS, &[(0, name, &value)]);
+    let reply = cluster.call(ONE, 1, &request).unwrap();
     assert_eq!(reply.responses[0].error_code, 0, "{reply:?}");
 }
 
@@ -70,8 +61,7 @@ fn a_connection_is_closed_only_once_it_has_been_idle_for_too_long() {
 /// Each of its two shards has 512 KiB for requests and as much for replies. Sockets hold little.
 fn cramped(partitions: i32) -> Cluster {
     let spec = NodeSpec { memory: 8 << 20, ..NodeSpec::alone(1) };
-    let orders = NewTopic::named("orders").partitions(partitions);
-    let cluster = Cluster::with_nodes([spec], 7).with_topic(orders);
+    let cluster = Cluster::with_nodes([spec], 7).with_topic(orders().partitions(partitions));
     cluster.sim().network().set_socket_buffer(8 << 10);
     cluster
 }
@@ -82,7 +72,7 @@ fn stall(
     count: usize,
     bytes: impl Fn(&RawClient) -> bytes::Bytes,
 ) -> Vec<RawClient> {
-    let clients = Vec::from_iter((0..count).map(|_| RawClient::connect(cluster, ONLY, "stalled")));
+    let clients = Vec::from_iter((0..count).map(|_| RawClient::connect(cluster, ONE, "stalled")));
     let sent = futures::future::join_all(clients.iter().map(|it| it.send(bytes(it))));
     let (host, pause) = (cluster.client().host(), Duration::from_millis(200));
     cluster.block_on(host.within(pause, sent));
@@ -92,15 +82,15 @@ fn stall(
 
 /// How long a new client takes to write a record of `size` bytes and to read it back.
 fn round_trip(cluster: &Cluster, size: usize) -> Duration {
-    round_trip_of(&mut RawClient::connect(cluster, ONLY, "app"), cluster, size)
+    round_trip_of(&mut RawClient::connect(cluster, ONE, "app"), cluster, size)
 }
 
 fn round_trip_of(client: &mut RawClient, cluster: &Cluster, size: usize) -> Duration {
     let host = cluster.client().host();
     let start = host.now();
     cluster.block_on(async {
-        let written = client.call(9, &produce(0, size)).await.unwrap();
-        let request = fetch(0, written.responses[0].partition_responses[0].base_offset);
+        let written = client.call(9, &produce(size)).await.unwrap();
+        let request = fetch(written.responses[0].partition_responses[0].base_offset);
         loop {
             let read = &client.call(12, &request).await.unwrap().responses[0].partitions[0];
             assert_eq!(read.error_code, 0);
@@ -116,7 +106,7 @@ fn stalled_readers_get_only_so_many_records_and_hold_up_no_smaller_ones() {
     let cluster = cramped(1);
     round_trip(&cluster, 100_000);
     let before = cluster.counts().get("fetched_bytes");
-    let _stalled = stall(&cluster, 100, |it| it.frame(12, &fetch(0, 0)));
+    let _stalled = stall(&cluster, 100, |it| it.frame(12, &fetch(0)));
     let held = cluster.counts().get("fetched_bytes") - before;
     assert!((512 << 10..=768 << 10).contains(&held), "they got {held}");
 
@@ -149,7 +139,7 @@ fn clients_that_never_read_their_metadata_get_only_so_much_and_are_dropped() {
 #[test]
 fn a_writer_waits_behind_stalled_ones_only_until_they_are_dropped_by_the_dozen() {
     let cluster = cramped(1);
-    let half = |it: &RawClient| it.frame(9, &produce(0, 30_000)).slice(..15_000);
+    let half = |it: &RawClient| it.frame(9, &produce(30_000)).slice(..15_000);
     let _stalled = stall(&cluster, 100, half);
     assert!(round_trip(&cluster, 1000) < Duration::from_millis(100));
     let waited = round_trip(&cluster, 30_000);
@@ -161,10 +151,10 @@ fn a_writer_waits_behind_stalled_ones_only_until_they_are_dropped_by_the_dozen()
 fn a_client_that_has_been_at_work_waits_for_no_stalled_one_whatever_their_size() {
     const SIZE: usize = 60_000;
     let cluster = cramped(1);
-    let mut regular = RawClient::connect(&cluster, ONLY, "app");
+    let mut regular = RawClient::connect(&cluster, ONE, "app");
     let alone = round_trip_of(&mut regular, &cluster, SIZE);
-    let _readers = stall(&cluster, 100, |it| it.frame(12, &fetch(0, 0)));
-    let half = |it: &RawClient| it.frame(9, &produce(0, SIZE)).slice(..SIZE / 2);
+    let _readers = stall(&cluster, 100, |it| it.frame(12, &fetch(0)));
+    let half = |it: &RawClient| it.frame(9, &produce(SIZE)).slice(..SIZE / 2);
     let _writers = stall(&cluster, 100, half);
     for _ in 0..5 {
         let crowded = round_trip_of(&mut regular, &cluster, SIZE);

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use skidway_records::{BatchBuilder, Codecs, Offset, Timestamp};
-use skidway_simulator::{Acks, Client, Cluster, NewTopic, NodeId, NodeSpec};
+use skidway_simulator::{Acks, Client, Cluster, NodeId, NodeSpec};
 
-use crate::ORDERS;
+use crate::{ORDERS, orders, trio_with};
 
 fn put(cluster: &Cluster, key: &str, value: Option<&[u8]>) {
     let client = cluster.client();
@@ -39,12 +39,11 @@ fn keys_at(cluster: &Cluster, node: NodeId) -> BTreeSet<String> {
 
 #[test]
 fn a_replica_that_missed_a_tombstone_does_not_bring_its_key_back() {
-    let node = |id| NodeSpec::member(id, &[1, 2, 3]).set("log.cleaner.backoff.ms", 200);
-    let orders = NewTopic::named("orders")
+    let orders = orders()
         .config("cleanup.policy", "compact")
         .config("delete.retention.ms", 1000)
         .config("min.cleanable.dirty.ratio", 0.01);
-    let mut cluster = Cluster::with_nodes([1, 2, 3].map(node), 7).with_topic(orders);
+    let mut cluster = trio_with(|spec| spec.set("log.cleaner.backoff.ms", 200), orders);
     put(&cluster, "kept", Some(b"paid"));
     put(&cluster, "deleted", Some(b"paid"));
 
@@ -64,7 +63,7 @@ fn a_replica_that_missed_a_tombstone_does_not_bring_its_key_back() {
 #[test]
 fn a_log_that_is_compacted_between_two_fetches_is_read_without_overlap() {
     let node = NodeSpec::alone(1).set("log.cleaner.backoff.ms", 200);
-    let orders = NewTopic::named("orders")
+    let orders = orders()
         .config("cleanup.policy", "compact")
         .config("min.compaction.lag.ms", 5000)
         .config("min.cleanable.dirty.ratio", 0.01);

@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use skidway_protocol::ResponseError;
-use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, Offset};
+use skidway_simulator::{Acks, Cluster, NodeId, Offset};
 
-use crate::ORDERS;
+use crate::{ORDERS, orders, with_orders};
 
 const A_WHILE: Duration = Duration::from_secs(8);
 const VALUES: [&str; 3] = ["ordered", "paid in full", "shipped"];
 
 /// Flips a bit of the second record in the first replica's segment, while that node is down.
 fn damaged_cluster(brokers: i32) -> (Cluster, NodeId) {
-    let mut cluster = Cluster::with_brokers(brokers, 7).with_topic(NewTopic::named("orders"));
+    let mut cluster = with_orders(brokers);
     for value in VALUES {
         cluster.produce(ORDERS, value, Acks::All).unwrap();
     }
@@ -53,8 +53,7 @@ fn a_lone_node_neither_serves_nor_cuts_it() {
 fn a_replica_repairs_itself_from_a_peer() {
     let (cluster, node) = damaged_cluster(3);
     let log = cluster.eventually(|| cluster.log_at(node, ORDERS)).unwrap();
-    let values: Vec<_> = log.values().into_iter().map(|(_, value)| value).collect();
-    assert_eq!(values, VALUES);
+    assert_eq!(log.texts(), VALUES);
     // A shard copies its storage's counters twice a second.
     cluster.run_for(Duration::from_secs(1));
     assert!(cluster.node(node).counts().get("repairs") > 0);
@@ -62,10 +61,8 @@ fn a_replica_repairs_itself_from_a_peer() {
 
 #[test]
 fn a_follower_that_cannot_pass_the_only_copy_leads_after_an_unclean_election() {
-    let mut cluster = Cluster::with_brokers(3, 7);
-    let topic = NewTopic::named("orders").replicas(2);
-    let topic = topic.config("min.insync.replicas", 2);
-    cluster.create_topic(topic.config("write.caching", true)).unwrap();
+    let topic = orders().replicas(2).config("min.insync.replicas", 2);
+    let mut cluster = Cluster::with_brokers(3, 7).with_topic(topic.config("write.caching", true));
     cluster.produce(ORDERS, VALUES[0], Acks::All).unwrap();
     cluster.run_for(A_WHILE);
     let [leader, follower] = cluster.partition(ORDERS).replicas[..] else {

@@ -4,24 +4,21 @@ use std::time::Duration;
 
 use skidway_protocol::ResponseError::{self, *};
 use skidway_protocol::messages::{FindCoordinatorRequest, GroupId, HeartbeatRequest};
-use skidway_records::{Producer, Sequence};
-use skidway_simulator::{Acks, ClientError, Cluster, NewTopic, NodeId, NodeSpec, Offset};
+use skidway_records::Producer;
+use skidway_simulator::{ClientError, Cluster, NodeId, Offset};
 
-use crate::{ORDERS, batch_of};
+use crate::{ONE, ORDERS, orders, send_sequence, trio_with};
 
 fn cluster() -> Cluster {
-    let node = |id| NodeSpec::member(id, &[1, 2, 3]).set("offsets.topic.num.partitions", 1);
-    Cluster::with_nodes([1, 2, 3].map(node), 7).with_topic(NewTopic::named("orders"))
+    trio_with(|spec| spec.set("offsets.topic.num.partitions", 1), orders())
 }
 
 fn send(
     cluster: &Cluster,
     node: NodeId,
-    (producer, sequence): (Producer, i32),
+    batch: (Producer, i32),
 ) -> Result<Offset, Option<ResponseError>> {
-    let batch = batch_of(10).producer(producer, Sequence(sequence)).finish();
-    let sent = cluster.client().produce(node, ORDERS, &batch, Acks::All);
-    cluster.block_on(sent).map_err(|error| error.code())
+    cluster.block_on(send_sequence(cluster, node, batch)).map_err(|error| error.code())
 }
 
 fn fetch(cluster: &Cluster, node: NodeId, offset: i64) -> Option<ResponseError> {
@@ -30,8 +27,7 @@ fn fetch(cluster: &Cluster, node: NodeId, offset: i64) -> Option<ResponseError> 
 }
 
 fn new_producer(cluster: &Cluster) -> Producer {
-    let producer = cluster.client().new_producer(NodeId(1));
-    cluster.block_on(producer).unwrap()
+    cluster.block_on(cluster.client().new_producer(ONE)).unwrap()
 }
 
 /// Keeps `node` from running, and from hearing of it, until others have taken over.
@@ -91,9 +87,8 @@ fn a_deposed_coordinator_does_not_tell_a_member_that_it_is_unknown() {
 
 #[test]
 fn a_leader_refuses_for_good_with_any_number_of_followers() {
-    let mut cluster = Cluster::with_brokers(4, 7);
-    let topic = NewTopic::named("orders").replicas(2);
-    cluster.create_topic(topic.config("min.insync.replicas", 1)).unwrap();
+    let topic = orders().replicas(2).config("min.insync.replicas", 1);
+    let mut cluster = Cluster::with_brokers(4, 7).with_topic(topic);
     let (leader, producer) = (cluster.leader_of(ORDERS), new_producer(&cluster));
     send(&cluster, leader, (producer, 0)).unwrap();
     let refusals = |cluster: &Cluster| {

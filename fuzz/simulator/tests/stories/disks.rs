@@ -8,9 +8,10 @@ use skidway_protocol::messages::{DescribeLogDirsRequest, ElectLeadersRequest, To
 use skidway_sim::Outage;
 use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, NodeSpec, Status};
 
+use crate::{ONE, orders};
+
 const MAIN: &str = NodeSpec::DATA_DIR;
 const SECOND: &str = "/second";
-const ONE: NodeId = NodeId(1);
 const ALL: [i32; 4] = [0, 1, 2, 3];
 /// Where the partitions of the first topic go, on a node that has a replica of each.
 const ON_MAIN: [i32; 2] = [0, 2];
@@ -24,16 +25,20 @@ fn cluster(brokers: i32, topic: impl FnOnce(NewTopic) -> NewTopic) -> Cluster {
         _ => NodeSpec::member(id, &voters),
     };
     let nodes = (1..=brokers).map(|id| spec(id).set("log.dirs", [MAIN, SECOND].join(",")));
-    let cluster = Cluster::with_nodes(nodes, 7);
-    let orders = NewTopic::named("orders").partitions(4);
-    cluster.create_topic(topic(orders.replicas(brokers as usize))).unwrap();
+    let orders = topic(orders().partitions(4).replicas(brokers as usize));
+    let cluster = Cluster::with_nodes(nodes, 7).with_topic(orders);
     produce(&cluster, &ALL, "before");
     cluster
 }
 
-fn restart_with(cluster: &mut Cluster, node: NodeId, dirs: &[&str]) {
-    let spec = cluster.node(node).spec.clone();
-    cluster.add(spec.set("log.dirs", dirs.join(",")));
+fn restart_with(cluster: &mut Cluster, dirs: &[&str]) {
+    cluster.add(cluster.node(ONE).spec.clone().set("log.dirs", dirs.join(",")));
+}
+
+#[track_caller]
+fn settle_with(cluster: &mut Cluster, dirs: &[&str]) {
+    restart_with(cluster, dirs);
+    cluster.settle();
 }
 
 #[track_caller]
@@ -56,8 +61,7 @@ fn assert_holds(cluster: &Cluster, node: NodeId, partitions: &[i32], expected: &
     for &index in partitions {
         let held = cluster.eventually(|| {
             let log = cluster.log_at(node, ("orders", index));
-            let values = log.map_err(|error| error.to_string())?.values();
-            let mut values = Vec::from_iter(values.into_iter().map(|(_, value)| value));
+            let mut values = log.map_err(|error| error.to_string())?.texts();
             values.dedup();
             (values == expected).then_some(()).ok_or(format!("{values:?}"))
         });
@@ -127,8 +131,7 @@ fn replicas_are_spread_and_stay_put_whatever_the_order_of_the_list() {
 
     cluster.lose_power(ONE);
     cluster.node_mut(ONE).spec.shards = 3;
-    restart_with(&mut cluster, ONE, &["/third", SECOND, MAIN]);
-    cluster.settle();
+    settle_with(&mut cluster, &["/third", SECOND, MAIN]);
     assert_holds(&cluster, ONE, &ALL, &["before"]);
     cluster.create_topic(NewTopic::named("later").partitions(2)).unwrap();
     let third = listed("/third", &[0, 1]);
@@ -137,15 +140,12 @@ fn replicas_are_spread_and_stay_put_whatever_the_order_of_the_list() {
 
 #[test]
 fn a_node_with_one_directory_takes_a_second_and_both_may_move() {
-    let mut cluster =
-        Cluster::with_brokers(1, 7).with_topic(NewTopic::named("orders").partitions(2));
+    let mut cluster = Cluster::with_brokers(1, 7).with_topic(orders().partitions(2));
     produce(&cluster, &[0, 1], "before");
     assert_eq!(files_under(&cluster, ONE, "/data/roster.a"), 0);
 
-    restart_with(&mut cluster, ONE, &[SECOND, MAIN]);
-    cluster.settle();
-    let grown = cluster.client().add_partitions(ONE, "orders", 4);
-    cluster.block_on(grown).unwrap();
+    settle_with(&mut cluster, &[SECOND, MAIN]);
+    cluster.block_on(cluster.client().add_partitions(ONE, "orders", 4)).unwrap();
     produce(&cluster, &[2, 3], "before");
 
     cluster.crash(ONE);
@@ -220,7 +220,7 @@ fn a_directory_that_is_unlisted_empty_or_unreadable_at_a_start_leaves_lone_repli
     let mut start_without_it = |dirs: &[&str], prepare: &dyn Fn()| {
         cluster.lose_power(ONE);
         prepare();
-        restart_with(&mut cluster, ONE, dirs);
+        restart_with(&mut cluster, dirs);
         assert_offline(&cluster, &ON_SECOND);
         assert_eq!(touch(&cluster, ONE, &ON_SECOND), [false, false]);
         assert_holds(&cluster, ONE, &ON_MAIN, &["before"]);
@@ -230,8 +230,7 @@ fn a_directory_that_is_unlisted_empty_or_unreadable_at_a_start_leaves_lone_repli
     disk.reconnect();
     start_without_it(&[SECOND, MAIN], &|| disk.rename(SECOND, "/unmounted"));
 
-    restart_with(&mut cluster, ONE, &[SECOND, MAIN, "/unmounted"]);
-    cluster.settle();
+    settle_with(&mut cluster, &[SECOND, MAIN, "/unmounted"]);
     assert_holds(&cluster, ONE, &ALL, &["before"]);
 }
 
@@ -253,8 +252,7 @@ fn the_last_complete_replica_is_waited_for_although_a_stale_one_is_at_hand() {
     assert_offline(&cluster, &[1]);
     assert_holds(&cluster, ONE, &[3], &["before"]);
 
-    restart_with(&mut cluster, ONE, &[MAIN, SECOND, "/unmounted"]);
-    cluster.settle();
+    settle_with(&mut cluster, &[MAIN, SECOND, "/unmounted"]);
     assert_holds(&cluster, others[0], &[1], &["before", "only on one"]);
 }
 
@@ -308,8 +306,7 @@ fn a_replaced_disk_is_filled_again_and_the_old_one_brings_nothing_back() {
     let (main, second) = (listed(MAIN, &ON_MAIN), listed(SECOND, &ON_SECOND));
     assert_eq!(directories(&cluster, ONE), [main.clone(), second.clone()]);
 
-    restart_with(&mut cluster, ONE, &["/old", MAIN, SECOND]);
-    cluster.settle();
+    settle_with(&mut cluster, &["/old", MAIN, SECOND]);
     assert_eq!(directories(&cluster, ONE), [listed("/old", &[]), main, second]);
     assert_holds(&cluster, ONE, &ALL, &["before", "after"]);
     assert_eq!(files_under(&cluster, ONE, "/old/logs"), 0);
@@ -319,19 +316,18 @@ fn a_replaced_disk_is_filled_again_and_the_old_one_brings_nothing_back() {
 #[test]
 fn an_unclean_election_accepts_the_loss_and_the_old_copy_never_stands_in_for_the_new() {
     let mut cluster = cluster(1, |it| it);
-    restart_with(&mut cluster, ONE, &[MAIN, "/new"]);
+    restart_with(&mut cluster, &[MAIN, "/new"]);
     assert_offline(&cluster, &ON_SECOND);
     elect_uncleanly(&cluster, ONE, 1);
     produce(&cluster, &[1], "afresh");
     assert_holds(&cluster, ONE, &[1], &["afresh"]);
     assert_offline(&cluster, &[3]);
 
-    restart_with(&mut cluster, ONE, &[MAIN, SECOND]);
+    restart_with(&mut cluster, &[MAIN, SECOND]);
     assert_offline(&cluster, &[1]);
     assert_holds(&cluster, ONE, &[3], &["before"]);
 
-    restart_with(&mut cluster, ONE, &[MAIN, SECOND, "/new"]);
-    cluster.settle();
+    settle_with(&mut cluster, &[MAIN, SECOND, "/new"]);
     assert_holds(&cluster, ONE, &[1], &["afresh"]);
 }
 
@@ -339,15 +335,14 @@ fn an_unclean_election_accepts_the_loss_and_the_old_copy_never_stands_in_for_the
 fn a_topic_that_was_deleted_while_its_disk_was_away_stays_deleted() {
     let mut cluster = cluster(1, |it| it);
     let old = cluster.settled().unwrap().topics["orders"].id;
-    restart_with(&mut cluster, ONE, &[MAIN]);
+    restart_with(&mut cluster, &[MAIN]);
     assert_offline(&cluster, &ON_SECOND);
     cluster.block_on(cluster.client().delete_topic(ONE, old)).unwrap();
-    cluster.create_topic(NewTopic::named("orders").partitions(4)).unwrap();
+    cluster.create_topic(orders().partitions(4)).unwrap();
     assert_eq!(cluster.node(ONE).metric("offline_replicas"), 0);
     produce(&cluster, &ALL, "new");
 
-    restart_with(&mut cluster, ONE, &[MAIN, SECOND]);
-    cluster.settle();
+    settle_with(&mut cluster, &[MAIN, SECOND]);
     cluster.run_for(Duration::from_secs(1));
     assert_holds(&cluster, ONE, &ALL, &["new"]);
     assert_eq!(files_under(&cluster, ONE, "/second/logs"), 0);
@@ -364,8 +359,7 @@ fn the_failure_of_the_main_directory_ends_the_node() {
 #[test]
 fn directories_that_do_not_belong_together_are_refused_and_lose_nothing() {
     let mut cluster = cluster(1, |it| it);
-    restart_with(&mut cluster, ONE, &["/theirs", "/their-second"]);
-    cluster.settle();
+    settle_with(&mut cluster, &["/theirs", "/their-second"]);
     let disk = cluster.machine(ONE).disk().clone();
     for (path, _) in disk.files() {
         if let Ok(name) = path.strip_prefix(SECOND) {
@@ -381,16 +375,15 @@ fn directories_that_do_not_belong_together_are_refused_and_lose_nothing() {
         (&[MAIN, SECOND, "second"], &["listed twice"]),
     ];
     for (dirs, words) in refusals {
-        restart_with(&mut cluster, ONE, dirs);
+        restart_with(&mut cluster, dirs);
         assert_ends(&cluster, words);
     }
     disk.cut_off(MAIN, Outage::Errors);
-    restart_with(&mut cluster, ONE, &["/empty", MAIN]);
+    restart_with(&mut cluster, &["/empty", MAIN]);
     assert_ends(&cluster, &[MAIN, "input/output error"]);
     disk.reconnect();
 
-    restart_with(&mut cluster, ONE, &[MAIN, SECOND]);
-    cluster.settle();
+    settle_with(&mut cluster, &[MAIN, SECOND]);
     assert_holds(&cluster, ONE, &ALL, &["before"]);
 }
 
@@ -417,8 +410,7 @@ fn power_may_fail_at_any_moment_of_a_first_start() {
         cluster.add(NodeSpec::alone(1).set("log.dirs", "/data,/second,/third"));
         cluster.run_for(Duration::from_micros(300 * step));
         cluster.lose_power(ONE);
-        restart_with(&mut cluster, ONE, &["/third", SECOND, MAIN]);
-        cluster.settle();
+        settle_with(&mut cluster, &["/third", SECOND, MAIN]);
         assert_eq!(cluster.node(ONE).metric("offline_directories"), 0);
     }
 }

@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use skidway_sim::PowerLoss;
-use skidway_simulator::{Acks, Cluster, NewTopic, NodeId};
+use skidway_simulator::{Acks, Cluster, NodeId};
 
-use crate::ORDERS;
+use crate::{ORDERS, orders};
 
 fn cluster_with_orders(brokers: i32, write_caching: bool) -> Cluster {
-    let orders = NewTopic::named("orders").config("write.caching", write_caching);
-    Cluster::with_brokers(brokers, 7).with_topic(orders)
+    Cluster::with_brokers(brokers, 7).with_topic(orders().config("write.caching", write_caching))
 }
 
 pub(crate) fn cut_power(cluster: &mut Cluster, nodes: &[NodeId]) {

@@ -5,24 +5,21 @@ use std::time::Duration;
 use futures::future::join;
 use skidway_protocol::StrBytes;
 use skidway_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use skidway_protocol::messages::{FetchRequest, FetchResponse, TopicName};
-use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, NodeSpec};
+use skidway_protocol::messages::{FetchRequest, FetchResponse};
+use skidway_simulator::{Acks, Cluster, NodeSpec, topic_name};
 
-use crate::{ORDERS, batch_of};
-
-const ONLY: NodeId = NodeId(1);
+use crate::{ONE, ORDERS, batch_of, orders, trio_with};
 
 /// One node with two shards, each of which has one of the partitions of `orders`.
 fn two_shards() -> Cluster {
-    let orders = NewTopic::named("orders").partitions(2);
-    Cluster::with_brokers(1, 7).with_topic(orders)
+    Cluster::with_brokers(1, 7).with_topic(orders().partitions(2))
 }
 
 fn fetch(partitions: i32) -> FetchRequest {
     let partition =
         |index| FetchPartition::default().with_partition(index).with_partition_max_bytes(1 << 20);
     let topic = FetchTopic::default()
-        .with_topic(TopicName(StrBytes::from_static_str("orders")))
+        .with_topic(topic_name("orders"))
         .with_partitions((0..partitions).map(partition).collect());
     FetchRequest::default().with_topics(vec![topic])
 }
@@ -42,7 +39,7 @@ fn fetch_during(
     let (client, interval) = (cluster.client(), Duration::from_millis(300));
     let started = client.host().now();
     let fetched = async {
-        let response = client.call(ONLY, 12, &request).await.unwrap();
+        let response = client.call(ONE, 12, &request).await.unwrap();
         let waited = client.host().now() - started;
         (sizes(&response), waited.as_millis() / interval.as_millis())
     };
@@ -50,8 +47,7 @@ fn fetch_during(
         for &index in partitions {
             client.host().sleep(interval).await;
             let batch = batch_of(100).finish();
-            let sent = client.produce(ONLY, ("orders", index), &batch, Acks::All);
-            sent.await.unwrap();
+            client.produce(ONE, ("orders", index), &batch, Acks::All).await.unwrap();
         }
     };
     cluster.block_on(join(fetched, produced)).0
@@ -90,21 +86,19 @@ fn only_the_first_batch_of_a_reply_may_pass_its_limit() {
     for index in [0, 1] {
         cluster.produce(("orders", index), "paid", Acks::All).unwrap();
     }
-    let response = cluster.call(ONLY, 12, &fetch(2).with_max_bytes(1)).unwrap();
+    let response = cluster.call(ONE, 12, &fetch(2).with_max_bytes(1)).unwrap();
     assert!(matches!(sizes(&response)[..], [(1..), 0]), "{response:?}");
 }
 
-fn in_own_rack(id: i32) -> NodeSpec {
+fn in_own_rack(spec: NodeSpec) -> NodeSpec {
     let selector = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
-    NodeSpec::member(id, &[1, 2, 3])
-        .set("broker.rack", format!("rack-{id}"))
-        .set("replica.selector.class", selector)
+    let rack = format!("rack-{}", spec.id);
+    spec.set("broker.rack", rack).set("replica.selector.class", selector)
 }
 
 #[test]
 fn a_consumer_is_sent_to_the_replica_in_its_rack() {
-    let cluster =
-        Cluster::with_nodes([1, 2, 3].map(in_own_rack), 7).with_topic(NewTopic::named("orders"));
+    let cluster = trio_with(in_own_rack, orders());
     cluster.produce(ORDERS, "paid", Acks::All).unwrap();
     cluster.run_for(Duration::from_millis(100));
 
@@ -120,9 +114,8 @@ fn a_consumer_is_sent_to_the_replica_in_its_rack() {
 
 #[test]
 fn a_consumer_is_not_sent_to_a_follower_that_has_deleted_its_offset() {
-    let node = |id| in_own_rack(id).set("log.retention.check.interval.ms", 100);
-    let orders = NewTopic::named("orders").config("retention.ms", 3_600_000);
-    let cluster = Cluster::with_nodes([1, 2, 3].map(node), 7).with_topic(orders);
+    let node = |spec| in_own_rack(spec).set("log.retention.check.interval.ms", 100);
+    let cluster = trio_with(node, orders().config("retention.ms", 3_600_000));
     cluster.produce(ORDERS, "paid", Acks::All).unwrap();
     let replicas = cluster.partition(ORDERS).replicas;
     let (leader, hasty) = (replicas[0], replicas[1]);

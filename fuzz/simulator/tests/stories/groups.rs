@@ -5,25 +5,23 @@ use std::time::Duration;
 use skidway_protocol::ResponseError::{self, *};
 use skidway_protocol::messages::alter_configs_request::AlterConfigsResource;
 use skidway_protocol::messages::join_group_request::JoinGroupRequestProtocol;
-use skidway_protocol::messages::offset_commit_request::{
-    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
-};
 use skidway_protocol::messages::{
     AlterConfigsRequest, DeleteTopicsRequest, DescribeGroupsRequest, FindCoordinatorRequest,
-    GroupId, JoinGroupRequest, OffsetCommitRequest, OffsetFetchRequest, SyncGroupRequest,
-    TopicName,
+    GroupId, JoinGroupRequest, OffsetFetchRequest, SyncGroupRequest, TopicName,
 };
-use skidway_simulator::{ClientError, Cluster, NewTopic, NodeId, NodeSpec};
+use skidway_simulator::{ClientError, Cluster, NodeId, NodeSpec, commit_request};
+
+use crate::{ORDERS, orders, trio_with};
 
 const LOG: (&str, i32) = ("__consumer_offsets", 0);
 
 /// Three nodes, and a group that has committed offset 1 at the node returned.
 fn cluster(settings: &[(&str, &str)]) -> (Cluster, NodeId) {
-    let node = |id| {
-        let spec = NodeSpec::member(id, &[1, 2, 3]).set("offsets.topic.num.partitions", 1);
+    let node = |spec: NodeSpec| {
+        let spec = spec.set("offsets.topic.num.partitions", 1);
         settings.iter().fold(spec, |spec, (name, value)| spec.set(name, value))
     };
-    let cluster = Cluster::with_nodes([1, 2, 3].map(node), 7).with_topic(NewTopic::named("orders"));
+    let cluster = trio_with(node, orders());
     let find = FindCoordinatorRequest::default().with_key("shop".into());
     let coordinator = NodeId(cluster.call(NodeId(1), 3, &find).unwrap().node_id.0);
     cluster.eventually(|| commit(&cluster, coordinator, 1)).unwrap();
@@ -31,11 +29,7 @@ fn cluster(settings: &[(&str, &str)]) -> (Cluster, NodeId) {
 }
 
 fn commit(cluster: &Cluster, node: NodeId, offset: i64) -> Result<(), Option<ResponseError>> {
-    let partition = OffsetCommitRequestPartition::default().with_committed_offset(offset);
-    let topic = OffsetCommitRequestTopic::default().with_name(TopicName("orders".into()));
-    let request = OffsetCommitRequest::default()
-        .with_group_id(GroupId("shop".into()))
-        .with_topics(vec![topic.with_partitions(vec![partition])]);
+    let request = commit_request("shop".into(), ORDERS, offset);
     let reply = cluster.call(node, 9, &request).or(Err(None))?;
     ClientError::check(reply.topics[0].partitions[0].error_code, None).map_err(|it| it.code())
 }
@@ -102,7 +96,7 @@ fn a_topics_offsets_go_with_it() {
     let (cluster, coordinator) = cluster(&[]);
     let delete = DeleteTopicsRequest::default().with_topic_names(vec![TopicName("orders".into())]);
     cluster.call(coordinator, 5, &delete).unwrap();
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    cluster.create_topic(orders()).unwrap();
     assert_eq!(stored(&cluster), None);
 }
 

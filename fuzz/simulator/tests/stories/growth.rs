@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, NodeSpec};
+use skidway_simulator::{Acks, NodeId, NodeSpec};
 
-use crate::ORDERS;
+use crate::{ORDERS, with_orders};
 
 #[test]
 fn one_node_grows_into_three_that_can_do_without_it() {
-    let mut cluster = Cluster::with_brokers(1, 7).with_topic(NewTopic::named("orders"));
+    let mut cluster = with_orders(1);
     cluster.produce(ORDERS, "alone", Acks::All).unwrap();
 
     cluster.shut_down(NodeId(1));

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, NodeSpec};
+use skidway_simulator::{Acks, Cluster, NodeId, NodeSpec};
+
+use crate::orders;
 
 fn partitions() -> impl Iterator<Item = (&'static str, i32)> {
     (0..6).map(|index| ("orders", index))
@@ -19,8 +21,7 @@ fn assert_every_replica_holds(cluster: &Cluster, replicas: usize, expected: &[&s
         let state = cluster.partition(partition);
         assert!(state.is_fully_replicated() && state.replicas.len() == replicas, "{state:?}");
         for node in state.replicas {
-            let values = cluster.log_at(node, partition).unwrap().values();
-            let values: Vec<_> = values.iter().map(|(_, value)| value).collect();
+            let values = cluster.log_at(node, partition).unwrap().texts();
             assert_eq!(values, expected, "{partition:?} on node {node}");
         }
     }
@@ -30,8 +31,7 @@ fn assert_every_replica_holds(cluster: &Cluster, replicas: usize, expected: &[&s
 fn one_of_two_brokers_takes_everything_over_and_the_other_catches_up() {
     let controller = NodeSpec::member(3, &[3]).set("process.roles", "controller");
     let nodes = [NodeSpec::member(1, &[3]), NodeSpec::member(2, &[3]), controller];
-    let mut cluster = Cluster::with_nodes(nodes, 7)
-        .with_topic(NewTopic::named("orders").partitions(6).replicas(2));
+    let mut cluster = Cluster::with_nodes(nodes, 7).with_topic(orders().partitions(6).replicas(2));
     produce_to_all(&cluster, "before");
 
     cluster.lose_power(NodeId(1));
@@ -47,8 +47,8 @@ fn one_of_two_brokers_takes_everything_over_and_the_other_catches_up() {
 #[test]
 fn the_replicas_of_a_broker_gone_for_good_are_rebuilt_on_the_others() {
     let spec = |id| NodeSpec::member(id, &[1, 2, 3]).set("replica.heal.after.ms", 20_000);
-    let mut cluster = Cluster::with_nodes((1..=4).map(spec), 7)
-        .with_topic(NewTopic::named("orders").partitions(6).replicas(3));
+    let mut cluster =
+        Cluster::with_nodes((1..=4).map(spec), 7).with_topic(orders().partitions(6).replicas(3));
     produce_to_all(&cluster, "before");
     let is_missed =
         |cluster: &Cluster| partitions().any(|it| !cluster.partition(it).is_fully_replicated());
@@ -65,8 +65,7 @@ fn the_replicas_of_a_broker_gone_for_good_are_rebuilt_on_the_others() {
 
 #[test]
 fn a_wiped_voter_rejoins_the_quorum_and_gets_its_replicas_again() {
-    let mut cluster =
-        Cluster::with_brokers(3, 7).with_topic(NewTopic::named("orders").partitions(6));
+    let mut cluster = Cluster::with_brokers(3, 7).with_topic(orders().partitions(6));
     produce_to_all(&cluster, "before");
 
     // In the end no first disk is left, so each new one must have become a voter and a replica.

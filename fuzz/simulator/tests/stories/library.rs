@@ -9,12 +9,9 @@ use skidway_client::consumer::{Assignor, Event, GroupProtocol, OffsetReset, Seek
 use skidway_client::{
     Admin, Consumer, ConsumerBuilder, ErrorKind, Producer, ProducerBuilder, Record, TopicPartition,
 };
-use skidway_sim::PowerLoss;
-use skidway_simulator::{Acks, Cluster, Counts, NewTopic, NodeId, Program, Size, run_library};
+use skidway_simulator::{Acks, Cluster, Counts, Program, Size, run_library};
 
-use crate::{ORDERS, program};
-
-const MINUTE: Duration = Duration::from_secs(60);
+use crate::{MINUTE, ONE, ORDERS, orders, program, with_orders};
 
 fn builder(cluster: &Cluster, program: &Program) -> ConsumerBuilder {
     Consumer::builder(&Program::bootstrap(&cluster.ids()))
@@ -22,8 +19,15 @@ fn builder(cluster: &Cluster, program: &Program) -> ConsumerBuilder {
         .offset_reset(OffsetReset::Earliest)
 }
 
-fn orders() -> TopicPartition {
+fn partition() -> TopicPartition {
     TopicPartition::new(ORDERS.0, ORDERS.1)
+}
+
+/// A consumer of the partition that starts at `start`.
+fn assigned(builder: ConsumerBuilder, start: Seek) -> Consumer {
+    let consumer = builder.build().unwrap();
+    consumer.assign([(partition(), start)]).unwrap();
+    consumer
 }
 
 fn produce(cluster: &Cluster, values: &[&str]) {
@@ -68,29 +72,23 @@ fn a_seed_replays_exactly() {
 
 #[test]
 fn a_consumer_notices_that_records_it_read_were_replaced() {
-    let topic = NewTopic::named("orders").config("write.caching", true);
-    let mut cluster = Cluster::with_brokers(1, 7).with_topic(topic);
+    let mut cluster =
+        Cluster::with_brokers(1, 7).with_topic(orders().config("write.caching", true));
     produce(&cluster, &["flushed"]);
     cluster.run_for(Duration::from_secs(2));
     let program = program(&cluster);
-    let consumers = [OffsetReset::Latest, OffsetReset::Fail].map(|reset| {
-        let consumer = builder(&cluster, &program).offset_reset(reset);
-        let consumer = consumer.build().unwrap();
-        consumer.assign([(orders(), Seek::Beginning)]).unwrap();
-        consumer
-    });
+    let consumers = [OffsetReset::Latest, OffsetReset::Fail]
+        .map(|reset| assigned(builder(&cluster, &program).offset_reset(reset), Seek::Beginning));
     produce(&cluster, &["cached"]);
     for consumer in &consumers {
         assert_eq!(read(&cluster, consumer, 2), ["flushed", "cached"]);
-        consumer.pause(&orders()).unwrap();
+        consumer.pause(&partition()).unwrap();
     }
 
     // By the time they look again, the log is longer than it was, so no offset is out of range.
-    cluster.machine(NodeId(1)).lose_power_with(PowerLoss::LoseAll);
-    cluster.restart(NodeId(1));
-    cluster.settle();
+    crate::durability::cut_power(&mut cluster, &[ONE]);
     produce(&cluster, &["new", "newer"]);
-    consumers.iter().for_each(|it| it.resume(&orders()).unwrap());
+    consumers.iter().for_each(|it| it.resume(&partition()).unwrap());
 
     let [following, failing] = &consumers;
     let event = poll(&cluster, following).unwrap();
@@ -99,23 +97,21 @@ fn a_consumer_notices_that_records_it_read_were_replaced() {
     assert_eq!(read(&cluster, following, 2), ["new", "newer"]);
     let error = poll(&cluster, failing).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Truncated);
-    failing.seek(&orders(), Seek::Offset(2)).unwrap();
+    failing.seek(&partition(), Seek::Offset(2)).unwrap();
     assert_eq!(read(&cluster, failing, 1), ["newer"]);
 }
 
 #[test]
 fn a_topic_that_is_made_again_is_read_anew() {
     let cluster = Cluster::with_brokers(1, 7);
-    let id = cluster.create_topic(NewTopic::named("orders")).unwrap();
+    let id = cluster.create_topic(orders()).unwrap();
     let program = program(&cluster);
-    let consumer = builder(&cluster, &program).build().unwrap();
-    consumer.assign([(orders(), Seek::Beginning)]).unwrap();
+    let consumer = assigned(builder(&cluster, &program), Seek::Beginning);
     produce(&cluster, &["old"]);
     assert_eq!(read(&cluster, &consumer, 1), ["old"]);
 
-    let deletion = cluster.client().delete_topic(NodeId(1), id);
-    cluster.block_on(deletion).unwrap();
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    cluster.block_on(cluster.client().delete_topic(ONE, id)).unwrap();
+    cluster.create_topic(orders()).unwrap();
     produce(&cluster, &["new", "newer"]);
     assert_eq!(read(&cluster, &consumer, 2), ["new", "newer"]);
 }
@@ -123,7 +119,7 @@ fn a_topic_that_is_made_again_is_read_anew() {
 #[test]
 fn heartbeats_keep_a_slow_program_in_its_group_until_its_time_is_up() {
     for protocol in [GroupProtocol::Classic, GroupProtocol::Consumer] {
-        let cluster = Cluster::with_brokers(1, 7).with_topic(NewTopic::named("orders"));
+        let cluster = with_orders(1);
         produce(&cluster, &["first", "second", "third"]);
         let program = program(&cluster);
         let builder = builder(&cluster, &program).group("slow").group_protocol(protocol);
@@ -142,17 +138,16 @@ fn heartbeats_keep_a_slow_program_in_its_group_until_its_time_is_up() {
 }
 
 fn committed(cluster: &Cluster, program: &Program, group: &str) -> Option<i64> {
-    let (consumer, partitions) = (builder(cluster, program).group(group), [orders()]);
+    let (consumer, partitions) = (builder(cluster, program).group(group), [partition()]);
     let offsets = cluster.block_on(consumer.build().unwrap().committed(&partitions));
-    offsets.unwrap().get(&orders())
+    offsets.unwrap().get(&partition())
 }
 
 /// A consumer with automatic commits that has two records in hand.
 fn holding_two(cluster: &Cluster, program: &Program) -> Consumer {
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    cluster.create_topic(orders()).unwrap();
     produce(cluster, &["first", "second"]);
-    let consumer = builder(cluster, program).group("readers").build().unwrap();
-    consumer.assign([(orders(), Seek::Committed)]).unwrap();
+    let consumer = assigned(builder(cluster, program).group("readers"), Seek::Committed);
     assert_eq!(read(cluster, &consumer, 2), ["first", "second"]);
     consumer
 }
@@ -175,19 +170,19 @@ fn commits_that_are_still_queued_are_neither_overtaken_nor_overlooked() {
     let program = program(&cluster);
     let consumer = holding_two(&cluster, &program);
     drop(consumer.commit());
-    consumer.seek(&orders(), Seek::Committed).unwrap();
+    consumer.seek(&partition(), Seek::Committed).unwrap();
     produce(&cluster, &["third"]);
     assert_eq!(read(&cluster, &consumer, 1), ["third"]);
 
     drop(consumer.commit());
-    consumer.seek(&orders(), Seek::Offset(2)).unwrap();
+    consumer.seek(&partition(), Seek::Offset(2)).unwrap();
     cluster.block_on(consumer.close()).unwrap();
     assert_eq!(committed(&cluster, &program, "readers"), Some(2));
 }
 
 #[test]
 fn a_static_leader_notices_partitions_that_were_added_while_it_was_away() {
-    let cluster = Cluster::with_brokers(1, 7).with_topic(NewTopic::named("orders"));
+    let cluster = with_orders(1);
     for count in 1..=2 {
         let program = program(&cluster);
         let builder = builder(&cluster, &program).group("readers");
@@ -212,12 +207,11 @@ fn producer(cluster: &Cluster, program: &Program) -> ProducerBuilder {
 
 #[test]
 fn sends_that_are_awaited_together_keep_their_order() {
-    let cluster = Cluster::with_brokers(1, 7).with_topic(NewTopic::named("orders"));
+    let cluster = with_orders(1);
     let program = program(&cluster);
     let values = Vec::from_iter((0..100).map(|it| vec![0; 1 + it % 7 * 2000]));
     for buffer in [1 << 20, 30_000] {
-        let producer = producer(&cluster, &program).buffer_memory(buffer);
-        let producer = producer.build().unwrap();
+        let producer = producer(&cluster, &program).buffer_memory(buffer).build().unwrap();
         let send = async |value| producer.send(Record::to("orders").value(value)).await?.await;
         let receipts = cluster.block_on(join_all(values.iter().map(send)));
         let offsets = Vec::from_iter(receipts.into_iter().map(|it| it.unwrap().offset));
@@ -241,7 +235,7 @@ fn a_flush_does_not_hide_a_failure_from_another_clone() {
 
 #[test]
 fn a_producer_that_was_idle_counts_the_partitions_again() {
-    let cluster = Cluster::with_brokers(1, 7).with_topic(NewTopic::named("orders"));
+    let cluster = with_orders(1);
     let program = program(&cluster);
     let producer = producer(&cluster, &program).build().unwrap();
     let send = async |index| {
@@ -256,15 +250,14 @@ fn a_producer_that_was_idle_counts_the_partitions_again() {
 
 #[test]
 fn a_program_that_does_not_poll_is_sent_a_bounded_amount() {
-    let cluster = Cluster::with_brokers(1, 7).with_topic(NewTopic::named("orders"));
+    let cluster = with_orders(1);
     let value = "x".repeat(10_000);
     produce(&cluster, &[value.as_str(); 20]);
     let (program, received) = (program(&cluster), std::rc::Rc::new(RefCell::new(0)));
     let counter = received.clone();
     program.garble(move |bytes| *counter.borrow_mut() += bytes.len());
-    let consumer = builder(&cluster, &program).max_partition_fetch_bytes(15_000);
-    let consumer = consumer.build().unwrap();
-    consumer.assign([(orders(), Seek::Beginning)]).unwrap();
+    let builder = builder(&cluster, &program).max_partition_fetch_bytes(15_000);
+    let consumer = assigned(builder, Seek::Beginning);
     cluster.run_for(MINUTE);
     assert!((20_000..45_000).contains(&received.take()), "two replies");
     assert_eq!(read(&cluster, &consumer, 20).len(), 20);
@@ -272,8 +265,7 @@ fn a_program_that_does_not_poll_is_sent_a_bounded_amount() {
 
 #[test]
 fn garbled_replies_never_panic_a_consumer_or_change_a_record() {
-    let topic = NewTopic::named("orders").partitions(2);
-    let cluster = Cluster::with_brokers(1, 7).with_topic(topic);
+    let cluster = Cluster::with_brokers(1, 7).with_topic(orders().partitions(2));
     produce(&cluster, &["intact"; 5]);
     let (mut errors, mut records) = (0, 0);
     for seed in 0..150 {
@@ -305,7 +297,7 @@ fn garbled_replies_never_panic_a_consumer_or_change_a_record() {
                     assert!(polled.iter().all(|it| it.value() == Some(b"intact")));
                     records += polled.len();
                     drop(consumer.commit());
-                    _ = consumer.seek(&orders(), Seek::Time(0));
+                    _ = consumer.seek(&partition(), Seek::Time(0));
                 }
                 Ok(_) => {}
                 Err(_) => errors += 1,

@@ -27,10 +27,32 @@ mod seeds;
 mod spilled_producers;
 mod zero_copy;
 
-use skidway_records::{BatchBuilder, Timestamp};
-use skidway_simulator::{Cluster, NewTopic, NodeSpec, Program, TopicPartition};
+use std::time::Duration;
+
+use skidway_records::{BatchBuilder, Offset, Producer, Sequence, Timestamp};
+use skidway_simulator::{
+    Acks, ClientError, Cluster, NewTopic, NodeId, NodeSpec, Program, TopicPartition,
+};
 
 const ORDERS: TopicPartition<'_> = ("orders", 0);
+const ONE: NodeId = NodeId(1);
+const MINUTE: Duration = Duration::from_secs(60);
+
+/// The topic of [`ORDERS`], with the cluster's defaults.
+fn orders() -> NewTopic {
+    NewTopic::named(ORDERS.0)
+}
+
+/// Settled brokers that have [`orders`].
+fn with_orders(brokers: i32) -> Cluster {
+    Cluster::with_brokers(brokers, 7).with_topic(orders())
+}
+
+/// Three settled nodes with `topic`, each with the spec that `change` gives.
+fn trio_with(change: impl Fn(NodeSpec) -> NodeSpec, topic: NewTopic) -> Cluster {
+    let node = |id| change(NodeSpec::member(id, &[1, 2, 3]));
+    Cluster::with_nodes([1, 2, 3].map(node), 7).with_topic(topic)
+}
 
 /// A batch of one record whose value has `size` bytes.
 fn batch_of(size: usize) -> BatchBuilder {
@@ -44,6 +66,16 @@ fn with_controllers(voters: &[i32], topic: NewTopic) -> Cluster {
     let brokers = (1..=3).map(|id| NodeSpec::member(id, voters));
     let controller = |&id| NodeSpec::member(id, voters).set("process.roles", "controller");
     Cluster::with_nodes(brokers.chain(voters.iter().map(controller)), 7).with_topic(topic)
+}
+
+/// Sends an idempotent producer's batch of one record to [`ORDERS`], once.
+async fn send_sequence(
+    cluster: &Cluster,
+    node: NodeId,
+    (producer, sequence): (Producer, i32),
+) -> Result<Offset, ClientError> {
+    let batch = batch_of(10).producer(producer, Sequence(sequence)).finish();
+    cluster.client().produce(node, ORDERS, &batch, Acks::All).await
 }
 
 fn program(cluster: &Cluster) -> Program {

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use skidway_client::{Admin, ErrorKind};
 use skidway_sim::SimMachine;
-use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, Program};
+use skidway_simulator::{Acks, Cluster, NodeId, Program};
 
-use crate::{ORDERS, program};
+use crate::{ORDERS, orders, program, with_orders};
 
 /// Longer than every limit on connecting.
 const SLOW: Duration = Duration::from_secs(8);
@@ -26,12 +26,17 @@ fn add_silent_addresses(cluster: &Cluster) {
     }
 }
 
-fn restart_all(cluster: &mut Cluster) {
+/// Requires that the nodes find each other after a restart of all, and replicate a new topic.
+#[track_caller]
+fn assert_restarts_and_replicates(mut cluster: Cluster) {
     for node in cluster.ids() {
         cluster.crash(node);
         cluster.restart(node);
     }
     cluster.settle();
+    cluster.create_topic(orders()).unwrap();
+    cluster.produce(ORDERS, "paid", Acks::All).unwrap();
+    assert_eq!(cluster.partition(ORDERS).isr.len(), 3);
 }
 
 fn timed<T>(cluster: &Cluster, action: impl FnOnce() -> T) -> (T, Duration) {
@@ -47,27 +52,21 @@ fn admin(cluster: &Cluster, program: &Program, limit: Duration) -> skidway_clien
 
 #[test]
 fn a_cluster_starts_and_replicates_while_every_lookup_is_slow() {
-    let mut cluster = Cluster::with_brokers(3, 7);
+    let cluster = Cluster::with_brokers(3, 7);
     cluster.nodes().for_each(|node| slow_down(&cluster, &node.machine));
-    restart_all(&mut cluster);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
-    cluster.produce(ORDERS, "paid", Acks::All).unwrap();
-    assert_eq!(cluster.partition(ORDERS).isr.len(), 3);
+    assert_restarts_and_replicates(cluster);
 }
 
 #[test]
 fn nodes_find_each_other_behind_silent_addresses() {
-    let mut cluster = Cluster::with_brokers(3, 7);
+    let cluster = Cluster::with_brokers(3, 7);
     add_silent_addresses(&cluster);
-    restart_all(&mut cluster);
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
-    cluster.produce(ORDERS, "paid", Acks::All).unwrap();
-    assert_eq!(cluster.partition(ORDERS).isr.len(), 3);
+    assert_restarts_and_replicates(cluster);
 }
 
 #[test]
 fn a_new_leader_does_not_wait_for_the_resolver_to_reach_a_broker_that_it_never_dialled() {
-    let mut cluster = crate::with_controllers(&[9], NewTopic::named("orders"));
+    let mut cluster = crate::with_controllers(&[9], orders());
     cluster.nodes().for_each(|node| slow_down(&cluster, &node.machine));
     cluster.run_for(SLOW);
     cluster.crash(cluster.leader_of(ORDERS));
@@ -78,7 +77,7 @@ fn a_new_leader_does_not_wait_for_the_resolver_to_reach_a_broker_that_it_never_d
 
 #[test]
 fn nodes_reconnect_at_their_last_addresses_while_every_lookup_fails() {
-    let cluster = Cluster::with_brokers(3, 7).with_topic(NewTopic::named("orders"));
+    let cluster = with_orders(3);
     cluster.run_for(SLOW);
     let network = cluster.sim().network();
     for one in cluster.nodes() {

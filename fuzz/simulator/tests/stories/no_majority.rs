@@ -5,11 +5,11 @@ use std::time::Duration;
 use skidway_protocol::ResponseError;
 use skidway_simulator::{Acks, ClientError, Cluster, NewTopic, NodeId};
 
-use crate::ORDERS;
+use crate::{ORDERS, orders};
 
 /// Three brokers, and one of three controllers.
 pub(crate) fn cluster_without_a_majority() -> Cluster {
-    let mut cluster = crate::with_controllers(&[4, 5, 6], NewTopic::named("orders"));
+    let mut cluster = crate::with_controllers(&[4, 5, 6], orders());
     cluster.lose_power(NodeId(4));
     cluster.crash(NodeId(5));
     cluster.run_for(Duration::from_secs(40));

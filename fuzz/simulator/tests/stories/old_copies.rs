@@ -6,9 +6,9 @@ use skidway_records::Offset;
 use skidway_sim::{DiskSnapshot, Outage};
 use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, NodeSpec};
 
-use crate::ORDERS;
+use crate::administering::{TOPIC, alter_request};
+use crate::{ONE, ORDERS};
 
-const ONE: NodeId = NodeId(1);
 const TWO: NodeId = NodeId(2);
 const THREE: NodeId = NodeId(3);
 /// Longer than any wait for a replica, and than the time between two generations.
@@ -20,7 +20,7 @@ fn with_controller_apart(orders: NewTopic) -> Cluster {
 }
 
 fn orders() -> NewTopic {
-    NewTopic::named("orders").replicas(3)
+    crate::orders().replicas(3)
 }
 
 /// Gives a snapshot of the running `node` that has the record "before", and lacks "after".
@@ -41,9 +41,8 @@ fn assert_every_replica_has(cluster: &Cluster, values: &[&str]) {
     assert_eq!(cluster.read_all(ORDERS), values);
     for node in cluster.partition(ORDERS).replicas {
         let has_all = || {
-            let held = cluster.log_at(node, ORDERS).unwrap().values();
-            let same = held.iter().map(|it| &it.1).eq(values);
-            same.then_some(()).ok_or(held)
+            let held = cluster.log_at(node, ORDERS).unwrap().texts();
+            (held == values).then_some(()).ok_or(held)
         };
         cluster.eventually(has_all).unwrap();
     }
@@ -213,7 +212,8 @@ fn a_follower_keeps_committed_records_until_an_operator_gives_them_up() {
     assert_eq!(cluster.node(TWO).metric("truncations"), 0);
 
     let allow = (0, "unclean.leader.election.enable", "true");
-    assert_eq!(crate::administering::alter(&cluster, ONE, &[allow], false), 0);
+    let reply = cluster.call(ONE, 1, &alter_request(TOPIC, &[allow])).unwrap();
+    assert_eq!(reply.responses[0].error_code, 0);
     assert_every_replica_has(&cluster, &["before", "instead"]);
     assert!(holds(&set_aside(&cluster, TWO), "after"));
 }

@@ -2,32 +2,25 @@
 
 use std::time::Duration;
 
-use bytes::{BufMut, Bytes, BytesMut};
-use skidway_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use skidway_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use skidway_protocol::messages::{FetchRequest, ProduceRequest, TopicName};
-use skidway_protocol::{ResponseError, StrBytes, encode_request};
-use skidway_records::{Codecs, Compression, Sequence};
-use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, NodeSpec, Offset};
+use bytes::{BufMut, BytesMut};
+use skidway_protocol::{ResponseError, encode_request};
+use skidway_records::{Codecs, Compression};
+use skidway_simulator::{Acks, Cluster, NodeSpec, Offset, fetch_request};
 
-use crate::raw_client::RawClient;
-use crate::{ORDERS, batch_of};
-
-const ONLY: NodeId = NodeId(1);
+use crate::raw_client::{RawClient, produce_repeatedly};
+use crate::{ONE, ORDERS, batch_of, orders, send_sequence, with_orders};
 
 #[test]
 fn a_second_batch_does_not_overtake_a_first_that_came_before_its_topic() {
     let cluster = Cluster::with_nodes([NodeSpec { shards: 1, ..NodeSpec::alone(1) }], 7);
-    let (sim, client) = (cluster.sim(), cluster.client());
-    let producer = sim.block_on(client.new_producer(ONLY)).unwrap();
+    let producer = cluster.block_on(cluster.client().new_producer(ONE)).unwrap();
     let send = |sequence| {
-        let batch = batch_of(10).producer(producer, Sequence(sequence)).finish();
-        let sent = sim.block_on(client.produce(ONLY, ORDERS, &batch, Acks::All));
+        let sent = cluster.block_on(send_sequence(&cluster, ONE, (producer, sequence)));
         sent.map_err(|error| error.code().unwrap())
     };
 
     assert_eq!(send(0), Err(ResponseError::UnknownTopicOrPartition));
-    cluster.create_topic(NewTopic::named("orders")).unwrap();
+    cluster.create_topic(orders()).unwrap();
     assert_eq!(send(1), Err(ResponseError::OutOfOrderSequenceNumber));
     assert_eq!([send(0), send(1)], [Ok(Offset(0)), Ok(Offset(1))]);
 }
@@ -41,16 +34,15 @@ fn send_part_of_a_frame(cluster: &Cluster, size: usize) -> RawClient {
 }
 
 fn send_and_fall_silent(cluster: &Cluster, bytes: BytesMut) -> RawClient {
-    let client = RawClient::connect(cluster, ONLY, "stalled");
+    let client = RawClient::connect(cluster, ONE, "stalled");
     let (host, sent) = (cluster.client().host(), client.send(bytes.freeze()));
     cluster.block_on(host.within(Duration::from_millis(200), sent));
     client
 }
 
 fn short_of_memory() -> Cluster {
-    let mut spec = NodeSpec::alone(1);
-    (spec.shards, spec.memory) = (1, 8 << 20);
-    Cluster::with_nodes([spec], 7).with_topic(NewTopic::named("orders"))
+    let spec = NodeSpec { shards: 1, memory: 8 << 20, ..NodeSpec::alone(1) };
+    Cluster::with_nodes([spec], 7).with_topic(orders())
 }
 
 #[test]
@@ -76,23 +68,11 @@ fn a_slow_client_is_left_alone_while_memory_lasts() {
     assert_eq!(cluster.counts().get("dropped_connections"), 0);
 }
 
-fn orders() -> TopicName {
-    TopicName(StrBytes::from_static_str("orders"))
-}
-
-/// A request that gives the first partition of `orders` the same `records`, `count` times.
-fn produce_repeatedly(records: Bytes, count: usize) -> ProduceRequest {
-    let partition = PartitionProduceData::default().with_records(Some(records));
-    let topic =
-        TopicProduceData::default().with_name(orders()).with_partition_data(vec![partition; count]);
-    ProduceRequest::default().with_acks(-1).with_topic_data(vec![topic])
-}
-
 #[test]
 fn a_request_inflates_only_so_much_before_the_rest_is_put_off() {
-    let cluster = Cluster::with_brokers(1, 7).with_topic(NewTopic::named("orders"));
+    let cluster = with_orders(1);
     let bomb = batch_of(24 << 20).compress(Compression::Zstd(1), &mut Codecs::default());
-    let reply = cluster.call(ONLY, 9, &produce_repeatedly(bomb.into_bytes(), 1000));
+    let reply = cluster.call(ONE, 9, &produce_repeatedly(bomb.into_bytes(), 1000));
 
     let partitions = &reply.unwrap().responses[0].partition_responses;
     let codes: Vec<_> = partitions.iter().map(|it| it.error_code).collect();
@@ -103,10 +83,10 @@ fn a_request_inflates_only_so_much_before_the_rest_is_put_off() {
 
 #[test]
 fn only_the_first_refusals_of_a_request_are_explained() {
-    let cluster = Cluster::with_brokers(1, 7).with_topic(NewTopic::named("orders"));
+    let cluster = with_orders(1);
     let mut damaged = batch_of(10).finish().bytes().to_vec();
     *damaged.last_mut().unwrap() ^= 1;
-    let reply = cluster.call(ONLY, 9, &produce_repeatedly(damaged.into(), 1000));
+    let reply = cluster.call(ONE, 9, &produce_repeatedly(damaged.into(), 1000));
 
     let partitions = &reply.unwrap().responses[0].partition_responses;
     let corrupt = ResponseError::CorruptMessage.code();
@@ -118,12 +98,8 @@ fn only_the_first_refusals_of_a_request_are_explained() {
 #[test]
 fn a_produce_that_waits_behind_an_endless_fetch_does_not_keep_its_memory() {
     let cluster = short_of_memory();
-    let topic =
-        FetchTopic::default().with_topic(orders()).with_partitions(vec![FetchPartition::default()]);
-    let endless = FetchRequest::default()
-        .with_topics(vec![topic])
-        .with_min_bytes(i32::MAX)
-        .with_max_wait_ms(i32::MAX);
+    let endless =
+        fetch_request(ORDERS, Offset(0), 0).with_min_bytes(i32::MAX).with_max_wait_ms(i32::MAX);
     let behind = produce_repeatedly(vec![0; 900_000].into(), 1);
     let mut frames = BytesMut::new();
     encode_request(&mut frames, 12, 0, None, &endless).unwrap();

@@ -5,18 +5,17 @@ use std::future::poll_fn;
 
 use bytes::{Bytes, BytesMut};
 use skidway_host::Socket;
-use skidway_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use skidway_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use skidway_protocol::messages::{FetchRequest, ProduceRequest, TopicName};
+use skidway_protocol::messages::{FetchRequest, ProduceRequest};
 use skidway_protocol::{ApiRequest, decode_response, encode_request, split_response};
-use skidway_simulator::{Cluster, NodeId};
+use skidway_simulator::{Cluster, NodeId, Offset, fetch_request, topic_name};
 
 use crate::{ORDERS, batch_of};
 
 pub(crate) struct RawClient {
     socket: Box<dyn Socket>,
     unread: BytesMut,
-    pub(crate) client_id: String,
+    client_id: String,
 }
 
 impl RawClient {
@@ -30,11 +29,8 @@ impl RawClient {
             other => cluster.sim().machine(other).host().network.clone(),
         };
         let connected = network.connect(&cluster.node(node).spec.settings["listen"]);
-        Self {
-            socket: cluster.block_on(connected).unwrap(),
-            unread: BytesMut::new(),
-            client_id: id.into(),
-        }
+        let socket = cluster.block_on(connected).unwrap();
+        Self { socket, unread: BytesMut::new(), client_id: id.into() }
     }
 
     pub(crate) fn frame<R: ApiRequest>(&self, version: i16, request: &R) -> Bytes {
@@ -45,8 +41,7 @@ impl RawClient {
 
     pub(crate) async fn send(&self, bytes: Bytes) -> Option<()> {
         let mut queue = VecDeque::from([bytes]);
-        let sent = poll_fn(|cx| self.socket.poll_send(cx, &mut queue));
-        sent.await.ok()
+        poll_fn(|cx| self.socket.poll_send(cx, &mut queue)).await.ok()
     }
 
     /// There is no reply if the broker closes the connection.
@@ -68,25 +63,20 @@ impl RawClient {
     }
 }
 
-/// For version 9: one record of `size` bytes for a partition of `orders`.
-pub(crate) fn produce(partition: i32, size: usize) -> ProduceRequest {
-    let partition = PartitionProduceData::default()
-        .with_index(partition)
-        .with_records(Some(batch_of(size).finish().into_bytes()));
-    let topic = TopicProduceData::default()
-        .with_name(TopicName(ORDERS.0.into()))
-        .with_partition_data(vec![partition]);
-    ProduceRequest::default().with_acks(-1).with_timeout_ms(30_000).with_topic_data(vec![topic])
+/// A request that gives the first partition of `orders` the same `records`, `count` times.
+pub(crate) fn produce_repeatedly(records: Bytes, count: usize) -> ProduceRequest {
+    let partition = PartitionProduceData::default().with_records(Some(records));
+    let topic = TopicProduceData::default().with_name(topic_name(ORDERS.0));
+    let topic = topic.with_partition_data(vec![partition; count]);
+    ProduceRequest::default().with_acks(-1).with_topic_data(vec![topic])
+}
+
+/// For version 9: one record of `size` bytes for the first partition of `orders`.
+pub(crate) fn produce(size: usize) -> ProduceRequest {
+    produce_repeatedly(batch_of(size).finish().into_bytes(), 1).with_timeout_ms(30_000)
 }
 
 /// For version 12, with a stock consumer's limits.
-pub(crate) fn fetch(partition: i32, offset: i64) -> FetchRequest {
-    let partition = FetchPartition::default()
-        .with_partition(partition)
-        .with_fetch_offset(offset)
-        .with_partition_max_bytes(1 << 20);
-    let topic = FetchTopic::default()
-        .with_topic(TopicName(ORDERS.0.into()))
-        .with_partitions(vec![partition]);
-    FetchRequest::default().with_min_bytes(1).with_max_wait_ms(500).with_topics(vec![topic])
+pub(crate) fn fetch(offset: i64) -> FetchRequest {
+    fetch_request(ORDERS, Offset(offset), 1 << 20).with_min_bytes(1).with_max_wait_ms(500)
 }

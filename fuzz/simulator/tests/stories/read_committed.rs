@@ -9,17 +9,16 @@ use skidway_protocol::messages::write_txn_markers_request::{
     WritableTxnMarker, WritableTxnMarkerTopic,
 };
 use skidway_protocol::messages::{
-    DescribeProducersRequest, ListOffsetsRequest, TopicName, WriteTxnMarkersRequest,
+    DescribeProducersRequest, ListOffsetsRequest, WriteTxnMarkersRequest,
 };
 use skidway_protocol::{ResponseError, StrBytes};
 use skidway_records::{BatchBuilder, Outcome, Sequence, Timestamp};
 use skidway_simulator::{
-    Acks, Cluster, Coordinator, NewTopic, NodeId, NodeSpec, Offset, Protocol, TransactionalProducer,
+    Acks, Cluster, Coordinator, NewTopic, NodeId, NodeSpec, Offset, Protocol,
+    TransactionalProducer, topic_name,
 };
 
-use crate::ORDERS;
-
-const MINUTE: Duration = Duration::from_secs(60);
+use crate::{MINUTE, ORDERS, orders};
 
 fn start(brokers: i32, topic: NewTopic, verifies: bool) -> Cluster {
     let voters = Vec::from_iter(1..=brokers);
@@ -29,10 +28,6 @@ fn start(brokers: i32, topic: NewTopic, verifies: bool) -> Cluster {
             .set("transaction.partition.verification.enable", verifies)
     };
     Cluster::with_nodes(voters.iter().map(spec), 7).with_topic(topic)
-}
-
-fn orders() -> TopicName {
-    TopicName(ORDERS.0.into())
 }
 
 /// A producer that has its id, and its coordinator.
@@ -82,7 +77,9 @@ fn committed(cluster: &Cluster, node: NodeId) -> Vec<String> {
 
 fn latest(cluster: &Cluster, isolation_level: i8) -> i64 {
     let partition = ListOffsetsPartition::default().with_timestamp(-1);
-    let topic = ListOffsetsTopic::default().with_name(orders()).with_partitions(vec![partition]);
+    let topic = ListOffsetsTopic::default()
+        .with_name(topic_name(ORDERS.0))
+        .with_partitions(vec![partition]);
     let request = ListOffsetsRequest::default()
         .with_replica_id((-1).into())
         .with_isolation_level(isolation_level)
@@ -93,7 +90,7 @@ fn latest(cluster: &Cluster, isolation_level: i8) -> i64 {
 
 #[test]
 fn a_long_poll_at_a_follower_waits_behind_an_open_transaction_and_wakes_at_its_commit() {
-    let cluster = start(3, NewTopic::named("orders"), true);
+    let cluster = start(3, orders(), true);
     let (till, coordinator) = begin(&cluster, Protocol::Bumping);
     assert_eq!(write(&cluster, &till, 0, &["paid"]), [Ok(0)]);
     cluster.produce(ORDERS, "plain", Acks::All).unwrap();
@@ -115,7 +112,7 @@ fn a_long_poll_at_a_follower_waits_behind_an_open_transaction_and_wakes_at_its_c
 
 #[test]
 fn pipelined_batches_keep_their_order_while_the_first_waits_for_the_coordinator() {
-    let cluster = start(3, NewTopic::named("orders"), true);
+    let cluster = start(3, orders(), true);
     let (mut till, coordinator) = begin(&cluster, Protocol::Bumping);
     assert_eq!(write(&cluster, &till, 0, &["a", "b", "c", "d"]), [0, 1, 2, 3].map(Ok));
     end(&cluster, coordinator, &mut till, Outcome::Abort);
@@ -129,7 +126,7 @@ fn pipelined_batches_keep_their_order_while_the_first_waits_for_the_coordinator(
 
 #[test]
 fn a_batch_outside_a_transaction_is_refused_and_opens_none() {
-    let cluster = start(1, NewTopic::named("orders"), true);
+    let cluster = start(1, orders(), true);
     let (mut till, node) = begin(&cluster, Protocol::Old);
     let refused = [Err(ResponseError::TransactionAbortable)];
     assert_eq!(write(&cluster, &till, 0, &["early"]), refused);
@@ -144,7 +141,7 @@ fn a_batch_outside_a_transaction_is_refused_and_opens_none() {
 
 #[test]
 fn a_transaction_survives_power_loss_everywhere_even_with_write_caching() {
-    let topic = NewTopic::named("orders").config("write.caching", true);
+    let topic = orders().config("write.caching", true);
     let mut cluster = start(3, topic.config("flush.ms", 600_000), true);
     let (mut till, coordinator) = begin(&cluster, Protocol::Bumping);
     assert_eq!(write(&cluster, &till, 0, &["a", "b", "c"]), [0, 1, 2].map(Ok));
@@ -161,20 +158,22 @@ fn a_transaction_survives_power_loss_everywhere_even_with_write_caching() {
 
 #[test]
 fn an_operator_finds_a_hung_transaction_and_aborts_it() {
-    let cluster = start(1, NewTopic::named("orders"), false);
+    let cluster = start(1, orders(), false);
     let (till, node) = begin(&cluster, Protocol::Old);
     assert_eq!(write(&cluster, &till, 0, &["never added"]), [Ok(0)]);
     cluster.produce(ORDERS, "plain", Acks::All).unwrap();
     cluster.run_for(2 * MINUTE);
     assert_eq!(latest(&cluster, 1), 0);
 
-    let topic = TopicRequest::default().with_name(orders()).with_partition_indexes(vec![0]);
+    let topic =
+        TopicRequest::default().with_name(topic_name(ORDERS.0)).with_partition_indexes(vec![0]);
     let request = DescribeProducersRequest::default().with_topics(vec![topic]);
     let reply = cluster.call(node, 0, &request).unwrap();
     let hung = &reply.topics[0].partitions[0].active_producers[0];
     assert_eq!(hung.current_txn_start_offset, 0);
-    let topic =
-        WritableTxnMarkerTopic::default().with_name(orders()).with_partition_indexes(vec![0; 100]);
+    let topic = WritableTxnMarkerTopic::default()
+        .with_name(topic_name(ORDERS.0))
+        .with_partition_indexes(vec![0; 100]);
     let marker = WritableTxnMarker::default()
         .with_producer_id(hung.producer_id)
         .with_producer_epoch(hung.producer_epoch as i16)

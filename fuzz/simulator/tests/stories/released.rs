@@ -4,12 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use skidway_simulator::{Cluster, NodeId, NodeSpec};
+use skidway_simulator::{Cluster, NodeSpec};
 use walkdir::WalkDir;
 
-use crate::ORDERS;
-
-const NODE: NodeId = NodeId(1);
+use crate::{ONE, ORDERS};
 
 /// The files of a killed node, which has two directories.
 fn sample(release: &str) -> Vec<(PathBuf, Vec<u8>)> {
@@ -33,8 +31,8 @@ fn sample(release: &str) -> Vec<(PathBuf, Vec<u8>)> {
 /// nothing if it is ready by then.
 fn start_until(files: &[(PathBuf, Vec<u8>)], changes: u64) -> Option<Cluster> {
     let mut cluster = Cluster::new(changes);
-    cluster.add(NodeSpec::alone(NODE.0).set("log.dirs", "/data,/second"));
-    let (node, disk) = (cluster.node(NODE), cluster.machine(NODE).disk());
+    cluster.add(NodeSpec::alone(ONE.0).set("log.dirs", "/data,/second"));
+    let (node, disk) = (cluster.node(ONE), cluster.machine(ONE).disk());
     files.iter().for_each(|(path, contents)| disk.write(path, contents));
     let is_due = || disk.stats().writes + disk.stats().flushes >= changes;
     let is_over = || is_due() || node.readiness().is_ok();
@@ -49,8 +47,8 @@ fn a_loss_of_power_at_any_point_of_the_migration_loses_nothing() {
     orders.push("only-in-the-journal".into());
     let mut changes = 1;
     while let Some(mut cluster) = start_until(&files, changes) {
-        cluster.lose_power(NODE);
-        cluster.restart(NODE);
+        cluster.lose_power(ONE);
+        cluster.restart(ONE);
         cluster.settle();
         assert!(cluster.read_all(ORDERS) == orders, "after {changes} changes");
         assert_eq!(cluster.read_all(("large", 0)).len(), 36);

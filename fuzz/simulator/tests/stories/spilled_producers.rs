@@ -3,27 +3,17 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use skidway_records::{Producer, Sequence};
-use skidway_simulator::{Acks, ClientError, Cluster, NewTopic, NodeId, NodeSpec, Offset};
+use skidway_records::Producer;
+use skidway_simulator::{Cluster, NodeSpec, Offset};
 
-use crate::{ORDERS, batch_of};
-
-async fn send(
-    cluster: &Cluster,
-    node: NodeId,
-    producer: Producer,
-    sequence: i32,
-) -> Result<Offset, ClientError> {
-    let batch = batch_of(10).producer(producer, Sequence(sequence)).finish();
-    cluster.client().produce(node, ORDERS, &batch, Acks::All).await
-}
+use crate::{ORDERS, orders, send_sequence, trio_with, with_orders};
 
 /// Sixty producers, of which number `n` has written offset `n`.
 fn crowd(cluster: &Cluster) -> Vec<Producer> {
     let (sim, leader) = (cluster.sim(), cluster.leader_of(ORDERS));
     let one = |_| {
         let producer = sim.block_on(cluster.client().new_producer(leader)).unwrap();
-        sim.block_on(send(cluster, leader, producer, 0)).unwrap();
+        sim.block_on(send_sequence(cluster, leader, (producer, 0))).unwrap();
         producer
     };
     let producers = (0..60).map(one).collect();
@@ -36,7 +26,7 @@ fn crowd(cluster: &Cluster) -> Vec<Producer> {
 #[track_caller]
 fn assert_retries_are_known(cluster: &Cluster, producers: &[Producer]) {
     let leader = cluster.leader_of(ORDERS);
-    let retries = producers.iter().map(|&it| send(cluster, leader, it, 0));
+    let retries = producers.iter().map(|&it| send_sequence(cluster, leader, (it, 0)));
     let offsets = cluster.block_on(join_all(retries));
     let offsets = Vec::from_iter(offsets.into_iter().map(Result::unwrap));
     assert_eq!(offsets, Vec::from_iter((0..60).map(Offset)));
@@ -44,7 +34,7 @@ fn assert_retries_are_known(cluster: &Cluster, producers: &[Producer]) {
 
 #[test]
 fn a_retry_gets_its_offset_from_the_leader_from_its_successor_and_after_a_restart() {
-    let mut cluster = Cluster::with_brokers(3, 7).with_topic(NewTopic::named("orders"));
+    let mut cluster = with_orders(3);
     let producers = crowd(&cluster);
     assert_retries_are_known(&cluster, &producers);
 
@@ -57,15 +47,14 @@ fn a_retry_gets_its_offset_from_the_leader_from_its_successor_and_after_a_restar
     cluster.ids().into_iter().for_each(|node| cluster.restart(node));
     cluster.settle();
     assert_retries_are_known(&cluster, &producers);
-    let next = send(&cluster, cluster.leader_of(ORDERS), producers[0], 1);
+    let next = send_sequence(&cluster, cluster.leader_of(ORDERS), (producers[0], 1));
     assert_eq!(cluster.block_on(next).unwrap(), Offset(60));
 }
 
 #[test]
 fn a_replica_that_never_saw_the_batches_knows_their_retries() {
-    let node = |id| NodeSpec::member(id, &[1, 2, 3]).set("log.retention.check.interval.ms", 500);
-    let orders = NewTopic::named("orders").config("retention.ms", 1000);
-    let mut cluster = Cluster::with_nodes([1, 2, 3].map(node), 7).with_topic(orders);
+    let node = |spec: NodeSpec| spec.set("log.retention.check.interval.ms", 500);
+    let mut cluster = trio_with(node, orders().config("retention.ms", 1000));
     let replicas = cluster.partition(ORDERS).replicas;
     cluster.shut_down(replicas[1]);
     let producers = crowd(&cluster);

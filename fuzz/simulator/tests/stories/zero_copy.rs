@@ -7,9 +7,9 @@ use std::rc::Rc;
 use bytes::Bytes;
 use skidway_host::BLOCK;
 use skidway_sim::Tapped;
-use skidway_simulator::{Acks, Cluster, NewTopic};
+use skidway_simulator::Acks;
 
-use crate::ORDERS;
+use crate::{ORDERS, with_orders};
 
 /// Holding the buffers keeps their addresses from being used again.
 #[derive(Default)]
@@ -27,7 +27,7 @@ fn shared_bytes(one: &Bytes, other: &Bytes) -> usize {
 #[test]
 fn followers_are_sent_the_leaders_own_chunks() {
     const SIZE: usize = 300_000;
-    let cluster = Cluster::with_brokers(3, 7).with_topic(NewTopic::named("orders"));
+    let cluster = with_orders(3);
     let leader = cluster.leader_of(ORDERS);
     let buffers = Rc::new(RefCell::new(Buffers::default()));
     let seen = Rc::clone(&buffers);
@@ -39,7 +39,7 @@ fn followers_are_sent_the_leaders_own_chunks() {
     cluster.produce(ORDERS, &"x".repeat(SIZE), Acks::All).unwrap();
 
     let Buffers { written, sent } = buffers.take();
-    for follower in cluster.ids().into_iter().filter(|&node| node != leader) {
+    for follower in cluster.others(leader) {
         let sent = sent.iter().filter(|(to, _)| *to == cluster.machine(follower).ip());
         let shared =
             sent.flat_map(|(_, sent)| written.iter().map(move |it| shared_bytes(sent, it)));
