@@ -113,6 +113,6 @@ fn check_dynamic((name, value): &Pair) -> bool {
 /// It goes to a terminal or a log.
 fn check_message(error: &impl Display) {
     let message = error.to_string();
-    let steers = |c: char| c.is_control() && c != '\n';
-    assert!(!message.contains(steers), "{message:?}");
+    let is_control = |c: char| c.is_control() && c != '\n';
+    assert!(!message.contains(is_control), "{message:?}");
 }

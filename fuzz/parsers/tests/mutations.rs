@@ -31,7 +31,7 @@ fn exercise(target: &Target, mutations: u64) {
             Err(_) => panic!("mutation {number} is a finding: {}", input.escape_ascii()),
         }
     }
-    assert!(accepted * 20 > mutations, "only {accepted} got past the door");
+    assert!(accepted * 20 > mutations, "only {accepted} were accepted");
 }
 
 macro_rules! tests {

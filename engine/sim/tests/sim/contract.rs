@@ -17,8 +17,8 @@ fn run(case: Case) {
         machine.crash();
 
         let (dir, ip) = (dir.into(), machine.ip());
-        let verdict = case.start(&machine, TestSite { dir, ip });
+        let outcome = case.start(&machine, TestSite { dir, ip });
         sim.run_until(Duration::from_secs(600), || machine.running_threads() == 0);
-        verdict.assert_passed();
+        outcome.assert_passed();
     }
 }

@@ -105,7 +105,7 @@ fn sleeping_for_ever_on_a_past_deadline_fails() {
 
 #[test]
 #[should_panic(expected = "a waker crossed")]
-fn waking_another_thread_without_a_bell_fails() {
+fn waking_another_thread_without_a_notifier_fails() {
     let sim = Sim::new(0);
     let machine = sim.machine("node");
     let (wake, wait) = oneshot::channel();

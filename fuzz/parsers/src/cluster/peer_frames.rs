@@ -26,25 +26,25 @@ fn frame(header: &[u8], payload: Bytes) -> Vec<u8> {
     queue.make_contiguous().concat()
 }
 
-fn letter_frame(message: &ControlMessage) -> Vec<u8> {
+fn control_frame(message: &ControlMessage) -> Vec<u8> {
     let (header, payload) = message.encode();
     frame(&header, payload)
 }
 
 pub(crate) fn seeds() -> Vec<Vec<u8>> {
-    let ask = |question| ControlMessage::Request(1, question);
+    let ask = |request| ControlMessage::Request(1, request);
     let answer = |body| ControlMessage::Answer { id: 1, index: 2, body };
-    let mut letters = vec![
+    let mut messages = vec![
         ControlMessage::Ping,
         ControlMessage::Fenced(9),
         ControlMessage::NotActive(1),
         ask(ControlRequest::AddVoter(NodeId(1), Uuid::max())),
         answer(HISTORY.status.encode()),
     ];
-    letters.extend(samples::requests().map(|it| ask(ControlRequest::Broker(it.encode().into()))));
-    letters.extend(samples::replies().map(|it| answer(it.encode().into())));
-    let letters = letters.iter().chain(&HISTORY.letters);
-    let mut seeds = BTreeSet::from_iter(letters.map(letter_frame));
+    messages.extend(samples::requests().map(|it| ask(ControlRequest::Broker(it.encode().into()))));
+    messages.extend(samples::replies().map(|it| answer(it.encode().into())));
+    let messages = messages.iter().chain(&HISTORY.messages);
+    let mut seeds = BTreeSet::from_iter(messages.map(control_frame));
 
     let me = quorum::peer(NodeId(0), Some(Uuid::max()));
     let mut hello = Hello::new(Purpose::Replication, me.clone(), NodeId(1));
@@ -52,9 +52,9 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
     hello.refusal = Some(HandshakeError::duplicate(&me));
     seeds.insert(frame(&hello.encode(), Bytes::new()));
 
-    let orders = samples::orders();
-    let payload = vec![0; orders.iter().map(ReplicationRequest::payload_size).sum()];
-    seeds.insert(frame(&ReplicationRequest::encode_all(&orders), payload.into()));
+    let requests = samples::replication_requests();
+    let payload = vec![0; requests.iter().map(ReplicationRequest::payload_size).sum()];
+    seeds.insert(frame(&ReplicationRequest::encode_all(&requests), payload.into()));
     seeds.insert(frame(&ReplicationReport::encode_all(&samples::reports()), Bytes::new()));
     seeds.into_iter().collect()
 }
@@ -68,7 +68,7 @@ pub(crate) fn check(input: &[u8]) -> bool {
         accepted |= check_hello(&header) | check_replication(&header, payload.len());
         if let Ok(message) = ControlMessage::decode(&header, payload) {
             accepted = true;
-            check_letter(&message);
+            check_control(&message);
             if let ControlMessage::Raft(message) = message {
                 messages.push(*message);
             }
@@ -93,19 +93,19 @@ fn check_hello(header: &[u8]) -> bool {
 }
 
 fn check_replication(header: &[u8], payload: usize) -> bool {
-    let orders = ReplicationRequest::decode_all(header, payload).unwrap_or_default();
-    if !orders.is_empty() {
+    let requests = ReplicationRequest::decode_all(header, payload).unwrap_or_default();
+    if !requests.is_empty() {
         let again =
-            ReplicationRequest::decode_all(&ReplicationRequest::encode_all(&orders), payload);
-        assert_eq!(again.unwrap(), orders);
+            ReplicationRequest::decode_all(&ReplicationRequest::encode_all(&requests), payload);
+        assert_eq!(again.unwrap(), requests);
     }
     let reports = ReplicationReport::decode_all(header).unwrap_or_default();
     let again = ReplicationReport::decode_all(&ReplicationReport::encode_all(&reports));
     assert_eq!(again.unwrap(), reports);
-    !orders.is_empty() || !reports.is_empty()
+    !requests.is_empty() || !reports.is_empty()
 }
 
-fn check_letter(message: &ControlMessage) {
+fn check_control(message: &ControlMessage) {
     let (header, payload) = message.encode();
     let again = ControlMessage::decode(&header, payload.clone()).unwrap();
     assert_eq!(again.encode(), (header, payload));

@@ -18,7 +18,7 @@ const VOTERS: [NodeId; 3] = [NodeId(0), NodeId(1), NodeId(2)];
 /// What happened when they formed a cluster, committed some entries and changed their leader.
 pub(super) struct History {
     /// Every message.
-    pub(super) letters: Vec<ControlMessage>,
+    pub(super) messages: Vec<ControlMessage>,
     pub(super) status: Status,
     /// The log of node 1, halfway.
     writes: Vec<Bytes>,
@@ -28,7 +28,7 @@ pub(super) static HISTORY: LazyLock<History> = LazyLock::new(|| {
     let now = Instant::default();
     let start = |node| Quorum::new(peer(node, None), Log::default(), 1);
     let (mut voters, mut entries) = (VOTERS.map(start), samples::entries().into_iter());
-    let (mut letters, mut files) = (Vec::new(), [const { Vec::new() }; 3]);
+    let (mut messages, mut files) = (Vec::new(), [const { Vec::new() }; 3]);
     let mut writes = Vec::new();
     for _ in 0..40 {
         let peers = voters.each_ref().map(|voter| voter.me().clone());
@@ -48,18 +48,18 @@ pub(super) static HISTORY: LazyLock<History> = LazyLock::new(|| {
             }
         }
         for from in 0..3 {
-            for (to, message) in carry_out(&mut voters[from], &mut files[from]) {
+            for (to, message) in apply_effects(&mut voters[from], &mut files[from]) {
                 let (header, payload) = ControlMessage::Raft(message).encode();
                 let message = ControlMessage::decode(&header, payload).unwrap();
                 if let ControlMessage::Raft(message) = message.clone() {
                     voters[to.0 as usize].step(VOTERS[from], *message, now);
                 }
-                letters.push(message);
+                messages.push(message);
             }
         }
     }
     assert!(entries.len() == 0 && !writes.is_empty());
-    History { letters, status: voters[0].status(now), writes }
+    History { messages, status: voters[0].status(now), writes }
 });
 
 pub(super) fn peer(node: NodeId, cluster: Option<Uuid>) -> Peer {
@@ -78,7 +78,7 @@ pub(super) fn peer(node: NodeId, cluster: Option<Uuid>) -> Peer {
 }
 
 /// Keeps what `voter` writes in `file`, and gives what it sends.
-fn carry_out(voter: &mut Quorum, file: &mut Vec<Bytes>) -> Vec<(NodeId, Box<Message>)> {
+fn apply_effects(voter: &mut Quorum, file: &mut Vec<Bytes>) -> Vec<(NodeId, Box<Message>)> {
     let mut sent = Vec::new();
     while let effects = voter.effects(Instant::default())
         && !effects.is_empty()
@@ -109,13 +109,13 @@ pub(super) fn deliver(messages: Vec<Message>) {
     };
     let mut voter = start(&file);
     voter.connected(peer(VOTERS[0], Some(CLUSTER)));
-    carry_out(&mut voter, &mut file);
+    apply_effects(&mut voter, &mut file);
     // As a candidate it heeds votes too, and may come to lead.
     voter.stand();
     for message in messages {
-        carry_out(&mut voter, &mut file);
+        apply_effects(&mut voter, &mut file);
         voter.step(VOTERS[0], message, Instant::default());
     }
-    carry_out(&mut voter, &mut file);
+    apply_effects(&mut voter, &mut file);
     assert_eq!(start(&file).last_index(), voter.last_index());
 }

@@ -136,7 +136,7 @@ pub(super) fn replies() -> [Reply; 6] {
     ]
 }
 
-pub(super) fn orders() -> [ReplicationRequest; 6] {
+pub(super) fn replication_requests() -> [ReplicationRequest; 6] {
     let push = Push {
         from: Offset(4),
         size: 7,

@@ -16,7 +16,7 @@ use super::files::Files;
 use crate::cluster::samples;
 
 const DIRECTORY: &str = "/data/metadata";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
     let often = ("metadata.log.max.record.bytes.between.snapshots", "1000");
@@ -29,7 +29,7 @@ static FILES: LazyLock<Files> = LazyLock::new(|| {
     let machine = sim.machine("node");
     let control = start(&sim, &machine).unwrap();
     for records in samples::entries() {
-        let deadline = machine.host().now() + PATIENCE;
+        let deadline = machine.host().now() + TIMEOUT;
         let proposed =
             control.forward(encode_entry(&records, FormatVersion::NEWEST).into(), deadline);
         sim.block_on(proposed).unwrap();

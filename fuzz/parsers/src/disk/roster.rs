@@ -13,9 +13,9 @@ static FILES: LazyLock<Files> = LazyLock::new(|| {
     let sim = Sim::new(1);
     let machine = sim.machine("node");
     let dirs = open(&sim, &machine).unwrap();
-    let holdings = DirReplicas { has_failed: false, partitions: PARTITIONS.into() };
-    let roster = ReplicaLocations([(dirs.opened()[1].id(), holdings)].into());
-    sim.block_on(dirs.save_replica_locations(&machine.host(), &roster));
+    let replicas = DirReplicas { has_failed: false, partitions: PARTITIONS.into() };
+    let locations = ReplicaLocations([(dirs.opened()[1].id(), replicas)].into());
+    sim.block_on(dirs.save_replica_locations(&machine.host(), &locations));
     Files::of(&machine)
 });
 
@@ -33,10 +33,10 @@ pub(crate) fn check(edits: &[u8]) -> bool {
     let Ok(dirs) = open(&sim, &machine) else {
         return false;
     };
-    let (roster, lost) = (dirs.replica_locations().clone(), dirs.lost());
+    let (locations, lost) = (dirs.replica_locations().clone(), dirs.lost());
     assert!(dirs.offline().iter().all(|it| lost.contains(it)));
-    sim.block_on(dirs.save_replica_locations(&machine.host(), &roster));
+    sim.block_on(dirs.save_replica_locations(&machine.host(), &locations));
     drop(dirs);
-    assert_eq!(open(&sim, &machine).unwrap().replica_locations(), &roster);
+    assert_eq!(open(&sim, &machine).unwrap().replica_locations(), &locations);
     true
 }

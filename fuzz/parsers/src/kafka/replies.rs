@@ -35,8 +35,8 @@ pub(crate) fn check(input: &[u8]) -> bool {
         }
         Ok(ApiKey::ApiVersions) => {
             let reply = decode_response::<ApiVersionsResponse>(frame.clone(), version);
-            let seat = reply.ok().and_then(|(_, it)| shards::ConnectionShard::read(&it));
-            assert!(seat.is_none_or(|seat| seat.shard < seat.shards));
+            let assigned = reply.ok().and_then(|(_, it)| shards::ConnectionShard::read(&it));
+            assert!(assigned.is_none_or(|assigned| assigned.shard < assigned.shards));
         }
         Ok(ApiKey::Metadata) => {
             let reply = decode_response::<MetadataResponse>(frame.clone(), version);

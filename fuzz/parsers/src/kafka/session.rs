@@ -28,7 +28,7 @@ const SETTINGS: [(&str, &str); 8] = [
     ("transaction.state.log.num.partitions", "1"),
 ];
 /// A request that waits for longer is left behind with its connection.
-const PATIENCE: Duration = Duration::from_millis(300);
+const REPLY_TIMEOUT: Duration = Duration::from_millis(300);
 
 pub(super) fn name<T: From<StrBytes>>() -> T {
     StrBytes::from_static_str(NAME).into()
@@ -84,7 +84,7 @@ impl Session {
     pub(super) fn send(&mut self, frame: Bytes) -> Option<Bytes> {
         self.sent.push(frame.clone());
         if frame.is_empty() {
-            self.sim.run_for(PATIENCE / 3);
+            self.sim.run_for(REPLY_TIMEOUT / 3);
             return None;
         }
         let (client, socket) = (&self.client, self.socket.take());
@@ -95,7 +95,7 @@ impl Session {
             };
             Some((exchange(&*socket, frame).await?, socket))
         };
-        let (reply, socket) = self.sim.block_on(client.within(PATIENCE, attempt))??;
+        let (reply, socket) = self.sim.block_on(client.within(REPLY_TIMEOUT, attempt))??;
         self.socket = Some(socket);
         Some(reply)
     }

@@ -51,7 +51,7 @@ fn survives(cluster: &Cluster, limit: Duration, inject: impl FnOnce()) {
 
 /// Requires that `broken`, and no other node, is unready for `reason` and has `gauge` raised.
 #[track_caller]
-fn assert_blames(cluster: &Cluster, broken: NodeId, reason: &str, gauge: &str) {
+fn assert_only_unready(cluster: &Cluster, broken: NodeId, reason: &str, gauge: &str) {
     for node in cluster.nodes() {
         let is_broken = node.spec.id == broken;
         let expected = if is_broken { Err(reason.into()) } else { Ok(()) };
@@ -71,7 +71,7 @@ fn assert_recovers(cluster: &Cluster) {
     cluster.eventually(is_restored).unwrap();
 }
 
-fn patient_client(cluster: &Cluster) -> Client {
+fn long_timeout_client(cluster: &Cluster) -> Client {
     Client::new(cluster.client().host().clone(), Duration::from_secs(30))
 }
 
@@ -80,7 +80,7 @@ fn a_leader_that_is_cut_off_from_the_controller_alone_sends_its_clients_away() {
     let (cluster, [controller, broken, _]) = trio();
     let (partition, network) = (led_by(&cluster, broken), cluster.sim().network());
     survives(&cluster, LIMIT, || network.cut(cluster.machine(controller), cluster.machine(broken)));
-    assert_blames(&cluster, broken, CUT_OFF, "cut_off");
+    assert_only_unready(&cluster, broken, CUT_OFF, "cut_off");
 
     for acks in [Acks::All, Acks::Leader] {
         let refusal = cluster.produce_at(broken, partition, "lost", acks);
@@ -99,7 +99,7 @@ fn a_leader_that_is_cut_off_from_every_node_sends_its_clients_away() {
     for position in 0..2 {
         let (cluster, nodes) = trio();
         survives(&cluster, LIMIT, || cluster.isolate(nodes[position]));
-        assert_blames(&cluster, nodes[position], CUT_OFF, "cut_off");
+        assert_only_unready(&cluster, nodes[position], CUT_OFF, "cut_off");
         cluster.heal();
         assert_recovers(&cluster);
     }
@@ -139,7 +139,7 @@ fn a_leader_that_cannot_dial_follows_until_it_can() {
             }
         });
         let reason = "cannot connect to the other brokers";
-        assert_blames(&cluster, broken, reason, "unreachable_brokers");
+        assert_only_unready(&cluster, broken, reason, "unreachable_brokers");
         for index in 0..3 {
             let state = cluster.partition(("orders", index));
             assert!(state.is_fully_replicated() && state.leader != Some(broken), "{state:?}");
@@ -174,7 +174,7 @@ fn a_node_whose_disk_hangs_holds_up_nobody_as_leader_or_as_follower() {
         let (cluster, nodes) = trio();
         let disk = cluster.machine(nodes[position]).disk();
         survives(&cluster, LIMIT_FOR_A_DISK, || disk.stall(Duration::from_secs(40)));
-        assert_blames(&cluster, nodes[position], DISK_STALLED, "disk_stalled");
+        assert_only_unready(&cluster, nodes[position], DISK_STALLED, "disk_stalled");
         assert_recovers(&cluster);
     }
 }
@@ -190,7 +190,7 @@ fn a_second_disk_that_hangs_holds_up_nobody() {
 #[test]
 fn producers_that_are_not_being_read_for_a_hung_disk_are_told_to_move() {
     let cluster = cluster_with(|spec| NodeSpec { memory: 8 << 20, ..spec });
-    let (leader, client) = (cluster.leader_of(ORDERS), patient_client(&cluster));
+    let (leader, client) = (cluster.leader_of(ORDERS), long_timeout_client(&cluster));
     cluster.machine(leader).disk().stall(Duration::from_secs(60));
     let (batch, began) = (batch_of(200_000).finish(), cluster.sim().elapsed());
     // Far more than the node has memory for.
@@ -207,7 +207,7 @@ fn group_members_and_consumers_of_a_node_that_is_cut_off_are_told_to_move() {
     let (cluster, [first, ..]) = trio();
     let find = FindCoordinatorRequest::default().with_key("shop".into());
     let broken = NodeId(cluster.call(first, 3, &find).unwrap().node_id.0);
-    let (partition, client) = (led_by(&cluster, broken), patient_client(&cluster));
+    let (partition, client) = (led_by(&cluster, broken), long_timeout_client(&cluster));
     let request = JoinGroupRequest::default()
         .with_group_id(GroupId("shop".into()))
         .with_session_timeout_ms(30_000)

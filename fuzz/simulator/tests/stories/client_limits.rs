@@ -26,24 +26,24 @@ fn set(cluster: &Cluster, name: &str, value: String) {
 #[test]
 fn limits_on_connections_bind_each_address_and_all_and_change_while_running() {
     let cluster = Cluster::with_nodes([NodeSpec::alone(1).set("max.connections.per.ip", 2)], 7);
-    let crowd = |machine| Vec::from_iter((0..6).filter_map(|_| admitted(&cluster, machine)));
-    let (mut greedy, modest) = (crowd("greedy"), crowd("modest"));
+    let connect_many = |machine| Vec::from_iter((0..6).filter_map(|_| admitted(&cluster, machine)));
+    let (mut greedy, modest) = (connect_many("greedy"), connect_many("modest"));
     assert_eq!((greedy.len(), modest.len()), (2, 2));
     assert_eq!(cluster.counts().get("refused_connections"), 8);
 
     greedy.pop();
     cluster.run_for(Duration::from_millis(100));
-    greedy.extend(crowd("greedy"));
+    greedy.extend(connect_many("greedy"));
     assert_eq!(greedy.len(), 2);
 
     let ip = cluster.sim().machine("proxy").ip();
     set(&cluster, "max.connections.per.ip.overrides", format!("{ip}:5"));
-    let proxied = crowd("proxy");
+    let proxied = connect_many("proxy");
     assert_eq!(proxied.len(), 5);
 
     // The story's own client has one too.
     set(&cluster, "max.connections", (2 + 2 + 5 + 1 + 1).to_string());
-    assert_eq!(crowd("late").len(), 1);
+    assert_eq!(connect_many("late").len(), 1);
 }
 
 #[test]
@@ -59,7 +59,7 @@ fn a_connection_is_closed_only_once_it_has_been_idle_for_too_long() {
 }
 
 /// Each of its two shards has 512 KiB for requests and as much for replies. Sockets hold little.
-fn cramped(partitions: i32) -> Cluster {
+fn short_of_memory(partitions: i32) -> Cluster {
     let spec = NodeSpec { memory: 8 << 20, ..NodeSpec::alone(1) };
     let cluster = Cluster::with_nodes([spec], 7).with_topic(orders().partitions(partitions));
     cluster.sim().network().set_socket_buffer(8 << 10);
@@ -103,7 +103,7 @@ fn round_trip_of(client: &mut RawClient, cluster: &Cluster, size: usize) -> Dura
 
 #[test]
 fn stalled_readers_get_only_so_many_records_and_hold_up_no_smaller_ones() {
-    let cluster = cramped(1);
+    let cluster = short_of_memory(1);
     round_trip(&cluster, 100_000);
     let before = cluster.counts().get("fetched_bytes");
     let _stalled = stall(&cluster, 100, |it| it.frame(12, &fetch(0)));
@@ -122,7 +122,7 @@ fn stalled_readers_get_only_so_many_records_and_hold_up_no_smaller_ones() {
 
 #[test]
 fn clients_that_never_read_their_metadata_get_only_so_much_and_are_dropped() {
-    let cluster = cramped(1500);
+    let cluster = short_of_memory(1500);
     let before = cluster.counts().get("requests");
     let everything = MetadataRequest::default().with_topics(None);
     let _stalled = stall(&cluster, 60, |it| it.frame(12, &everything));
@@ -138,7 +138,7 @@ fn clients_that_never_read_their_metadata_get_only_so_much_and_are_dropped() {
 
 #[test]
 fn a_writer_waits_behind_stalled_ones_only_until_they_are_dropped_by_the_dozen() {
-    let cluster = cramped(1);
+    let cluster = short_of_memory(1);
     let half = |it: &RawClient| it.frame(9, &produce(30_000)).slice(..15_000);
     let _stalled = stall(&cluster, 100, half);
     assert!(round_trip(&cluster, 1000) < Duration::from_millis(100));
@@ -150,7 +150,7 @@ fn a_writer_waits_behind_stalled_ones_only_until_they_are_dropped_by_the_dozen()
 #[test]
 fn a_client_that_has_been_at_work_waits_for_no_stalled_one_whatever_their_size() {
     const SIZE: usize = 60_000;
-    let cluster = cramped(1);
+    let cluster = short_of_memory(1);
     let mut regular = RawClient::connect(&cluster, ONE, "app");
     let alone = round_trip_of(&mut regular, &cluster, SIZE);
     let _readers = stall(&cluster, 100, |it| it.frame(12, &fetch(0)));

@@ -118,11 +118,11 @@ fn a_consumer_is_not_sent_to_a_follower_that_has_deleted_its_offset() {
     let cluster = trio_with(node, orders().config("retention.ms", 3_600_000));
     cluster.produce(ORDERS, "paid", Acks::All).unwrap();
     let replicas = cluster.partition(ORDERS).replicas;
-    let (leader, hasty) = (replicas[0], replicas[1]);
-    cluster.machine(hasty).jump_clock(7_200_000);
+    let (leader, skewed) = (replicas[0], replicas[1]);
+    cluster.machine(skewed).jump_clock(7_200_000);
     cluster.run_for(Duration::from_secs(2));
 
-    let request = fetch(1).with_rack_id(StrBytes::from_string(format!("rack-{hasty}")));
-    assert_eq!(sizes(&cluster.call(hasty, 12, &request).unwrap()), [0]);
+    let request = fetch(1).with_rack_id(StrBytes::from_string(format!("rack-{skewed}")));
+    assert_eq!(sizes(&cluster.call(skewed, 12, &request).unwrap()), [0]);
     assert_ne!(sizes(&cluster.call(leader, 12, &request).unwrap()), [0]);
 }

@@ -91,8 +91,8 @@ fn latest(cluster: &Cluster, isolation_level: i8) -> i64 {
 #[test]
 fn a_long_poll_at_a_follower_waits_behind_an_open_transaction_and_wakes_at_its_commit() {
     let cluster = start(3, orders(), true);
-    let (till, coordinator) = begin(&cluster, Protocol::Bumping);
-    assert_eq!(write(&cluster, &till, 0, &["paid"]), [Ok(0)]);
+    let (writer, coordinator) = begin(&cluster, Protocol::Bumping);
+    assert_eq!(write(&cluster, &writer, 0, &["paid"]), [Ok(0)]);
     cluster.produce(ORDERS, "plain", Acks::All).unwrap();
     assert_eq!([latest(&cluster, 0), latest(&cluster, 1)], [2, 0]);
 
@@ -101,7 +101,7 @@ fn a_long_poll_at_a_follower_waits_behind_an_open_transaction_and_wakes_at_its_c
     let poll = client.fetch_committed(follower, ORDERS, Offset(0), (1 << 20, MINUTE));
     let commit = async {
         client.host().sleep(Duration::from_secs(1)).await;
-        client.end_transaction(coordinator, &till, Outcome::Commit).await
+        client.end_transaction(coordinator, &writer, Outcome::Commit).await
     };
     let (read, ended) = sim.block_on(join(poll, commit));
     ended.unwrap();
@@ -113,12 +113,12 @@ fn a_long_poll_at_a_follower_waits_behind_an_open_transaction_and_wakes_at_its_c
 #[test]
 fn pipelined_batches_keep_their_order_while_the_first_waits_for_the_coordinator() {
     let cluster = start(3, orders(), true);
-    let (mut till, coordinator) = begin(&cluster, Protocol::Bumping);
-    assert_eq!(write(&cluster, &till, 0, &["a", "b", "c", "d"]), [0, 1, 2, 3].map(Ok));
-    end(&cluster, coordinator, &mut till, Outcome::Abort);
+    let (mut writer, coordinator) = begin(&cluster, Protocol::Bumping);
+    assert_eq!(write(&cluster, &writer, 0, &["a", "b", "c", "d"]), [0, 1, 2, 3].map(Ok));
+    end(&cluster, coordinator, &mut writer, Outcome::Abort);
     // These come while the marker of the abort is still on its way.
-    assert_eq!(write(&cluster, &till, 0, &["e", "f"]), [5, 6].map(Ok));
-    end(&cluster, coordinator, &mut till, Outcome::Commit);
+    assert_eq!(write(&cluster, &writer, 0, &["e", "f"]), [5, 6].map(Ok));
+    end(&cluster, coordinator, &mut writer, Outcome::Commit);
     for node in cluster.ids() {
         assert_eq!(committed(&cluster, node), ["e", "f"]);
     }
@@ -127,15 +127,15 @@ fn pipelined_batches_keep_their_order_while_the_first_waits_for_the_coordinator(
 #[test]
 fn a_batch_outside_a_transaction_is_refused_and_opens_none() {
     let cluster = start(1, orders(), true);
-    let (mut till, node) = begin(&cluster, Protocol::Old);
+    let (mut writer, node) = begin(&cluster, Protocol::Old);
     let refused = [Err(ResponseError::TransactionAbortable)];
-    assert_eq!(write(&cluster, &till, 0, &["early"]), refused);
-    let added = cluster.client().add_to_transaction(node, &till, &[ORDERS]);
+    assert_eq!(write(&cluster, &writer, 0, &["early"]), refused);
+    let added = cluster.client().add_to_transaction(node, &writer, &[ORDERS]);
     cluster.block_on(added).unwrap();
-    assert_eq!(write(&cluster, &till, 0, &["paid"]), [Ok(0)]);
-    end(&cluster, node, &mut till, Outcome::Commit);
+    assert_eq!(write(&cluster, &writer, 0, &["paid"]), [Ok(0)]);
+    end(&cluster, node, &mut writer, Outcome::Commit);
     assert_eq!(committed(&cluster, node), ["paid"]);
-    assert_eq!(write(&cluster, &till, 1, &["late"]), refused);
+    assert_eq!(write(&cluster, &writer, 1, &["late"]), refused);
     assert_eq!(committed(&cluster, node), ["paid"]);
 }
 
@@ -143,9 +143,9 @@ fn a_batch_outside_a_transaction_is_refused_and_opens_none() {
 fn a_transaction_survives_power_loss_everywhere_even_with_write_caching() {
     let topic = orders().config("write.caching", true);
     let mut cluster = start(3, topic.config("flush.ms", 600_000), true);
-    let (mut till, coordinator) = begin(&cluster, Protocol::Bumping);
-    assert_eq!(write(&cluster, &till, 0, &["a", "b", "c"]), [0, 1, 2].map(Ok));
-    end(&cluster, coordinator, &mut till, Outcome::Commit);
+    let (mut writer, coordinator) = begin(&cluster, Protocol::Bumping);
+    assert_eq!(write(&cluster, &writer, 0, &["a", "b", "c"]), [0, 1, 2].map(Ok));
+    end(&cluster, coordinator, &mut writer, Outcome::Commit);
     for node in cluster.ids() {
         cluster.lose_power(node);
     }
@@ -159,8 +159,8 @@ fn a_transaction_survives_power_loss_everywhere_even_with_write_caching() {
 #[test]
 fn an_operator_finds_a_hung_transaction_and_aborts_it() {
     let cluster = start(1, orders(), false);
-    let (till, node) = begin(&cluster, Protocol::Old);
-    assert_eq!(write(&cluster, &till, 0, &["never added"]), [Ok(0)]);
+    let (writer, node) = begin(&cluster, Protocol::Old);
+    assert_eq!(write(&cluster, &writer, 0, &["never added"]), [Ok(0)]);
     cluster.produce(ORDERS, "plain", Acks::All).unwrap();
     cluster.run_for(2 * MINUTE);
     assert_eq!(latest(&cluster, 1), 0);

@@ -9,7 +9,7 @@ use skidway_simulator::{Cluster, NodeSpec, Offset};
 use crate::{ORDERS, orders, send_sequence, trio_with, with_orders};
 
 /// Sixty producers, of which number `n` has written offset `n`.
-fn crowd(cluster: &Cluster) -> Vec<Producer> {
+fn many_producers(cluster: &Cluster) -> Vec<Producer> {
     let (sim, leader) = (cluster.sim(), cluster.leader_of(ORDERS));
     let one = |_| {
         let producer = sim.block_on(cluster.client().new_producer(leader)).unwrap();
@@ -35,7 +35,7 @@ fn assert_retries_are_known(cluster: &Cluster, producers: &[Producer]) {
 #[test]
 fn a_retry_gets_its_offset_from_the_leader_from_its_successor_and_after_a_restart() {
     let mut cluster = with_orders(3);
-    let producers = crowd(&cluster);
+    let producers = many_producers(&cluster);
     assert_retries_are_known(&cluster, &producers);
 
     let first = cluster.leader_of(ORDERS);
@@ -57,7 +57,7 @@ fn a_replica_that_never_saw_the_batches_knows_their_retries() {
     let mut cluster = trio_with(node, orders().config("retention.ms", 1000));
     let replicas = cluster.partition(ORDERS).replicas;
     cluster.shut_down(replicas[1]);
-    let producers = crowd(&cluster);
+    let producers = many_producers(&cluster);
     cluster.run_for(Duration::from_secs(10));
     assert_eq!(cluster.log_at(replicas[0], ORDERS).unwrap().start, Offset(60));
 

@@ -18,7 +18,7 @@ enum Ending {
 pub(super) async fn run(mut user: LibraryUser) -> Result<(), Violation> {
     while !is_done(&user) {
         let program = user.program();
-        live(&mut user, &program).await?;
+        run_process(&mut user, &program).await?;
     }
     user.history.borrow_mut().copiers -= 1;
     Ok(())
@@ -29,7 +29,7 @@ fn is_done(user: &LibraryUser) -> bool {
 }
 
 /// Runs one process. When it returns, the caller crashes the process.
-async fn live(user: &mut LibraryUser, program: &Program) -> Result<(), Violation> {
+async fn run_process(user: &mut LibraryUser, program: &Program) -> Result<(), Violation> {
     let producer = user
         .producer(program)
         .transactional_id(&user.actor.name)

@@ -45,7 +45,7 @@ pub(super) async fn run(mut user: LibraryUser, is_automatic: bool) -> Result<(),
             revoking: Vec::new(),
             uncommitted: Vec::new(),
         };
-        member.live().await?;
+        member.run_process().await?;
         drop(program);
         user.actor.think_up_to(2 * user.session).await;
     }
@@ -58,7 +58,7 @@ fn is_done(user: &LibraryUser) -> bool {
 
 impl Member<'_> {
     /// Runs one process. When it returns, the caller crashes the process, unless it has closed.
-    async fn live(mut self) -> Result<(), Violation> {
+    async fn run_process(mut self) -> Result<(), Violation> {
         self.consumer.subscribe([INPUT]).map_err(unexpected)?;
         while !is_done(self.user) && !self.user.actor.disrupts(100) {
             let polled = self.consumer.poll_timeout(self.user.session / 2).await;
