@@ -16,7 +16,7 @@ use super::files::Files;
 use crate::cluster::samples;
 
 const DIRECTORY: &str = "/data/metadata";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
     let often = ("metadata.log.max.record.bytes.between.snapshots", "1000");
@@ -29,7 +29,7 @@ static FILES: LazyLock<Files> = LazyLock::new(|| {
     let machine = sim.machine("node");
     let control = start(&sim, &machine).unwrap();
     for records in samples::entries() {
-        let deadline = machine.host().now() + PATIENCE;
+        let deadline = machine.host().now() + TIMEOUT;
         let proposed =
             control.forward(encode_entry(&records, FormatVersion::NEWEST).into(), deadline);
         sim.block_on(proposed).unwrap();
@@ -73,9 +73,7 @@ pub(crate) fn seeds() -> Vec<Vec<u8>> {
 }
 
 pub(crate) fn check(input: &[u8]) -> bool {
-    let sim = Sim::new(2);
-    let machine = sim.machine("node");
-    FILES.edited(input).copy_to(&machine);
+    let (sim, machine) = FILES.edited(input).on_new_machine();
     let examined = sim.block_on(examine(&machine.host(), Path::new(DIRECTORY)));
     let is_sound = examined.is_ok_and(|found| found.damaged.is_none());
     let control = match start(&sim, &machine) {
