@@ -28,9 +28,9 @@ impl Viewer {
         match self {
             Self::NoNames => false,
             Self::AllNames => true,
-            Self::User { caller, acls, allow_without_acls } => {
-                acls.verdict(caller, Operation::Describe, kind, name).unwrap_or(*allow_without_acls)
-            }
+            Self::User { caller, acls, allow_without_acls } => acls
+                .decision(caller, Operation::Describe, kind, name)
+                .unwrap_or(*allow_without_acls),
         }
     }
 }

@@ -88,7 +88,7 @@ pub async fn greet(socket: Box<dyn Socket>, hello: &Hello) -> Result<(Dialed, Pe
     send_hello(&*socket, hello).await?;
     let (answer, unread) = read_hello(&*socket).await?;
     if let Some(refusal) = answer.refusal.clone() {
-        // The verdict doesn't say whether one cluster was recovered from the other; the ids do.
+        // The status doesn't say whether one cluster was recovered from the other; the ids do.
         if refusal.kind == HandshakeErrorKind::OtherCluster {
             answer.agree(&hello.from)?;
         }

@@ -9,7 +9,7 @@ use skidway_metadata::{FIRST_RELEASE, FormatVersion, Versions};
 use skidway_records::NodeId;
 use uuid::Uuid;
 
-use self::fb::Verdict;
+use self::fb::HandshakeStatus;
 use crate::codec::{self, Malformed};
 use crate::lineage;
 
@@ -71,15 +71,15 @@ pub enum HandshakeErrorKind {
     NotReady,
 }
 
-/// A verdict is read as the first kind that has it.
-const VERDICTS: [(Verdict, HandshakeErrorKind); 7] = [
-    (Verdict::OtherVersion, HandshakeErrorKind::OtherVersion),
-    (Verdict::OtherCluster, HandshakeErrorKind::OtherCluster),
-    (Verdict::OtherCluster, HandshakeErrorKind::Superseded),
-    (Verdict::OtherCluster, HandshakeErrorKind::PeerSuperseded),
-    (Verdict::OtherNode, HandshakeErrorKind::OtherNode),
-    (Verdict::Duplicate, HandshakeErrorKind::Duplicate),
-    (Verdict::NotReady, HandshakeErrorKind::NotReady),
+/// A status is read as the first kind that has it.
+const STATUSES: [(HandshakeStatus, HandshakeErrorKind); 7] = [
+    (HandshakeStatus::OtherVersion, HandshakeErrorKind::OtherVersion),
+    (HandshakeStatus::OtherCluster, HandshakeErrorKind::OtherCluster),
+    (HandshakeStatus::OtherCluster, HandshakeErrorKind::Superseded),
+    (HandshakeStatus::OtherCluster, HandshakeErrorKind::PeerSuperseded),
+    (HandshakeStatus::OtherNode, HandshakeErrorKind::OtherNode),
+    (HandshakeStatus::Duplicate, HandshakeErrorKind::Duplicate),
+    (HandshakeStatus::NotReady, HandshakeErrorKind::NotReady),
 ];
 
 /// Why a node won't talk to another.
@@ -171,7 +171,7 @@ impl Hello {
         };
         let voters: Vec<_> = from.voters.iter().map(write).collect();
         let kind = refusal.map(|refusal| refusal.kind);
-        let verdict = VERDICTS.iter().find(|verdict| Some(verdict.1) == kind);
+        let status = STATUSES.iter().find(|status| Some(status.1) == kind);
         let cluster = from.cluster.map(id);
         let number = |version: FormatVersion| u16::try_from(version.0).unwrap_or(u16::MAX);
         let args = fb::HelloArgs {
@@ -194,7 +194,7 @@ impl Hello {
             controller: from.controller,
             address: Some(builder.create_string(&from.address)),
             voters: Some(builder.create_vector(&voters)),
-            verdict: verdict.map_or(Verdict::Welcome, |verdict| verdict.0),
+            status: status.map_or(HandshakeStatus::Accepted, |status| status.0),
             reason: Some(builder.create_string(refusal.map_or("", |refusal| &refusal.reason))),
         };
         let root = fb::Hello::create(&mut builder, &args);
@@ -224,9 +224,9 @@ impl Hello {
                 upgrades_automatically: table.upgrades_automatically(),
             },
         };
-        let verdict = VERDICTS.iter().find(|verdict| verdict.0 == table.verdict());
-        let refusal = (table.verdict() != Verdict::Welcome).then(|| HandshakeError {
-            kind: verdict.map_or(HandshakeErrorKind::NotReady, |verdict| verdict.1),
+        let status = STATUSES.iter().find(|status| status.0 == table.status());
+        let refusal = (table.status() != HandshakeStatus::Accepted).then(|| HandshakeError {
+            kind: status.map_or(HandshakeErrorKind::NotReady, |status| status.1),
             reason: table.reason().replace(|c| !matches!(c, ' '..='~'), "?"),
         });
         Ok(Self {

@@ -98,11 +98,11 @@ impl Trust {
             if matches { Ok(()) } else { Err(refusal("its peer.secret.file holds another secret")) }
         };
         if let Side::Called = side {
-            let verdict = check(Side::Caller).await;
+            let outcome = check(Side::Caller).await;
             // An empty proof tells an honest caller what is wrong, and others nothing.
-            let proof = verdict.as_ref().map_or(Secret::new([]), |()| proof(side));
+            let proof = outcome.as_ref().map_or(Secret::new([]), |()| proof(side));
             send_header(socket, proof.expose()).await?;
-            return verdict;
+            return outcome;
         }
         send_header(socket, proof(side).expose()).await?;
         check(Side::Called).await

@@ -127,19 +127,19 @@ async fn admit(
     socket: &dyn Socket,
 ) -> io::Result<(Hello, BytesMut, FormatVersion)> {
     let (hello, unread) = driver.within(HELLO_TICKS, read_hello(socket)).await??;
-    let verdict = check_hello(driver, &hello).await;
-    if verdict.is_err() || hello.purpose != Purpose::Control {
+    let outcome = check_hello(driver, &hello).await;
+    if outcome.is_err() || hello.purpose != Purpose::Control {
         let mut answer = Hello::new(hello.purpose, driver.me(), hello.from.node);
-        answer.refusal = verdict.clone().err();
+        answer.refusal = outcome.clone().err();
         driver.within(HELLO_TICKS, send_hello(socket, &answer)).await??;
     }
-    if let Err(refusal) = &verdict
+    if let Err(refusal) = &outcome
         && refusal.kind != HandshakeErrorKind::NotReady
         && pending.last_refusal.replace(Some(refusal.clone())).as_ref() != Some(refusal)
     {
         tracing::warn!("refused a node at {}: {refusal}", socket.peer_address().ip());
     }
-    Ok((hello, unread, verdict.map_err(io::Error::other)?))
+    Ok((hello, unread, outcome.map_err(io::Error::other)?))
 }
 
 async fn check_hello(driver: &Driver, hello: &Hello) -> Result<FormatVersion, HandshakeError> {

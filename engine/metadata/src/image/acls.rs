@@ -58,22 +58,22 @@ impl Acls {
     }
 
     /// Whether `caller` may do `operation` to a resource, or `None` if no ACL covers it at all.
-    pub fn verdict(
+    pub fn decision(
         &self,
         caller: &Caller,
         operation: Operation,
         resource: ResourceType,
         name: &str,
     ) -> Option<bool> {
-        let mut verdict = None;
+        let mut decision = None;
         for rule in self.covering(resource, name).flatten() {
             match (rule.applies(caller, operation), rule.permission) {
                 (true, Permission::Deny) => return Some(false),
-                (true, Permission::Allow) => verdict = Some(true),
-                (false, _) => verdict = verdict.or(Some(false)),
+                (true, Permission::Allow) => decision = Some(true),
+                (false, _) => decision = decision.or(Some(false)),
             }
         }
-        verdict
+        decision
     }
 
     /// Whether some ACL lets `caller` do `operation` to some resource of a type.
@@ -87,7 +87,7 @@ impl Acls {
                     PatternType::Prefixed => format!("{name}\0"),
                 };
                 rules.iter().any(|rule| rule.applies(caller, operation))
-                    && self.verdict(caller, operation, resource, &example) == Some(true)
+                    && self.decision(caller, operation, resource, &example) == Some(true)
             })
         })
     }
@@ -193,7 +193,7 @@ mod tests {
         use {Operation::*, Permission::*};
         let acls = acls(&[acl(Allow, Read, "a."), acl(Deny, Read, "ab")]);
         let may =
-            |caller, operation, name| acls.verdict(caller, operation, ResourceType::Topic, name);
+            |caller, operation, name| acls.decision(caller, operation, ResourceType::Topic, name);
         let (alice, mut elsewhere, mut bob) = (alice(), alice(), alice());
         (elsewhere.ip, bob.principal) = ([10, 0, 0, 2].into(), Principal::user("bob"));
         assert_eq!(may(&alice, Read, "abc"), Some(true));
@@ -241,8 +241,8 @@ mod tests {
             }
             let covering = list.iter().filter(|acl| acl.pattern.covers(&name));
             let expected = covering.map(|acl| acl.rule.permission == Permission::Allow).min();
-            let verdict = image.acls().verdict(&alice(), Operation::Read, ResourceType::Topic, &name);
-            prop_assert_eq!(verdict, expected);
+            let decision = image.acls().decision(&alice(), Operation::Read, ResourceType::Topic, &name);
+            prop_assert_eq!(decision, expected);
             let named = Filter { name: Some(&name), ..Filter::default() };
             let expected = list.iter().filter(|acl| *acl.pattern.name == *name).cloned();
             prop_assert_eq!(BTreeSet::from_iter(image.acls().matching(named)), expected.collect());

@@ -4,26 +4,26 @@ extern crate alloc;
 
 
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MIN_VERDICT: u8 = 0;
+pub const ENUM_MIN_HANDSHAKE_STATUS: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_VERDICT: u8 = 5;
+pub const ENUM_MAX_HANDSHAKE_STATUS: u8 = 5;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_VERDICT: [Verdict; 6] = [
-  Verdict::Welcome,
-  Verdict::OtherVersion,
-  Verdict::OtherCluster,
-  Verdict::OtherNode,
-  Verdict::Duplicate,
-  Verdict::NotReady,
+pub const ENUM_VALUES_HANDSHAKE_STATUS: [HandshakeStatus; 6] = [
+  HandshakeStatus::Accepted,
+  HandshakeStatus::OtherVersion,
+  HandshakeStatus::OtherCluster,
+  HandshakeStatus::OtherNode,
+  HandshakeStatus::Duplicate,
+  HandshakeStatus::NotReady,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
 #[repr(transparent)]
-pub struct Verdict(pub u8);
+pub struct HandshakeStatus(pub u8);
 #[allow(non_upper_case_globals)]
-impl Verdict {
-  pub const Welcome: Self = Self(0);
+impl HandshakeStatus {
+  pub const Accepted: Self = Self(0);
   pub const OtherVersion: Self = Self(1);
   pub const OtherCluster: Self = Self(2);
   pub const OtherNode: Self = Self(3);
@@ -33,7 +33,7 @@ impl Verdict {
   pub const ENUM_MIN: u8 = 0;
   pub const ENUM_MAX: u8 = 5;
   pub const ENUM_VALUES: &'static [Self] = &[
-    Self::Welcome,
+    Self::Accepted,
     Self::OtherVersion,
     Self::OtherCluster,
     Self::OtherNode,
@@ -43,7 +43,7 @@ impl Verdict {
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
     match self {
-      Self::Welcome => Some("Welcome"),
+      Self::Accepted => Some("Accepted"),
       Self::OtherVersion => Some("OtherVersion"),
       Self::OtherCluster => Some("OtherCluster"),
       Self::OtherNode => Some("OtherNode"),
@@ -53,7 +53,7 @@ impl Verdict {
     }
   }
 }
-impl ::core::fmt::Debug for Verdict {
+impl ::core::fmt::Debug for HandshakeStatus {
   fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
     if let Some(name) = self.variant_name() {
       f.write_str(name)
@@ -62,7 +62,7 @@ impl ::core::fmt::Debug for Verdict {
     }
   }
 }
-impl<'a> ::flatbuffers::Follow<'a> for Verdict {
+impl<'a> ::flatbuffers::Follow<'a> for HandshakeStatus {
   type Inner = Self;
   #[inline]
   unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
@@ -71,15 +71,15 @@ impl<'a> ::flatbuffers::Follow<'a> for Verdict {
   }
 }
 
-impl ::flatbuffers::Push for Verdict {
-    type Output = Verdict;
+impl ::flatbuffers::Push for HandshakeStatus {
+    type Output = HandshakeStatus;
     #[inline]
     unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
         unsafe { ::flatbuffers::emplace_scalar::<u8>(dst, self.0) };
     }
 }
 
-impl ::flatbuffers::EndianScalar for Verdict {
+impl ::flatbuffers::EndianScalar for HandshakeStatus {
   type Scalar = u8;
   #[inline]
   fn to_little_endian(self) -> u8 {
@@ -93,7 +93,7 @@ impl ::flatbuffers::EndianScalar for Verdict {
   }
 }
 
-impl<'a> ::flatbuffers::Verifiable for Verdict {
+impl<'a> ::flatbuffers::Verifiable for HandshakeStatus {
   #[inline]
   fn run_verifier(
     v: &mut ::flatbuffers::Verifier, pos: usize
@@ -102,7 +102,7 @@ impl<'a> ::flatbuffers::Verifiable for Verdict {
   }
 }
 
-impl ::flatbuffers::SimpleToVerifyInSlice for Verdict {}
+impl ::flatbuffers::SimpleToVerifyInSlice for HandshakeStatus {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_PURPOSE: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
@@ -460,7 +460,7 @@ impl<'a> Hello<'a> {
   pub const VT_CONTROLLER: ::flatbuffers::VOffsetT = 22;
   pub const VT_ADDRESS: ::flatbuffers::VOffsetT = 24;
   pub const VT_VOTERS: ::flatbuffers::VOffsetT = 26;
-  pub const VT_VERDICT: ::flatbuffers::VOffsetT = 28;
+  pub const VT_STATUS: ::flatbuffers::VOffsetT = 28;
   pub const VT_REASON: ::flatbuffers::VOffsetT = 30;
   pub const VT_RELEASE: ::flatbuffers::VOffsetT = 32;
   pub const VT_CLUSTER_VERSION: ::flatbuffers::VOffsetT = 34;
@@ -489,7 +489,7 @@ impl<'a> Hello<'a> {
     builder.add_newest_version(args.newest_version);
     builder.add_oldest_version(args.oldest_version);
     builder.add_upgrades_automatically(args.upgrades_automatically);
-    builder.add_verdict(args.verdict);
+    builder.add_status(args.status);
     builder.add_controller(args.controller);
     builder.add_blank(args.blank);
     builder.add_purpose(args.purpose);
@@ -582,11 +582,11 @@ impl<'a> Hello<'a> {
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Voter>>>>(Hello::VT_VOTERS, None).unwrap()}
   }
   #[inline]
-  pub fn verdict(&self) -> Verdict {
+  pub fn status(&self) -> HandshakeStatus {
     // Safety:
     // Created from valid Table for this object
     // which contains a valid value in this slot
-    unsafe { self._tab.get::<Verdict>(Hello::VT_VERDICT, Some(Verdict::Welcome)).unwrap()}
+    unsafe { self._tab.get::<HandshakeStatus>(Hello::VT_STATUS, Some(HandshakeStatus::Accepted)).unwrap()}
   }
   #[inline]
   pub fn reason(&self) -> &'a str {
@@ -636,7 +636,7 @@ impl ::flatbuffers::Verifiable for Hello<'_> {
      .visit_field::<bool>("controller", Self::VT_CONTROLLER, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("address", Self::VT_ADDRESS, true)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Voter>>>>("voters", Self::VT_VOTERS, true)?
-     .visit_field::<Verdict>("verdict", Self::VT_VERDICT, false)?
+     .visit_field::<HandshakeStatus>("status", Self::VT_STATUS, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("reason", Self::VT_REASON, true)?
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("release", Self::VT_RELEASE, false)?
      .visit_field::<u16>("cluster_version", Self::VT_CLUSTER_VERSION, false)?
@@ -658,7 +658,7 @@ pub struct HelloArgs<'a> {
     pub controller: bool,
     pub address: Option<::flatbuffers::WIPOffset<&'a str>>,
     pub voters: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Voter<'a>>>>>,
-    pub verdict: Verdict,
+    pub status: HandshakeStatus,
     pub reason: Option<::flatbuffers::WIPOffset<&'a str>>,
     pub release: Option<::flatbuffers::WIPOffset<&'a str>>,
     pub cluster_version: u16,
@@ -680,7 +680,7 @@ impl<'a> Default for HelloArgs<'a> {
       controller: false,
       address: None, // required field
       voters: None, // required field
-      verdict: Verdict::Welcome,
+      status: HandshakeStatus::Accepted,
       reason: None, // required field
       release: None,
       cluster_version: 1,
@@ -743,8 +743,8 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> HelloBuilder<'a, 'b, A> {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Hello::VT_VOTERS, voters);
   }
   #[inline]
-  pub fn add_verdict(&mut self, verdict: Verdict) {
-    self.fbb_.push_slot::<Verdict>(Hello::VT_VERDICT, verdict, Verdict::Welcome);
+  pub fn add_status(&mut self, status: HandshakeStatus) {
+    self.fbb_.push_slot::<HandshakeStatus>(Hello::VT_STATUS, status, HandshakeStatus::Accepted);
   }
   #[inline]
   pub fn add_reason(&mut self, reason: ::flatbuffers::WIPOffset<&'b  str>) {
@@ -796,7 +796,7 @@ impl ::core::fmt::Debug for Hello<'_> {
       ds.field("controller", &self.controller());
       ds.field("address", &self.address());
       ds.field("voters", &self.voters());
-      ds.field("verdict", &self.verdict());
+      ds.field("status", &self.status());
       ds.field("reason", &self.reason());
       ds.field("release", &self.release());
       ds.field("cluster_version", &self.cluster_version());

@@ -18,7 +18,7 @@ struct MemberAcls {
 impl TopicAcls for MemberAcls {
     fn may_describe(&self, name: &str) -> bool {
         let (operation, kind) = (Operation::Describe, ResourceType::Topic);
-        self.acls.verdict(&self.caller, operation, kind, name).unwrap_or(self.allow_without_acls)
+        self.acls.decision(&self.caller, operation, kind, name).unwrap_or(self.allow_without_acls)
     }
 
     fn is_same_as(&self, other: &dyn TopicAcls) -> bool {

@@ -116,7 +116,7 @@ impl Authorizer {
     /// For what the client did not name, or has another way to: a no leaves no trace.
     pub(super) fn allows(&self, operation: Operation, resource: Resource) -> bool {
         let (kind, name) = resource.in_acls();
-        let authorization = self.image().acls().verdict(&self.caller, operation, kind, name);
+        let authorization = self.image().acls().decision(&self.caller, operation, kind, name);
         authorization.unwrap_or(self.shard.env.settings.allow_without_acls)
     }
 

@@ -43,11 +43,10 @@ pub async fn ask_group_in_transaction<R: GroupResult>(
         let guard = coordinator.writer.leadership.verifications().ask(producer.id);
         let deadline = shard.env.host.now() + shard.env.settings.offsets_commit_timeout;
         let (id, add) = (&transaction.id, transaction.adds_partition);
-        let enlisted =
-            add_partitions_to_txn(&shard, id, producer, vec![partition.id], add, deadline);
+        let added = add_partitions_to_txn(&shard, id, producer, vec![partition.id], add, deadline);
         // The guard hears of later markers, and the log must know of the earlier ones.
         let logged = coordinator.writer.committed(coordinator.look(|it| it.last_marker)?);
-        let (mut stamps, logged) = join(enlisted, logged).await;
+        let (mut stamps, logged) = join(added, logged).await;
         let stamp = stamps.remove(0)?;
         logged?;
         shard.env.host.before(deadline, partition.log.look_up(producer.id)).await;
