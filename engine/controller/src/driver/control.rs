@@ -1,15 +1,14 @@
 //! What the rest of a node sees of its controller thread.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::rc::Rc;
 
 use bytes::Bytes;
 use skidway_host::{Host, Instant, Listener, Signal};
 use skidway_metadata::{
-    BrokerEpoch, Generation, Image, MetadataDraft, Nodes, Registration, Reply, Request, Versions,
+    BrokerEpoch, Generation, Image, Nodes, Registration, Reply, Request, Versions,
 };
-use skidway_peer::{Accepted, Identity, Peer, Voters};
+use skidway_peer::{Identity, Peer, Voters};
 use skidway_records::NodeId;
 use skidway_settings::Settings;
 use uuid::Uuid;
@@ -18,64 +17,13 @@ use super::generations::Generations;
 use super::state::Driver;
 use super::store::Store;
 use super::{
-    ChangeVoterError, Contact, ControllerError, FatalError, StartError, accept, requests, session,
-    timers, writer,
+    ChangeVoterError, Config, Contact, ControllerError, Counters, FatalError, Hooks, StartError,
+    accept, requests, session, timers, writer,
 };
 use crate::raft::{ControlRequest, Log, Membership, Quorum, Status, TICKS_TO_ELECTION, VoterError};
-use crate::rules::Controller;
 
 /// The longest that each step of a shutdown may take.
 const SHUTDOWN_TICKS: u32 = 4 * TICKS_TO_ELECTION as u32;
-
-/// What [`ControllerHandle::start`] needs.
-#[derive(Clone)]
-pub struct Config {
-    /// The node's settings.
-    pub settings: Settings,
-    /// The metadata directory, in a data directory that this process has locked.
-    pub dir: PathBuf,
-    /// The data directory holds partitions, so metadata that is missing has been lost.
-    pub holds_partitions: bool,
-    /// The generation that the data directory has.
-    pub generation: Generation,
-}
-
-/// What the controller thread needs of the broker. No hook may call [`ControllerHandle`].
-pub trait Hooks {
-    /// On the active controller: decides a request that some node gave to
-    /// [`ControllerHandle::forward`], and returns its reply. The bytes come from the network. Only
-    /// tests of the quorum replace it.
-    fn decide(
-        &self,
-        controller: &mut Controller,
-        draft: &mut MetadataDraft,
-        request: Bytes,
-    ) -> Bytes {
-        crate::api::decide(controller, draft, request)
-    }
-
-    /// Whether the shards and disks make progress. While they don't, the broker's session runs out.
-    fn makes_progress(&self) -> bool;
-
-    /// Whether the disk has room for more replicas.
-    fn has_room(&self) -> bool;
-
-    /// Takes a connection from a shard of another broker.
-    fn accept_broker(&self, connection: Accepted);
-}
-
-/// Figures for metrics, as this node has seen them since it started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counters {
-    /// Terms in which it knew a leader.
-    pub elections: u64,
-    /// Snapshots that it took.
-    pub snapshots: u64,
-    /// Snapshots that a leader sent it.
-    pub snapshots_installed: u64,
-    /// Times that it began to rebuild a partition's lost replicas, as the active controller.
-    pub heals: u64,
-}
 
 /// A node's part in the controller quorum, on the controller thread.
 ///

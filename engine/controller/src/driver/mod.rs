@@ -2,6 +2,7 @@
 //! the active controller.
 
 mod accept;
+mod config;
 mod connection;
 mod connections;
 mod contact;
@@ -18,8 +19,9 @@ mod tasks;
 mod timers;
 mod writer;
 
+pub use config::{Config, Counters, Hooks};
 pub use contact::Contact;
-pub use control::{Config, ControllerHandle, Counters, Hooks};
+pub use control::ControllerHandle;
 pub use error::{ChangeVoterError, ControllerError, FatalError, StartError};
 pub use store::examine::{ExaminedMetadata, examine};
 pub use store::survivor::{Recovery, RecoveryError};
