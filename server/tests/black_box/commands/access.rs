@@ -1,6 +1,7 @@
 //! TLS and logins, and the commands for users and ACLs.
 
 use std::io::{Read, Write};
+use std::process::Command;
 
 use anyhow::ensure;
 use serde_json::json;
@@ -70,15 +71,19 @@ fn each_missing_flag_is_named_and_a_password_may_come_from_anywhere_but_the_comm
 
     let (mut screen, terminal) = terminal();
     let keyboard = terminal.try_clone().unwrap();
-    let mut asking = list(&alice).with(|it| it.stdin(keyboard).stderr(terminal)).start();
+    let asking = list(&alice).with(|it| it.stdin(keyboard).stderr(terminal)).start();
     let mut prompt = [0; "Password of alice: ".len()];
     screen.read_exact(&mut prompt).unwrap();
     assert_eq!(&prompt, b"Password of alice: ");
     // What is typed before the echo is off is dropped.
-    wait_until("it has ended", || {
-        drop(writeln!(screen, "{PASSWORD}"));
-        asking.child.exit_status().unwrap().is_some()
+    wait_until("the echo is off", || {
+        let settings = Command::new("stty").arg("-a").stdin(screen.try_clone().unwrap()).output();
+        String::from_utf8(settings.unwrap().stdout)
+            .unwrap()
+            .split_whitespace()
+            .any(|it| it == "-echo")
     });
+    writeln!(screen, "{PASSWORD}").unwrap();
     assert_eq!(asking.finish().code, Some(0));
 }
 
