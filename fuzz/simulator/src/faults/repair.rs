@@ -31,6 +31,8 @@ pub(super) struct Repairs {
     due: Vec<(Time, Repair)>,
     /// Nodes whose disk is failing now.
     failing: BTreeSet<NodeId>,
+    /// The node whose disk is not mounted now. The end of another fault does not mend that.
+    pub(super) unmounted: Option<NodeId>,
     /// Nodes whose disk has failed during their present run.
     excused: BTreeSet<NodeId>,
     /// Nodes that have a directory cut off.
@@ -117,7 +119,9 @@ impl Repairs {
             }
             Repair::MendDisk(node) => {
                 tracing::info!("repair: mend the disk of node {node}");
-                self.failing.remove(&node);
+                if self.unmounted != Some(node) {
+                    self.failing.remove(&node);
+                }
                 cluster.machine(node).disk().mend();
             }
             Repair::Reconnect(node) => {

@@ -123,7 +123,9 @@ impl Nemesis<'_> {
                 self.repairs.at(end + absence, Repair::Start(other));
             }
         }
+        self.repairs.unmounted = Some(node);
         self.wait(unnoticed)?;
+        self.repairs.unmounted = None;
         self.cluster.crash(node);
         self.cluster.machine(node).disk().reconnect();
         self.repairs.at(self.env.now(), Repair::MendDisk(node));
