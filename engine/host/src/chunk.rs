@@ -24,7 +24,7 @@ impl Chunk {
     /// An empty chunk with room for `capacity` bytes, rounded up to at least one whole [`BLOCK`].
     pub fn new(capacity: usize, budget: &Budget) -> Self {
         let capacity = capacity.max(1).next_multiple_of(BLOCK);
-        let pooled = budget.pool().and_then(|mut pool| pool.take(capacity, budget.used()));
+        let pooled = budget.pool().and_then(|mut pool| pool.take(capacity, budget.used_here()));
         let (start, source) = match pooled {
             Some((at, start)) => (start, Source::Pool(at)),
             None => {

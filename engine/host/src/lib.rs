@@ -27,7 +27,7 @@ pub use chunk::Chunk;
 pub use disk::{BLOCK, DirEntry, Disk, File, FileLock, OpenMode, Space, WriteMode, reserve};
 pub use histogram::Histogram;
 pub use machine::{Machine, Notifier, NotifierListener, System, ThreadMain, ThreadRole};
-pub use memory::{Budget, Charge};
+pub use memory::{Budget, Charge, NodeBudget};
 pub use network::{DetachedSocket, Listener, Network, Secured, Socket, TlsEnd};
 pub use pool::HUGE_PAGE;
 pub use signal::Signal;
@@ -56,6 +56,12 @@ impl Host {
     /// Runs `task` on this thread until it finishes or the thread ends.
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
         self.system.spawn(Box::pin(task));
+    }
+
+    /// As [`Host::spawn`], for work that no produce or tail read waits for. It gets a small share of
+    /// a busy thread, if it yields often.
+    pub fn spawn_background(&self, task: impl Future<Output = ()> + 'static) {
+        self.system.spawn_background(Box::pin(task));
     }
 
     /// The monotonic time.

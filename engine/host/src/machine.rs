@@ -47,6 +47,11 @@ pub trait System {
     /// Queues a task on this thread. It is first polled after the caller has yielded.
     fn spawn(&self, task: LocalFuture<()>);
 
+    /// As [`System::spawn`], but the task gives way to ordinary ones. It is never starved.
+    fn spawn_background(&self, task: LocalFuture<()>) {
+        self.spawn(task);
+    }
+
     /// Completes after other runnable tasks have run, and finished I/O has been handled.
     fn yield_now(&self) -> LocalFuture<()>;
 

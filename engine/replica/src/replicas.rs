@@ -76,15 +76,9 @@ impl PerShard for ShardReplicas {
 }
 
 impl ShardReplicas {
-    /// Starts the stores, which share this `memory` and these `open_files`. It has no replica until
-    /// metadata is [applied](Self::apply).
-    pub fn start(
-        env: &Rc<ShardEnv>,
-        dirs: &DataDirs,
-        memory: usize,
-        open_files: usize,
-    ) -> Rc<Self> {
-        let stores = Rc::new(Stores::start(env, dirs, (memory, open_files)));
+    /// Starts the stores. It has no replica until metadata is [applied](Self::apply).
+    pub fn start(env: &Rc<ShardEnv>, dirs: &DataDirs) -> Rc<Self> {
+        let stores = Rc::new(Stores::start(env, dirs));
         let append_queue = AppendQueue::new(Rc::clone(env), Rc::clone(&stores));
         let services = Rc::new(PartitionServices {
             env: Rc::clone(env),

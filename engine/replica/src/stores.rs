@@ -25,11 +25,11 @@ pub struct Stores {
 
 impl Stores {
     /// They get equal parts of the shard's `memory` for logs, and of its `open_files`.
-    pub(super) fn start(
-        env: &ShardEnv,
-        directories: &DataDirs,
-        (memory, open_files): (usize, usize),
-    ) -> Self {
+    pub(super) fn start(env: &ShardEnv, directories: &DataDirs) -> Self {
+        let resources = env.node.resources;
+        let memory = resources.memory / resources.shards / 16 * 10;
+        // Half of the descriptors are left for connections.
+        let open_files = resources.open_files / 2 / resources.shards;
         let (settings, sizes) = (&env.settings, env.node.resources.store_config);
         let opened = directories.opened();
         let config = StoreConfig {

@@ -1,6 +1,6 @@
 //! What every part of a shard uses: its host, mail, metrics and view of the metadata.
 //!
-//! A shard is one thread that alone owns some partitions, some connections and a share of memory.
+//! A shard is one thread that alone owns some partitions and some connections.
 //! Read [`ShardEnv`] first. Replicas, coordinators and the front end each keep a state of their own
 //! on every shard, and reach their counterparts on other shards with [`PerShard::on`].
 
@@ -10,6 +10,7 @@ mod controller_client;
 mod env;
 mod log_rate_limit;
 mod mail;
+mod memory;
 mod metrics;
 mod node;
 mod rate_limiter;
@@ -22,6 +23,7 @@ pub use controller_client::ControllerClient;
 pub use env::{PerShard, ShardEnv};
 pub use log_rate_limit::LogRateLimit;
 pub use mail::{CallResult, MailMessage, Recipients, ShardMail};
+pub use memory::NodeMemory;
 pub use metrics::{Metric, MetricCell, MetricKind, NodeMetrics, ShardMetrics};
 pub use node::{NodeState, Resources, ShardStatus};
 pub use rate_limiter::RateLimiter;

@@ -3,8 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use skidway_settings::Settings;
 use skidway_storage::StoreConfig;
 
+use crate::memory::NodeMemory;
 use crate::metrics::{NodeMetrics, ShardMetrics};
 use crate::rate_limiter::RateLimiter;
 use crate::reply_memory::ReplyMemory;
@@ -27,6 +29,8 @@ pub struct Resources {
 pub struct NodeState {
     /// What it may use.
     pub resources: Resources,
+    /// The budgets that all shards draw from.
+    pub memory: NodeMemory,
     /// The controller's thread writes them.
     pub metrics: NodeMetrics,
     /// By index.
@@ -59,8 +63,9 @@ pub struct ShardStatus {
 
 impl NodeState {
     /// For a node that starts with `resources`.
-    pub fn new(resources: Resources) -> Self {
-        let reply_memory = |_| ReplyMemory::new(resources.memory / resources.shards / 8);
+    pub fn new(resources: Resources, settings: &Settings) -> Self {
+        let memory = NodeMemory::new(resources.memory, resources.shards, settings);
+        let reply_memory = |_| ReplyMemory::new(&memory);
         Self {
             resources,
             metrics: NodeMetrics::default(),
@@ -69,6 +74,7 @@ impl NodeState {
             leader_throttle: RateLimiter::default(),
             follower_throttle: RateLimiter::default(),
             reply_memory: (0..resources.shards).map(reply_memory).collect(),
+            memory,
         }
     }
 

@@ -2,6 +2,8 @@
 
 use skidway_host::{Budget, Charge};
 
+use crate::memory::NodeMemory;
+
 /// Once it is spent, small replies may overdraw it by half, so that clients who have stopped
 /// reading large ones hold up nobody else.
 #[derive(Clone)]
@@ -13,14 +15,14 @@ pub struct ReplyMemory {
 }
 
 impl ReplyMemory {
-    /// A budget of `limit` bytes, with a reserve of a quarter more.
-    pub fn new(limit: usize) -> Self {
-        Self { main: Budget::new(limit), reserve: Budget::new(limit / 4) }
+    /// One shard's count in the node's budget.
+    pub fn new(node: &NodeMemory) -> Self {
+        Self { main: node.replies.for_thread(), reserve: node.reply_reserve.for_thread() }
     }
 
-    /// The bytes charged, those of the reserve included.
+    /// The bytes charged on this shard, those of the reserve included.
     pub fn used(&self) -> usize {
-        self.main.used() + self.reserve.used()
+        self.main.used_here() + self.reserve.used_here()
     }
 
     /// The bytes left, without the reserve.

@@ -38,7 +38,7 @@ pub fn start(
 ) -> io::Result<Node> {
     resources.shards = if settings.roles.broker { resources.shards.max(1) } else { 0 };
     let node = Node {
-        shared: Arc::new(NodeState::new(resources)),
+        shared: Arc::new(NodeState::new(resources, &settings)),
         health: Arc::default(),
         stats: Arc::new(StatsRequests::new(machine.notifier()?)),
         stop: machine.notifier()?,

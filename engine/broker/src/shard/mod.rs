@@ -43,16 +43,13 @@ const FINAL_REPLY_DELAY: Duration = Duration::from_millis(10);
 
 impl Shard {
     pub(crate) fn start(env: Rc<ShardEnv>, dirs: &DataDirs, accounts: Arc<Accounts>) -> Rc<Self> {
-        let resources = env.node.resources;
-        let sixteenth = resources.memory / resources.shards / 16;
-        // Half of the descriptors are left for connections.
-        let open_files = resources.open_files / 2 / resources.shards;
-        let replicas = ShardReplicas::start(&env, dirs, 10 * sixteenth, open_files);
+        let memory = &env.node.memory;
+        let replicas = ShardReplicas::start(&env, dirs);
         Rc::new(Self {
             coordinators: ShardCoordinators::new(&replicas),
-            request_memory: RequestMemory::new(2 * sixteenth),
-            session_memory: Budget::new(sixteenth),
-            session_slots: Budget::new(env.settings.fetch_session_slots.div_ceil(resources.shards)),
+            request_memory: RequestMemory::new(memory.requests.for_thread()),
+            session_memory: memory.sessions.for_thread(),
+            session_slots: memory.session_slots.for_thread(),
             quotas: ShardQuotas::new(Rc::clone(&env), accounts),
             request_times: RequestTimes::new(),
             password_hasher: PasswordHasher::default(),

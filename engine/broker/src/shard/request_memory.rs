@@ -27,9 +27,9 @@ pub(crate) struct RequestMemory {
 }
 
 impl RequestMemory {
-    pub(crate) fn new(limit: usize) -> Rc<Self> {
+    pub(crate) fn new(budget: Budget) -> Rc<Self> {
         Rc::new(Self {
-            budget: Budget::new(limit),
+            budget,
             overdrawn: Cell::new(0),
             queue: RefCell::default(),
             last_number: Cell::new(0),
@@ -37,7 +37,7 @@ impl RequestMemory {
     }
 
     pub(crate) fn used(&self) -> usize {
-        self.budget.used()
+        self.budget.used_here()
     }
 
     /// The class in which a frame queues and overdraws, and how much of the budget it may take.
