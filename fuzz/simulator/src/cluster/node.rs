@@ -27,6 +27,8 @@ pub struct NodeSpec {
     pub shards: usize,
     /// Its budget for buffers and cache.
     pub memory: usize,
+    /// Its limit on file descriptors.
+    pub open_files: usize,
     /// Its settings.
     pub settings: BTreeMap<String, String>,
 }
@@ -38,7 +40,8 @@ impl NodeSpec {
     /// A broker and controller on its own, with two shards, tiny files and default timeouts, but
     /// no wait for the members of a new group.
     pub fn alone(id: i32) -> Self {
-        let spec = Self { id: NodeId(id), shards: 2, memory: 64 << 20, settings: BTreeMap::new() };
+        let settings = BTreeMap::new();
+        let spec = Self { id: NodeId(id), shards: 2, memory: 64 << 20, open_files: 1024, settings };
         spec.set("node.id", id)
             .set("log.dirs", Self::DATA_DIR)
             .set("listen", client_address(NodeId(id)))
@@ -63,6 +66,18 @@ impl NodeSpec {
     pub fn set(mut self, name: &str, value: impl ToString) -> Self {
         self.settings.insert(name.into(), value.to_string());
         self
+    }
+
+    /// Sets `--shards`.
+    #[must_use]
+    pub fn shards(self, shards: usize) -> Self {
+        Self { shards, ..self }
+    }
+
+    /// Sets `--memory`, in bytes.
+    #[must_use]
+    pub fn memory(self, memory: usize) -> Self {
+        Self { memory, ..self }
     }
 
     /// Whether it holds partitions and serves clients.
@@ -115,8 +130,8 @@ impl SimNode {
         // With a small journal every size is tiny, so that a few records go down every path.
         let is_tiny = settings.journal_bytes < 1 << 20;
         let store_config = if is_tiny { StoreConfig::tiny } else { StoreConfig::new };
-        let NodeSpec { shards, memory, .. } = self.spec;
-        let resources = Resources { store_config, shards, memory, open_files: 1024 };
+        let NodeSpec { shards, memory, open_files, .. } = self.spec;
+        let resources = Resources { store_config, shards, memory, open_files };
         let ended = Arc::new(OnceLock::new());
         let ending = Arc::clone(&ended);
         let on_event = move |event| {
@@ -171,6 +186,17 @@ impl SimNode {
     pub fn metric(&self, name: &str) -> u64 {
         let metrics = self.run.iter().flat_map(|run| run.node.metrics());
         metrics.filter(|it| it.name == name).map(|it| it.value).sum()
+    }
+
+    /// A gauge or a counter of its present run, for each shard in order.
+    pub fn metric_by_shard(&self, name: &str) -> Vec<u64> {
+        let metrics = self.run.iter().flat_map(|run| run.node.metrics());
+        metrics.filter(|it| it.name == name && it.shard.is_some()).map(|it| it.value).collect()
+    }
+
+    /// The broker's own handle, unless the node is down.
+    pub fn handle(&self) -> Option<&Node> {
+        self.run.as_ref().map(|run| &run.node)
     }
 
     /// Its counters, summed over its shards and over all its runs.
