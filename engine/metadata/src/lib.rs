@@ -18,7 +18,8 @@ pub use ids::{
 };
 pub use image::{
     Acls, Broker, BrokerState, ConfigResource, Configs, Endpoint, Flow, Image, Load, MIN_ISR,
-    Nodes, Partition, Profile, Quota, QuotaEntity, QuotaName, Quotas, Topic, User, size_of_configs,
+    Nodes, Partition, Partitions, Profile, Quota, QuotaEntity, QuotaName, Quotas, Topic,
+    TopicDelta, User, size_of_configs,
 };
 pub use record::{MetadataDraft, MetadataRecord};
 pub use request::{

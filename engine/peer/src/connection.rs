@@ -12,7 +12,7 @@ use bytes::Bytes;
 use skidway_host::{Host, Signal, Socket};
 use skidway_metadata::{DecodeError, FormatVersion};
 
-use crate::{DialError, Dialed, Frame, FrameReader, Limits, push_frame};
+use crate::{DialError, Dialed, Frame, FrameReader, Limits, PeerShard, push_frame};
 
 /// Each side sends at least this often, if only an empty frame.
 const KEEP_ALIVE: Duration = Duration::from_millis(500);
@@ -48,6 +48,8 @@ pub enum ConnectionError {
 pub struct PeerConnection {
     /// The version of the peer protocol that was agreed. It decides what frames hold.
     pub version: FormatVersion,
+    /// The shard that dialled it, if that was another node's and said so.
+    pub peer_shard: Option<PeerShard>,
     host: Host,
     socket: Box<dyn Socket>,
     reader: RefCell<FrameReader>,
@@ -65,6 +67,7 @@ impl PeerConnection {
     pub fn new(host: &Host, dialed: Dialed, limits: Limits) -> Self {
         Self {
             version: dialed.version,
+            peer_shard: None,
             host: host.clone(),
             socket: dialed.socket,
             reader: RefCell::new(FrameReader::new(limits, dialed.unread)),

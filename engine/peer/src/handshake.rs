@@ -9,10 +9,10 @@ use skidway_host::{DetachedSocket, Host, Socket};
 use skidway_metadata::FormatVersion;
 use skidway_records::NodeId;
 
-use crate::FrameReader;
 use crate::connect::connect;
 use crate::hello::{HandshakeError, HandshakeErrorKind, Hello, Peer, Purpose};
 use crate::trust::{OPENING, Trust, is_challenge, refusal, send_header};
+use crate::{FrameReader, PeerShard};
 
 /// How long a shard waits for an address to accept, and then for the other node's hello.
 const DIAL_LIMIT: Duration = Duration::from_millis(2500);
@@ -44,6 +44,8 @@ pub struct Dialed {
 pub struct Accepted {
     /// The node that dialled.
     pub node: NodeId,
+    /// Its shard that dialled, unless it runs the first release.
+    pub shard: Option<PeerShard>,
     /// What it wants the connection for.
     pub purpose: Purpose,
     /// The connection, for a shard to attach.
@@ -65,10 +67,11 @@ pub enum DialError {
     Refused(#[from] HandshakeError),
 }
 
-/// Connects a shard to `node`. Each step has its own limit, so it needs no deadline.
+/// Connects `shard` to `node`. Each step has its own limit, so it needs no deadline.
 pub async fn dial(
     host: &Host,
     me: &Identity,
+    shard: PeerShard,
     purpose: Purpose,
     node: NodeId,
     address: &str,
@@ -76,7 +79,8 @@ pub async fn dial(
     let (socket, reached) = connect(host, &me.2, address, DIAL_LIMIT).await?;
     let greeted = host.within(DIAL_LIMIT, async {
         let socket = me.1.call(host, socket, address).await?;
-        greet(socket, &Hello::new(purpose, me.0.clone(), node)).await
+        let hello = Hello { shard: Some(shard), ..Hello::new(purpose, me.0.clone(), node) };
+        greet(socket, &hello).await
     });
     let (dialed, _) = greeted.await.ok_or(io::Error::from(io::ErrorKind::TimedOut))??;
     reached.confirm();

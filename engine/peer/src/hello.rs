@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use self::fb::HandshakeStatus;
 use crate::codec::{self, Malformed};
-use crate::lineage;
+use crate::{PeerShard, lineage};
 
 skidway_metadata::schema!("hello");
 
@@ -99,6 +99,8 @@ pub struct Hello {
     pub purpose: Purpose,
     /// The sender.
     pub from: Peer,
+    /// The shard that dials, unless it is of the first release.
+    pub shard: Option<PeerShard>,
     /// The node that the sender believes it is talking to.
     pub to: NodeId,
     /// Set in an answer that ends the connection.
@@ -108,7 +110,7 @@ pub struct Hello {
 impl Hello {
     /// The hello of this build.
     pub fn new(purpose: Purpose, from: Peer, to: NodeId) -> Self {
-        Self { purpose, from, to, refusal: None }
+        Self { purpose, from, shard: None, to, refusal: None }
     }
 
     /// The version in which `me` talks to its sender, unless they must not talk.
@@ -180,6 +182,8 @@ impl Hello {
             cluster_version: number(from.versions.cluster),
             release: Some(builder.create_string(&from.versions.release)),
             upgrades_automatically: from.versions.upgrades_automatically,
+            shard: self.shard.map_or(0, |it| it.index as u32),
+            shards: self.shard.map_or(0, |it| it.count as u32),
             purpose: match self.purpose {
                 Purpose::Control => fb::Purpose::Control,
                 Purpose::Replication => fb::Purpose::Replication,
@@ -229,7 +233,10 @@ impl Hello {
             kind: status.map_or(HandshakeErrorKind::NotReady, |status| status.1),
             reason: table.reason().replace(|c| !matches!(c, ' '..='~'), "?"),
         });
+        let (index, count) = (table.shard() as usize, table.shards() as usize);
+        codec::require(index < count.max(1), "shard")?;
         Ok(Self {
+            shard: (count > 0).then_some(PeerShard { index, count }),
             purpose: match table.purpose() {
                 fb::Purpose::Control => Purpose::Control,
                 fb::Purpose::Replication => Purpose::Replication,

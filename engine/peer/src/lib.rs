@@ -11,6 +11,7 @@ mod frame;
 mod handshake;
 mod hello;
 pub mod lineage;
+mod peer_shard;
 pub mod rpc;
 mod trust;
 
@@ -19,4 +20,5 @@ pub use connection::{ConnectionError, PeerConnection, until_broken};
 pub use frame::{Frame, FrameReader, Limits, push_frame};
 pub use handshake::{Accepted, DialError, Dialed, Identity, dial, greet, read_hello, send_hello};
 pub use hello::{HandshakeError, HandshakeErrorKind, Hello, Peer, Purpose, Voters};
+pub use peer_shard::PeerShard;
 pub use trust::Trust;

@@ -10,7 +10,7 @@ use skidway_host::Host;
 use skidway_metadata::{BrokerEpoch, BrokerState};
 use skidway_peer::rpc::{RpcClient, Unanswered};
 use skidway_peer::{
-    Accepted, ConnectionError, Dialed, Limits, PeerConnection, Purpose, until_broken,
+    Accepted, ConnectionError, Dialed, Limits, PeerConnection, PeerShard, Purpose, until_broken,
 };
 use skidway_protocol::ApiRequest;
 use skidway_records::NodeId;
@@ -33,7 +33,9 @@ pub async fn dial_broker(
     let ends = view.image.broker(node).zip(view.identity.as_ref());
     let (broker, me) = ends.ok_or(ConnectionError::Replaced)?;
     let me = me.at(view.image.format());
-    let dialed = skidway_peer::dial(&env.host, &me, purpose, node, &broker.profile.peer).await?;
+    let shard = PeerShard { index: env.index, count: env.node.shards.len() };
+    let dialed =
+        skidway_peer::dial(&env.host, &me, shard, purpose, node, &broker.profile.peer).await?;
     Ok((PeerConnection::new(&env.host, dialed, LIMITS), broker.epoch))
 }
 
@@ -44,7 +46,9 @@ pub fn attach_broker(host: &Host, accepted: Accepted) -> std::io::Result<PeerCon
         unread: accepted.unread,
         version: accepted.version,
     };
-    Ok(PeerConnection::new(host, dialed, LIMITS))
+    let mut connection = PeerConnection::new(host, dialed, LIMITS);
+    connection.peer_shard = accepted.shard;
+    Ok(connection)
 }
 
 /// Fails once the cluster's version passes that of `connection`, so that it is dialled again.

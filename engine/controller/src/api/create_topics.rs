@@ -70,7 +70,7 @@ fn create(cx: &mut AdminContext, topic: &CreatableTopic) -> Result<CreatableTopi
     let new =
         NewTopic { name: &topic.name, configs: topic_configs(topic)?, layout: layout(topic)? };
     let id = admin::create_topic(cx, new)?;
-    let partitions = cx.draft.image().topic(id).map_or(&[][..], |it| &it.partitions);
+    let partitions = &cx.draft.image().topic(id).expect("it was just created").partitions;
     let replicas = partitions.first().map_or(0, |it| it.replicas.len());
     Ok(CreatableTopicResult::default()
         .with_name(topic.name.clone())

@@ -107,6 +107,7 @@ async fn answer(driver: Rc<Driver>, pending: Rc<PendingHandshakes>, socket: Box<
     match hello.purpose {
         Purpose::Replication | Purpose::Calls => driver.hooks.accept_broker(Accepted {
             node,
+            shard: hello.shard,
             purpose: hello.purpose,
             socket: socket.detach(),
             unread,

@@ -14,8 +14,8 @@ use skidway_metadata::{
     ConfigResource, DirectoryId, FormatVersion, Incarnation, MetadataDraft, MetadataRecord,
     Profile, Registration,
 };
-use skidway_peer::Accepted;
 use skidway_peer::codec::kafka_text;
+use skidway_peer::{Accepted, PeerShard};
 use skidway_records::NodeId;
 use skidway_security::Secret;
 use skidway_settings::{Secrets, Settings};
@@ -24,6 +24,7 @@ use uuid::Uuid;
 
 pub(crate) const DIR: &str = "/data/metadata";
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
+pub(crate) const SHARD: PeerShard = PeerShard { index: 41, count: 64 };
 pub(crate) const OFTEN: (&str, &str) = ("metadata.log.max.record.bytes.between.snapshots", "2000");
 
 pub(crate) fn config(settings: Settings) -> Config {

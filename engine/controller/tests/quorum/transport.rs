@@ -9,13 +9,14 @@ use bytes::{Bytes, BytesMut};
 use skidway_host::Socket;
 use skidway_metadata::FormatVersion;
 use skidway_peer::{
-    DialError, FrameReader, HandshakeErrorKind, Hello, Limits, Peer, Purpose, dial, push_frame,
+    DialError, FrameReader, HandshakeErrorKind, Hello, Limits, Peer, PeerShard, Purpose, dial,
+    push_frame,
 };
 use skidway_records::NodeId;
 use skidway_sim::Tapped;
 use uuid::Uuid;
 
-use crate::cluster::{Cluster, SECOND};
+use crate::cluster::{Cluster, SECOND, SHARD};
 
 const LIMITS: Limits = Limits { header: 1 << 10, payload: 16 << 20 };
 
@@ -58,14 +59,15 @@ fn a_replication_connection_carries_payloads_of_any_size_uncopied() {
     }
     let (shard, identity) = (cluster.machine(1).host(), cluster.node(1).control.identity());
     shard.clone().spawn(async move {
-        let dialed = dial(&shard, &identity, Purpose::Replication, NodeId(2), "n2:9093").await;
+        let dialed =
+            dial(&shard, &identity, SHARD, Purpose::Replication, NodeId(2), "n2:9093").await;
         assert!(send(&*dialed.unwrap().socket, queue).await);
     });
 
     let accepted = &cluster.node(2).broker.accepted;
     cluster.wait(SECOND, || !accepted.borrow().is_empty());
     let accepted = accepted.borrow_mut().remove(0);
-    assert_eq!(accepted.node, NodeId(1));
+    assert_eq!((accepted.node, accepted.shard), (NodeId(1), Some(SHARD)));
     assert_eq!(accepted.version, FormatVersion::NEWEST);
     let socket = cluster.machine(2).host().network.attach(accepted.socket).unwrap();
     let mut reader = FrameReader::new(LIMITS, accepted.unread);
@@ -77,11 +79,19 @@ fn a_replication_connection_carries_payloads_of_any_size_uncopied() {
 }
 
 #[test]
+fn a_hello_names_no_shard_or_one_that_its_node_has() {
+    let read = |shard| Hello::decode(&Hello { shard, ..stranger(None) }.encode());
+    assert_eq!(read(None).unwrap().shard, None);
+    assert_eq!(read(Some(SHARD)).unwrap().shard, Some(SHARD));
+    assert!(read(Some(PeerShard { index: 4, count: 4 })).is_err());
+}
+
+#[test]
 fn dialling_the_wrong_node_is_refused() {
     let cluster = Cluster::formed(2, 3);
     let error = cluster.on(1, async |node| {
         let me = node.control.identity();
-        dial(&node.host, &me, Purpose::Calls, NodeId(3), "n2:9093").await.err()
+        dial(&node.host, &me, SHARD, Purpose::Calls, NodeId(3), "n2:9093").await.err()
     });
     assert!(
         matches!(error, Some(DialError::Refused(it)) if it.kind == HandshakeErrorKind::OtherNode)

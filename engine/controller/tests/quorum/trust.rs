@@ -4,7 +4,7 @@ use skidway_controller::StartError;
 use skidway_peer::Purpose;
 use skidway_records::NodeId;
 
-use crate::cluster::{Cluster, SECOND};
+use crate::cluster::{Cluster, SECOND, SHARD};
 
 const SECRET: &str = "peer.secret.file";
 const CLOSED: (&str, &str) = ("peer.allow.unauthenticated", "false");
@@ -14,7 +14,7 @@ fn dial(cluster: &Cluster, from: i32, to: i32) -> Option<String> {
     cluster.on(from, async move |node| {
         let (me, address) = (node.control.identity(), format!("n{to}:9093"));
         let dialed =
-            skidway_peer::dial(&node.host, &me, Purpose::Replication, NodeId(to), &address);
+            skidway_peer::dial(&node.host, &me, SHARD, Purpose::Replication, NodeId(to), &address);
         dialed.await.err().map(|error| error.to_string())
     })
 }

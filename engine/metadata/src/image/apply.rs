@@ -5,7 +5,7 @@ use std::sync::Arc;
 use skidway_records::{PartitionId, TopicId};
 use skidway_security::scram::{Credential, Hash};
 
-use super::{Broker, BrokerState, ConfigResource, Configs, Image, Load, Partition, Topic};
+use super::{Broker, BrokerState, ConfigResource, Configs, Image, Partition, Topic};
 use crate::{BrokerEpoch, DecodeError, FormatVersion, MetadataRecord, decode_entry, encode_entry};
 
 /// A broker that was away for more deletions than this sets the oldest aside instead.
@@ -14,6 +14,7 @@ const REMEMBERED_DELETIONS: usize = 100_000;
 impl Image {
     /// Takes in the next record of the log. One that names something unknown changes nothing.
     pub fn apply(&mut self, record: &MetadataRecord) {
+        self.journal.push(record, self.totals.partitions);
         match record {
             MetadataRecord::ClusterSet(id) => self.cluster_id = Some(*id),
             MetadataRecord::FormatSet(version) => self.format = *version,
@@ -110,7 +111,7 @@ impl Image {
             self.topic_config_bytes -= size_of_configs(&topic.configs);
             self.dotted_names.remove(&topic.name.replace('.', "_"));
             for partition in &topic.partitions {
-                self.count(partition, |count| count - 1);
+                self.totals.remove(partition);
             }
         }
         if self.deleted.insert(id).is_none() {
@@ -127,31 +128,14 @@ impl Image {
         let (Some(topic), Ok(index)) = (self.topic_mut(id.topic), usize::try_from(id.index)) else {
             return;
         };
-        if index == topic.partitions.len() {
-            topic.partitions.push(partition.clone());
-            self.count(partition, |count| count + 1);
-        } else if let Some(slot) = topic.partitions.get_mut(index) {
-            let old = std::mem::replace(slot, partition.clone());
-            if old.replicas != partition.replicas {
-                self.count(&old, |count| count - 1);
-                self.count(partition, |count| count + 1);
-            }
-        }
-    }
-
-    fn count(&mut self, partition: &Partition, step: fn(usize) -> usize) {
-        self.partition_count = step(self.partition_count);
-        for (position, &node) in partition.replicas.iter().enumerate() {
-            let mut load = self.load(node);
-            load.replicas = step(load.replicas);
-            if position == 0 {
-                load.preferred = step(load.preferred);
-            }
-            if load == Load::default() {
-                self.loads.remove(&node);
-            } else {
-                self.loads.insert(node, load);
-            }
+        let partitions = &mut topic.partitions.0;
+        if index == partitions.len() {
+            partitions.push_back(partition.clone());
+            self.totals.add(partition);
+        } else if index < partitions.len() {
+            let old = partitions.set(index, partition.clone());
+            self.totals.add(partition);
+            self.totals.remove(&old);
         }
     }
 

@@ -3,10 +3,15 @@
 mod acls;
 mod apply;
 mod broker;
+mod delta;
+mod journal;
+mod partitions;
 mod quotas;
 mod topic;
+mod totals;
 mod user;
 
+use std::ops::Bound;
 use std::sync::Arc;
 
 use imbl::{OrdMap, OrdSet, Vector};
@@ -17,10 +22,15 @@ use skidway_settings::Settings;
 pub use acls::Acls;
 pub use apply::size_of_configs;
 pub use broker::{Broker, BrokerState, Endpoint, MIN_ISR, Profile};
+pub use delta::TopicDelta;
+pub use partitions::Partitions;
 pub use quotas::{Flow, Quota, QuotaEntity, QuotaName, Quotas};
 pub use topic::{Configs, Nodes, Partition, Topic};
+pub use totals::Load;
 pub use user::User;
 
+use self::journal::Journal;
+use self::totals::Totals;
 use crate::{BrokerEpoch, ClusterId, FormatVersion, Generation};
 
 /// Brokers, topics, partitions, configs, users and ACLs. A clone costs next to nothing and may
@@ -46,10 +56,10 @@ pub struct Image {
     quotas: Quotas,
     next_producer_id: ProducerId,
     next_broker_epoch: BrokerEpoch,
-    partition_count: usize,
     topic_config_bytes: usize,
-    loads: OrdMap<NodeId, Load>,
+    totals: Totals,
     generations: OrdMap<NodeId, Generation>,
+    journal: Journal,
 }
 
 /// What a dynamic config belongs to.
@@ -61,15 +71,6 @@ pub enum ConfigResource {
     Broker(NodeId),
     /// Every broker that has no value of its own.
     AllBrokers,
-}
-
-/// How much is assigned to a broker.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Load {
-    /// Its replicas.
-    pub replicas: usize,
-    /// Those that are preferred leaders.
-    pub preferred: usize,
 }
 
 impl Image {
@@ -113,16 +114,9 @@ impl Image {
         self.generations.get(&id).copied().unwrap_or_default()
     }
 
-    /// Whether anything but nodes' generations has changed since `earlier`.
-    pub fn changed_beyond_generations(&self, earlier: &Self) -> bool {
-        let mut earlier = earlier.clone();
-        earlier.generations = self.generations.clone();
-        *self != earlier
-    }
-
     /// How much is assigned to the broker.
     pub fn load(&self, id: NodeId) -> Load {
-        self.loads.get(&id).copied().unwrap_or_default()
+        self.totals.loads.get(&id).copied().unwrap_or_default()
     }
 
     /// The topic with this id. One that didn't change between two images is the same allocation.
@@ -147,6 +141,12 @@ impl Image {
         self.names.values().filter_map(|id| self.topic(*id))
     }
 
+    /// The topics whose names are `first` or come after it, by name.
+    pub fn topics_from<'a>(&'a self, first: &'a str) -> impl Iterator<Item = &'a Arc<Topic>> {
+        let names = self.names.range::<_, str>((Bound::Included(first), Bound::Unbounded));
+        names.filter_map(|(_, id)| self.topic(*id))
+    }
+
     /// Why a client's request to create this topic was refused, while that counts.
     pub fn topic_refusal(&self, name: &str) -> Option<&Arc<str>> {
         self.refused_topics.get(name)
@@ -169,7 +169,17 @@ impl Image {
 
     /// How many partitions there are.
     pub fn partition_count(&self) -> usize {
-        self.partition_count
+        self.totals.partitions
+    }
+
+    /// How many partitions have no leader.
+    pub fn leaderless_partitions(&self) -> usize {
+        self.totals.leaderless
+    }
+
+    /// How many partitions are being reassigned.
+    pub fn reassigning_partitions(&self) -> usize {
+        self.totals.reassigning
     }
 
     /// The size of all topics' own configs.
@@ -181,26 +191,6 @@ impl Image {
     /// topic that is merely unknown may be missing from damaged metadata.
     pub fn was_deleted(&self, id: TopicId) -> bool {
         self.deleted.contains(&id)
-    }
-
-    /// The topics that were created, changed or deleted since `earlier`.
-    pub fn topics_changed_since(&self, earlier: &Self) -> Vec<TopicId> {
-        if self.topics.ptr_eq(&earlier.topics) {
-            return Vec::new();
-        }
-        let mut changed = Vec::new();
-        let mut before = earlier.topics.iter().peekable();
-        for (id, topic) in &self.topics {
-            while let Some((gone, _)) = before.next_if(|(old, _)| *old < id) {
-                changed.push(*gone);
-            }
-            // Comparing two `Arc`s looks at the pointers first.
-            if before.next_if(|(old, _)| *old == id) != Some((id, topic)) {
-                changed.push(*id);
-            }
-        }
-        changed.extend(before.map(|(gone, _)| *gone));
-        changed
     }
 
     /// The dynamic configs of a topic or of brokers.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use skidway_records::{LeaderEpoch, NodeId, PartitionId, TopicId};
 use smallvec::SmallVec;
 
+use super::Partitions;
 use crate::PartitionEpoch;
 
 /// A short list of brokers, none of them twice.
@@ -22,7 +23,7 @@ pub struct Topic {
     /// Its name.
     pub name: Arc<str>,
     /// By index. One that didn't change between two images is the same allocation in both.
-    pub partitions: Vec<Arc<Partition>>,
+    pub partitions: Partitions,
     /// Its own settings.
     pub configs: Arc<Configs>,
     /// Nobody stated its replication factor, so it gets more replicas as brokers join.

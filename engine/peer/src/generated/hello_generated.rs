@@ -465,6 +465,8 @@ impl<'a> Hello<'a> {
   pub const VT_RELEASE: ::flatbuffers::VOffsetT = 32;
   pub const VT_CLUSTER_VERSION: ::flatbuffers::VOffsetT = 34;
   pub const VT_UPGRADES_AUTOMATICALLY: ::flatbuffers::VOffsetT = 36;
+  pub const VT_SHARD: ::flatbuffers::VOffsetT = 38;
+  pub const VT_SHARDS: ::flatbuffers::VOffsetT = 40;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -477,6 +479,8 @@ impl<'a> Hello<'a> {
   ) -> ::flatbuffers::WIPOffset<Hello<'bldr>> {
     let mut builder = HelloBuilder::new(_fbb);
     builder.add_incarnation(args.incarnation);
+    builder.add_shards(args.shards);
+    builder.add_shard(args.shard);
     if let Some(x) = args.release { builder.add_release(x); }
     if let Some(x) = args.reason { builder.add_reason(x); }
     if let Some(x) = args.voters { builder.add_voters(x); }
@@ -616,6 +620,20 @@ impl<'a> Hello<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<bool>(Hello::VT_UPGRADES_AUTOMATICALLY, Some(true)).unwrap()}
   }
+  #[inline]
+  pub fn shard(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(Hello::VT_SHARD, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn shards(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(Hello::VT_SHARDS, Some(0)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Hello<'_> {
@@ -641,6 +659,8 @@ impl ::flatbuffers::Verifiable for Hello<'_> {
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("release", Self::VT_RELEASE, false)?
      .visit_field::<u16>("cluster_version", Self::VT_CLUSTER_VERSION, false)?
      .visit_field::<bool>("upgrades_automatically", Self::VT_UPGRADES_AUTOMATICALLY, false)?
+     .visit_field::<u32>("shard", Self::VT_SHARD, false)?
+     .visit_field::<u32>("shards", Self::VT_SHARDS, false)?
      .finish();
     Ok(())
   }
@@ -663,6 +683,8 @@ pub struct HelloArgs<'a> {
     pub release: Option<::flatbuffers::WIPOffset<&'a str>>,
     pub cluster_version: u16,
     pub upgrades_automatically: bool,
+    pub shard: u32,
+    pub shards: u32,
 }
 impl<'a> Default for HelloArgs<'a> {
   #[inline]
@@ -685,6 +707,8 @@ impl<'a> Default for HelloArgs<'a> {
       release: None,
       cluster_version: 1,
       upgrades_automatically: true,
+      shard: 0,
+      shards: 0,
     }
   }
 }
@@ -763,6 +787,14 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> HelloBuilder<'a, 'b, A> {
     self.fbb_.push_slot::<bool>(Hello::VT_UPGRADES_AUTOMATICALLY, upgrades_automatically, true);
   }
   #[inline]
+  pub fn add_shard(&mut self, shard: u32) {
+    self.fbb_.push_slot::<u32>(Hello::VT_SHARD, shard, 0);
+  }
+  #[inline]
+  pub fn add_shards(&mut self, shards: u32) {
+    self.fbb_.push_slot::<u32>(Hello::VT_SHARDS, shards, 0);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> HelloBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     HelloBuilder {
@@ -801,6 +833,8 @@ impl ::core::fmt::Debug for Hello<'_> {
       ds.field("release", &self.release());
       ds.field("cluster_version", &self.cluster_version());
       ds.field("upgrades_automatically", &self.upgrades_automatically());
+      ds.field("shard", &self.shard());
+      ds.field("shards", &self.shards());
       ds.finish()
   }
 }

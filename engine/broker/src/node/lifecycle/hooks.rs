@@ -40,11 +40,15 @@ impl Hooks for BrokerHooks {
     }
 
     fn accept_broker(&self, connection: Accepted) {
-        let count = self.peers_accepted.replace(self.peers_accepted.get() + 1);
-        if let Some(shard) = count.checked_rem(self.node.shards.len()) {
-            let accept = |shard: &Rc<Shard>| serve(shard, connection);
-            self.mail.tell(shard, accept);
+        let shards = self.node.shards.len();
+        if shards == 0 {
+            return;
         }
+        let shard = match connection.shard {
+            Some(dialler) => dialler.receiving_shard(connection.node, shards),
+            None => self.peers_accepted.replace(self.peers_accepted.get() + 1) % shards,
+        };
+        self.mail.tell(shard, |shard: &Rc<Shard>| serve(shard, connection));
     }
 }
 
