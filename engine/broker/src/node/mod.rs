@@ -11,7 +11,7 @@ use std::sync::Arc;
 use skidway_host::{Host, Machine, Notifier, ThreadRole, mail};
 use skidway_metadata::Image;
 use skidway_settings::Settings;
-use skidway_shard::{Metric, NodeState, Resources, ShardEnv, ShardMail};
+use skidway_shard::{Metric, NodeMemory, NodeState, Resources, ShardEnv, ShardMail};
 
 use self::lifecycle::BrokerLifecycle;
 use self::stats::{StatsRequests, StatsSnapshot};
@@ -87,6 +87,11 @@ impl Node {
     /// The latest metadata that it has, once it has recovered.
     pub fn image(&self) -> Option<Image> {
         self.stats.image()
+    }
+
+    /// Its budget for memory, and the parts of that.
+    pub fn memory(&self) -> &NodeMemory {
+        &self.shared.memory
     }
 
     /// Its counters and gauges, without disturbing a shard. Gauges may be half a second old.
