@@ -1,56 +1,59 @@
 //! Mail between the threads of a node.
 //!
-//! Each ordered pair of threads has a bounded, lock-free ring, so mail from one thread to another
-//! keeps its order. A parked thread is woken through its [`Notifier`]; a busy one costs no system call.
+//! Each ordered pair of threads that has exchanged mail has a bounded, lock-free ring, so mail from
+//! one thread to another keeps its order. A sender marks its ring in the receiver's [`Inbox`], so
+//! the cost of a message does not grow with the number of threads.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, fence};
+use std::sync::atomic::{AtomicU64, fence};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use crate::{Machine, Notifier, NotifierListener};
 
-/// How many messages a ring holds. More wait at the sender, whose admission control limits them.
-const RING: usize = 256;
+/// How many messages the rings to one thread hold together. More wait at their senders, whose
+/// admission control limits them.
+const SLOTS: usize = 4096;
+const SMALLEST_RING: usize = 32;
+const LARGEST_RING: usize = 512;
 
 /// Connects `threads` threads to each other and to themselves. Each gets the mailbox at its index.
 pub fn connect<T>(machine: &dyn Machine, threads: usize) -> io::Result<Vec<UnopenedMailbox<T>>> {
-    let flag = |_| Ok(WakeFlag { notifier: machine.notifier()?, parked: AtomicBool::new(false) });
-    let flags: Arc<[WakeFlag]> = (0..threads).map(flag).collect::<io::Result<_>>()?;
-    let mut boxes: Vec<_> = (0..threads)
-        .map(|index| UnopenedMailbox {
-            index,
-            flags: Arc::clone(&flags),
-            outgoing: Vec::new(),
-            incoming: Vec::new(),
+    let inbox = |_| {
+        Ok(Inbox {
+            notifier: machine.notifier()?,
+            marks: (0..threads.div_ceil(64)).map(|_| Marks::default()).collect(),
+            new_rings: Mutex::default(),
         })
-        .collect();
-    for from in 0..threads {
-        for to in 0..threads {
-            let (ring, consumer) = rtrb::RingBuffer::new(RING);
-            boxes[from].outgoing.push(Outgoing { ring, backlog: VecDeque::new() });
-            boxes[to].incoming.push(consumer);
-        }
-    }
-    Ok(boxes)
+    };
+    let inboxes: Arc<[Inbox<T>]> = (0..threads).map(inbox).collect::<io::Result<_>>()?;
+    Ok((0..threads).map(|index| UnopenedMailbox { index, inboxes: Arc::clone(&inboxes) }).collect())
 }
 
-/// Whether a thread is parked, and how to wake it. Aligned to have a cache line of its own.
+/// A bit for each of 64 threads, on a cache line of its own.
+#[derive(Default)]
 #[repr(align(128))]
-struct WakeFlag {
+struct Marks(AtomicU64);
+
+/// What other threads write to reach one thread.
+struct Inbox<T> {
     notifier: Arc<dyn Notifier>,
-    parked: AtomicBool,
+    /// The threads that have sent it mail, or have made room for its own.
+    marks: Box<[Marks]>,
+    /// The receiving end of each ring that it has not seen yet, with the sender's index.
+    new_rings: Mutex<Vec<(usize, rtrb::Consumer<T>)>>,
 }
 
-impl WakeFlag {
-    fn wake(&self) {
-        // Pairs with the fence in `poll_receive`: it sees our change, or we see that it parked.
+impl<T> Inbox<T> {
+    fn mark(&self, from: usize) {
+        let (marks, bit) = (&self.marks[from / 64].0, 1 << (from % 64));
+        // Pairs with the fence in `exchange`: it sees our change, or we see that it took the mark.
         fence(SeqCst);
-        if self.parked.load(Relaxed) && self.parked.swap(false, Relaxed) {
+        if marks.load(Relaxed) & bit == 0 && marks.fetch_or(bit, SeqCst) == 0 {
             self.notifier.notify();
         }
     }
@@ -64,31 +67,30 @@ struct Outgoing<T> {
 impl<T> Outgoing<T> {
     /// Moves what fits from the backlog to the ring. Returns whether anything moved.
     ///
-    /// It leaves a backlog only after seeing a full ring, because the receiver wakes the sender
+    /// It leaves a backlog only after seeing a full ring, because the receiver marks the sender
     /// only then. After a single pass, a fast receiver could have kept the ring from ever filling.
     fn advance(&mut self) -> bool {
         let waiting = self.backlog.len();
         while !self.backlog.is_empty() {
-            // Pairs with the fence in `exchange`: we see the room that it made, or it sees a full ring.
+            // Pairs with the fence in `take_from`: we see the room that it made, or it sees a full ring.
             fence(SeqCst);
             let count = self.backlog.len().min(self.ring.slots());
             if count == 0 {
-                break;
+                return self.backlog.len() < waiting;
             }
             for message in self.backlog.drain(..count) {
                 assert!(self.ring.push(message).is_ok(), "the slot was free");
             }
         }
-        self.backlog.len() < waiting
+        self.backlog.shrink_to(0);
+        waiting > 0
     }
 }
 
 /// A mailbox that can be moved to the thread that will use it.
 pub struct UnopenedMailbox<T> {
     index: usize,
-    flags: Arc<[WakeFlag]>,
-    outgoing: Vec<Outgoing<T>>,
-    incoming: Vec<rtrb::Consumer<T>>,
+    inboxes: Arc<[Inbox<T>]>,
 }
 
 impl<T> UnopenedMailbox<T> {
@@ -96,10 +98,10 @@ impl<T> UnopenedMailbox<T> {
     pub fn open(self) -> Mailbox<T> {
         Mailbox {
             index: self.index,
-            listener: Arc::clone(&self.flags[self.index].notifier).listen(),
-            flags: self.flags,
-            outgoing: RefCell::new(self.outgoing),
-            incoming: RefCell::new(self.incoming),
+            listener: Arc::clone(&self.inboxes[self.index].notifier).listen(),
+            outgoing: RefCell::new(self.inboxes.iter().map(|_| None).collect()),
+            incoming: RefCell::new(self.inboxes.iter().map(|_| None).collect()),
+            inboxes: self.inboxes,
         }
     }
 }
@@ -107,10 +109,10 @@ impl<T> UnopenedMailbox<T> {
 /// One thread's end of the mail. Any task may send; one task must keep calling [`Mailbox::receive`].
 pub struct Mailbox<T> {
     index: usize,
-    flags: Arc<[WakeFlag]>,
+    inboxes: Arc<[Inbox<T>]>,
     listener: Box<dyn NotifierListener>,
-    outgoing: RefCell<Vec<Outgoing<T>>>,
-    incoming: RefCell<Vec<rtrb::Consumer<T>>>,
+    outgoing: RefCell<Vec<Option<Outgoing<T>>>>,
+    incoming: RefCell<Vec<Option<rtrb::Consumer<T>>>>,
 }
 
 impl<T> Mailbox<T> {
@@ -122,13 +124,23 @@ impl<T> Mailbox<T> {
     /// Sends a message to the thread at index `to`.
     pub fn send(&self, to: usize, message: T) {
         let outgoing = &mut self.outgoing.borrow_mut()[to];
-        outgoing.backlog.push_back(message);
-        if outgoing.advance() {
-            self.flags[to].wake();
+        let outgoing = outgoing.get_or_insert_with(|| self.open_ring(to));
+        if outgoing.backlog.is_empty() && !outgoing.ring.is_full() {
+            assert!(outgoing.ring.push(message).is_ok(), "the slot was free");
+        } else {
+            outgoing.backlog.push_back(message);
+            outgoing.advance();
         }
-        if !outgoing.backlog.is_empty() {
-            self.flags[self.index].wake();
-        }
+        self.inboxes[to].mark(self.index);
+    }
+
+    #[cold]
+    fn open_ring(&self, to: usize) -> Outgoing<T> {
+        let slots = (SLOTS / self.inboxes.len()).clamp(SMALLEST_RING, LARGEST_RING);
+        let (ring, consumer) = rtrb::RingBuffer::new(slots);
+        let mut new_rings = self.inboxes[to].new_rings.lock().expect("a panic ends the process");
+        new_rings.push((self.index, consumer));
+        Outgoing { ring, backlog: VecDeque::new() }
     }
 
     /// Waits for mail, and appends all that has come to `messages`.
@@ -137,38 +149,46 @@ impl<T> Mailbox<T> {
     }
 
     fn poll_receive(&self, cx: &mut Context<'_>, messages: &mut Vec<T>) -> Poll<()> {
-        let parked = &self.flags[self.index].parked;
-        loop {
-            parked.store(true, Relaxed);
-            fence(SeqCst);
-            if self.exchange(messages) {
-                parked.store(false, Relaxed);
-                return Poll::Ready(());
-            }
+        // Each first mark comes with a notification, and no mark is taken without taking that first.
+        let before = messages.len();
+        while messages.len() == before {
             std::task::ready!(self.listener.poll_notified(cx));
+            self.exchange(messages);
+        }
+        Poll::Ready(())
+    }
+
+    /// For each thread that has left its mark, sends our backlog and takes what it has sent.
+    fn exchange(&self, messages: &mut Vec<T>) {
+        for (word, marks) in self.inboxes[self.index].marks.iter().enumerate() {
+            let mut marked = marks.0.swap(0, SeqCst);
+            fence(SeqCst);
+            while marked != 0 {
+                let thread = 64 * word + marked.trailing_zeros() as usize;
+                marked &= marked - 1;
+                if self.outgoing.borrow_mut()[thread].as_mut().is_some_and(Outgoing::advance) {
+                    self.inboxes[thread].mark(self.index);
+                }
+                self.take_from(thread, messages);
+            }
         }
     }
 
-    /// Sends backlogs, and appends the messages that have arrived. Returns whether any had.
-    fn exchange(&self, messages: &mut Vec<T>) -> bool {
-        for (outgoing, flag) in self.outgoing.borrow_mut().iter_mut().zip(&*self.flags) {
-            if outgoing.advance() {
-                flag.wake();
+    fn take_from(&self, thread: usize, messages: &mut Vec<T>) {
+        let mut incoming = self.incoming.borrow_mut();
+        if incoming[thread].is_none() {
+            let new_rings = self.inboxes[self.index].new_rings.lock();
+            for (from, ring) in new_rings.expect("a panic ends the process").drain(..) {
+                incoming[from] = Some(ring);
             }
         }
-        let before = messages.len();
-        for (ring, flag) in self.incoming.borrow_mut().iter_mut().zip(&*self.flags) {
-            let count = ring.slots();
-            if count == 0 {
-                continue;
-            }
-            messages.extend(ring.read_chunk(count).expect("the slots were counted"));
-            // If the ring filled at any time, its sender may have a backlog and wait for this room.
-            fence(SeqCst);
-            if count + ring.slots() >= RING {
-                flag.wake();
-            }
+        let Some(ring) = &mut incoming[thread] else { return };
+        let count = ring.slots();
+        messages.extend(ring.read_chunk(count).expect("the slots were counted"));
+        // If the ring filled at any time, its sender may have a backlog and wait for this room.
+        fence(SeqCst);
+        if count + ring.slots() >= ring.buffer().capacity() {
+            self.inboxes[thread].mark(self.index);
         }
-        messages.len() > before
     }
 }

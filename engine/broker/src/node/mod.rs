@@ -14,9 +14,10 @@ use skidway_settings::Settings;
 use skidway_shard::{Metric, NodeMemory, NodeState, Resources, ShardEnv, ShardMail};
 
 use self::lifecycle::BrokerLifecycle;
+use self::shard_thread::ShardThread;
 use self::stats::{StatsRequests, StatsSnapshot};
 use self::status::{Event, Health, HealthCell};
-use crate::client::accounts::Accounts;
+use crate::shard::SharedByShards;
 
 /// A running node. Dropping the handle leaves it running.
 #[derive(Clone)]
@@ -44,16 +45,16 @@ pub fn start(
         stop: machine.notifier()?,
     };
 
-    let accounts = Arc::<Accounts>::default();
+    let by_shards = Arc::new(SharedByShards::new(resources));
     let mut mailboxes = mail::connect(machine, resources.shards + 1)?;
     let last = mailboxes.pop().expect("the controller has a mailbox");
     for (index, mailbox) in mailboxes.into_iter().enumerate() {
-        let (shared, accounts) = (Arc::clone(&node.shared), Arc::clone(&accounts));
+        let (shared, by_shards) = (Arc::clone(&node.shared), Arc::clone(&by_shards));
         let settings = settings.clone();
         let main = move |host: Host| {
             let mail = ShardMail::open(host.clone(), mailbox);
             let env = ShardEnv::new(index, host, mail, shared, settings);
-            Box::pin(shard_thread::run(env, accounts)) as _
+            Box::pin(ShardThread::run(env, by_shards)) as _
         };
         machine.spawn(ThreadRole::Shard(index), Box::new(main))?;
     }

@@ -1,29 +1,47 @@
 //! The life of a shard's thread.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::channel::oneshot;
 use skidway_replica::{Reachability, inspect};
 use skidway_shard::ShardEnv;
+use skidway_storage::DataDirs;
 
 use super::lifecycle::BrokerLifecycle;
-use crate::client::accounts::Accounts;
-use crate::shard::Shard;
+use crate::shard::{Shard, SharedByShards};
 
 const INSPECTION_INTERVAL: Duration = Duration::from_millis(500);
 
-pub(super) async fn run(env: Rc<ShardEnv>, accounts: Arc<Accounts>) {
-    let Some((dirs, messages)) = env.mail.started().await else {
-        return;
-    };
-    let shard = Shard::start(Rc::clone(&env), &dirs, accounts);
-    let mut recipients = shard.replicas.recipients();
-    recipients.push(Box::new(Rc::clone(&shard.coordinators)));
-    recipients.push(Box::new(Rc::clone(&shard)));
-    env.host.spawn(Rc::clone(&env.mail).deliver(recipients, messages));
-    env.host.spawn(keep_inspecting(Rc::clone(&shard)));
-    shard.stopped().await;
+/// A shard's thread. Until [`ShardThread::start`], mail can reach only this and its [`ShardEnv`].
+pub(super) struct ShardThread {
+    env: Rc<ShardEnv>,
+    shared: Arc<SharedByShards>,
+    stop: Cell<Option<oneshot::Sender<()>>>,
+}
+
+impl ShardThread {
+    pub(super) async fn run(env: Rc<ShardEnv>, shared: Arc<SharedByShards>) {
+        let (stop, stopped) = oneshot::channel();
+        let thread = Rc::new(Self { env: Rc::clone(&env), shared, stop: Cell::new(Some(stop)) });
+        let mail = Rc::clone(&env.mail);
+        env.host.spawn(mail.deliver(vec![Box::new(thread), Box::new(Rc::clone(&env))]));
+        stopped.await.unwrap_or_default();
+    }
+
+    /// Starts the shard on the recovered data directories.
+    pub(super) fn start(&self, dirs: &DataDirs) {
+        let shard = Shard::start(Rc::clone(&self.env), dirs, &self.shared);
+        self.env.mail.add_recipients(shard.recipients());
+        self.env.host.spawn(keep_inspecting(shard));
+    }
+
+    /// Ends the thread.
+    pub(super) fn stop(&self) {
+        self.stop.take();
+    }
 }
 
 async fn keep_inspecting(shard: Rc<Shard>) {
@@ -35,8 +53,7 @@ async fn keep_inspecting(shard: Rc<Shard>) {
             let report = move |it: &Rc<BrokerLifecycle>| it.on_reachability(index, found);
             env.mail.tell(env.node.controller_thread(), report);
         }
-        shard.coordinators.inspect();
-        env.metrics().request_memory_bytes.set(shard.request_memory.used() as u64);
+        shard.inspect();
         env.host.sleep(interval).await;
     }
 }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{Either, select};
+use futures::future::{Either, join_all, select};
 use skidway_controller::{Config, ControllerHandle};
 use skidway_host::NotifierListener;
 use skidway_metadata::{DirectoryId, Endpoint, Generation, Incarnation, Profile, Registration};
@@ -21,6 +21,7 @@ use super::hooks::BrokerHooks;
 use super::{BrokerLifecycle, on_every_shard};
 use crate::connection;
 use crate::error::NodeError;
+use crate::node::shard_thread::ShardThread;
 use crate::node::status::{Addresses, Event, NotReady};
 use crate::shard::Shard;
 
@@ -36,26 +37,27 @@ pub(crate) async fn run(
     let (host, mail) = (&lifecycle.host, &lifecycle.mail);
     let recipients: Recipients =
         vec![Box::new(Rc::clone(&lifecycle)), Box::new(Rc::clone(&lifecycle.controller))];
-    host.spawn(Rc::clone(mail).deliver(recipients, Vec::new()));
+    host.spawn(Rc::clone(mail).deliver(recipients));
     let shards = lifecycle.node.shards.len();
     let opened = DataDirs::open(host, &lifecycle.settings.data_dirs, shards).await;
-    let opened = opened.map(Arc::new);
-    for shard in 0..shards {
-        mail.start(shard, opened.as_ref().ok().cloned());
-    }
-    let outcome = match opened {
+    let outcome = match opened.map(Arc::new) {
         Ok(dirs) => {
+            let theirs = Arc::clone(&dirs);
+            let start = move |it: Rc<ShardThread>| async move { it.start(&theirs) };
+            // Awaited, since a shard that has started may write to one that has not.
+            join_all((0..shards).map(|shard| mail.call(shard, start.clone()))).await;
             let outcome = live(&lifecycle, &dirs, &*stop, &*on_event).await;
             let closed = on_every_shard(&lifecycle, Shard::close);
             host.within(CLOSE_TIMEOUT, closed).await;
             if let Some(control) = lifecycle.controller.control.get() {
                 control.stop().await;
             }
-            on_every_shard(&lifecycle, |shard| async move { shard.stop() }).await;
             outcome
         }
         Err(error) => Err(error.into()),
     };
+    let stop = |it: Rc<ShardThread>| async move { it.stop() };
+    join_all((0..shards).map(|shard| mail.call(shard, stop))).await;
     on_event(Event::Stopped(outcome));
 }
 
