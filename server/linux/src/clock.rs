@@ -50,6 +50,11 @@ impl Clock for LinuxClock {
         time.tv_sec * 1000 + time.tv_nsec / 1_000_000
     }
 
+    fn cpu_time(&self) -> Duration {
+        let time = read(libc::CLOCK_THREAD_CPUTIME_ID);
+        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    }
+
     fn sleep_until(&self, deadline: Instant) -> LocalFuture<()> {
         if deadline == Instant::NEVER {
             return Box::pin(std::future::pending());
@@ -93,7 +98,7 @@ impl Drop for Sleep {
     }
 }
 
-fn now() -> Instant {
+pub(crate) fn now() -> Instant {
     let time = read(libc::CLOCK_MONOTONIC);
     Instant::from_nanos(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }

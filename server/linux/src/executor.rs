@@ -98,7 +98,9 @@ impl Executor {
                 main.await;
                 ending.stop();
             });
+            reactor.notifications.defer(true);
             drive(&tasks, reactor, &clock, load).await;
+            reactor.notifications.defer(false);
             tasks.drop_all().await;
             drop(host);
             disk_calls.pools().for_each(|pool| pool.finish());

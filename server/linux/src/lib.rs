@@ -9,6 +9,7 @@
 
 mod allocator;
 mod backend;
+mod background;
 mod bind;
 mod blocking;
 mod buffers;

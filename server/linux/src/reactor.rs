@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use crate::epoll::Epoll;
 use crate::io_budget::RecentInput;
+use crate::notifier::Notifications;
 use crate::readiness::{Direction, Readiness};
 use crate::ring::Ring;
 
@@ -30,11 +31,17 @@ pub(crate) struct Reactor {
     poller: Poller,
     turns: Cell<u64>,
     pub(crate) recent_input: RecentInput,
+    pub(crate) notifications: Notifications,
 }
 
 impl Reactor {
     pub(crate) fn new(poller: Poller) -> Rc<Self> {
-        Rc::new(Self { poller, turns: Cell::new(0), recent_input: RecentInput::default() })
+        Rc::new(Self {
+            poller,
+            turns: Cell::new(0),
+            recent_input: RecentInput::default(),
+            notifications: Notifications::default(),
+        })
     }
 
     /// Makes it the [`current_reactor`] of the calling thread.
@@ -57,12 +64,17 @@ impl Reactor {
 
     /// Waits up to `timeout` (`None`: for ever) unless something is ready or has completed, and
     /// wakes the tasks concerned.
-    pub(crate) fn turn(&self, timeout: Option<Duration>) {
+    pub(crate) fn turn(&self, mut timeout: Option<Duration>) {
         self.turns.set(self.turns.get() + 1);
+        self.notifications.signal_others();
+        if timeout != Some(Duration::ZERO) && self.notifications.check(true) {
+            timeout = Some(Duration::ZERO);
+        }
         match &self.poller {
             Poller::Ring(ring) => ring.turn(timeout),
             Poller::Epoll(epoll) => epoll.turn(timeout),
         }
+        self.notifications.check(false);
     }
 }
 

@@ -27,6 +27,10 @@ impl System for LinuxSystem {
         self.tasks.spawn(task);
     }
 
+    fn spawn_background(&self, task: LocalFuture<()>) {
+        self.tasks.spawn_background(task);
+    }
+
     fn yield_now(&self) -> LocalFuture<()> {
         self.tasks.yield_now()
     }

@@ -1,10 +1,10 @@
-//! A thread's tasks. They run first come, first served, in rounds between two turns of its reactor.
+//! A thread's tasks. Ordinary ones run first come, first served, in rounds between two turns of its reactor.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::task::{Poll, Waker};
+use std::task::{Context, Poll, Waker};
 
 use async_task::Runnable;
 use glommio::TaskQueueHandle;
@@ -12,6 +12,8 @@ use skidway_host::LocalFuture;
 use slab::Slab;
 
 use crate::backend::Backend;
+use crate::background::BackgroundQueue;
+use crate::clock::now;
 
 thread_local! {
     /// The portable back end's runnable tasks. glommio has a queue of its own.
@@ -30,7 +32,10 @@ pub(crate) struct Tasks {
     handles: RefCell<Slab<TaskHandle>>,
     yielded: RefCell<Vec<Waker>>,
     rounds: Cell<u64>,
-    any_ran: Cell<bool>,
+    background: BackgroundQueue,
+    /// Whether an ordinary task has run in this round, or a background one.
+    ordinary_ran: Cell<bool>,
+    background_ran: Cell<bool>,
     stopped: Cell<bool>,
 }
 
@@ -41,12 +46,43 @@ impl Tasks {
             handles: RefCell::default(),
             yielded: RefCell::default(),
             rounds: Cell::new(0),
-            any_ran: Cell::new(false),
+            background: BackgroundQueue::default(),
+            ordinary_ran: Cell::new(false),
+            background_ran: Cell::new(false),
             stopped: Cell::new(false),
         })
     }
 
     pub(crate) fn spawn(self: &Rc<Self>, mut task: LocalFuture<()>) {
+        self.start(move |tasks, _, cx| {
+            tasks.ordinary_ran.set(true);
+            task.as_mut().poll(cx)
+        });
+    }
+
+    pub(crate) fn spawn_background(self: &Rc<Self>, mut task: LocalFuture<()>) {
+        let mut is_queued = false;
+        self.start(move |tasks, key, cx| {
+            if !std::mem::replace(&mut is_queued, true) {
+                tasks.background.push(key, cx.waker());
+            }
+            let began = now();
+            if !tasks.background.take_turn(key, tasks.ordinary_ran.get(), began) {
+                return Poll::Pending;
+            }
+            is_queued = false;
+            tasks.background_ran.set(true);
+            let outcome = task.as_mut().poll(cx);
+            tasks.background.on_step(began, now());
+            outcome
+        });
+    }
+
+    /// Starts a task that calls `poll` with its number.
+    fn start(
+        self: &Rc<Self>,
+        mut poll: impl FnMut(&Self, usize, &mut Context<'_>) -> Poll<()> + 'static,
+    ) {
         if self.stopped.get() {
             return;
         }
@@ -55,8 +91,7 @@ impl Tasks {
             if tasks.stopped.get() {
                 return Poll::Pending;
             }
-            tasks.any_ran.set(true);
-            std::task::ready!(task.as_mut().poll(cx));
+            std::task::ready!(poll(&tasks, key, cx));
             match tasks.handles.borrow_mut().remove(key) {
                 TaskHandle::Glommio(handle) => drop(handle.detach()),
                 TaskHandle::Portable(handle) => handle.detach(),
@@ -91,7 +126,7 @@ impl Tasks {
         }))
     }
 
-    /// Runs each task that is runnable now, and says whether there was any. Those may have woken
+    /// Runs each task that is runnable now, and says whether there may be more to do. Those may have woken
     /// others, which wait for the next round.
     pub(crate) async fn run_round(&self) -> bool {
         match self.backend {
@@ -103,12 +138,14 @@ impl Tasks {
                 }
             }
         }
-        self.any_ran.replace(false)
+        self.ordinary_ran.get() || self.background_ran.get() || !self.background.is_empty()
     }
 
     pub(crate) fn end_round(&self) {
         self.rounds.set(self.rounds.get() + 1);
         self.yielded.borrow_mut().drain(..).for_each(Waker::wake);
+        self.background_ran.set(false);
+        self.background.offer_turn(self.ordinary_ran.take(), now);
     }
 
     /// Stops polling tasks, as soon as the calling task returns.
