@@ -57,6 +57,11 @@ pub trait Clock {
     /// Milliseconds since the Unix epoch. It may jump either way, so never use it for timeouts.
     fn unix_millis(&self) -> i64;
 
+    /// The CPU time that this thread has used. It stays zero where work takes no time.
+    fn cpu_time(&self) -> Duration {
+        Duration::ZERO
+    }
+
     /// Completes at `deadline` or later, never earlier. Dropping it frees the timer.
     fn sleep_until(&self, deadline: Instant) -> LocalFuture<()>;
 }

@@ -76,6 +76,7 @@ macro_rules! metrics {
 }
 
 metrics!(ShardMetrics {
+    Gauge cpu_percent "How much of a CPU its thread used in the last half second",
     Gauge connections "Open client connections",
     Counter dropped_connections "Client connections closed for a bad request, or for holding scarce memory without progress",
     Counter refused_connections "Client connections refused because of a limit",
@@ -90,7 +91,7 @@ metrics!(ShardMetrics {
     Counter fetch_requests "Fetch requests",
     Counter forwarded_batches "Produced batches passed to the shard that owns their partition",
     Counter forwarded_fetches "Partitions of fetches passed to the shard that owns them",
-    Counter moved_connections "Client connections passed to the shard that they asked for",
+    Counter moved_connections "Client connections passed to another shard, at their request or to follow their traffic",
     Counter moved_replicas "Replicas that it took over from another shard",
     Counter cross_shard_messages "Messages that it sent to other threads of the node",
     Counter forwarded_replicated_bytes "Bytes of batches from leaders passed to the shard that owns their partition",

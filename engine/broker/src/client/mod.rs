@@ -1,6 +1,7 @@
 //! What a node knows of one client: who it is, its quotas, and its fetch session.
 
 pub(crate) mod accounts;
+pub(crate) mod affinity;
 pub(crate) mod fetch_session;
 pub(crate) mod login;
 pub(crate) mod redirect;

@@ -1,22 +1,62 @@
-//! What a client has asked of shard-aware routing.
+//! Which shard should serve a connection: the one that its client asks for, or that has its traffic.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use bytes::BytesMut;
+use skidway_host::Instant;
 use skidway_protocol::RequestHeader;
 use skidway_protocol::shards::{self, ConnectionShard};
 use skidway_shard::ShardEnv;
 
-/// What a client has asked of shard-aware routing. A stock client asks nothing.
-#[derive(Default)]
+use super::affinity::Affinity;
+
+/// What a client has asked of shard-aware routing, and where its traffic goes.
+#[derive(Clone)]
 pub(crate) struct Routing {
     aware: Cell<bool>,
     destination: Cell<Option<usize>>,
+    affinity: RefCell<Affinity>,
 }
 
 impl Routing {
-    pub(crate) fn new(aware: bool) -> Self {
-        Self { aware: Cell::new(aware), destination: Cell::new(None) }
+    /// For a new connection, which is given to `first_shard`.
+    pub(crate) fn new(first_shard: usize, now: Instant) -> Self {
+        let affinity = RefCell::new(Affinity::new(first_shard, now));
+        Self { aware: Cell::new(false), destination: Cell::new(None), affinity }
+    }
+
+    /// What the connection takes along to its destination.
+    pub(crate) fn moved(&self, now: Instant) -> Self {
+        self.affinity.borrow_mut().on_moved(now);
+        Self { destination: Cell::new(None), ..self.clone() }
+    }
+
+    /// Counts a batch that was written to, or read from, the shard `owner`.
+    #[inline]
+    #[allow(dead_code)]
+    pub(crate) fn note_traffic(&self, owner: usize) {
+        self.affinity.borrow_mut().note(owner);
+    }
+
+    #[inline]
+    pub(crate) fn is_review_due(&self) -> bool {
+        self.affinity.borrow().is_due()
+    }
+
+    /// Sets the destination to what `choose` makes of the shard with most of the traffic, if there
+    /// is one, and of the connection's first shard. A shard-aware client chooses for itself.
+    pub(crate) fn review(
+        &self,
+        now: Instant,
+        choose: impl FnOnce(Option<usize>, usize) -> Option<usize>,
+    ) {
+        let mut affinity = self.affinity.borrow_mut();
+        if let Some(busiest) = affinity.judge(now)
+            && !self.is_aware()
+            && self.destination().is_none()
+        {
+            self.destination.set(choose(busiest, affinity.first_shard));
+        }
     }
 
     pub(crate) fn is_aware(&self) -> bool {

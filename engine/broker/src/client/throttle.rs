@@ -49,6 +49,18 @@ pub(crate) struct Throttle {
     muted_for: Cell<Option<Flow>>,
 }
 
+impl Throttle {
+    /// What the connection takes along to another shard. Every shard sees the same changes of the
+    /// quotas, so the versions agree.
+    pub(crate) fn moved(&self) -> Self {
+        Self {
+            bindings: RefCell::new(self.bindings.take()),
+            muted_until: self.muted_until.clone(),
+            muted_for: self.muted_for.clone(),
+        }
+    }
+}
+
 /// What the quotas last said of a connection.
 struct Binding {
     version: u64,

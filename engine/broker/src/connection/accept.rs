@@ -11,6 +11,7 @@ use skidway_host::Listener;
 use super::handoff::{ConnectionHandoff, hand_to};
 use super::quota::ConnectionQuota;
 use crate::client::login::Login;
+use crate::client::routing::Routing;
 use crate::error::NodeError;
 use crate::shard::Shard;
 
@@ -53,7 +54,8 @@ async fn accept(
         match quota.take(address.ip(), &shard.env.view().settings) {
             Ok(permit) => {
                 let login = Login::new(&shard.env, &listener, &*socket);
-                hand_to(&shard, next, socket, ConnectionHandoff::new(permit, login));
+                let routing = Routing::new(next, shard.env.host.now());
+                hand_to(&shard, next, socket, ConnectionHandoff::new(permit, login, routing));
                 next = (next + 1) % shard.env.node.resources.shards;
             }
             // With no pause, or one address could keep all others waiting in the backlog.

@@ -1,4 +1,4 @@
-//! Moving a connection to the shard that its client asks for.
+//! Moving a connection to another shard.
 
 use std::io;
 use std::rc::Rc;
@@ -6,22 +6,39 @@ use std::rc::Rc;
 use skidway_host::Socket;
 
 use super::quota;
+use crate::client::fetch_session::FetchSession;
 use crate::client::login::{Login, LoginStage};
+use crate::client::routing::Routing;
+use crate::client::throttle::Throttle;
 use crate::shard::Shard;
 
 /// All that a connection takes from shard to shard, beside its socket.
 pub(super) struct ConnectionHandoff {
     pub(super) permit: quota::ConnectionPermit,
     pub(super) login: Login,
-    pub(super) shard_aware: bool,
+    pub(super) routing: Routing,
+    pub(super) throttle: Throttle,
+    pub(super) fetch_session: Option<FetchSession>,
+    pub(super) has_fetched: bool,
+    /// Whether it has sent a large request whole.
+    pub(super) is_proven: bool,
     /// What was read of its next requests.
     pub(super) unread: Vec<u8>,
 }
 
 impl ConnectionHandoff {
     /// A new connection's.
-    pub(super) fn new(permit: quota::ConnectionPermit, login: Login) -> Self {
-        Self { permit, login, shard_aware: false, unread: Vec::new() }
+    pub(super) fn new(permit: quota::ConnectionPermit, login: Login, routing: Routing) -> Self {
+        Self {
+            permit,
+            login,
+            routing,
+            throttle: Throttle::default(),
+            fetch_session: None,
+            has_fetched: false,
+            is_proven: false,
+            unread: Vec::new(),
+        }
     }
 }
 

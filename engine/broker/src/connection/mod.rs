@@ -25,7 +25,7 @@ use skidway_protocol::{ApiKey, LENGTH_SIZE, Request};
 
 use self::handoff::ConnectionHandoff;
 use self::quota::ConnectionPermit;
-use self::request_buffer::{Received, RequestBuffer, SMALL};
+use self::request_buffer::{Received, RequestBuffer};
 use self::response_queue::ResponseQueue;
 use self::slow_clients::{CHECK_INTERVAL, ClientWait};
 use self::timer::DeadlineTimer;
@@ -34,19 +34,19 @@ use crate::api::{self, PendingProduce};
 use crate::client::Client;
 use crate::client::login::LoginStage;
 use crate::client::redirect::MetadataRedirect;
-use crate::client::routing::Routing;
-use crate::client::throttle::Throttle;
 use crate::error::BadRequest;
 use crate::shard::Shard;
+use crate::shard::request_memory::SMALL;
 use crate::shard::sessions::SaslSession;
 
 pub(crate) use self::accept::listen;
 
 /// The produces that a connection may always have pending. Stock clients pipeline five.
 const USUAL_PENDING_PRODUCES: usize = 8;
-/// It may have up to this many, while that makes no more than the next for all of the shard's.
+/// It may have up to this many, while all connections together could not have more than one for
+/// each [`MEMORY_FOR_A_PENDING_PRODUCE`] of the node's memory.
 const MAX_PENDING_PRODUCES: usize = 64;
-const PENDING_PRODUCES_A_SHARD: usize = 16 << 10;
+const MEMORY_FOR_A_PENDING_PRODUCE: usize = 16 << 10;
 
 /// Reads before other connections get a turn.
 const READS_PER_TURN: usize = 2;
@@ -80,6 +80,7 @@ struct Connection {
     shard: Rc<Shard>,
     client: Rc<Client>,
     socket: Box<dyn Socket>,
+    permit: ConnectionPermit,
     request_buffer: RequestBuffer,
     response_queue: ResponseQueue,
     produces: VecDeque<PendingProduce>,
@@ -89,6 +90,8 @@ struct Connection {
     answering: Option<LocalFuture<Result<Response, BadRequest>>>,
     /// Keeps that request charged, if it is a large one.
     answering_charge: Option<Charge>,
+    /// Whether that request holds reply memory for as long as its client chooses.
+    client_holds_memory: bool,
     /// Our place at the shard's append queue, for the produce at the front of the buffer.
     admission: Option<LocalFuture<()>>,
     /// The client will send no more.
@@ -111,28 +114,30 @@ fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, handoff: ConnectionHandoff)
         login: RefCell::new(handoff.login),
         address: socket.peer_address(),
         local_address: socket.local_address(),
-        fetch_session: RefCell::default(),
-        has_fetched: Cell::new(false),
-        routing: Routing::new(handoff.shard_aware),
+        fetch_session: RefCell::new(handoff.fetch_session),
+        has_fetched: Cell::new(handoff.has_fetched),
+        routing: handoff.routing,
         redirect: MetadataRedirect::default(),
-        throttle: Throttle::default(),
+        throttle: handoff.throttle,
     });
+    let memory = &shard.request_memory;
     let mut connection = Connection {
         shard: Rc::clone(shard),
         client,
         socket,
-        request_buffer: RequestBuffer::holding(&handoff.unread, &shard.request_memory),
+        permit: handoff.permit,
+        request_buffer: RequestBuffer::holding(&handoff.unread, handoff.is_proven, memory),
         response_queue: ResponseQueue::default(),
         produces: VecDeque::new(),
         started: VecDeque::new(),
         answering: None,
         answering_charge: None,
+        client_holds_memory: false,
         admission: None,
         hung_up: false,
         active_at: shard.env.host.now(),
         timer: DeadlineTimer::default(),
     };
-    let permit = handoff.permit;
     shard.env.metrics().connections.add(1);
     shard.env.host.spawn(async move {
         let Connection { shard, client, .. } = &connection;
@@ -145,7 +150,7 @@ fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, handoff: ConnectionHandoff)
         let closed = closed.await;
         connection.report(&closed);
         if let Closed::Moved(destination) = closed {
-            connection.move_to(destination, permit);
+            connection.move_to(destination);
         }
     });
 }
@@ -214,21 +219,40 @@ impl Connection {
         self.answering.is_none() && self.produces.is_empty() && self.response_queue.is_empty()
     }
 
-    fn move_to(self, destination: usize, permit: ConnectionPermit) {
+    fn move_to(self, destination: usize) {
+        let Self { shard, client, socket, permit, request_buffer, .. } = self;
         let handoff = ConnectionHandoff {
             permit,
-            login: self.client.login.borrow().clone(),
-            shard_aware: self.client.routing.is_aware(),
-            unread: self.request_buffer.bytes().into(),
+            login: client.login.borrow().clone(),
+            routing: client.routing.moved(shard.env.host.now()),
+            throttle: client.throttle.moved(),
+            fetch_session: client.fetch_session.take(),
+            has_fetched: client.has_fetched.get(),
+            is_proven: request_buffer.is_proven(),
+            unread: request_buffer.bytes().into(),
         };
-        self.shard.env.metrics().moved_connections.add(1);
-        handoff::hand_to(&self.shard, destination, self.socket, handoff);
+        shard.env.metrics().moved_connections.add(1);
+        handoff::hand_to(&shard, destination, socket, handoff);
+    }
+
+    /// A connection goes to the shard that has most of its traffic. It goes back to its first shard
+    /// when this one is overloaded, so that connections are spread as evenly as they were accepted.
+    #[cold]
+    fn review_shard(&self, now: Instant) {
+        let (here, load) = (self.shard.env.index, &self.shard.load);
+        self.client.routing.review(now, |busiest, first| {
+            let better = busiest.filter(|&shard| shard != here && load.has_room(shard));
+            better.or_else(|| (first != here && load.sheds_to(first)).then_some(first))
+        });
     }
 
     /// Finishes and starts requests until one is blocked.
     fn work(&mut self, cx: &mut Context<'_>, now: Instant) -> Result<Blocked, BadRequest> {
         loop {
             self.finish_requests(cx, now)?;
+            if self.client.routing.is_review_due() {
+                self.review_shard(now);
+            }
             let is_muted = self.client.muted_until(&self.shard.quotas, now).is_some();
             if is_muted || self.destination().is_some() || self.awaits_login() {
                 return Ok(Blocked::OnWork);
@@ -263,14 +287,28 @@ impl Connection {
                 self.produces.push_back(produce);
                 self.started.push_back((ApiKey::Produce, now));
             } else {
-                // It may wait for long, and must not keep producers' memory from them meanwhile.
-                let memory = &self.shard.env.reply_memory;
-                self.answering_charge = (size > SMALL).then(|| memory.charge(size));
                 let request = self.admit(Bytes::copy_from_slice(&frame), now)?;
+                if size > SMALL {
+                    self.charge_waiting_request(request.header().api, size);
+                }
                 self.started.push_back((request.header().api, now));
                 self.answering = Some(api::answer(&self.shard, &self.client, request)?);
             }
         }
+    }
+
+    /// It may wait for long, and must not keep producers' memory from them meanwhile. A member that
+    /// waits for the rest of its group must not keep consumers' either.
+    fn charge_waiting_request(&mut self, api: ApiKey, size: usize) {
+        let env = &self.shard.env;
+        let waits_for_group = matches!(api, ApiKey::JoinGroup | ApiKey::SyncGroup);
+        self.answering_charge =
+            Some(if waits_for_group && size <= self.shard.group_memory.available() {
+                self.shard.group_memory.charge(size)
+            } else {
+                self.client_holds_memory = waits_for_group || api == ApiKey::Fetch;
+                env.reply_memory.charge(size)
+            });
     }
 
     /// Whether a step of its login has yet to say what it may send next, or has said: nothing.
@@ -319,10 +357,10 @@ impl Connection {
     }
 
     fn has_enough_pending(&self) -> bool {
-        let (pending, connections) = (self.produces.len(), &self.shard.env.metrics().connections);
+        let (pending, memory) = (self.produces.len(), self.shard.env.node.resources.memory);
         pending >= USUAL_PENDING_PRODUCES
             && (pending == MAX_PENDING_PRODUCES
-                || pending * connections.get() as usize > PENDING_PRODUCES_A_SHARD)
+                || pending * self.permit.connections() > memory / MEMORY_FOR_A_PENDING_PRODUCE)
     }
 
     fn finish_requests(&mut self, cx: &mut Context<'_>, now: Instant) -> Result<(), BadRequest> {
@@ -338,7 +376,7 @@ impl Connection {
         if let Some(answering) = &mut self.answering
             && let Poll::Ready(response) = answering.poll_unpin(cx)
         {
-            (self.answering, self.answering_charge) = (None, None);
+            (self.answering, self.answering_charge, self.client_holds_memory) = (None, None, false);
             self.response_queue.push(response?);
             // Many are answered within the turn in which they start.
             self.time_request(self.shard.env.host.now());
@@ -397,15 +435,12 @@ impl Connection {
                 (self.request_buffer.pause(memory, waits_for_disk, now), !waits_for_disk)
             }
         };
-        let moved_at = if self.response_queue.is_empty() {
-            self.answering_charge.is_some().then_some(now)
-        } else {
-            Some(self.response_queue.moved_at(now))
-        };
         let since = self.active_at;
-        let reply = moved_at.map(|moved_at| ClientWait { since, moved_at });
+        let long_poll =
+            self.client_holds_memory.then_some(ClientWait { since, moved_at: now, sent: 0 });
+        let reply = self.response_queue.awaits_client(since, now).or(long_poll);
         if request.is_some_and(|hold| hold.blocks_requests(now, memory))
-            || reply.is_some_and(|hold| hold.blocks_replies(now, &self.shard.env.node.reply_memory))
+            || reply.is_some_and(|hold| hold.blocks_replies(now, &self.shard.env.reply_memory))
         {
             return Err(Closed::SlowClient);
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use skidway_settings::Settings;
@@ -17,18 +18,19 @@ const MEMORY_FOR_EACH: usize = 32 << 10;
 #[derive(Clone)]
 pub(super) struct ConnectionQuota {
     resources: Resources,
-    taken: Arc<Mutex<Taken>>,
+    taken: Arc<Taken>,
 }
 
 #[derive(Default)]
 struct Taken {
-    in_all: usize,
-    by_address: BTreeMap<IpAddr, usize>,
+    /// Written only while `by_address` is locked.
+    in_all: AtomicUsize,
+    by_address: Mutex<BTreeMap<IpAddr, usize>>,
 }
 
 /// One connection's place. It moves with it from shard to shard, and is free again once dropped.
 pub(super) struct ConnectionPermit {
-    taken: Arc<Mutex<Taken>>,
+    taken: Arc<Taken>,
     ip: IpAddr,
 }
 
@@ -60,34 +62,41 @@ impl ConnectionQuota {
         let files = (self.resources.open_files / 2).max(2 * RESERVED_FILES) - RESERVED_FILES;
         let memory = (self.resources.memory / MEMORY_FOR_EACH).max(1024);
         let (in_all, from_ip) = (settings.max_connections, settings.max_connections_from(ip));
-        let mut taken = lock(&self.taken);
-        match taken.in_all {
-            _ if taken.by_address.get(&ip).unwrap_or(&0) >= &from_ip => {
+        let mut by_address = lock(&self.taken);
+        match self.taken.in_all.load(Relaxed) {
+            _ if by_address.get(&ip).unwrap_or(&0) >= &from_ip => {
                 return Err(ConnectionLimit::FromAddress(from_ip));
             }
             count if count >= in_all => return Err(ConnectionLimit::InAll(in_all)),
             count if count >= files => return Err(ConnectionLimit::Files(files)),
             count if count >= memory => return Err(ConnectionLimit::Memory(memory)),
-            _ => taken.in_all += 1,
+            count => self.taken.in_all.store(count + 1, Relaxed),
         }
-        *taken.by_address.entry(ip).or_default() += 1;
+        *by_address.entry(ip).or_default() += 1;
         let taken = Arc::clone(&self.taken);
         Ok(ConnectionPermit { taken, ip })
     }
 }
 
+impl ConnectionPermit {
+    /// How many clients are connected to the node.
+    pub(super) fn connections(&self) -> usize {
+        self.taken.in_all.load(Relaxed)
+    }
+}
+
 impl Drop for ConnectionPermit {
     fn drop(&mut self) {
-        let mut taken = lock(&self.taken);
-        taken.in_all -= 1;
-        if let Some(count @ 2..) = taken.by_address.remove(&self.ip) {
-            taken.by_address.insert(self.ip, count - 1);
+        let mut by_address = lock(&self.taken);
+        self.taken.in_all.fetch_sub(1, Relaxed);
+        if let Some(count @ 2..) = by_address.remove(&self.ip) {
+            by_address.insert(self.ip, count - 1);
         }
     }
 }
 
-fn lock(taken: &Mutex<Taken>) -> MutexGuard<'_, Taken> {
-    taken.lock().expect("a panic ends the process")
+fn lock(taken: &Taken) -> MutexGuard<'_, BTreeMap<IpAddr, usize>> {
+    taken.by_address.lock().expect("a panic ends the process")
 }
 
 #[cfg(test)]
@@ -112,7 +121,7 @@ mod tests {
             let taken = Vec::from_iter((0..most).map(|host| take(host).unwrap()));
             assert_eq!(take(0).err(), Some(limit));
             drop(taken);
-            assert!(lock(&quota.taken).by_address.is_empty());
+            assert!(lock(&quota.taken).is_empty());
             assert!(take(0).is_ok());
         }
     }

@@ -1,4 +1,4 @@
-//! Reading a client's frames within the shard's budget for requests.
+//! Reading a client's frames within the node's budget for requests.
 //!
 //! A buffer grows with the bytes that have really come, not with the length that a frame claims.
 //! When the budget is spent, small frames still pass, and larger ones queue for it.
@@ -11,10 +11,7 @@ use bytes::{Bytes, BytesMut};
 use skidway_host::{Instant, Socket};
 
 use super::slow_clients::ClientWait;
-use crate::shard::request_memory::{Lease, QueueEntry, RequestMemory};
-
-/// A buffer that any connection may have, whatever the budget says.
-pub(super) const SMALL: usize = 4 << 10;
+use crate::shard::request_memory::{Lease, Overdraft, QueueEntry, RequestMemory, SMALL};
 
 /// The least that is read at once while memory lasts: several pipelined small requests.
 const USUAL: usize = 32 << 10;
@@ -48,12 +45,17 @@ pub(super) struct RequestBuffer {
 
 impl RequestBuffer {
     /// For a connection that brings `unread` bytes, at most [`SMALL`], from another shard.
-    pub(super) fn holding(unread: &[u8], memory: &Rc<RequestMemory>) -> Self {
+    pub(super) fn holding(unread: &[u8], is_proven: bool, memory: &Rc<RequestMemory>) -> Self {
         Self {
             buffer: unread.into(),
-            lease: (!unread.is_empty()).then(|| memory.lease(unread.len(), 0)),
+            lease: (!unread.is_empty()).then(|| memory.lease(unread.len(), None)),
+            is_proven,
             ..Self::default()
         }
+    }
+
+    pub(super) fn is_proven(&self) -> bool {
+        self.is_proven
     }
 
     pub(super) fn bytes(&self) -> &[u8] {
@@ -78,7 +80,7 @@ impl RequestBuffer {
         // A few bytes of the next frame would keep all of the last one's buffer.
         if !is_our_fault && is_small && self.lease.as_ref().is_some_and(|it| it.bytes > SMALL) {
             self.buffer = self.buffer[..].into();
-            self.lease = Some(memory.lease(self.buffer.len(), 0));
+            self.lease = Some(memory.lease(self.buffer.len(), None));
         }
         self.hold_if(!is_our_fault && !is_small, now)?;
         let (hold, _) = self.hold.as_mut()?;
@@ -92,7 +94,8 @@ impl RequestBuffer {
             return None;
         }
         let (held, since, moved_at) = (self.buffer.len(), now, now);
-        let (hold, before) = self.hold.get_or_insert((ClientWait { since, moved_at }, held));
+        let (hold, before) =
+            self.hold.get_or_insert((ClientWait { since, moved_at, sent: 0 }, held));
         if *before != held {
             (hold.moved_at, *before) = (now, held);
         }
@@ -149,13 +152,13 @@ impl RequestBuffer {
             return Ok(());
         }
         let size = (needed + LOOKAHEAD).clamp(USUAL, earned);
-        let overdrawing = self.lease.as_ref().is_some_and(|it| it.overdraft != 0);
+        let overdraft = self.lease.as_ref().and_then(|it| it.overdraft.clone());
         let (size, overdraft) = match frame {
-            Some(frame) if frame > SMALL => self.grant(memory, frame, size, overdrawing)?,
-            _ if overdrawing || memory.has_queue() || memory.budget.available() < size => {
-                (SMALL, 0)
+            Some(frame) if frame > SMALL => self.grant(memory, frame, size, overdraft)?,
+            _ if overdraft.is_some() || memory.has_queue() || memory.budget.available() < size => {
+                (SMALL, None)
             }
-            _ => (size, 0),
+            _ => (size, None),
         };
         let mut buffer = BytesMut::with_capacity(size);
         buffer.extend_from_slice(&self.buffer);
@@ -167,16 +170,16 @@ impl RequestBuffer {
     /// The buffer that a large `frame` gets when it has earned `size`, and its overdraft.
     fn grant(
         &self,
-        memory: &RequestMemory,
+        memory: &Rc<RequestMemory>,
         frame: usize,
         mut size: usize,
-        overdrawing: bool,
-    ) -> Result<(usize, u32), u32> {
+        overdraft: Option<Rc<Overdraft>>,
+    ) -> Result<(usize, Option<Rc<Overdraft>>), u32> {
         let (class, available) = memory.terms(frame, self.is_proven);
         // With nothing read past its end, the overdraft ends with the frame.
-        let overdraft = Ok((size.min(frame), class));
-        if overdrawing {
-            return overdraft;
+        let overdrawn_size = size.min(frame);
+        if overdraft.is_some() {
+            return Ok((overdrawn_size, overdraft));
         }
         if !memory.is_next(class, self.number) {
             return Err(class);
@@ -186,10 +189,9 @@ impl RequestBuffer {
         if available < size + limit / 2 && frame <= limit / 16 {
             size = size.max(frame);
         }
-        match available >= size {
-            true => Ok((size, 0)),
-            false if memory.is_overdrawn(class) => Err(class),
-            false => overdraft,
+        if available >= size {
+            return Ok((size, None));
         }
+        Ok((overdrawn_size, Some(memory.overdraw(class).ok_or(class)?)))
     }
 }

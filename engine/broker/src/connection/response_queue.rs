@@ -8,8 +8,9 @@ use bytes::{Bytes, BytesMut};
 use skidway_host::{Charge, Instant, Socket};
 use skidway_shard::ReplyMemory;
 
-use super::request_buffer::SMALL;
+use super::slow_clients::{CHECK_INTERVAL, ClientWait};
 use crate::api::handler::Response;
+use crate::shard::request_memory::SMALL;
 
 #[derive(Default)]
 pub(super) struct ResponseQueue {
@@ -18,9 +19,18 @@ pub(super) struct ResponseQueue {
     buffer: BytesMut,
     /// For the replies in the queue.
     charges: Vec<Charge>,
-    /// Since when the socket has taken nothing, and what was left then: the pieces, and the bytes
-    /// of the first.
-    stall: Option<(Instant, (usize, usize))>,
+    /// There is one while the socket has not taken all.
+    stall: Option<Stall>,
+}
+
+struct Stall {
+    /// The bytes that were left when it began.
+    at_first: usize,
+    /// When the socket last took any, and what was left then: the pieces, and the bytes of the first.
+    moved_at: Instant,
+    left: (usize, usize),
+    /// The bytes taken since it began, and when they were last counted.
+    sent: (usize, Instant),
 }
 
 impl ResponseQueue {
@@ -70,11 +80,20 @@ impl ResponseQueue {
         Poll::Ready(Ok(()))
     }
 
-    /// When the socket last took some of what is still here.
-    pub(super) fn moved_at(&mut self, now: Instant) -> Instant {
-        let left = (self.queue.len(), self.queue.front().map_or(0, Bytes::len));
-        self.stall.take_if(|(_, before)| *before != left);
-        self.stall.get_or_insert((now, left)).0
+    /// The wait for the client to read what is still here, which began at `since`.
+    pub(super) fn awaits_client(&mut self, since: Instant, now: Instant) -> Option<ClientWait> {
+        let left = (self.queue.len(), self.queue.front()?.len());
+        let bytes = || self.queue.iter().map(Bytes::len).sum::<usize>();
+        let begin = || Stall { at_first: bytes(), moved_at: now, left, sent: (0, now) };
+        let stall = self.stall.get_or_insert_with(begin);
+        if stall.left != left {
+            (stall.moved_at, stall.left) = (now, left);
+        }
+        // Not in every turn, since a reply may have thousands of pieces.
+        if now >= stall.sent.1 + CHECK_INTERVAL {
+            stall.sent = (stall.at_first.saturating_sub(bytes()), now);
+        }
+        Some(ClientWait { since, moved_at: stall.moved_at, sent: stall.sent.0 })
     }
 
     fn seal(&mut self) {

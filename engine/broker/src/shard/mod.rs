@@ -1,11 +1,11 @@
 //! A shard's front end: what its connections share.
 
+pub(crate) mod load;
 pub(crate) mod password_hasher;
 pub(crate) mod request_memory;
 pub(crate) mod request_times;
 pub(crate) mod sessions;
 
-use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,15 +13,28 @@ use std::time::Duration;
 use skidway_coordinator::driver::ShardCoordinators;
 use skidway_host::Budget;
 use skidway_replica::{MetadataUpdate, ShardReplicas};
-use skidway_shard::ShardEnv;
+use skidway_shard::{Recipients, Resources, ShardEnv};
 use skidway_storage::DataDirs;
 
+use self::load::ShardLoad;
 use self::password_hasher::PasswordHasher;
-use self::request_memory::RequestMemory;
+use self::request_memory::{RequestMemory, RequestQueue};
 use self::request_times::RequestTimes;
 use self::sessions::SaslSessions;
 use crate::client::accounts::Accounts;
 use crate::client::throttle::ShardQuotas;
+
+/// What the front ends of all shards share.
+pub(crate) struct SharedByShards {
+    accounts: Arc<Accounts>,
+    request_queue: Arc<RequestQueue>,
+}
+
+impl SharedByShards {
+    pub(crate) fn new(resources: Resources) -> Self {
+        Self { accounts: Arc::default(), request_queue: RequestQueue::new(resources.shards) }
+    }
+}
 
 /// What connections and API handlers use. The partitions and the groups are in the layers below.
 pub(crate) struct Shard {
@@ -29,35 +42,56 @@ pub(crate) struct Shard {
     pub(crate) replicas: Rc<ShardReplicas>,
     pub(crate) coordinators: Rc<ShardCoordinators>,
     pub(crate) request_memory: Rc<RequestMemory>,
+    /// For the requests of members that wait for the rest of their group.
+    pub(crate) group_memory: Budget,
     pub(crate) session_memory: Budget,
     pub(crate) session_slots: Budget,
     pub(crate) quotas: ShardQuotas,
     pub(crate) request_times: RequestTimes,
     pub(crate) password_hasher: PasswordHasher,
     pub(crate) sessions: SaslSessions,
-    stopped: Cell<bool>,
+    pub(crate) load: ShardLoad,
 }
 
 /// Long enough for connections to send the acknowledgements that the last flush released.
 const FINAL_REPLY_DELAY: Duration = Duration::from_millis(10);
 
 impl Shard {
-    pub(crate) fn start(env: Rc<ShardEnv>, dirs: &DataDirs, accounts: Arc<Accounts>) -> Rc<Self> {
+    pub(crate) fn start(env: Rc<ShardEnv>, dirs: &DataDirs, shared: &SharedByShards) -> Rc<Self> {
         let memory = &env.node.memory;
         let replicas = ShardReplicas::start(&env, dirs);
         Rc::new(Self {
             coordinators: ShardCoordinators::new(&replicas),
-            request_memory: RequestMemory::new(memory.requests.for_thread()),
+            request_memory: RequestMemory::new(&env, Arc::clone(&shared.request_queue)),
+            group_memory: memory.groups.for_thread(),
             session_memory: memory.sessions.for_thread(),
             session_slots: memory.session_slots.for_thread(),
-            quotas: ShardQuotas::new(Rc::clone(&env), accounts),
+            quotas: ShardQuotas::new(Rc::clone(&env), Arc::clone(&shared.accounts)),
             request_times: RequestTimes::new(),
             password_hasher: PasswordHasher::default(),
             sessions: SaslSessions::default(),
-            stopped: Cell::new(false),
+            load: ShardLoad::new(Rc::clone(&env)),
             env,
             replicas,
         })
+    }
+
+    /// The states that other threads send mail to.
+    pub(crate) fn recipients(self: &Rc<Self>) -> Recipients {
+        let mut recipients = self.replicas.recipients();
+        recipients.push(Box::new(Rc::clone(&self.coordinators)));
+        recipients.push(Box::new(Rc::clone(&self.request_memory)));
+        recipients.push(Box::new(Rc::clone(self)));
+        recipients
+    }
+
+    /// The regular check, which also updates the metrics.
+    pub(crate) fn inspect(&self) {
+        let metrics = self.env.metrics();
+        self.coordinators.inspect();
+        self.load.measure();
+        metrics.request_memory_bytes.set(self.request_memory.budget.used_here() as u64);
+        metrics.cross_shard_messages.set(self.env.mail.messages_sent());
     }
 
     /// Takes in new metadata. The future ends when the replicas that moved away are off the disk.
@@ -75,15 +109,5 @@ impl Shard {
     pub(crate) async fn close(self: Rc<Self>) {
         self.replicas.stores.close().await;
         self.env.host.sleep(FINAL_REPLY_DELAY).await;
-    }
-
-    /// Ends the thread.
-    pub(crate) fn stop(&self) {
-        self.stopped.set(true);
-        self.env.view_changed.raise();
-    }
-
-    pub(crate) async fn stopped(&self) {
-        self.env.view_changed.until(|| self.stopped.get()).await;
     }
 }
