@@ -53,6 +53,11 @@ impl Affinity {
         (now >= self.stays_until).then_some((2 * lead > batches).then_some(self.candidate))
     }
 
+    /// Keeps the connection where it is for the longest stay.
+    pub(crate) fn hold(&mut self, now: Instant) {
+        self.stays_until = now + LONGEST_STAY;
+    }
+
     pub(crate) fn on_moved(&mut self, now: Instant) {
         self.stays_until = now + self.next_stay;
         self.next_stay = LONGEST_STAY.min(2 * self.next_stay);

@@ -38,6 +38,16 @@ impl Routing {
         self.affinity.borrow_mut().note(owner);
     }
 
+    /// A refused batch keeps a stock client's connection here for a while. This shard's
+    /// [`FirstBatches`](skidway_replica::FirstBatches) must see the batches that were sent behind it.
+    #[allow(dead_code)]
+    pub(crate) fn note_refusal(&self, now: Instant) {
+        if !self.is_aware() {
+            self.affinity.borrow_mut().hold(now);
+            self.destination.set(None);
+        }
+    }
+
     #[inline]
     pub(crate) fn is_review_due(&self) -> bool {
         self.affinity.borrow().is_due()
