@@ -136,9 +136,14 @@ impl CheckedBatch {
         if let (Some(horizon), None) = (delete_horizon, header.delete_horizon()) {
             header.set_base_timestamp(horizon, true);
         }
+        let inflated = self.inflated(codecs)?;
         let mut bytes = vec![0; HEADER_SIZE];
+        if self.header.codec() != Codec::None {
+            // It is dropped once it is compressed, and growing in steps would touch twice as much.
+            bytes.reserve(inflated.len());
+        }
         let (mut count, mut max) = (0, None);
-        for record in self.records(codecs)? {
+        for record in Records::new(&self.header, inflated) {
             let record = record?;
             if keep(&record) {
                 let time_delta = record.timestamp.0.wrapping_sub(header.base_timestamp().0);
@@ -156,6 +161,9 @@ impl CheckedBatch {
         // An empty batch keeps its timestamp, by which its producer expires.
         let max = max.unwrap_or(header.max_timestamp());
         header.set_max_timestamp(max, header.timestamp_type());
+        if count == 0 {
+            bytes.shrink_to_fit();
+        }
         let codec = if count > 0 { header.codec() } else { Codec::None };
         Ok(Self::seal(header, bytes, codec.into(), codecs))
     }

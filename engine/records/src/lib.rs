@@ -6,7 +6,8 @@
 //! - [`CheckedBatch`]: a whole batch whose CRC holds. It can be read, searched and compacted.
 //! - [`ValidBatch`]: a producer's batch that passed a topic's [`Rules`], ready to append.
 //!
-//! [`BatchBuilder`] makes new batches. Whatever may compress or inflate borrows a [`Codecs`].
+//! [`BatchBuilder`] makes new batches. Whatever may compress or inflate borrows a [`Codecs`]. A
+//! node's threads each have [`ThreadCodecs`], which share one [`InflationPool`].
 
 mod batch;
 mod builder;
@@ -19,7 +20,10 @@ mod varint;
 
 pub use batch::{Batches, CheckedBatch, RecordTime, check_split};
 pub use builder::{BatchBuilder, Marker, Outcome, OutgoingBatch};
-pub use codec::{Codec, Codecs, Compression, InflateError, MAX_INFLATED_SIZE};
+pub use codec::{
+    Codec, Codecs, CodecsGuard, Compression, InflateError, InflationPool, MAX_INFLATED_SIZE,
+    ThreadCodecs,
+};
 pub use header::{BatchError, BatchHeader, HEADER_SIZE, Producer, TimestampType};
 pub use ids::*;
 pub use record::{Header, Headers, ReadError, Record, Records};

@@ -191,6 +191,10 @@ impl ValidBatch {
             if inflated.len() > MAX_INFLATED_SIZE {
                 return Err(ReadError::from(InflateError::TooLarge).into());
             }
+            if compression == Compression::None {
+                // Before the copy, which could be as large as the largest inflation.
+                check_size(HEADER_SIZE + inflated.len(), rules)?;
+            }
             let mut body = Vec::new();
             codecs.compressor.compress(compression, inflated, &mut body);
             check_size(HEADER_SIZE + body.len(), rules)?;

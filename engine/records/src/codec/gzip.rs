@@ -75,7 +75,10 @@ fn inflate_member(
             return Ok(());
         }
         if read == 0 && written == 0 {
-            return Err(if no_room { InflateError::TooLarge } else { CORRUPT });
+            if !no_room {
+                return Err(CORRUPT);
+            }
+            output.enlarge()?;
         }
     }
 }

@@ -82,13 +82,18 @@ pub(super) fn inflate(mut input: &[u8], output: &mut Output) -> Result<(), Infla
 }
 
 fn inflate_block(block: &[u8], max_size: usize, output: &mut Output) -> Result<(), InflateError> {
-    let room = output.room(max_size);
-    let size = room.len().min(max_size);
-    output.filled += decompress_into(block, &mut room[..size]).map_err(|error| match error {
-        DecompressError::OutputTooSmall { .. } if size < max_size => InflateError::TooLarge,
-        _ => CORRUPT,
-    })?;
-    Ok(())
+    loop {
+        let room = output.room(max_size);
+        let size = room.len().min(max_size);
+        match decompress_into(block, &mut room[..size]) {
+            Ok(written) => {
+                output.filled += written;
+                return Ok(());
+            }
+            Err(DecompressError::OutputTooSmall { .. }) if size < max_size => output.enlarge()?,
+            Err(_) => return Err(CORRUPT),
+        }
+    }
 }
 
 pub(super) fn compress(input: &[u8], out: &mut Vec<u8>) {

@@ -10,16 +10,21 @@
 mod gzip;
 #[cfg(feature = "lz4")]
 mod lz4;
+mod output;
+mod pool;
 #[cfg(feature = "snappy")]
 mod snappy;
 #[cfg(feature = "zstd")]
 mod zstd;
 
+use self::output::Output;
+pub use self::pool::{CodecsGuard, InflationPool, ThreadCodecs};
+
 /// The most that the records of one batch may inflate to.
 pub const MAX_INFLATED_SIZE: usize = 64 << 20;
 
-/// The buffer's size between batches. A larger one is freed when the next batch is read.
-const KEPT_BUFFER_SIZE: usize = 4 << 20;
+/// Memory is freed once this many regular reviews have found it unused.
+const IDLE_REVIEWS: u32 = 10;
 
 /// How the records of a batch are compressed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -98,9 +103,28 @@ pub enum InflateError {
 pub struct Codecs {
     pub(crate) inflater: Inflater,
     pub(crate) compressor: Compressor,
+    /// The bytes inflated and compressed as of the last review, and the reviews since they changed.
+    reviewed: (u64, u32),
 }
 
 impl Codecs {
+    fn with_pool(pool: InflationPool) -> Self {
+        let mut codecs = Self::default();
+        codecs.inflater.output = Output::new(Some(pool));
+        codecs
+    }
+
+    /// Call this at a fixed interval. After ten calls without use, it frees all of its memory.
+    pub fn release_if_idle(&mut self) {
+        let (before, reviews) = self.reviewed;
+        let total = self.inflater.total + self.compressor.total;
+        self.reviewed = (total, if total == before { reviews.saturating_add(1) } else { 0 });
+        if self.reviewed.1 == IDLE_REVIEWS {
+            self.inflater.release();
+            self.compressor = Compressor { total: self.compressor.total, ..Compressor::default() };
+        }
+    }
+
     /// The bytes that it has ever inflated, in failed attempts too: a measure of time spent.
     pub fn inflated_bytes(&self) -> u64 {
         self.inflater.total
@@ -124,6 +148,14 @@ pub(crate) struct Inflater {
 }
 
 impl Inflater {
+    fn release(&mut self) {
+        self.output.release();
+        #[cfg(feature = "gzip")]
+        self.gzip.take();
+        #[cfg(feature = "zstd")]
+        self.zstd.take();
+    }
+
     #[inline]
     pub(crate) fn inflate<'a>(
         &'a mut self,
@@ -148,7 +180,7 @@ impl Inflater {
             #[allow(unreachable_patterns)]
             missing => Err(InflateError::Missing(missing)),
         };
-        self.total += inflated.map_or(output.buffer.len(), |()| output.filled) as u64;
+        self.total += inflated.map_or(output.capacity(), |()| output.filled) as u64;
         inflated.inspect_err(|_| output.clear())?;
         Ok(output.filled())
     }
@@ -156,6 +188,7 @@ impl Inflater {
 
 #[derive(Default)]
 pub(crate) struct Compressor {
+    total: u64,
     #[cfg(feature = "gzip")]
     gzip: Option<gzip::Context>,
     #[cfg(feature = "snappy")]
@@ -167,6 +200,7 @@ pub(crate) struct Compressor {
 impl Compressor {
     /// Appends `input`, compressed, to `out`.
     pub(crate) fn compress(&mut self, compression: Compression, input: &[u8], out: &mut Vec<u8>) {
+        self.total += input.len() as u64;
         match compression {
             Compression::None => out.extend_from_slice(input),
             #[cfg(feature = "gzip")]
@@ -185,58 +219,6 @@ impl Compressor {
             #[allow(unreachable_patterns)]
             missing => panic!("this build lacks the cargo feature for {missing:?}"),
         }
-    }
-}
-
-/// A buffer that never grows past [`MAX_INFLATED_SIZE`] and is zeroed only when it grows.
-#[derive(Default)]
-struct Output {
-    buffer: Vec<u8>,
-    filled: usize,
-}
-
-impl Output {
-    #[inline]
-    fn clear(&mut self) {
-        self.filled = 0;
-        if self.buffer.len() > KEPT_BUFFER_SIZE {
-            self.buffer = Vec::new();
-        }
-    }
-
-    fn filled(&self) -> &[u8] {
-        &self.buffer[..self.filled]
-    }
-
-    /// The room after what is filled: at least `wanted` bytes, or all that the limit leaves.
-    fn room(&mut self, wanted: usize) -> &mut [u8] {
-        let size = self.filled.saturating_add(wanted).min(MAX_INFLATED_SIZE);
-        if size > self.buffer.len() {
-            // Unlike `resize`, this leaves the pages untouched until they are needed. A buffer too
-            // large to keep grows straight to the limit, since steps would double its cost.
-            let size = match size {
-                ..=KEPT_BUFFER_SIZE => size.next_power_of_two(),
-                _ => MAX_INFLATED_SIZE,
-            };
-            let mut larger = vec![0; size];
-            larger[..self.filled].copy_from_slice(self.filled());
-            self.buffer = larger;
-        }
-        &mut self.buffer[self.filled..]
-    }
-
-    /// Exactly `size` bytes of room, counted as filled.
-    fn claim(&mut self, size: usize) -> Result<&mut [u8], InflateError> {
-        if size > MAX_INFLATED_SIZE - self.filled {
-            return Err(InflateError::TooLarge);
-        }
-        self.room(size);
-        self.filled += size;
-        Ok(&mut self.buffer[self.filled - size..self.filled])
-    }
-
-    fn is_at_limit(&self) -> bool {
-        self.buffer.len() == MAX_INFLATED_SIZE
     }
 }
 

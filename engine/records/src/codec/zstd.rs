@@ -1,9 +1,11 @@
 //! Zstandard.
 
+use std::io::Cursor;
+
 use zstd::zstd_safe::zstd_sys::ZSTD_ErrorCode;
 use zstd::zstd_safe::{CCtx, DCtx, compress_bound};
 
-use super::{Codec, InflateError, Output, append_with};
+use super::{Codec, InflateError, Output};
 
 /// The library returns its error codes negated.
 const NEEDS_ROOM: usize = (ZSTD_ErrorCode::ZSTD_error_dstSize_tooSmall as usize).wrapping_neg();
@@ -24,7 +26,7 @@ pub(super) fn inflate(
                 output.filled = written;
                 return Ok(());
             }
-            Err(NEEDS_ROOM) if output.is_at_limit() => return Err(InflateError::TooLarge),
+            Err(NEEDS_ROOM) if output.is_fully_grown() => output.enlarge()?,
             Err(NEEDS_ROOM) => {}
             Err(_) => return Err(InflateError::Corrupt(Codec::Zstd)),
         }
@@ -32,7 +34,10 @@ pub(super) fn inflate(
 }
 
 pub(super) fn compress(context: &mut CCtx<'_>, level: i32, input: &[u8], out: &mut Vec<u8>) {
-    append_with(out, compress_bound(input.len()), |room| {
-        context.compress(room, input, level).expect("room for the worst case")
-    });
+    // The worst case is only reserved, since filling it would touch as much memory as the input.
+    out.reserve(compress_bound(input.len()));
+    let start = out.len() as u64;
+    let mut room = Cursor::new(out);
+    room.set_position(start);
+    context.compress(&mut room, input, level).expect("room for the worst case");
 }

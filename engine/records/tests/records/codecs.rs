@@ -25,7 +25,7 @@ fn assert_inflates_to(plain: &CheckedBatch, codec: Codec, compressed: &[u8]) {
     assert!(read(&with_body(plain, codec, compressed), codecs) == read(plain, codecs), "{codec:?}");
 }
 
-fn lz4_frame(info: FrameInfo, plain: &[u8]) -> Vec<u8> {
+pub(crate) fn lz4_frame(info: FrameInfo, plain: &[u8]) -> Vec<u8> {
     let mut encoder = FrameEncoder::with_frame_info(info, Vec::new());
     encoder.write_all(plain).unwrap();
     encoder.finish().unwrap()

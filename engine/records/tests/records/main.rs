@@ -3,5 +3,6 @@
 mod batches;
 mod codecs;
 mod compaction;
+mod pool;
 mod samples;
 mod validation;
