@@ -13,10 +13,14 @@ use crate::env::GroupEnv;
 use crate::group::Group;
 use crate::output::Output;
 use crate::record::Record;
+use crate::topic_changes::TopicChanges;
 use crate::{
     Answer, Commit, Config, Context, Counters, Description, GroupResult, Listing, MemberRef,
     Offsets, Permissions, RecordError, Round, Text, Waiter,
 };
+
+/// The estimated memory of the groups that one step of [`Resuming`] takes over.
+const WEIGHT_A_STEP: usize = 1 << 20;
 
 /// The groups in which each producer's open transaction has offsets.
 type GroupsByProducer = BTreeMap<ProducerId, BTreeSet<Text>>;
@@ -76,10 +80,15 @@ impl Loader {
     /// Builds the coordinator. Groups are charged to `memory`, and loaded groups may exceed it.
     /// `seed` must differ from run to run, because member ids come from it.
     pub fn finish(self, cx: Context, config: Config, memory: Budget, seed: u64) -> Coordinator {
-        let entry = |(id, group): (Text, Group)| (id.clone(), GroupEntry::new(id, group));
-        let mut coordinator = Coordinator {
-            entries: self.groups.into_iter().map(entry).collect(),
+        self.resume(cx, config, memory, seed).finish(cx)
+    }
+
+    /// As [`finish`](Self::finish), for a caller that has other work to do between the steps.
+    pub fn resume(self, cx: Context, config: Config, memory: Budget, seed: u64) -> Resuming {
+        let coordinator = Coordinator {
+            entries: BTreeMap::new(),
             by_producer: self.by_producer,
+            topic_changes: TopicChanges::default(),
             timers: BTreeSet::new(),
             next_expiry: cx.now + config.retention_check_interval,
             last_removal: Round::default(),
@@ -88,8 +97,35 @@ impl Loader {
             config,
             memory,
         };
-        coordinator.for_each_group(cx, Group::resume);
-        coordinator
+        Resuming { left: self.groups, coordinator }
+    }
+}
+
+/// A coordinator that is taking over its loaded groups. Afterwards, tell it of the topics that
+/// were deleted since the first [`step`](Self::step).
+pub struct Resuming {
+    left: BTreeMap<Text, Group>,
+    coordinator: Coordinator,
+}
+
+impl Resuming {
+    /// Takes over some groups, and says whether any are left.
+    pub fn step(&mut self, cx: Context) -> bool {
+        let mut weight = 0;
+        while weight < WEIGHT_A_STEP
+            && let Some((id, group)) = self.left.pop_first()
+        {
+            weight += group.weight();
+            self.coordinator.entries.insert(id.clone(), GroupEntry::new(id.clone(), group));
+            self.coordinator.with_group(cx, &id, Group::resume);
+        }
+        !self.left.is_empty()
+    }
+
+    /// Takes over all that are left.
+    pub fn finish(mut self, cx: Context) -> Coordinator {
+        while self.step(cx) {}
+        self.coordinator
     }
 }
 
@@ -121,6 +157,7 @@ impl GroupEntry {
 pub struct Coordinator {
     entries: BTreeMap<Text, GroupEntry>,
     by_producer: GroupsByProducer,
+    topic_changes: TopicChanges,
     timers: BTreeSet<(Instant, Text)>,
     next_expiry: Instant,
     /// The last write of any group that was removed.
@@ -252,9 +289,21 @@ impl Coordinator {
         Some(self.entries.get(group)?.group.describe(&self.config))
     }
 
-    /// Call this with the sorted `names` of topics that were created, deleted or resized.
-    pub fn on_topics_changed(&mut self, cx: Context, names: &[Text]) {
-        self.for_each_group(cx, |group, env| group.on_topics_changed(names, env));
+    /// Call this with the `names` of topics that were created or resized. It visits no group.
+    pub fn on_topics_grown(&mut self, names: &[Text]) {
+        self.topic_changes.add(names);
+    }
+
+    /// Call this with the sorted `names` of topics that were deleted, even if they exist again.
+    pub fn on_topics_deleted(&mut self, cx: Context, names: &[Text]) {
+        if names.is_empty() {
+            return;
+        }
+        self.topic_changes.add(names);
+        let affected = self.entries.values().filter(|it| it.group.offsets.mentions_any(names));
+        for id in Vec::from_iter(affected.map(|entry| entry.id.clone())) {
+            self.with_group(cx, &id, |it, env| it.offsets.forget_deleted_topics(Some(names), env));
+        }
     }
 
     /// When [`on_deadline`](Self::on_deadline) must next be called.
@@ -331,6 +380,7 @@ impl Coordinator {
             now: cx.now,
             wall: cx.wall,
             topics: cx.topics,
+            topic_changes: &self.topic_changes,
             config: &self.config,
             memory: &self.memory,
             rng: &mut self.rng,

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use crate::output::Output;
 use crate::record::fields::Encode;
+use crate::topic_changes::TopicChanges;
 use crate::{Answer, Config, Round, Text, Topics, Waiter};
 
 pub(crate) struct GroupEnv<'a> {
@@ -15,6 +16,7 @@ pub(crate) struct GroupEnv<'a> {
     pub(crate) now: Instant,
     pub(crate) wall: Timestamp,
     pub(crate) topics: &'a dyn Topics,
+    pub(crate) topic_changes: &'a TopicChanges,
     pub(crate) config: &'a Config,
     pub(crate) memory: &'a Budget,
     pub(crate) rng: &'a mut fastrand::Rng,

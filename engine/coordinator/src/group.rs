@@ -77,7 +77,7 @@ impl Membership {
     fn subscribed_topics(&mut self, env: &GroupEnv) -> Option<BTreeSet<Text>> {
         match self {
             Self::Classic(group) => group.subscribed_topics(),
-            Self::Consumer(group) => Some(group.subscribed_topics(env.topics)),
+            Self::Consumer(group) => Some(group.subscribed_topics(env)),
         }
     }
 }
@@ -128,7 +128,7 @@ impl Group {
             Membership::Classic(group) => group.resume(env),
             Membership::Consumer(group) => group.resume(env),
         }
-        self.forget_deleted_topics(env);
+        self.offsets.forget_deleted_topics(None, env);
     }
 
     pub(crate) fn on_deadline(&mut self, env: &mut GroupEnv) {
@@ -136,23 +136,6 @@ impl Group {
             Membership::Classic(group) => group.on_deadline(env),
             Membership::Consumer(group) => group.on_deadline(env),
         }
-    }
-
-    /// `names` must be sorted.
-    pub(crate) fn on_topics_changed(&mut self, names: &[Text], env: &mut GroupEnv) {
-        if let Membership::Consumer(group) = &mut self.membership {
-            group.on_topics_changed(names);
-        }
-        if self.offsets.mentions_any(names) {
-            self.forget_deleted_topics(env);
-        }
-    }
-
-    fn forget_deleted_topics(&mut self, env: &mut GroupEnv) {
-        self.offsets.delete_if(env, |name, committed, env| {
-            let is_another = |topic: Topic| committed.topic_id.is_some_and(|id| id != topic.id);
-            env.topics.named(name).is_none_or(is_another)
-        });
     }
 
     pub(crate) fn join(&mut self, join: Join, waiter: Waiter, env: &mut GroupEnv) -> GroupResult {
@@ -303,7 +286,7 @@ impl Group {
         } else if !self.membership.is_empty() {
             return Err(ResponseError::NonEmptyGroup);
         }
-        self.offsets.delete_if(env, |_, _, _| true);
+        self.offsets.delete_all(env);
         self.membership.erase(env);
         Ok(())
     }

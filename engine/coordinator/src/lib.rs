@@ -18,11 +18,12 @@ mod pattern;
 mod pending;
 mod permissions;
 mod record;
+mod topic_changes;
 pub mod transaction;
 
 pub use config::{Config, MAX_GROUP_BYTES, MAX_NAME_BYTES, partition_for};
 pub use context::{Client, Context, MemberRef, Text, Topic, Topics};
-pub use coordinator::{Coordinator, Loader};
+pub use coordinator::{Coordinator, Loader, Resuming};
 pub use group::{Description, Listing};
 pub use offsets::{Commit, Committed, NewOffset, Offsets};
 pub use output::{Answer, Counters, GroupResult, Round, Waiter};

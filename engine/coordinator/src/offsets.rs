@@ -162,14 +162,33 @@ impl Offsets {
         self.apply(record);
     }
 
-    /// Deletes the offsets, pending or not, for which `should_delete(topic, offset)` is true.
-    pub(crate) fn delete_if(
-        &mut self,
-        env: &mut GroupEnv,
-        should_delete: impl Fn(&str, &Committed, &GroupEnv) -> bool,
-    ) {
-        let mut chosen = self.choose(|topic, it| should_delete(topic, it, env));
-        let pending = self.pending.iter().filter(|((topic, _), it)| should_delete(topic, it, env));
+    /// Deletes every offset, pending or not.
+    pub(crate) fn delete_all(&mut self, env: &mut GroupEnv) {
+        let mut chosen = self.choose(|_, _| true);
+        chosen.extend(self.pending.iter().map(|(key, _)| key.clone()));
+        for (topic, partition) in chosen {
+            self.delete(topic, partition, env);
+        }
+    }
+
+    /// Deletes the offsets, pending or not, whose topic is gone or is now another of the same name.
+    /// If `names` are given, no other topic is gone.
+    pub(crate) fn forget_deleted_topics(&mut self, names: Option<&[Text]>, env: &mut GroupEnv) {
+        let current_id = |name: &str| env.topics.named(name).map(|topic| topic.id);
+        let is_gone = |current: Option<TopicId>, committed: &Committed| {
+            current.is_none() || committed.topic_id.is_some_and(|id| Some(id) != current)
+        };
+        let mut chosen = BTreeSet::new();
+        let look = |(topic, partitions): (&Text, &BTreeMap<i32, Committed>)| {
+            let current = current_id(topic);
+            let gone = partitions.iter().filter(|(_, it)| is_gone(current, it));
+            chosen.extend(gone.map(|(&partition, _)| (topic.clone(), partition)));
+        };
+        match names.filter(|names| names.len() < self.topics.len()) {
+            Some(names) => names.iter().flat_map(|it| self.topics.get_key_value(it)).for_each(look),
+            None => self.topics.iter().for_each(look),
+        }
+        let pending = self.pending.iter().filter(|((topic, _), it)| is_gone(current_id(topic), it));
         chosen.extend(pending.map(|(key, _)| key.clone()));
         for (topic, partition) in chosen {
             self.delete(topic, partition, env);
@@ -200,8 +219,13 @@ impl Offsets {
 
     /// Whether any offset, pending or not, belongs to one of the topics in the sorted `names`.
     pub(crate) fn mentions_any(&self, names: &[Text]) -> bool {
-        let pending = self.pending.iter().map(|((topic, _), _)| topic);
-        self.topics.keys().chain(pending).any(|name| names.binary_search(name).is_ok())
+        let is_named = |topic: &Text| names.binary_search(topic).is_ok();
+        let is_committed = if names.len() < self.topics.len() {
+            names.iter().any(|name| self.topics.contains_key(name))
+        } else {
+            self.topics.keys().any(is_named)
+        };
+        is_committed || self.pending.iter().any(|((topic, _), _)| is_named(topic))
     }
 
     pub(crate) fn end_transaction(&mut self, producer: ProducerId, outcome: Outcome) {

@@ -21,9 +21,11 @@ use crate::security::{
 };
 use crate::value::{
     FromValue, Value, connection_overrides, is_rack_aware_selector, memory_size, one_of,
-    which_listed,
+    optional_memory_size, which_listed,
 };
 use crate::{Address, Voter};
+
+const COORDINATOR_MEMORY: &str = "a sixth of `memory`, but at most `256MiB`";
 
 catalogue! {
     /// The settings of one node. Create it with [`Settings::from_pairs`]. Do not change its fields,
@@ -52,7 +54,7 @@ catalogue! {
             .at_most(1024)
             .default("1")
             .unset("the number of CPUs, minus one if there are 4 or more");
-        /// The memory for the whole node's buffers and cache. Flag: `--memory`.
+        /// The memory for the whole node: buffers, groups, transactions and cache. Flag: `--memory`.
         pub memory: usize as memory_size = string("memory")
             .default("256MiB")
             .unset("a quarter of the memory that the process may use");
@@ -228,9 +230,9 @@ catalogue! {
         pub follower_throttled_rate: u64 =
             long("follower.replication.throttled.rate", 0).default(NO_LIMIT).dynamic();
 
-        /// The most memory for groups and their offsets, in addition to `memory`. It is divided
-        /// evenly among the shards.
-        pub group_memory: usize as memory_size = string("group.memory").default("256MiB");
+        /// The most of `memory` that a node's groups and their offsets may use.
+        pub group_memory: Option<usize> as optional_memory_size =
+            string("group.memory").unset(COORDINATOR_MEMORY);
         /// The shortest session timeout that a member of a classic group may ask for.
         pub group_min_session_timeout: Duration =
             int("group.min.session.timeout.ms", 0).default("6000");
@@ -276,9 +278,9 @@ catalogue! {
         pub offsets_topic_segment_bytes: u64 =
             int("offsets.topic.segment.bytes", 1 << 20).default("104857600");
 
-        /// The most memory for transactional ids and their open transactions, in addition to
-        /// `memory`. It is divided evenly among the shards.
-        pub transaction_memory: usize as memory_size = string("transaction.memory").default("256MiB");
+        /// The most of `memory` that a node's transactional ids and their open transactions may use.
+        pub transaction_memory: Option<usize> as optional_memory_size =
+            string("transaction.memory").unset(COORDINATOR_MEMORY);
         /// The longest transaction timeout that a producer may ask for.
         pub transaction_max_timeout: Duration =
             int("transaction.max.timeout.ms", 1).default("900000");

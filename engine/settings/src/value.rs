@@ -218,6 +218,10 @@ pub(crate) fn memory_size(value: Value<'_>) -> Result<usize, String> {
     }
 }
 
+pub(crate) fn optional_memory_size(value: Value<'_>) -> Result<Option<usize>, String> {
+    (value != Value::Unset).then(|| memory_size(value)).transpose()
+}
+
 /// Whether `replica.selector.class` names the rack-aware selector.
 pub(crate) fn is_rack_aware_selector(value: Value<'_>) -> Result<bool, String> {
     const BY_RACK: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";

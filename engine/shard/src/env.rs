@@ -9,7 +9,7 @@ use futures::future::{Either, join_all};
 use skidway_controller::ControllerHandle;
 use skidway_host::{Host, Instant, Signal};
 use skidway_metadata::{Image, Sender};
-use skidway_records::{Codecs, NodeId, Timestamp};
+use skidway_records::{NodeId, ThreadCodecs, Timestamp};
 use skidway_settings::Settings;
 
 use crate::contact::ClusterContact;
@@ -33,8 +33,8 @@ pub struct ShardEnv {
     pub node: Arc<NodeState>,
     /// As the node started. [`ShardEnv::view`] has them under the dynamic configs.
     pub settings: Settings,
-    /// The compression codecs' buffers.
-    pub codecs: RefCell<Codecs>,
+    /// The compression codecs' buffers, which its stores use too.
+    pub codecs: Rc<ThreadCodecs>,
     /// Its budget for replies.
     pub reply_memory: ReplyMemory,
     /// For log lines that any client can cause.
@@ -58,7 +58,7 @@ impl ShardEnv {
     ) -> Rc<Self> {
         Rc::new(Self {
             reply_memory: node.reply_memory[index].clone(),
-            codecs: RefCell::default(),
+            codecs: Rc::new(ThreadCodecs::new(&node.memory.inflation)),
             log_rate_limit: LogRateLimit::default(),
             contact: ClusterContact::default(),
             view_changed: Signal::default(),
@@ -99,7 +99,12 @@ impl ShardEnv {
 
     /// How many bytes the shard has decompressed so far.
     pub fn inflated_bytes(&self) -> u64 {
-        self.codecs.borrow().inflated_bytes()
+        self.codecs.inflated_bytes()
+    }
+
+    /// Call this at a fixed interval. It frees what the codecs have not needed lately.
+    pub fn inspect_codecs(&self) {
+        self.node.memory.inspect_codecs(self.index, &mut self.codecs.borrow_mut());
     }
 
     /// The newest metadata that this shard has applied.

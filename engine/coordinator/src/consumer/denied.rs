@@ -50,7 +50,7 @@ impl ConsumerGroup {
         permissions: &Permissions,
         env: &mut GroupEnv,
     ) {
-        self.subscriptions.refresh(&self.members, env.topics);
+        self.subscriptions.refresh(&self.members, env);
         let (member, topics_hash) = (self.member(id), Some(self.subscriptions.hash));
         let is_current = |it: &DeniedTopics| {
             it.topics_hash == topics_hash && it.permissions.are_same_as(permissions)

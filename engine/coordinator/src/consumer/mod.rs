@@ -30,7 +30,7 @@ pub use self::messages::{Description, Heartbeat, HeartbeatError, HeartbeatReply,
 use self::subscriptions::Subscriptions;
 use crate::env::GroupEnv;
 use crate::record::consumer::{ConsumerRecord, GroupEpoch};
-use crate::{Commit, Config, GroupResult, MemberRef, Text, Topics};
+use crate::{Commit, Config, GroupResult, MemberRef, Text};
 
 /// As in Kafka, a new group has this epoch and no members. Its first member gets the next epoch.
 const FIRST_EPOCH: i32 = 1;
@@ -120,13 +120,9 @@ impl ConsumerGroup {
         }
     }
 
-    pub(crate) fn subscribed_topics(&mut self, topics: &dyn Topics) -> BTreeSet<Text> {
-        self.subscriptions.refresh(&self.members, topics);
+    pub(crate) fn subscribed_topics(&mut self, env: &GroupEnv) -> BTreeSet<Text> {
+        self.subscriptions.refresh(&self.members, env);
         self.subscriptions.names()
-    }
-
-    pub(crate) fn on_topics_changed(&mut self, names: &[Text]) {
-        self.subscriptions.on_topics_changed(names);
     }
 
     pub(crate) fn describe(&self, config: &Config) -> Description {
@@ -208,7 +204,7 @@ impl ConsumerGroup {
     }
 
     fn bump_epoch(&mut self, env: &mut GroupEnv) {
-        self.subscriptions.refresh(&self.members, env.topics);
+        self.subscriptions.refresh(&self.members, env);
         let epoch = GroupEpoch {
             epoch: self.epoch.epoch.max(FIRST_EPOCH).checked_add(1).unwrap_or(FIRST_EPOCH),
             topics_hash: self.subscriptions.hash,
@@ -231,7 +227,7 @@ impl ConsumerGroup {
 
     /// Computes targets for the group's epoch. Bumps the epoch first if topics have changed.
     fn assign(&mut self, env: &mut GroupEnv) {
-        self.subscriptions.refresh(&self.members, env.topics);
+        self.subscriptions.refresh(&self.members, env);
         if self.subscriptions.hash != self.epoch.topics_hash {
             self.bump_epoch(env);
         }

@@ -12,6 +12,8 @@ use skidway_records::TopicId;
 use super::member::NAME_WEIGHT;
 use super::members::ConsumerMembers;
 use super::{HeartbeatError, MemberProfile};
+use crate::env::GroupEnv;
+use crate::topic_changes::TopicChanges;
 use crate::{Pattern, Text, Topic, Topics};
 
 pub(super) const MAX_PATTERNS: usize = 32;
@@ -49,6 +51,8 @@ pub(super) struct Subscriptions {
     pub(super) weight: usize,
     /// Whether nothing has changed since the fields above were computed.
     is_current: bool,
+    /// How many of the coordinator's [`TopicChanges`] it has taken in.
+    changes_seen: u64,
 }
 
 impl Subscriptions {
@@ -56,18 +60,33 @@ impl Subscriptions {
         self.is_current = false;
     }
 
-    /// Notes that the topics in `names` were created, deleted or resized.
-    pub(super) fn on_topics_changed(&mut self, names: &[Text]) {
-        self.is_current = false;
-        for (pattern, matches) in &mut self.matches {
-            matches.extend(matching(pattern, names));
+    /// Takes in the topics that have changed since it last looked.
+    fn follow(&mut self, members: &ConsumerMembers, changes: &TopicChanges) {
+        let seen = std::mem::replace(&mut self.changes_seen, changes.count());
+        if seen == changes.count() {
+            return;
         }
+        let Some(changed) = changes.since(seen) else {
+            self.matches.clear();
+            self.is_current = false;
+            return;
+        };
+        for (pattern, matches) in &mut self.matches {
+            let matched = matching(pattern, changed.clone());
+            self.is_current &= matched.is_empty();
+            matches.extend(matched);
+        }
+        let changed = BTreeSet::from_iter(changed);
+        let mut named = members.iter().flat_map(|(_, member)| member.profile.topics.iter());
+        self.is_current = self.is_current && !named.any(|name| changed.contains(name));
     }
 
-    pub(super) fn refresh(&mut self, members: &ConsumerMembers, topics: &dyn Topics) {
+    pub(super) fn refresh(&mut self, members: &ConsumerMembers, env: &GroupEnv) {
+        self.follow(members, env.topic_changes);
         if std::mem::replace(&mut self.is_current, true) {
             return;
         }
+        let topics = env.topics;
         let profiles = || members.iter().map(|(_, member)| &member.profile);
         let patterns = BTreeSet::from_iter(profiles().map(|it| &it.pattern));
         self.matches.retain(|pattern, _| patterns.contains(pattern));
@@ -106,9 +125,9 @@ impl Subscriptions {
     }
 }
 
-fn matching(pattern: &str, names: &[Text]) -> BTreeSet<Text> {
+fn matching<'a>(pattern: &str, names: impl IntoIterator<Item = &'a Text>) -> BTreeSet<Text> {
     let Ok(compiled) = Pattern::for_topics(pattern, MAX_COMPILED_BYTES) else {
         return BTreeSet::new();
     };
-    names.iter().filter(|name| compiled.matches(name)).cloned().collect()
+    names.into_iter().filter(|name| compiled.matches(name)).cloned().collect()
 }

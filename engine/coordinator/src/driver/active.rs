@@ -9,7 +9,7 @@ use futures::future::{join, select};
 use skidway_host::{Instant, Signal};
 use skidway_protocol::ResponseError;
 use skidway_records::{CheckedBatch, PartitionId};
-use skidway_replica::{Leadership, Partition, ReplicaLocation};
+use skidway_replica::{Leadership, Partition};
 
 use super::context::in_context;
 use super::shard::ShardCoordinators;
@@ -80,10 +80,10 @@ impl<R: StateMachine> ActiveCoordinators<R> {
             return;
         };
         for (id, _) in topic.metadata.iter() {
-            if let Some(ReplicaLocation::Here(partition)) = topic.location(id.index)
+            if let Ok(partition) = shard.replicas.topics.here(id)
                 && let Ok(leadership) = partition.leadership()
             {
-                let begin = || ActiveCoordinator::begin(shard, Rc::clone(partition), leadership);
+                let begin = || ActiveCoordinator::begin(shard, partition, leadership);
                 active.entry(id).or_insert_with(begin);
             }
         }
@@ -94,6 +94,10 @@ impl<R: StateMachine> ActiveCoordinators<R> {
         partition: PartitionId,
     ) -> Result<Rc<ActiveCoordinator<R>>, ResponseError> {
         self.active.borrow().get(&partition).cloned().ok_or(ResponseError::NotCoordinator)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.active.borrow().is_empty()
     }
 
     pub(crate) fn all(&self) -> Vec<Rc<ActiveCoordinator<R>>> {

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use futures::lock::Mutex;
 use skidway_metadata::Image;
 use skidway_replica::{MetadataUpdate, ShardReplicas};
 use skidway_shard::{PerShard, RpcClients, ShardEnv};
@@ -16,6 +17,8 @@ pub struct ShardCoordinators {
     pub(super) brokers: RpcClients,
     pub(super) groups: Groups,
     pub(super) transactions: Transactions,
+    /// Held for one step of loading, so that many coordinators hold up the shard no longer than one.
+    pub(super) load_turn: Mutex<()>,
 }
 
 impl PerShard for ShardCoordinators {
@@ -27,20 +30,26 @@ impl PerShard for ShardCoordinators {
 impl ShardCoordinators {
     /// It coordinates nothing until `replicas` lead a partition of an internal topic.
     pub fn new(replicas: &Rc<ShardReplicas>) -> Rc<Self> {
-        let (settings, shards) = (&replicas.env.settings, replicas.env.node.resources.shards);
+        let memory = &replicas.env.node.memory;
         Rc::new(Self {
             env: Rc::clone(&replicas.env),
             replicas: Rc::clone(replicas),
             brokers: RpcClients::default(),
-            groups: Groups::new(settings.group_memory / shards),
-            transactions: Transactions::new(settings.transaction_memory / shards),
+            groups: Groups::new(memory.groups.for_thread()),
+            transactions: Transactions::new(memory.transactions.for_thread()),
+            load_turn: Mutex::new(()),
         })
     }
 
     /// Acts on an `update` that the replicas have applied, before any request can see it.
     pub fn apply(self: &Rc<Self>, earlier: &Image, update: &MetadataUpdate) {
-        self.groups.apply(self, earlier, update);
-        self.transactions.review(self);
+        if update.changed.iter().any(|it| it.metadata.is_internal())
+            || !update.deleted.is_empty()
+            || !update.failed.is_empty()
+        {
+            self.inspect();
+        }
+        self.groups.follow_topics(self, earlier, update);
     }
 
     /// The regular check of leaderships, which also updates the metrics.

@@ -1,6 +1,6 @@
 //! The transactional ids of one partition of `__transaction_state`.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque, btree_map};
 use std::time::Duration;
 
 use skidway_host::{Budget, Charge, Instant};
@@ -18,6 +18,9 @@ use crate::{Context, MAX_NAME_BYTES, RecordError, Round, Text};
 
 /// The estimated memory of an id, in bytes, without its name and partitions.
 const ID_WEIGHT: usize = 512;
+
+/// The ids that one step of [`Resuming`] takes over.
+const IDS_A_STEP: usize = 1024;
 
 /// How long a completion record waits to share a flush with another record, usually the first of
 /// the producer's next transaction. If it is lost, the markers are written again.
@@ -43,7 +46,12 @@ impl Loader {
 
     /// Builds the coordinator. Ids are charged to `memory`, and loaded ids may exceed it.
     pub fn finish(self, cx: Context, config: Config, memory: Budget) -> Coordinator {
-        let mut coordinator = Coordinator {
+        self.resume(cx, config, memory).finish(cx)
+    }
+
+    /// As [`finish`](Self::finish), for a caller that has other work to do between the steps.
+    pub fn resume(self, cx: Context, config: Config, memory: Budget) -> Resuming {
+        let coordinator = Coordinator {
             entries: BTreeMap::new(),
             timeouts: BTreeSet::new(),
             decided: VecDeque::new(),
@@ -58,10 +66,29 @@ impl Loader {
             config,
             memory,
         };
-        for (id, metadata) in self.ids {
-            coordinator.entry(cx, &id, metadata, Some(Round::default()));
+        Resuming { left: self.ids.into_iter(), coordinator }
+    }
+}
+
+/// A coordinator that is taking over its loaded ids.
+pub struct Resuming {
+    left: btree_map::IntoIter<Text, TransactionMetadata>,
+    coordinator: Coordinator,
+}
+
+impl Resuming {
+    /// Takes over some ids, and says whether any are left.
+    pub fn step(&mut self, cx: Context) -> bool {
+        for (id, metadata) in self.left.by_ref().take(IDS_A_STEP) {
+            self.coordinator.entry(cx, &id, metadata, Some(Round::default()));
         }
-        coordinator
+        self.left.len() > 0
+    }
+
+    /// Takes over all that are left.
+    pub fn finish(mut self, cx: Context) -> Coordinator {
+        while self.step(cx) {}
+        self.coordinator
     }
 }
 

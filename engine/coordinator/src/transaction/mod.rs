@@ -13,7 +13,7 @@ use std::time::Duration;
 use skidway_protocol::ResponseError;
 use skidway_records::{Outcome, Producer};
 
-pub use self::coordinator::{Coordinator, Loader};
+pub use self::coordinator::{Coordinator, Loader, Resuming};
 pub use self::metadata::{Protocol, State, TransactionMetadata};
 pub use self::partitions::Partitions;
 use crate::Text;

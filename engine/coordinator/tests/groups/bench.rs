@@ -170,7 +170,11 @@ impl Bench {
 
     pub(crate) fn set_topic(&mut self, name: &str, partitions: i32) {
         self.world.set(name, partitions);
-        self.rules.on_topics_changed(self.world.cx(), &[name.into()]);
+        if partitions == 0 {
+            self.rules.on_topics_deleted(self.world.cx(), &[name.into()]);
+        } else {
+            self.rules.on_topics_grown(&[name.into()]);
+        }
     }
 
     pub(crate) fn partitions(

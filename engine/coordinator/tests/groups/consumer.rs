@@ -187,3 +187,20 @@ fn patterns_are_limited_in_number_and_by_the_names_that_they_must_be_matched_aga
     assert_eq!(join_with(&mut bench, "x", "another"), Err(GroupMaxSizeReached));
     assert_eq!(join_with(&mut bench, "x", "0"), Ok(()));
 }
+
+#[test]
+fn a_group_follows_its_topics_however_many_others_change_between_heartbeats() {
+    for others in [0, 1, 1022, 1023, 3000] {
+        let mut bench = Bench::new();
+        let joined = bench.beat(Heartbeat { pattern: Some("log-.*"), ..enter("x") }).unwrap();
+        bench.set_topic("log-eu", 2);
+        bench.set_topic("a", 5);
+        (0..others).for_each(|number| bench.set_topic(&format!("other-{number}"), 1));
+        let grown = bench.beat(beat("x", joined.epoch)).unwrap();
+        assert_eq!(grown.assignment.unwrap().len(), 7, "{others} others");
+
+        (0..others).for_each(|number| bench.set_topic(&format!("other-{number}"), 0));
+        let same = bench.beat(beat("x", grown.epoch)).unwrap();
+        assert_eq!((same.epoch, same.assignment), (grown.epoch, None));
+    }
+}

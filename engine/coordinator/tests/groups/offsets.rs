@@ -135,3 +135,22 @@ fn a_join_that_is_abandoned_does_not_shorten_the_retention_of_a_group_that_chang
     bench.pass(RETENTION / 3);
     assert_eq!(bench.offset("a", 0), Some(5));
 }
+
+#[test]
+fn many_stored_groups_are_taken_over_in_steps_even_beyond_the_limit() {
+    let mut bench = Bench::new();
+    let offsets = [new_offset("a", 0, 5)];
+    for number in 0..2000 {
+        let commit = commit(MemberRef::NON_MEMBER, &offsets);
+        bench.rules.commit(bench.world.cx(), &number.to_string(), &commit);
+    }
+    let mut loader = skidway_coordinator::Loader::default();
+    for (key, value, time, _) in bench.log() {
+        loader.replay(key, value.as_deref(), *time).unwrap();
+    }
+    let (cx, memory) = (bench.world.cx(), skidway_host::Budget::new(1000));
+    let mut resuming = loader.resume(cx, bench.config.clone(), memory.clone(), 0);
+    assert!(resuming.step(cx) && memory.used() < bench.memory.used() / 2);
+    let rules = resuming.finish(cx);
+    assert_eq!((rules.list().len(), memory.used()), (2000, bench.memory.used()));
+}

@@ -14,6 +14,7 @@ use super::load::load;
 use crate::consumer::Assignor;
 use crate::driver::active::{ActiveCoordinator, ActiveCoordinators, StateMachine};
 use crate::driver::context::in_context;
+use crate::driver::load::in_steps;
 use crate::driver::shard::ShardCoordinators;
 use crate::driver::writer::PartitionWriter;
 use crate::{Answer, Config, Context, Coordinator, Round, Waiter};
@@ -42,9 +43,17 @@ impl StateMachine for GroupRules {
     }
 
     async fn load(shard: &ShardCoordinators, writer: &PartitionWriter) -> Option<Self> {
-        let loader = load(&shard.replicas, writer).await?;
+        let loader = load(shard, writer).await?;
         let (memory, seed) = (shard.groups.memory.clone(), shard.env.host.system.random());
-        let finish = |cx: Context| loader.finish(cx, config(&shard.env.settings), memory, seed);
+        let config = config(&shard.env.settings);
+        let mut resuming = in_context(&shard.env, |cx| loader.resume(cx, config, memory, seed));
+        let deleted = shard.groups.collect_deleted_topics();
+        in_steps(shard, |cx| resuming.step(cx)).await;
+        let finish = |cx: Context| {
+            let mut rules = resuming.finish(cx);
+            rules.on_topics_deleted(cx, &Vec::from_iter(deleted.take()));
+            rules
+        };
         shard.env.metrics().coordinator_loads.add(1);
         Some(Self {
             rules: in_context(&shard.env, finish),

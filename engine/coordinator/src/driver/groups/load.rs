@@ -1,14 +1,14 @@
 //! Reads a partition of `__consumer_offsets` into a new coordinator.
 
 use skidway_records::Marker;
-use skidway_replica::ShardReplicas;
 
 use crate::Loader;
 use crate::driver::load::{each_record, read_log};
+use crate::driver::shard::ShardCoordinators;
 use crate::driver::writer::PartitionWriter;
 
 /// The groups as of the log's end, or `None` if a record cannot be understood.
-pub(super) async fn load(shard: &ShardReplicas, writer: &PartitionWriter) -> Option<Loader> {
+pub(super) async fn load(shard: &ShardCoordinators, writer: &PartitionWriter) -> Option<Loader> {
     let mut loader = Loader::default();
     read_log(shard, writer, |batch, codecs| {
         let header = batch.header();

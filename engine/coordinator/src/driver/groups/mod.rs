@@ -8,7 +8,9 @@ mod load;
 pub(super) mod outcome;
 pub(super) mod transactions;
 
-use std::rc::Rc;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::{Rc, Weak};
 
 use skidway_host::Budget;
 use skidway_metadata::{Image, Topic};
@@ -28,37 +30,55 @@ type GroupCoordinator = Rc<super::active::ActiveCoordinator<GroupRules>>;
 pub(crate) struct Groups {
     active: ActiveCoordinators<GroupRules>,
     memory: Budget,
+    /// For each coordinator that is resuming its groups, the topics that were deleted meanwhile.
+    resuming: RefCell<Vec<Weak<DeletedTopics>>>,
 }
 
+type DeletedTopics = RefCell<BTreeSet<Text>>;
+
 impl Groups {
-    pub(crate) fn new(memory: usize) -> Self {
-        Self { active: ActiveCoordinators::new(), memory: Budget::new(memory) }
+    pub(crate) fn new(memory: Budget) -> Self {
+        Self { active: ActiveCoordinators::new(), memory, resuming: RefCell::default() }
     }
 
-    /// Follows an `update` of the metadata, before any request can see it.
-    pub(crate) fn apply(
+    /// A set that gets the name of each topic that is deleted from now on.
+    fn collect_deleted_topics(&self) -> Rc<DeletedTopics> {
+        let (deleted, mut resuming) = (Rc::default(), self.resuming.borrow_mut());
+        resuming.retain(|it| it.strong_count() > 0);
+        resuming.push(Rc::downgrade(&deleted));
+        deleted
+    }
+
+    /// Follows the topics that an `update` creates, resizes or deletes.
+    pub(crate) fn follow_topics(
         &self,
         shard: &Rc<ShardCoordinators>,
         earlier: &Image,
         update: &MetadataUpdate,
     ) {
-        self.review(shard);
-        let active = self.active.all();
-        if active.is_empty() {
+        if self.active.is_empty() {
             return;
         }
-        let is_resized = |topic: &&Topic| {
+        let has_grown = |topic: &&Topic| {
             earlier.topic(topic.id).is_none_or(|old| old.partitions.len() != topic.partitions.len())
         };
-        let resized = update.changed.iter().map(|it| &*it.metadata).filter(is_resized);
-        let deleted = update.deleted.iter().filter_map(|&id| Some(&**earlier.topic(id)?));
-        let mut names: Vec<Text> = resized.chain(deleted).map(|it| it.name.clone()).collect();
-        names.sort();
-        if !names.is_empty() {
-            for coordinator in active {
-                // One that is still loading will start from the topics as they are then.
-                let _ = coordinator.with(shard, |it, cx| it.rules.on_topics_changed(cx, &names));
-            }
+        let grown = update.changed.iter().map(|it| &*it.metadata).filter(has_grown);
+        let grown = Vec::from_iter(grown.map(|it| it.name.clone()));
+        let deleted = update.deleted.iter().filter_map(|&id| Some(earlier.topic(id)?.name.clone()));
+        let mut deleted = Vec::from_iter(deleted);
+        if grown.is_empty() && deleted.is_empty() {
+            return;
+        }
+        deleted.sort();
+        for names in self.resuming.borrow().iter().filter_map(Weak::upgrade) {
+            names.borrow_mut().extend(deleted.iter().cloned());
+        }
+        for coordinator in self.active.all() {
+            // One that is still reading its log will start from the topics as they are then.
+            let _ = coordinator.with(shard, |it, cx| {
+                it.rules.on_topics_grown(&grown);
+                it.rules.on_topics_deleted(cx, &deleted);
+            });
         }
     }
 
@@ -67,7 +87,7 @@ impl Groups {
     pub(crate) fn review(&self, shard: &Rc<ShardCoordinators>) {
         self.active.review(shard);
         shard.env.metrics().groups.set(self.active.sum(|it| it.rules.list().len()));
-        shard.env.metrics().group_memory_bytes.set(self.memory.used() as u64);
+        shard.env.metrics().group_memory_bytes.set(self.memory.used_here() as u64);
     }
 }
 

@@ -11,7 +11,7 @@ use skidway_records::CheckedBatch;
 use super::{TxnCoordinator, markers, transaction_config};
 use crate::driver::active::{ActiveCoordinators, StateMachine};
 use crate::driver::context::in_context;
-use crate::driver::load::{each_record, read_log};
+use crate::driver::load::{each_record, in_steps, read_log};
 use crate::driver::shard::ShardCoordinators;
 use crate::driver::writer::PartitionWriter;
 use crate::transaction::{Coordinator, Loader};
@@ -51,15 +51,17 @@ impl StateMachine for TransactionRules {
 
     async fn load(shard: &ShardCoordinators, writer: &PartitionWriter) -> Option<Self> {
         let mut loader = Loader::default();
-        read_log(&shard.replicas, writer, |batch, codecs| {
+        read_log(shard, writer, |batch, codecs| {
             each_record(batch, codecs, |key, record| loader.replay(key, record.value))
         })
         .await?;
         let (config, memory) =
             (transaction_config(&shard.env.settings), shard.transactions.memory.clone());
+        let mut resuming = in_context(&shard.env, |cx| loader.resume(cx, config, memory));
+        in_steps(shard, |cx| resuming.step(cx)).await;
         shard.env.metrics().transaction_coordinator_loads.add(1);
         Some(Self {
-            rules: in_context(&shard.env, |cx| loader.finish(cx, config, memory)),
+            rules: in_context(&shard.env, |cx| resuming.finish(cx)),
             waiting: BTreeMap::new(),
             timed_out: Vec::new(),
         })

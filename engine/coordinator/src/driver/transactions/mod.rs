@@ -45,12 +45,8 @@ pub(crate) struct Transactions {
 }
 
 impl Transactions {
-    pub(crate) fn new(memory: usize) -> Self {
-        Self {
-            active: ActiveCoordinators::new(),
-            memory: Budget::new(memory),
-            next_warning: Cell::default(),
-        }
+    pub(crate) fn new(memory: Budget) -> Self {
+        Self { active: ActiveCoordinators::new(), memory, next_warning: Cell::default() }
     }
 
     /// Starts and stops coordinators as partitions of `__transaction_state` gain and lose their
@@ -61,7 +57,7 @@ impl Transactions {
         metrics.transactional_ids.set(active.sum(|it| it.rules.list().len()));
         metrics.open_transactions.set(active.sum(|it| it.rules.open()));
         metrics.completing_transactions.set(active.sum(|it| it.rules.completing()));
-        metrics.transaction_memory_bytes.set(self.memory.used() as u64);
+        metrics.transaction_memory_bytes.set(self.memory.used_here() as u64);
     }
 
     /// The replies have no field for the cause.
@@ -71,9 +67,9 @@ impl Transactions {
             tracing::warn!(
                 ?id,
                 used = self.memory.used(),
-                share = self.memory.limit(),
-                "refused a transactional producer: the shard's share of transaction.memory is \
-                 spent, or the transaction has too many partitions"
+                limit = self.memory.limit(),
+                "refused a transactional producer: transaction.memory is used up, or the \
+                 transaction has too many partitions"
             );
         }
     }
