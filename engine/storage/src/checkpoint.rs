@@ -2,8 +2,11 @@
 //!
 //! Recovery writes the *base*, which lists every log. Each shard then keeps a checkpoint of its
 //! own, which overrides the base for the logs that it has opened or deleted in the same run.
+//!
+//! A checkpoint is a header and then [records](Record). A later record replaces an earlier one of
+//! the same log, so a shard appends its changes. In version 1, only manifests follow the header.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::{Buf, BufMut};
 use skidway_host::document::{Document, Format};
@@ -16,6 +19,12 @@ pub(crate) const CHECKPOINT_FORMAT: Format = Format { magic: *b"SKIDCKPT", versi
 
 /// No node starts this often. The limit keeps the count from overflowing.
 const MAX_RUNS: u64 = 1 << 62;
+
+/// The first byte of each kind of record.
+const OPEN: u8 = 1;
+const RELEASED: u8 = 2;
+const DELETED: u8 = 3;
+const PROGRESS: u8 = 4;
 
 /// What comes before the logs in a checkpoint.
 #[derive(Clone, Debug, Default)]
@@ -34,7 +43,7 @@ pub(crate) struct CheckpointHeader {
 }
 
 impl CheckpointHeader {
-    /// The start of a checkpoint. [`LogManifest::encode`] adds each log.
+    /// The start of a checkpoint. [`Record::encode`] adds the rest.
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         out.put_u64_le(self.run);
@@ -48,16 +57,59 @@ impl CheckpointHeader {
     }
 }
 
+/// One entry of a checkpoint.
+pub(crate) enum Record<'a> {
+    /// A log, and how often it has moved between shards in this run.
+    Open { manifest: &'a LogManifest, moves: u64 },
+    /// The same, as it was when it left the shard.
+    Released { manifest: &'a LogManifest, moves: u64 },
+    /// An addition to [`CheckpointHeader::deleted`].
+    Deleted(LogId),
+    /// New values of [`CheckpointHeader::closed`] and [`CheckpointHeader::journal_floor`].
+    Progress(&'a CheckpointHeader),
+}
+
+impl Record<'_> {
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        match *self {
+            Self::Open { manifest, moves } | Self::Released { manifest, moves } => {
+                out.put_u8(if matches!(self, Self::Open { .. }) { OPEN } else { RELEASED });
+                out.put_u64_le(moves);
+                manifest.encode(out);
+            }
+            Self::Deleted(id) => {
+                out.put_u8(DELETED);
+                out.put_u64_le(id.0);
+            }
+            Self::Progress(header) => {
+                out.put_u8(PROGRESS);
+                out.put_u8(header.closed.into());
+                out.put_u64_le(header.journal_floor);
+            }
+        }
+    }
+}
+
+/// The last record of a log in one checkpoint.
+#[derive(Debug)]
+pub(crate) struct ListedLog {
+    pub(crate) manifest: LogManifest,
+    /// Of several checkpoints that list a log, the one with the most counts.
+    pub(crate) moves: u64,
+    /// Whether it had left the shard, with everything in its segments.
+    pub(crate) is_released: bool,
+}
+
 #[derive(Debug)]
 pub(crate) struct Checkpoint {
     pub(crate) header: CheckpointHeader,
-    pub(crate) logs: Vec<LogManifest>,
+    pub(crate) logs: Vec<ListedLog>,
 }
 
 impl Checkpoint {
     pub(crate) fn decode(document: Document) -> Result<Self, Malformed> {
         let (version, mut bytes) = (document.version, known_body(document, CHECKPOINT_FORMAT)?);
-        let header = CheckpointHeader {
+        let mut header = CheckpointHeader {
             run: bytes.try_get_u64_le()?,
             shards: bytes.try_get_u32_le()? as usize,
             closed: bytes.try_get_u8()? != 0,
@@ -68,11 +120,28 @@ impl Checkpoint {
         if header.run > MAX_RUNS {
             return Err(Malformed);
         }
-        let mut logs = Vec::new();
+        let mut logs = BTreeMap::new();
         while bytes.has_remaining() {
-            logs.push(LogManifest::decode(&mut bytes, version)?);
+            match if version >= 2 { bytes.try_get_u8()? } else { OPEN } {
+                kind @ (OPEN | RELEASED) => {
+                    let moves = if version >= 2 { bytes.try_get_u64_le()? } else { 0 };
+                    let manifest = LogManifest::decode(&mut bytes, version)?;
+                    let log = ListedLog { manifest, moves, is_released: kind == RELEASED };
+                    logs.insert(log.manifest.name.id, Box::new(log));
+                }
+                DELETED => {
+                    let id = LogId(bytes.try_get_u64_le()?);
+                    header.deleted.insert(id);
+                    logs.remove(&id);
+                }
+                PROGRESS => {
+                    header.closed = bytes.try_get_u8()? != 0;
+                    header.journal_floor = bytes.try_get_u64_le()?;
+                }
+                _ => return Err(Malformed),
+            }
         }
-        Ok(Self { header, logs })
+        Ok(Self { header, logs: logs.into_values().map(|log| *log).collect() })
     }
 }
 
@@ -96,7 +165,7 @@ mod tests {
         change(&mut header, &mut log);
         log.saved = log.snapshot();
         let mut bytes = header.encode();
-        log.encode(&mut bytes);
+        Record::Open { manifest: &log, moves: 0 }.encode(&mut bytes);
         let (version, body) = (CHECKPOINT_FORMAT.version, bytes.into());
         Checkpoint::decode(Document { version, body }).is_ok()
     }

@@ -13,10 +13,12 @@ use uuid::Uuid;
 
 use crate::fs::if_present;
 use crate::layout::{Layout, LogId};
-use crate::manifest::LogManifest;
 use crate::mirror;
 use crate::open_error::OpenError;
+use crate::recovery::workers::{Jobs, RecoveryLimits, Scheduler};
 use crate::recovery::{self, Status};
+use crate::unopened_log::UnopenedLog;
+use crate::volume::Volume;
 
 /// A data directory that is locked and recovered. Clone it for each shard's [`Store`](crate::Store).
 ///
@@ -34,8 +36,9 @@ struct DataDirInner {
     failed: AtomicBool,
     run: u64,
     shards: usize,
-    /// The logs that no shard has opened.
-    unclaimed: Mutex<BTreeMap<PartitionId, LogManifest>>,
+    volume: Volume,
+    /// The logs that no shard has open.
+    unclaimed: Mutex<BTreeMap<PartitionId, UnopenedLog>>,
     logs_made: AtomicU32,
     _lock: FileLock,
 }
@@ -114,6 +117,7 @@ impl Locked {
     pub(crate) async fn recover(
         self,
         host: &Host,
+        jobs: Jobs<'_>,
         shards: usize,
         is_main: bool,
     ) -> Result<DataDir, OpenError> {
@@ -123,7 +127,7 @@ impl Locked {
             let removed = host.disk.remove_file(&path.join(&spare.name)).await;
             if_present(removed).map_err(OpenError::at(path))?;
         }
-        let recovered = recovery::recover(host, &self.layout, shards, is_main).await?;
+        let recovered = recovery::recover(host, &jobs, &self.layout, shards, is_main).await?;
         Ok(DataDir(Arc::new(DataDirInner {
             layout: self.layout,
             next_status: Mutex::new(recovered.status.clone()),
@@ -132,6 +136,7 @@ impl Locked {
             failed: AtomicBool::new(false),
             run: recovered.run,
             shards,
+            volume: recovered.volume,
             unclaimed: Mutex::new(recovered.logs),
             logs_made: AtomicU32::new(0),
             _lock: self.lock,
@@ -146,7 +151,8 @@ impl DataDir {
     /// It replays and retires every journal, truncates torn tails and flushes what is left, however
     /// many shards the last run had.
     pub async fn open(host: &Host, path: &Path, shards: usize) -> Result<Self, OpenError> {
-        Locked::take(host, path).await?.recover(host, shards, true).await
+        let scheduler = Scheduler::new(host, RecoveryLimits::default());
+        Locked::take(host, path).await?.recover(host, scheduler.jobs(false), shards, true).await
     }
 
     /// Where it is.
@@ -229,7 +235,11 @@ impl DataDir {
     /// The partitions that earlier runs left and that no shard has opened, deleted or set aside,
     /// in order.
     pub fn partitions(&self) -> Vec<PartitionId> {
-        self.unclaimed().keys().copied().collect()
+        self.unclaimed()
+            .iter()
+            .filter(|(_, log)| log.handoff.is_none())
+            .map(|(&id, _)| id)
+            .collect()
     }
 
     /// The subdirectory for the controller's files. The main directory has it.
@@ -249,15 +259,23 @@ impl DataDir {
         self.0.shards
     }
 
-    pub(crate) fn claim(&self, partition: PartitionId) -> Option<LogManifest> {
+    pub(crate) fn volume(&self) -> &Volume {
+        &self.0.volume
+    }
+
+    pub(crate) fn claim(&self, partition: PartitionId) -> Option<UnopenedLog> {
         self.unclaimed().remove(&partition)
+    }
+
+    pub(crate) fn give_back(&self, log: UnopenedLog) {
+        self.unclaimed().insert(log.manifest.name.partition, log);
     }
 
     pub(crate) fn new_log_id(&self) -> LogId {
         LogId::new(self.0.run, self.0.logs_made.fetch_add(1, Relaxed))
     }
 
-    fn unclaimed(&self) -> MutexGuard<'_, BTreeMap<PartitionId, LogManifest>> {
+    fn unclaimed(&self) -> MutexGuard<'_, BTreeMap<PartitionId, UnopenedLog>> {
         self.0.unclaimed.lock().expect("a panic ends the process")
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -11,9 +12,13 @@ use skidway_records::PartitionId;
 
 use crate::data_dir::{DataDir, Locked};
 use crate::env::io::Io;
+use crate::growing_file::GrowingFile;
 use crate::mirror;
 use crate::open_error::OpenError;
-use crate::replica_locations::{MainDirRef, ReplicaLocations};
+use crate::recovery::workers::{RecoveryLimits, RecoveryWorkers, Scheduler};
+use crate::replica_locations::{
+    LocationChange, MainDirRef, REPLICA_LOCATIONS_FORMAT, ReplicaLocations,
+};
 use crate::timeout_disk::with_disk_timeout;
 
 /// How long a new generation waits for the directories other than the main one.
@@ -24,6 +29,8 @@ pub struct DataDirs {
     /// The main one first.
     opened: Vec<DataDir>,
     locations: ReplicaLocations,
+    /// The file of the locations as this run has written it. None during a write.
+    roster: Mutex<Option<GrowingFile>>,
 }
 
 impl DataDirs {
@@ -31,6 +38,19 @@ impl DataDirs {
     /// left out, with an error in the log, unless it may be the main one. On a new node, the first
     /// is the main one.
     pub async fn open(host: &Host, paths: &[PathBuf], shards: usize) -> Result<Self, OpenError> {
+        Self::open_on(host, paths, shards, host, RecoveryLimits::default()).await
+    }
+
+    /// As [`DataDirs::open`], but `workers` read the checkpoints and the journals, and recover the
+    /// logs. None of them has a job left when this returns.
+    pub async fn open_on(
+        host: &Host,
+        paths: &[PathBuf],
+        shards: usize,
+        workers: &dyn RecoveryWorkers,
+        limits: RecoveryLimits,
+    ) -> Result<Self, OpenError> {
+        let scheduler = Scheduler::new(workers, limits);
         // The node needs its main directory, so the recovery of that one has no time limit.
         let (unlimited, limited) = (host, with_disk_timeout(host));
         let host = if paths.len() > 1 { &limited } else { unlimited };
@@ -47,7 +67,7 @@ impl DataDirs {
         }
         let main = others.remove(find_main(host, &others, &mut unusable).await?);
         let locations = read_replica_locations(host, &main, &others).await?;
-        let main = main.recover(unlimited, shards, true).await?;
+        let main = main.recover(unlimited, scheduler.jobs(false), shards, true).await?;
         if locations.is_none() && !others.is_empty() {
             ReplicaLocations::create(&*host.disk, main.layout()).await?;
         }
@@ -66,7 +86,7 @@ impl DataDirs {
             if !is_ours {
                 owner.create(&*host.disk, &other.layout).await?;
             }
-            other.recover(host, shards, false).await
+            other.recover(host, scheduler.jobs(true), shards, false).await
         };
         let mut opened = vec![main];
         for outcome in join_all(admitted.into_iter().map(recover)).await {
@@ -84,7 +104,7 @@ impl DataDirs {
         for error in unusable {
             tracing::error!("going on without a data directory: {error}");
         }
-        Ok(Self { opened, locations: locations.unwrap_or_default() })
+        Ok(Self { opened, locations: locations.unwrap_or_default(), roster: Mutex::default() })
     }
 
     /// The one that holds the metadata. The node ends if it fails.
@@ -104,8 +124,45 @@ impl DataDirs {
 
     /// Durably replaces that record. It waits for space on a full disk. Calls must not overlap.
     pub async fn save_replica_locations(&self, host: &Host, locations: &ReplicaLocations) {
-        let io = Io::new(host.clone(), self.main().clone());
-        io.write_mirrored(&self.main().layout().replica_locations(), &locations.encode()).await;
+        self.write_roster(host, None, || locations.encode()).await;
+    }
+
+    /// As [`DataDirs::save_replica_locations`], if no [`DirReplicas::has_failed`](crate::DirReplicas)
+    /// has changed. It usually writes only the `changes`. Now and then it asks for `all` the
+    /// locations, with the changes made.
+    pub async fn update_replica_locations(
+        &self,
+        host: &Host,
+        changes: &[LocationChange],
+        all: impl FnOnce() -> ReplicaLocations,
+    ) {
+        self.write_roster(host, Some(changes), || all().encode()).await;
+    }
+
+    async fn write_roster(
+        &self,
+        host: &Host,
+        changes: Option<&[LocationChange]>,
+        encode_all: impl FnOnce() -> Vec<u8>,
+    ) {
+        let (io, disk) = (Io::new(host.clone(), self.main().clone()), &*host.disk);
+        let roster = || self.roster.lock().expect("a panic ends the process");
+        let path = self.main().layout().replica_locations();
+        let written = roster().take();
+        let mut file = written.unwrap_or_else(|| GrowingFile::new(REPLICA_LOCATIONS_FORMAT, &path));
+        let mut is_appended = false;
+        if let Some(changes) = changes.filter(|_| !file.is_due_in_full()) {
+            let mut out = Vec::new();
+            changes.iter().for_each(|change| change.encode(&mut out));
+            file.extend(&out);
+            is_appended = file.reserve(&io, disk).await;
+        }
+        if !is_appended {
+            file.clear();
+            file.extend(&encode_all());
+        }
+        file.write(&io, disk).await;
+        *roster() = Some(file);
     }
 
     /// Durably gives every directory a higher [`DataDir::generation`]. Calls must not overlap.

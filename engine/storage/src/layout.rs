@@ -26,7 +26,7 @@ impl LogId {
 }
 
 /// Finds a log among those that are open.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct LogKey {
     pub(crate) partition: PartitionId,
     pub(crate) id: LogId,
@@ -127,7 +127,7 @@ pub(crate) fn parse_spill_file_name(file: &str) -> Option<u64> {
 }
 
 /// The paths under a data directory.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Layout(pub(crate) PathBuf);
 
 impl Layout {

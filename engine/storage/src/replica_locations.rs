@@ -3,6 +3,8 @@
 //! The *main* directory holds the metadata, and the file `roster`, which lists the replicas in all
 //! the others. Each other directory names the main one in its file `owner`. A node that has only
 //! ever had one directory has neither file.
+//!
+//! From version 2 on, the roster's lists may be followed by changes to them.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -18,7 +20,7 @@ use crate::layout::Layout;
 use crate::mirror;
 use crate::open_error::OpenError;
 
-pub(crate) const REPLICA_LOCATIONS_FORMAT: Format = Format { magic: *b"SKIDROST", version: 1 };
+pub(crate) const REPLICA_LOCATIONS_FORMAT: Format = Format { magic: *b"SKIDROST", version: 2 };
 
 pub(crate) const OWNER_FORMAT: Format = Format { magic: *b"SKIDOWNR", version: 1 };
 
@@ -38,6 +40,34 @@ pub struct DirReplicas {
     pub partitions: Vec<PartitionId>,
 }
 
+/// A replica that has been added, moved or removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LocationChange {
+    /// Which one.
+    pub partition: PartitionId,
+    /// The id of its directory from now on. None if that is the main one, or if it is gone.
+    pub directory: Option<Uuid>,
+}
+
+impl LocationChange {
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+        encode_partition(self.partition, out);
+        out.put_u8(self.directory.is_some().into());
+        out.put_u128(self.directory.unwrap_or_default().as_u128());
+    }
+
+    fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
+        let (partition, is_listed) = (decode_partition(bytes)?, bytes.try_get_u8()? != 0);
+        let directory = is_listed.then_some(Uuid::from_u128(bytes.try_get_u128()?));
+        Ok(Self { partition, directory })
+    }
+}
+
+fn encode_partition(partition: PartitionId, out: &mut Vec<u8>) {
+    out.put_u128(partition.topic.0.as_u128());
+    out.put_i32_le(partition.index);
+}
+
 impl ReplicaLocations {
     pub(crate) async fn read(disk: &dyn Disk, main: &Layout) -> Result<Option<Self>, OpenError> {
         let document =
@@ -47,23 +77,21 @@ impl ReplicaLocations {
 
     /// Writes an empty one.
     pub(crate) async fn create(disk: &dyn Disk, main: &Layout) -> Result<(), OpenError> {
-        create(disk, &main.replica_locations(), &Self::default().encode()).await
+        let encoded = REPLICA_LOCATIONS_FORMAT.encode(&Self::default().encode());
+        create(disk, &main.replica_locations(), &encoded).await
     }
 
-    /// The bytes of each of its copies.
-    pub(crate) fn encode(&self) -> Bytes {
+    /// The body of its file.
+    pub(crate) fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
         out.put_u32_le(self.0.len() as u32);
         for (directory, replicas) in &self.0 {
             out.put_u128(directory.as_u128());
             out.put_u8(replicas.has_failed.into());
             out.put_u32_le(replicas.partitions.len() as u32);
-            for partition in &replicas.partitions {
-                out.put_u128(partition.topic.0.as_u128());
-                out.put_i32_le(partition.index);
-            }
+            replicas.partitions.iter().for_each(|&it| encode_partition(it, &mut out));
         }
-        REPLICA_LOCATIONS_FORMAT.encode(&out)
+        out
     }
 
     fn decode(document: Document) -> Result<Self, Malformed> {
@@ -76,7 +104,28 @@ impl ReplicaLocations {
                 DirReplicas { has_failed, partitions: decode_list(bytes, decode_partition)? },
             ))
         });
-        directories.map(Self)
+        let (mut locations, mut changes) = (Self(directories?), BTreeMap::new());
+        while bytes.has_remaining() {
+            let change = LocationChange::decode(&mut bytes)?;
+            changes.insert(change.partition, change.directory);
+        }
+        if !changes.is_empty() {
+            locations.apply(&changes);
+        }
+        Ok(locations)
+    }
+
+    fn apply(&mut self, changes: &BTreeMap<PartitionId, Option<Uuid>>) {
+        for replicas in self.0.values_mut() {
+            replicas.partitions.retain(|partition| !changes.contains_key(partition));
+        }
+        for (&partition, &directory) in changes {
+            if let Some(directory) = directory {
+                self.0.entry(directory).or_default().partitions.push(partition);
+            }
+        }
+        self.0.retain(|_, replicas| !replicas.partitions.is_empty());
+        self.0.values_mut().for_each(|replicas| replicas.partitions.sort_unstable());
     }
 }
 

@@ -5,14 +5,12 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use bytes::Bytes;
 use skidway_host::{Histogram, Host, Instant, OpenMode};
 use slab::Slab;
 
 use super::failure::FailureSignal;
 use crate::data_dir::DataDir;
 use crate::fs::{is_failed_flush, is_full, is_out_of_descriptors};
-use crate::mirror;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// How long to wait for a failing disk to create the file that records its failure.
@@ -149,14 +147,6 @@ impl Io {
             if let Some(output) = self.attempt(action, path, operation()).await {
                 return output;
             }
-        }
-    }
-
-    /// Overwrites both copies of the document at `path`, each until that succeeds.
-    pub(crate) async fn write_mirrored(&self, path: &Path, encoded: &Bytes) {
-        for copy in &mirror::copies(path) {
-            let write = async || mirror::write_copy(&*self.host.disk, copy, encoded).await;
-            self.retry("write", copy, write).await;
         }
     }
 

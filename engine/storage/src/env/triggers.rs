@@ -171,13 +171,14 @@ impl SpillTrigger {
 
 /// What the last check of the disk's free space allows.
 pub(crate) struct DiskSpace {
-    /// The shard's share of what was free beyond the reserve, less what has been preallocated since.
+    /// What was free beyond the reserve for each shard that appends, less what has been preallocated
+    /// since.
     pub(crate) headroom: Cell<u64>,
     /// The next check comes early after this many more bytes, or with `max_dirty` bytes unwritten.
     pub(crate) allowance: Cell<u64>,
     pub(crate) max_dirty: Cell<usize>,
     pub(crate) check_wanted: Signal,
-    /// The most unwritten bytes for which the disk has space for a spare file.
+    /// The most unwritten bytes in this store for which the disk has space for a spare file.
     pub(crate) affordable: Cell<usize>,
 }
 
@@ -202,9 +203,14 @@ impl DiskSpace {
         }
     }
 
+    /// The most that a file may grow ahead of its data.
+    pub(crate) fn largest_allocation(&self) -> u64 {
+        self.headroom.get() / PREALLOCATION_DIVISOR
+    }
+
     /// How much of `wanted` a file may be preallocated.
     pub(crate) fn allocate_ahead(&self, wanted: u64) -> u64 {
-        let granted = wanted.min(self.headroom.get() / PREALLOCATION_DIVISOR);
+        let granted = wanted.min(self.largest_allocation());
         self.headroom.update(|it| it - granted);
         granted
     }

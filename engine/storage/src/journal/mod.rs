@@ -5,22 +5,27 @@
 
 mod ring;
 pub(crate) mod round;
+pub(crate) mod sizes;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
+use std::time::Duration;
 
-use futures::future::{join3, try_join_all};
+use futures::future::{join4, try_join_all};
 use skidway_host::{File, Signal, WriteMode};
 
-use self::ring::JournalRing;
+use self::ring::{JournalFile, JournalRing};
 use self::round::{HEADER, JournalEntry, ROW, Round};
+use self::sizes::{JournalSizes, LARGEST_FILE};
 use crate::env::StoreEnv;
 use crate::fs::flush_file;
 
 /// A longer queue is split, so that its first partitions are not kept waiting for its last.
 const LARGEST_ROUND: u64 = 2 << 20;
 const PREALLOCATED_ENTRIES: usize = 256;
+/// A journal that has had no round for this long, or at most twice as long, goes back to one file.
+const IDLE_TIME: Duration = Duration::from_secs(30);
 
 /// The last round that is written, and the last that is flushed, each with all before it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -79,6 +84,8 @@ pub(crate) struct Journal<W> {
     /// The logs that have something for the next round.
     queue: RefCell<VecDeque<Weak<W>>>,
     queued: Signal,
+    /// Whether the file that is being written is to be given up for a small one.
+    should_shrink: Cell<bool>,
     begun: Cell<u64>,
     done: Cell<Rounds>,
     flush_wanted: Cell<u64>,
@@ -90,12 +97,14 @@ pub(crate) struct Journal<W> {
 }
 
 impl<W: JournalWriter> Journal<W> {
-    pub(crate) fn new(total_bytes: u64, salt: u64) -> Self {
+    /// A journal of up to `total_bytes`, for logs that add up to `entry_bytes` at a time.
+    pub(crate) fn new(total_bytes: u64, entry_bytes: usize, salt: u64) -> Self {
         Self {
             salt,
-            ring: JournalRing::new(total_bytes),
+            ring: JournalRing::new(JournalSizes::new(total_bytes, entry_bytes)),
             queue: RefCell::default(),
             queued: Signal::default(),
+            should_shrink: Cell::new(false),
             begun: Cell::new(0),
             done: Cell::default(),
             flush_wanted: Cell::new(0),
@@ -108,12 +117,12 @@ impl<W: JournalWriter> Journal<W> {
     /// The most that one log may have pending and still be sure to fit in a round.
     pub(crate) fn largest_entry(&self) -> usize {
         // A batch is larger than a row, so the rows take less than the batches do.
-        (self.ring.file_bytes.min(LARGEST_ROUND) as usize - HEADER) / 2
+        (self.ring.sizes.smallest_file().min(LARGEST_ROUND) as usize - HEADER) / 2
     }
 
-    /// The disk space that it takes each time it grows.
-    pub(crate) fn file_bytes(&self) -> u64 {
-        self.ring.file_bytes
+    /// The disk space that it needs to go on, once its current file is full.
+    pub(crate) fn file_bytes(&self, env: &StoreEnv) -> u64 {
+        self.ring.idle_file(env)
     }
 
     pub(crate) fn done(&self) -> Rounds {
@@ -157,55 +166,96 @@ impl<W: JournalWriter> Journal<W> {
         self.note_flushed(floor - 1);
     }
 
-    pub(crate) fn is_half_full(&self) -> bool {
-        self.ring.is_half_full()
+    pub(crate) fn is_half_full(&self, env: &StoreEnv) -> bool {
+        self.ring.is_half_full(env)
     }
 
     /// Does the journal's I/O, for as long as the thread lives.
     pub(crate) async fn work(&self, env: &StoreEnv) {
-        join3(self.write(env), self.flush(env), self.ring.supply(env)).await;
+        join4(
+            self.write(env),
+            self.flush(env),
+            self.ring.supply(env),
+            self.watch_for_idleness(env),
+        )
+        .await;
+    }
+
+    async fn watch_for_idleness(&self, env: &StoreEnv) {
+        let written = || env.counters.borrow().journal_bytes;
+        loop {
+            let before = written();
+            env.host.sleep(IDLE_TIME).await;
+            self.ring.set_slow(written() - before < LARGEST_FILE);
+            if written() == before && self.ring.is_busy() {
+                self.should_shrink.set(true);
+                self.queued.raise();
+            }
+        }
     }
 
     async fn write(&self, env: &StoreEnv) {
+        let mut took = Duration::ZERO;
         loop {
             let current = self.ring.take().await;
-            let path = env.layout().journal(env.shard, current.number);
-            let (mut position, mut flushed_to) = (0, 0);
-            while position < self.ring.file_bytes {
-                self.queued.until(|| !self.queue.borrow().is_empty()).await;
-                let (builder, logs) = self.builder(self.ring.file_bytes - position);
-                if logs.is_empty() {
-                    if self.queue.borrow().is_empty() {
-                        continue;
-                    }
-                    break;
-                }
-                let mode = self.begin(&builder);
-                let bytes = builder.round.encode(self.salt, &env.cache.memory);
-                drop(builder);
-                // Recovery decides by a file's first round whether the file is obsolete. So that
-                // round must not be lost while a later one survives.
-                let safe = if position == 0 { WriteMode::Flushed } else { mode };
-                let write = async || current.file.write(position, vec![bytes.clone()], safe).await;
-                env.io.retry("write", &path, write).await;
-                position += bytes.len() as u64;
-                env.count(|counters| {
-                    counters.journal_rounds += 1;
-                    counters.journal_bytes += bytes.len() as u64;
-                });
-                self.finish(&current.file, mode);
-                if mode == WriteMode::Flushed
-                    || position - flushed_to >= env.config.flush_ahead_bytes
-                {
-                    flushed_to = position;
-                    self.flush_through(self.begun.get());
-                }
-                logs.iter().for_each(|log| log.on_round_written());
+            let began = self.ring.is_busy().then(|| env.host.now());
+            if began.is_some() {
+                self.ring.prepare_next(env, current.size, took);
             }
+            self.fill(env, &current).await;
+            took = began.map_or(Duration::ZERO, |began| env.host.now() - began);
             self.ring.retire(current.number, self.begun.get());
-            if self.is_half_full() {
+            if self.should_shrink.take() && self.queue.borrow().is_empty() {
+                self.ring.shrink(env);
+                env.drain.request();
+            } else if !self.ring.is_busy() {
+                self.ring.prepare_next(env, current.size, Duration::ZERO);
+            }
+            if self.is_half_full(env) {
                 env.drain.request();
             }
+        }
+    }
+
+    /// Writes rounds to `current` until the next does not fit, or until the journal should shrink.
+    async fn fill(&self, env: &StoreEnv, current: &JournalFile) {
+        let path = env.layout().journal(env.shard, current.number);
+        let (mut position, mut flushed_to) = (0, 0);
+        while position < current.size {
+            self.queued.until(|| !self.queue.borrow().is_empty() || self.should_shrink.get()).await;
+            if self.queue.borrow().is_empty() {
+                return;
+            }
+            self.should_shrink.set(false);
+            let (builder, logs) = self.builder(current.size - position);
+            if logs.is_empty() {
+                if self.queue.borrow().is_empty() {
+                    continue;
+                }
+                return;
+            }
+            let mode = self.begin(&builder);
+            let bytes = builder.round.encode(self.salt, &env.cache.memory);
+            drop(builder);
+            // Recovery decides by a file's first round whether the file is obsolete. So that
+            // round must not be lost while a later one survives.
+            let safe = if position == 0 { WriteMode::Flushed } else { mode };
+            let write = async || current.file.write(position, vec![bytes.clone()], safe).await;
+            env.io.retry("write", &path, write).await;
+            position += bytes.len() as u64;
+            env.count(|counters| {
+                counters.journal_rounds += 1;
+                counters.journal_bytes += bytes.len() as u64;
+            });
+            self.finish(&current.file, mode);
+            if mode == WriteMode::Flushed || position - flushed_to >= env.config.flush_ahead_bytes {
+                flushed_to = position;
+                self.flush_through(self.begun.get());
+            }
+            if 2 * position > current.size && !self.ring.is_busy() {
+                self.ring.prepare_next(env, current.size, Duration::ZERO);
+            }
+            logs.iter().for_each(|log| log.on_round_written());
         }
     }
 

@@ -18,8 +18,10 @@ mod append;
 mod cleaner;
 mod cold;
 mod files;
+mod open_logs;
 mod producer_transfer;
 mod reader;
+pub(crate) mod release;
 mod repair;
 mod search;
 mod set_aside;
@@ -31,8 +33,6 @@ mod truncate;
 pub(crate) mod unlinked_file;
 pub(crate) mod writer;
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::pin::pin;
@@ -47,9 +47,11 @@ use skidway_records::{
 use self::append::Appender;
 use self::cleaner::{compactor::Compactor, retention::Retention, rewriter::SegmentRewriter};
 use self::files::LogFiles;
+pub(crate) use self::open_logs::OpenLogs;
 pub use self::producer_transfer::{ProducerCursor, ProducerPage, StagedProducers};
 use self::reader::LogReader;
 pub use self::reader::{Read, ReadError};
+pub use self::release::ReleaseError;
 use self::repair::{Repair, read::RepairReader};
 pub use self::repair::{RepairBatches, RepairError, RepairSource};
 use self::search::TimeSearch;
@@ -60,28 +62,13 @@ use self::transactions::LogTransactions;
 use self::truncate::Truncation;
 use self::writer::{SegmentWriter, queues::WriteQueues};
 use crate::append_result::{AppendError, Appended};
+use crate::checkpoint::Record;
 use crate::config::LogConfig;
 use crate::env::StoreEnv;
 use crate::layout::LogKey;
-use crate::manifest::{AbortedTxn, LogManifest, OpenTransaction, ProducerState};
+use crate::manifest::{AbortedTxn, OpenTransaction, ProducerState};
 use crate::segment_source::SegmentSource;
-
-/// The logs of a store. A log removes itself when it is deleted.
-#[derive(Default)]
-pub(crate) struct OpenLogs(pub(crate) RefCell<BTreeMap<PartitionId, Rc<Log>>>);
-
-impl OpenLogs {
-    pub(crate) fn all(&self) -> Vec<Rc<Log>> {
-        self.0.borrow().values().cloned().collect()
-    }
-
-    /// The logs with these `keys` that have not been deleted.
-    pub(crate) fn find(&self, keys: &[LogKey]) -> Vec<Rc<Log>> {
-        let logs = self.0.borrow();
-        let find = |key: &LogKey| logs.get(&key.partition).filter(|log| log.key == *key);
-        keys.iter().filter_map(find).cloned().collect()
-    }
-}
+use crate::unopened_log::UnopenedLog;
 
 /// A partition's batches, at offsets without a gap.
 ///
@@ -89,6 +76,8 @@ impl OpenLogs {
 /// changes the log to completion: if its future is dropped, the log goes on refusing appends.
 pub struct Log {
     key: LogKey,
+    /// How often it has moved between shards in this run.
+    moves: u64,
     env: Rc<StoreEnv>,
     open_logs: Weak<OpenLogs>,
     state: Rc<SharedState>,
@@ -102,14 +91,18 @@ pub struct Log {
 }
 
 impl Log {
-    pub(crate) fn new(
+    /// Adds a log to `open_logs`.
+    pub(crate) fn open(
         env: &Rc<StoreEnv>,
         queues: &Rc<WriteQueues>,
         open_logs: &Rc<OpenLogs>,
-        manifest: LogManifest,
+        UnopenedLog { mut manifest, handoff }: UnopenedLog,
         config: LogConfig,
         observer: Weak<dyn Observer>,
-    ) -> Self {
+    ) -> Rc<Self> {
+        // This journal may hold entries from an earlier stay on the shard.
+        manifest.journal_floor = queues.journal.next_round();
+        let moves = handoff.as_ref().map_or(0, |handoff| handoff.moves);
         let files = Rc::new(LogFiles {
             env: Rc::clone(env),
             directory: env.layout().log(&manifest.name),
@@ -118,9 +111,10 @@ impl Log {
         let state = Rc::new(SharedState::new(manifest, config, observer));
         let writer = SegmentWriter::new(&state, &files, queues);
         let reader = Rc::new(LogReader::new(&writer));
-        let transactions = Rc::new(LogTransactions::new(&reader));
-        Self {
+        let transactions = Rc::new(LogTransactions::new(&reader, moves));
+        let log = Rc::new(Self {
             key: writer.key,
+            moves,
             env: Rc::clone(env),
             open_logs: Rc::downgrade(open_logs),
             spill: Rc::new(ProducerSpill::new(&reader)),
@@ -131,7 +125,15 @@ impl Log {
             writer,
             reader,
             transactions,
+        });
+        open_logs.insert(&log);
+        if let Some(handoff) = handoff {
+            env.checkpointer.confirm(handoff.adoption);
+            log.retention.add_expired(handoff.expired_segments);
+            // The drain that the old shard owed it saves its indexes and removes those segments.
+            log.writer.note_change();
         }
+        log
     }
 
     /// The partition that the log belongs to.
@@ -210,6 +212,10 @@ impl Log {
     /// Replaces the settings. They apply from the next append or retention check.
     pub fn set_config(&self, config: LogConfig) {
         self.state.borrow_mut().set_config(config);
+        let is_open = self.state.borrow().mode != Mode::Deleted;
+        if let Some(logs) = self.open_logs.upgrade().filter(|_| is_open) {
+            logs.note_config(self);
+        }
     }
 
     /// The total size of its segments.
@@ -463,13 +469,12 @@ impl Log {
                 return;
             }
             let name = self.state.borrow().manifest.name.clone();
-            if let Some(logs) = self.open_logs.upgrade() {
-                logs.0.borrow_mut().remove(&name.partition);
-            }
+            self.leave_store();
             self.env.checkpointer.note_deleted(name.id);
             self.writer.wake_waiters();
             let _files_lock = self.files.lock.lock().await;
-            self.truncation().release().await;
+            self.writer.until_idle().await;
+            self.truncation().free_memory();
             self.env.commit_deletion(name).await;
         };
         self.env.unless_failed(pin!(delete)).await;
@@ -524,7 +529,7 @@ impl Log {
 
     /// Adds the log to a checkpoint.
     pub(crate) fn encode(&self, out: &mut Vec<u8>) {
-        self.state.borrow().manifest.encode(out);
+        Record::Open { manifest: &self.state.borrow().manifest, moves: self.moves }.encode(out);
     }
 
     /// The log's part in a drain: it puts everything into flushed segments, and saves a snapshot.
@@ -544,6 +549,12 @@ impl Log {
         self.transactions.reread_if_due();
         if has_new_start {
             self.state.notify(|observer, id| observer.progressed(id));
+        }
+    }
+
+    fn leave_store(&self) {
+        if let Some(logs) = self.open_logs.upgrade() {
+            logs.remove(self.partition());
         }
     }
 

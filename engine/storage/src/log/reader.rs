@@ -314,7 +314,7 @@ impl LogReader {
         };
         self.state.borrow_mut().live_segment(plan.id)?.add_damage(damage);
         self.env.count(|counters| counters.damage_found += 1);
-        self.env.checkpointer.request();
+        self.writer.request_checkpoint();
         log_damage(&path, &damage);
         self.state.notify(|observer, id| observer.damaged(id, damage.offsets()));
         None

@@ -27,7 +27,10 @@ pub(super) enum Mode {
     Open,
     /// Being truncated or reset.
     Truncating,
+    /// Being flushed, to move to another shard.
+    Releasing,
     Closed,
+    /// Deleted or released: its files are no longer its own.
     Deleted,
 }
 

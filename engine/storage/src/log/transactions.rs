@@ -25,20 +25,21 @@ pub(crate) struct LogTransactions {
     files: Rc<LogFiles>,
     writer: Rc<SegmentWriter>,
     reader: Rc<LogReader>,
-    /// How often the state of the transactions was rebuilt by reading the log again.
+    /// How often the state of the transactions was rebuilt by reading the log again. It starts
+    /// higher after each move, since the store may have cached entries from an earlier stay.
     rereads: Cell<u64>,
     is_rereading: Cell<bool>,
 }
 
 impl LogTransactions {
-    pub(super) fn new(reader: &Rc<LogReader>) -> Self {
+    pub(super) fn new(reader: &Rc<LogReader>, moves: u64) -> Self {
         Self {
             env: Rc::clone(&reader.env),
             state: Rc::clone(&reader.state),
             files: Rc::clone(&reader.files),
             writer: Rc::clone(&reader.writer),
             reader: Rc::clone(reader),
-            rereads: Cell::new(0),
+            rereads: Cell::new(moves << 32),
             is_rereading: Cell::new(false),
         }
     }
@@ -152,10 +153,17 @@ impl LogTransactions {
         let Some(_files_lock) = self.files.lock.try_lock() else {
             return;
         };
+        if self.state.borrow().mode == Mode::Deleted {
+            return;
+        }
         let dropped = {
             let manifest = &mut self.state.borrow_mut().manifest;
+            let before = manifest.aborted.len();
             let compacted = manifest.cleaned.purged_below.min(manifest.cleaned.to);
             manifest.aborted.forget(manifest.start.max(compacted));
+            if manifest.aborted.len() < before {
+                self.writer.include_in_checkpoint();
+            }
             std::mem::take(&mut manifest.aborted.dropped)
         };
         for base in dropped {
@@ -187,6 +195,7 @@ impl LogTransactions {
             due.splice(..0, earlier);
         }
         self.write_file(file, &due).await?;
+        self.writer.include_in_checkpoint();
         (self.rereads.get() == rereads).then(|| self.state.borrow_mut().manifest.aborted.add(file))
     }
 

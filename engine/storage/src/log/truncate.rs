@@ -37,7 +37,7 @@ impl Truncation<'_> {
         let _files_lock = self.files.lock.lock().await;
         if to >= self.state.end() {
             if self.state.borrow_mut().manifest.epochs.truncate(to) {
-                self.env.checkpointer.commit().await;
+                self.writer.commit().await;
             }
         } else if self.change_mode(Mode::Open, Mode::Truncating) {
             // After this the segments hold everything, so the journal does not matter.
@@ -69,9 +69,8 @@ impl Truncation<'_> {
         }
     }
 
-    /// Frees the memory and the open files of a deleted log, once its writes have ended.
-    pub(super) async fn release(&self) {
-        self.writer.until_idle().await;
+    /// Frees the memory and the open files of a deleted or released log, whose writes have ended.
+    pub(super) fn free_memory(&self) {
         let state = &mut *self.state.borrow_mut();
         state.tail = Tail::default();
         self.reader.clear_cache();
@@ -167,7 +166,7 @@ impl Truncation<'_> {
 
     /// Commits the truncation, then removes `segments`. The last goes first, so a crash leaves no hole.
     async fn remove(&self, segments: Vec<Segment>) {
-        self.env.checkpointer.commit().await;
+        self.writer.commit().await;
         for segment in segments.iter().rev() {
             self.files.remove_segment(segment).await;
         }

@@ -79,7 +79,7 @@ impl TxnIndexFile {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct TxnIndex {
     pub(crate) index_files: Vec<TxnIndexFile>,
     /// Those after the last file.
@@ -91,6 +91,11 @@ pub(crate) struct TxnIndex {
 }
 
 impl TxnIndex {
+    /// How many files and recent entries a checkpoint lists for it.
+    pub(crate) fn len(&self) -> usize {
+        self.index_files.len() + self.recent.len()
+    }
+
     /// The first file with a marker from `from` on and a transaction that began before `to`.
     pub(crate) fn file_between(&self, from: Offset, to: Offset) -> Option<TxnIndexFile> {
         let later = &self.index_files[self.index_files.partition_point(|it| it.end <= from)..];

@@ -15,7 +15,7 @@ pub(crate) const INDEX_FORMAT: Format = Format { magic: *b"SKIDINDX", version: 1
 const INTERVAL_DIVISOR: u64 = 1024;
 
 /// Some of the batch boundaries in one segment.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Index {
     boundaries: Vec<BatchBoundary>,
     /// How many of the boundaries its file lacks.

@@ -68,7 +68,7 @@ pub(crate) struct Snapshot {
     producers: Bytes,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct LogManifest {
     pub(crate) name: LogName,
     pub(crate) start: Offset,

@@ -31,7 +31,7 @@ impl Damage {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Segment {
     pub(crate) base: Offset,
     pub(crate) end: BatchBoundary,

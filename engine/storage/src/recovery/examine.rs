@@ -8,8 +8,10 @@ use skidway_host::document::{Format, ReadError};
 use skidway_host::{Budget, Disk, Host};
 use skidway_records::{Offset, PartitionId};
 
+use super::last_run::{LastRun, shard_of};
 use super::log::Recovery;
-use super::{LastRun, inspect, list, shard_of, status};
+use super::workers::{RecoveryLimits, Scheduler};
+use super::{inspect, list, status};
 use crate::checkpoint::CHECKPOINT_FORMAT;
 use crate::layout::{Layout, SegmentFile};
 use crate::manifest::{BatchBoundary, Damage, LogManifest, Segment};
@@ -81,12 +83,14 @@ pub async fn examine(
     let mut found = Examination::default();
     found.check_multi_dir_files(disk, layout).await?;
     found.check_documents(disk, layout).await?;
-    let last = LastRun::read(disk, layout).await?;
+    let scheduler = Scheduler::new(host, RecoveryLimits::default());
+    let jobs = scheduler.jobs(false);
+    let last = LastRun::read(disk, layout, &jobs).await?;
     found.stopped_cleanly = last.is_whole && last.shards.values().all(|it| it.header.closed);
     if !last.is_whole && found.lost_documents.is_empty() {
         found.lost_documents.push(layout.checkpoints());
     }
-    let (logs, _) = inspect(host, layout, last).await?;
+    let (logs, _) = inspect(host, &jobs, layout, last).await?;
     let (mut read, total) = (0, logs.iter().map(|log| log.manifest.size()).sum());
     let mut advance = |bytes| {
         read += bytes;

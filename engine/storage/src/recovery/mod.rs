@@ -9,48 +9,44 @@
 
 pub(crate) mod examine;
 mod journal;
+mod last_run;
 mod log;
 mod status;
+pub(crate) mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use futures::{StreamExt, TryStreamExt, stream};
-use skidway_host::{DirEntry, Disk, Host};
+use futures::future::join_all;
+use futures::{StreamExt, stream};
+use skidway_host::{DirEntry, Disk, Host, OpenMode};
 use skidway_records::PartitionId;
 
+use self::journal::Replay;
+use self::last_run::{LastRun, shard_of};
 use self::log::Recovery;
 pub(crate) use self::status::Status;
-use crate::checkpoint::{CHECKPOINT_FORMAT, Checkpoint, CheckpointHeader};
+use self::workers::{JobFailed, Jobs};
+use crate::checkpoint::{CHECKPOINT_FORMAT, CheckpointHeader, Record};
 use crate::fs::{flush_dir, if_present, remove_tree};
+use crate::journal::sizes::kept_at_start;
 use crate::layout::{Layout, LogId, LogName};
 use crate::manifest::LogManifest;
 use crate::mirror;
 use crate::open_error::OpenError;
+use crate::unopened_log::UnopenedLog;
+use crate::volume::{UNSTATED, Volume};
 
-/// Logs recovered at once.
+/// The shards whose own files are made or removed at once.
 const CONCURRENCY: usize = 16;
-/// A shard keeps this many journal files over a restart, and makes more when it is busy.
-const JOURNALS_KEPT: usize = 2;
 
 pub(crate) struct Recovered {
     pub(crate) status: Status,
     /// The number of the run that now begins.
     pub(crate) run: u64,
-    pub(crate) logs: BTreeMap<PartitionId, LogManifest>,
-}
-
-/// The checkpoints of the last run.
-struct LastRun {
-    /// 0 if there was none.
-    number: u64,
-    base: Vec<LogManifest>,
-    shards: BTreeMap<usize, Checkpoint>,
-    /// The shards that have a readable checkpoint of any run.
-    readable: BTreeSet<usize>,
-    /// Whether none is missing, so that the base is right about logs that no shard lists.
-    is_whole: bool,
+    pub(crate) volume: Volume,
+    pub(crate) logs: BTreeMap<PartitionId, UnopenedLog>,
 }
 
 /// Moves a log's directory, if it has one, out of `logs/`.
@@ -69,6 +65,7 @@ pub(crate) async fn set_aside(disk: &dyn Disk, layout: &Layout, name: &LogName) 
 
 pub(crate) async fn recover(
     host: &Host,
+    jobs: &Jobs<'_>,
     layout: &Layout,
     shards: usize,
     is_main: bool,
@@ -76,11 +73,11 @@ pub(crate) async fn recover(
     let (disk, root) = (&*host.disk, layout.root());
     let earlier = Status::read(disk, layout).await?;
     create_directories(disk, layout, is_main).await.map_err(OpenError::at(root))?;
-    let last = LastRun::read(disk, layout).await?;
+    let last = LastRun::read(disk, layout, jobs).await?;
     let mut status = next_status(host, layout, earlier, &last).await?;
     let (readable, last_number) = (last.readable.clone(), last.number);
 
-    let (logs, deleted) = inspect(host, layout, last).await?;
+    let (logs, deleted) = inspect(host, jobs, layout, last).await?;
     status.lost.extend(logs.iter().filter(|log| log.lost).map(|log| log.manifest.name.partition));
     let noted = async {
         status.write(disk, layout).await?;
@@ -91,12 +88,18 @@ pub(crate) async fn recover(
 
     let newest = logs.iter().map(|log| log.manifest.name.id.run()).max();
     let run = last_number.max(newest.unwrap_or(0)) + 1;
-    let logs = apply(host, layout, logs, &deleted).await?;
+    let logs = apply(disk, jobs, layout, logs, &deleted).await?;
     let mut body = CheckpointHeader { run, shards, ..CheckpointHeader::default() }.encode();
-    logs.values().for_each(|log| log.encode(&mut body));
+    for log in logs.values() {
+        Record::Open { manifest: &log.manifest, moves: 0 }.encode(&mut body);
+    }
     let committed = commit(disk, layout, &body, shards, &readable);
     committed.await.map_err(OpenError::at(&layout.checkpoints()))?;
-    Ok(Recovered { status, run, logs })
+    let space = disk.space(root).await.map_err(OpenError::at(root))?;
+    let volume = Volume::new(space.unwrap_or(UNSTATED), shards);
+    let kept = kept_at_start(volume.idle_share());
+    shrink_journals(disk, layout, shards, kept).await.map_err(OpenError::at(&layout.journals()))?;
+    Ok(Recovered { status, run, volume, logs })
 }
 
 async fn create_directories(disk: &dyn Disk, layout: &Layout, is_main: bool) -> io::Result<()> {
@@ -118,41 +121,6 @@ async fn create_directories(disk: &dyn Disk, layout: &Layout, is_main: bool) -> 
 
 async fn list(disk: &dyn Disk, path: &Path) -> Result<Vec<DirEntry>, OpenError> {
     disk.list(path).await.map_err(OpenError::at(path))
-}
-
-impl LastRun {
-    async fn read(disk: &dyn Disk, layout: &Layout) -> Result<Self, OpenError> {
-        let read = async |path: PathBuf| -> Result<_, OpenError> {
-            let document = mirror::restore(disk, CHECKPOINT_FORMAT, &path).await?;
-            Ok(document.and_then(|document| Checkpoint::decode(document).ok()))
-        };
-        let base = read(layout.base_checkpoint()).await?;
-        let names = list(disk, &layout.checkpoints()).await?;
-        let numbers: BTreeSet<_> = names.iter().filter_map(|entry| shard_of(&entry.name)).collect();
-        let mut shards = BTreeMap::new();
-        for shard in numbers {
-            shards.extend(read(layout.shard_checkpoint(shard)).await?.map(|found| (shard, found)));
-        }
-        let readable: BTreeSet<_> = shards.keys().copied().collect();
-        let all = base.iter().chain(shards.values());
-        let number = all.map(|found| found.header.run).max().unwrap_or(0);
-        shards.retain(|_, found| number > 0 && found.header.run == number);
-        let base = base.filter(|base| base.header.run == number);
-        let has_all =
-            |base: &Checkpoint| (0..base.header.shards).all(|shard| readable.contains(&shard));
-        Ok(Self {
-            is_whole: base.as_ref().map_or(number == 0, has_all),
-            base: base.map(|base| base.logs).unwrap_or_default(),
-            number,
-            shards,
-            readable,
-        })
-    }
-}
-
-/// The shard whose checkpoint has this file name.
-fn shard_of(name: &str) -> Option<usize> {
-    name.split_once('.')?.0.parse().ok()
 }
 
 /// The directory's status, given how the last run ended.
@@ -190,79 +158,111 @@ async fn next_status(
 /// Replays the journals and looks at every log. Also gives the deleted logs whose files remain.
 async fn inspect(
     host: &Host,
+    jobs: &Jobs<'_>,
     layout: &Layout,
     last: LastRun,
 ) -> Result<(Vec<Recovery>, Vec<LogName>), OpenError> {
     let disk = &*host.disk;
     let (directories, journals) =
         (list(disk, &layout.logs()).await?, list(disk, &layout.journals()).await?);
-    let begin = |manifest| Recovery::new(manifest, layout);
-    let (mut logs, mut deleted) = (Vec::new(), BTreeSet::new());
-    for (shard, Checkpoint { header, logs: listed }) in last.shards {
-        let is_ours = |entry: &&DirEntry| {
-            Layout::parse_journal(&entry.name).is_some_and(|(owner, _)| owner == shard)
-        };
-        let files = journals.iter().filter(is_ours).filter(|_| !header.closed);
-        let files: Vec<_> =
-            files.map(|entry| (layout.journals().join(&entry.name), entry.len)).collect();
-        let replay = journal::read(disk, &files, &header).await?;
-        if replay.has_hole {
-            tracing::warn!("the journal of shard {shard} has a torn or damaged round");
-        }
-        logs.extend(inspect_all(host, listed.into_iter().map(begin).collect(), replay).await?);
-        deleted.extend(header.deleted);
-    }
-
-    let mut seen: BTreeSet<LogId> = logs.iter().map(|log| log.manifest.name.id).collect();
-    let mut is_unseen = |id: LogId| !deleted.contains(&id) && seen.insert(id);
-    let mut rest = Vec::new();
     let from_files = |name| Recovery::from_files(host, name, layout);
-    for manifest in last.base.into_iter().filter(|log| is_unseen(log.name.id)) {
-        rest.push(if last.is_whole { begin(manifest) } else { from_files(manifest.name) });
+    // A checkpoint that is lost may have had a later record of a log that no shard has open.
+    let unopened = |manifest: LogManifest| {
+        if last.is_whole { Recovery::new(manifest, layout) } else { from_files(manifest.name) }
+    };
+    let (mut seen, mut rest, mut groups) = (BTreeSet::new(), Vec::new(), Vec::new());
+    for (shard, checkpoint) in last.shards {
+        let mut open = Vec::new();
+        for log in checkpoint.logs {
+            seen.insert(log.manifest.name.id);
+            if log.is_released {
+                rest.push(unopened(log.manifest));
+            } else {
+                open.push(Recovery::new(log.manifest, layout));
+            }
+        }
+        groups.push((Some((shard, checkpoint.header)), open));
     }
+    let mut is_unseen = |id: LogId| !last.deleted.contains(&id) && seen.insert(id);
+    rest.extend(last.base.into_iter().filter(|log| is_unseen(log.name.id)).map(unopened));
     let names = directories.iter().filter(|entry| entry.is_dir);
     let mut names: Vec<_> = names.filter_map(|entry| LogName::parse(&entry.name)).collect();
     rest.extend(names.iter().filter(|name| is_unseen(name.id)).cloned().map(from_files));
-    logs.extend(inspect_all(host, rest, journal::Replay::default()).await?);
-    names.retain(|name| deleted.contains(&name.id));
+    groups.push((None, rest));
+
+    let inspections = groups.into_iter().map(async |(journal, logs)| match journal {
+        Some((shard, header)) if !header.closed => {
+            replay_journal(jobs, layout, &journals, shard, header, logs).await
+        }
+        _ => inspect_all(jobs, logs, Replay::default()).await,
+    });
+    let mut logs = Vec::new();
+    for inspected in join_all(inspections).await {
+        logs.extend(inspected.map_err(|failed| jobs.explain(failed))?);
+    }
+    names.retain(|name| last.deleted.contains(&name.id));
     Ok((logs, names))
 }
 
+/// Inspects the `logs` of one shard, with its files among the `journals`.
+async fn replay_journal(
+    jobs: &Jobs<'_>,
+    layout: &Layout,
+    journals: &[DirEntry],
+    shard: usize,
+    header: CheckpointHeader,
+    logs: Vec<Recovery>,
+) -> Result<Vec<Recovery>, JobFailed> {
+    let is_ours = |entry: &&DirEntry| {
+        Layout::parse_journal(&entry.name).is_some_and(|(owner, _)| owner == shard)
+    };
+    let files = journals.iter().filter(is_ours);
+    let files = Vec::from_iter(files.map(|entry| (layout.journals().join(&entry.name), entry.len)));
+    let _memory = jobs.memory_for(files.iter().map(|&(_, len)| len).sum()).await;
+    let read = async move |host: &Host| journal::read(&*host.disk, &files, &header).await;
+    let replay = jobs.run(read).await?;
+    if replay.has_hole {
+        tracing::warn!("the journal of shard {shard} has a torn or damaged round");
+    }
+    inspect_all(jobs, logs, replay).await
+}
+
 async fn inspect_all(
-    host: &Host,
-    mut logs: Vec<Recovery>,
-    mut replay: journal::Replay,
-) -> Result<Vec<Recovery>, OpenError> {
-    let inspections = logs.iter_mut().map(|log| {
-        let entries = replay.entries.remove(&log.manifest.name.id);
+    jobs: &Jobs<'_>,
+    logs: Vec<Recovery>,
+    mut replay: Replay,
+) -> Result<Vec<Recovery>, JobFailed> {
+    let logs = logs.into_iter().map(|mut log| {
         log.lost |= replay.has_hole;
-        async move {
-            let result = log.inspect(host, entries.unwrap_or_default()).await;
-            result.map_err(OpenError::at(log.directory()))
-        }
+        (replay.entries.remove(&log.manifest.name.id).unwrap_or_default(), log)
     });
-    stream::iter(inspections).buffer_unordered(CONCURRENCY).try_collect::<()>().await?;
-    Ok(logs)
+    let inspect = async |host: &Host, (entries, mut log): (_, Recovery)| {
+        let result = log.inspect(host, entries).await;
+        result.map_err(OpenError::at(log.directory())).map(|()| log)
+    };
+    jobs.map(logs.collect(), inspect).await
 }
 
 /// Truncates, flushes and removes files, and leaves one log for each partition.
 async fn apply(
-    host: &Host,
+    disk: &dyn Disk,
+    jobs: &Jobs<'_>,
     layout: &Layout,
-    mut logs: Vec<Recovery>,
+    logs: Vec<Recovery>,
     deleted: &[LogName],
-) -> Result<BTreeMap<PartitionId, LogManifest>, OpenError> {
-    let disk = &*host.disk;
-    let applied =
-        logs.iter().map(async |log| log.apply(host).await.map_err(OpenError::at(log.directory())));
-    stream::iter(applied).buffer_unordered(CONCURRENCY).try_collect::<()>().await?;
-    logs.sort_by_key(|log| log.manifest.name.id);
+) -> Result<BTreeMap<PartitionId, UnopenedLog>, OpenError> {
+    let apply = async |host: &Host, log: Recovery| {
+        let result = log.apply(host).await;
+        result.map_err(OpenError::at(log.directory())).map(|()| log.manifest)
+    };
+    let mut logs = jobs.map(logs, apply).await.map_err(|failed| jobs.explain(failed))?;
+    logs.sort_unstable_by_key(|log| log.name.id);
     let tidied = async {
         let mut latest = BTreeMap::new();
-        for Recovery { manifest, .. } in logs {
-            if let Some(LogManifest { name, .. }) = latest.insert(manifest.name.partition, manifest)
+        for manifest in logs {
+            if let Some(older) = latest.insert(manifest.name.partition, UnopenedLog::from(manifest))
             {
-                set_aside(disk, layout, &name).await?;
+                set_aside(disk, layout, &older.manifest.name).await?;
             }
         }
         for name in deleted {
@@ -274,7 +274,7 @@ async fn apply(
     tidied.await.map_err(OpenError::at(&layout.logs()))
 }
 
-/// Writes the base checkpoint for `shards` shards, and removes the files that it retires.
+/// Writes the base checkpoint for `shards` shards, and removes the checkpoints of any others.
 async fn commit(
     disk: &dyn Disk,
     layout: &Layout,
@@ -283,10 +283,11 @@ async fn commit(
     readable: &BTreeSet<usize>,
 ) -> io::Result<()> {
     // Every shard has a checkpoint from the start, so that a missing one is known to be a loss.
-    for shard in (0..shards).filter(|shard| !readable.contains(shard)) {
-        let (path, blank) = (layout.shard_checkpoint(shard), CheckpointHeader::default().encode());
-        mirror::write(disk, CHECKPOINT_FORMAT, &path, &blank).await?;
-    }
+    let blank = CheckpointHeader::default().encode();
+    for_all((0..shards).filter(|shard| !readable.contains(shard)), async |shard| {
+        mirror::write(disk, CHECKPOINT_FORMAT, &layout.shard_checkpoint(shard), &blank).await
+    })
+    .await?;
     disk.flush_dir(&layout.checkpoints()).await?;
     mirror::write(disk, CHECKPOINT_FORMAT, &layout.base_checkpoint(), base).await?;
     disk.flush_dir(&layout.checkpoints()).await?;
@@ -296,11 +297,34 @@ async fn commit(
             disk.remove_file(&layout.checkpoints().join(entry.name)).await?;
         }
     }
-    for entry in disk.list(&layout.journals()).await? {
-        let is_spare = |(shard, number)| shard >= shards || number >= JOURNALS_KEPT;
-        if Layout::parse_journal(&entry.name).is_some_and(is_spare) {
-            disk.remove_file(&layout.journals().join(entry.name)).await?;
-        }
-    }
     disk.flush_dir(&layout.checkpoints()).await
+}
+
+/// Leaves each of `shards` shards at most one file of its retired journal, of up to `kept` bytes.
+async fn shrink_journals(
+    disk: &dyn Disk,
+    layout: &Layout,
+    shards: usize,
+    kept: u64,
+) -> io::Result<()> {
+    let shrink = async |entry: DirEntry| {
+        let path = layout.journals().join(&entry.name);
+        match Layout::parse_journal(&entry.name) {
+            Some((shard, number)) if shard >= shards || number > 0 => disk.remove_file(&path).await,
+            Some(_) if entry.len > kept => {
+                disk.open(&path, OpenMode::Existing).await?.set_size(kept).await
+            }
+            _ => Ok(()),
+        }
+    };
+    for_all(disk.list(&layout.journals()).await?, shrink).await
+}
+
+/// Does `step` to all `items`, a few at a time, and gives the first error.
+async fn for_all<T>(
+    items: impl IntoIterator<Item = T>,
+    step: impl AsyncFn(T) -> io::Result<()>,
+) -> io::Result<()> {
+    let steps = stream::iter(items).map(|item| step(item)).buffer_unordered(CONCURRENCY);
+    steps.fold(Ok(()), async |all, one| all.and(one)).await
 }

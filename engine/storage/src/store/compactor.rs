@@ -36,7 +36,7 @@ impl Backoff {
 pub(super) async fn work(host: &Host, logs: &OpenLogs, backoff: &Backoff) {
     loop {
         backoff.wait(host).await;
-        let logs = logs.all().into_iter();
+        let logs = logs.compacted().into_iter();
         let mut due =
             Vec::from_iter(logs.filter_map(|log| Some((log.compactor().urgency()?, log))));
         due.sort_by(|(one, _), (other, _)| other.total_cmp(one));

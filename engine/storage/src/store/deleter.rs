@@ -15,6 +15,7 @@ pub(super) async fn work(env: &StoreEnv, logs: &OpenLogs) {
         if !expiring.is_empty() {
             for log in &expiring {
                 log.retention.unlist_expired();
+                log.writer.include_in_checkpoint();
             }
             env.checkpointer.commit().await;
             for log in &expiring {
@@ -51,8 +52,5 @@ async fn remove_log(env: &StoreEnv, name: &LogName) {
         };
         env.io.retry("remove", &path, remove).await;
     }
-    // The base checkpoint lists the logs of earlier runs until the next start.
-    if name.id.run() == env.directory.run() {
-        env.checkpointer.header.borrow_mut().deleted.remove(&name.id);
-    }
+    env.checkpointer.note_removed(name.id);
 }

@@ -6,39 +6,55 @@
 
 use std::time::Duration;
 
-use skidway_host::{BLOCK, Instant, OpenMode, Space, reserve};
+use skidway_host::{BLOCK, Instant, OpenMode, reserve};
 
 use crate::env::StoreEnv;
 use crate::fs::{flush_dir, flush_file, is_full};
 use crate::log::OpenLogs;
+use crate::log::writer::queues::WriteQueues;
+use crate::volume::UNSTATED;
 
 const TICK: Duration = Duration::from_millis(500);
+/// A shard takes a part of the free space for this long after its last append.
+const WRITING_TIME: Duration = Duration::from_secs(2);
 /// The spare file shrinks after it has been twice too large for this long.
 const SHRINK_DELAY: Duration = Duration::from_secs(60);
 /// A log's directory, and the blocks that its next write leaves partly empty.
 const BYTES_PER_LOG: u64 = 3 * BLOCK as u64;
-/// A file system that states no size counts as having space until it refuses a write.
-const UNSTATED: Space = Space { total: 1 << 60, available: 1 << 60 };
 
-pub(super) async fn work(env: &StoreEnv, logs: &OpenLogs, journal_file_bytes: u64) {
+pub(super) async fn work(env: &StoreEnv, logs: &OpenLogs, queues: &WriteQueues) {
     let mut spare =
         SpareFile { size: 0, needed_at: env.host.now(), is_wanted: env.config.reserve_bytes > 0 };
-    let mut appended = None;
+    let (mut appended, mut appended_at, mut is_writing) = (None, None, false);
     loop {
-        let need = spare.need(env, logs, journal_file_bytes);
+        let now = env.host.now();
+        let has_appended = appended.replace(env.appended_bytes()) != appended;
+        if has_appended && env.appended_bytes() > 0 {
+            appended_at = Some(now);
+        }
+        let was_writing = is_writing;
+        is_writing = appended_at.is_some_and(|at| now - at < WRITING_TIME);
+        env.directory.volume().writers.update(was_writing, is_writing);
+
+        let need = spare.need(env, logs, queues.journal.file_bytes(env));
         spare.shrink(env, &need).await;
         // An idle store leaves the disk alone.
-        let before = appended.replace(env.appended_bytes());
-        if before != appended || env.io.is_full() || spare.size < need.whole {
+        if has_appended || env.io.is_full() || spare.size < need.whole {
             check(env, &mut spare, &need).await;
             env.cache.drained.raise();
         }
-        env.host.within(TICK, env.disk_space.check_wanted.next()).await;
+        if !is_writing {
+            // Other shards may fill the disk meanwhile, so its next append brings a check.
+            env.disk_space.allowance.set(0);
+        }
+        if is_writing || appended == Some(env.appended_bytes()) {
+            env.host.within(TICK, env.disk_space.check_wanted.next()).await;
+        }
     }
 }
 
 async fn check(env: &StoreEnv, spare: &mut SpareFile, need: &SpareSize) {
-    let root = env.layout().root();
+    let (root, volume) = (env.layout().root(), env.directory.volume());
     let measure = async || env.host.disk.space(root).await;
     let space = env.io.retry("measure", root, measure).await.unwrap_or(UNSTATED);
     let reserve = env.config.reserve_bytes.min(space.total / 20);
@@ -57,7 +73,9 @@ async fn check(env: &StoreEnv, spare: &mut SpareFile, need: &SpareSize) {
     }
     env.io.set_low_space(root, headroom.is_none());
 
-    let share = headroom.unwrap_or(0) / env.directory.shards() as u64;
+    let headroom = headroom.unwrap_or(0);
+    volume.note_space(space.total, headroom);
+    let share = volume.headroom_share();
     if spare.is_wanted {
         // The spare file is twice this size, and may take half of the free space.
         let most = (share + spare.size) as usize / 4;
@@ -65,13 +83,21 @@ async fn check(env: &StoreEnv, spare: &mut SpareFile, need: &SpareSize) {
         env.disk_space.affordable.set(affordable);
     }
     env.disk_space.headroom.set(share);
-    env.disk_space.allowance.set((share / 2).max(env.config.chunk_bytes as u64));
+    // Every shard may start to append before this one looks again. A check holds up no append.
+    let allowance = headroom / 2 / env.directory.shards() as u64;
+    env.disk_space.allowance.set(allowance.max(size_step(env)));
     env.disk_space.max_dirty.set(need.max_dirty);
 }
 
 /// The fewest unwritten bytes that the spare file is made for.
 fn min_covered_bytes(env: &StoreEnv) -> usize {
-    4 * env.config.chunk_bytes
+    let share = env.directory.volume().idle_share().min(4 * env.config.chunk_bytes as u64);
+    1 << share.max(4 * BLOCK as u64).ilog2()
+}
+
+/// The spare file's size is a multiple of this, since each change costs a flush.
+fn size_step(env: &StoreEnv) -> u64 {
+    min_covered_bytes(env) as u64 / 4
 }
 
 /// How large the spare file should be.
@@ -93,19 +119,18 @@ struct SpareFile {
 
 impl SpareFile {
     fn need(&self, env: &StoreEnv, logs: &OpenLogs, journal_file_bytes: u64) -> SpareSize {
-        if !self.is_wanted || logs.0.borrow().is_empty() {
+        if !self.is_wanted || logs.is_empty() {
             return SpareSize { whole: 0, for_start: 0, max_dirty: usize::MAX };
         }
         // Well above the unwritten bytes, so that the file has grown before they reach its size.
         let (dirty, config) = (&env.cache.dirty, &env.config);
-        let ahead = (2 * dirty.used()).max(min_covered_bytes(env)).next_power_of_two();
-        let limit = env.dirty_limit();
-        let batches = ahead.min(limit).max(dirty.used()) as u64;
+        let ahead = (2 * dirty.used_here()).max(min_covered_bytes(env)).next_power_of_two();
+        let limit = dirty.limit().min(env.disk_space.affordable.get());
+        let batches = ahead.min(limit).max(dirty.used_here()) as u64;
         let logs = BYTES_PER_LOG * env.drain.unsaved_logs() as u64;
         // Two copies, each of which may double.
-        let checkpoints = 4 * env.checkpointer.size() as u64;
-        // Each change of size costs a flush.
-        let step = config.chunk_bytes as u64;
+        let checkpoints = 4 * env.checkpointer.full_size().max(BLOCK as u64);
+        let step = size_step(env);
         let part = |bytes: u64| (bytes + logs + checkpoints).next_multiple_of(step);
         let for_start = part(batches.min(config.journal_bytes));
         SpareSize {
@@ -120,7 +145,7 @@ impl SpareFile {
         if need.whole > self.size / 2 {
             self.needed_at = now;
         }
-        let is_tight = env.io.is_full() || env.disk_space.headroom.get() < self.size;
+        let is_tight = env.io.is_full() || env.directory.volume().headroom_share() < self.size;
         let keep = if env.io.is_refused() {
             need.for_start
         } else if is_tight || now - self.needed_at >= SHRINK_DELAY {

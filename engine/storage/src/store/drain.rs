@@ -29,7 +29,7 @@ pub(super) async fn work(env: &StoreEnv, queues: &WriteQueues, logs: &OpenLogs) 
             done += 1;
         }
         stream::iter(&logs[done..]).for_each_concurrent(CONCURRENCY, |log| log.save()).await;
-        env.checkpointer.header.borrow_mut().journal_floor = floor;
+        env.checkpointer.note_drained(floor);
         env.checkpointer.commit().await;
         journal.release(env, floor);
         let indexes = stream::iter(&logs).for_each_concurrent(CONCURRENCY, async |log| {
@@ -42,7 +42,7 @@ pub(super) async fn work(env: &StoreEnv, queues: &WriteQueues, logs: &OpenLogs) 
             log.retention.delete_expired_if_due();
         }
         env.drain.finish();
-        if journal.is_half_full() || env.needs_memory() {
+        if journal.is_half_full(env) || env.needs_memory() {
             env.drain.request();
         }
     }

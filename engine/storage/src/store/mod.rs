@@ -1,5 +1,6 @@
 //! One shard's storage in one directory: its logs, and the tasks that work on all of them.
 
+mod checkpoint_writer;
 mod compactor;
 mod deleter;
 mod disk_space;
@@ -24,9 +25,10 @@ use crate::env::counters::Counters;
 use crate::journal::Journal;
 use crate::layout::LogName;
 use crate::log::writer::queues::WriteQueues;
-use crate::log::{Log, Observer, OpenLogs};
+use crate::log::{Log, Observer, OpenLogs, ReleaseError, release};
 use crate::manifest::{LogManifest, Segment};
 use crate::recovery;
+use crate::unopened_log::UnopenedLog;
 
 /// A shard's logs in one directory, with the journal, cache and checkpoint that they share.
 ///
@@ -51,7 +53,7 @@ impl Store {
         mut config: StoreConfig,
     ) -> Rc<Self> {
         assert!(shard < directory.shards());
-        let journal = Journal::new(config.journal_bytes, host.system.random());
+        let journal = Journal::new(config.journal_bytes, config.direct_bytes, host.system.random());
         config.direct_bytes = config.direct_bytes.clamp(1, journal.largest_entry());
         let header = CheckpointHeader {
             run: directory.run(),
@@ -68,19 +70,17 @@ impl Store {
             env: Rc::new(StoreEnv::new(host, directory, shard, config, header)),
         });
         store.spawn(async |it| it.queues.journal.work(&it.env).await);
-        store.spawn(Self::write_checkpoints);
+        store.spawn(async |it| checkpoint_writer::work(&it.env, &it.logs).await);
         store.spawn(async |it| drain::work(&it.env, &it.queues, &it.logs).await);
         store.spawn(async |it| it.queues.write_behind.work().await);
         store.spawn(async |it| it.queues.flush_ahead.work(&it.env).await);
-        store.spawn(async |it| deleter::work(&it.env, &it.logs).await);
+        store.spawn_background(async |it| deleter::work(&it.env, &it.logs).await);
         store.spawn(async |it| {
             timers::work(&it.env, &it.queues, &it.logs, &it.producer_expiry).await
         });
-        store.spawn(async |it| {
-            disk_space::work(&it.env, &it.logs, it.queues.journal.file_bytes()).await
-        });
-        store.spawn(async |it| spiller::work(&it.env, &it.logs).await);
-        store.spawn(async |it| {
+        store.spawn(async |it| disk_space::work(&it.env, &it.logs, &it.queues).await);
+        store.spawn_background(async |it| spiller::work(&it.env, &it.logs).await);
+        store.spawn_background(async |it| {
             compactor::work(&it.env.host, &it.logs, &it.compaction_backoff).await
         });
         store
@@ -92,11 +92,10 @@ impl Store {
         self.env.host.spawn(async move { task(&store).await });
     }
 
-    async fn write_checkpoints(&self) {
-        let env = &self.env;
-        let path = env.layout().shard_checkpoint(env.shard);
-        let encode = |out: &mut _| self.logs.0.borrow().values().for_each(|log| log.encode(out));
-        env.checkpointer.work(&env.io, &path, &env.counters, encode).await;
+    /// The same, for a task that gives way to the others.
+    fn spawn_background(self: &Rc<Self>, task: impl AsyncFnOnce(&Self) + 'static) {
+        let store = Rc::clone(self);
+        self.env.host.spawn_background(async move { task(&store).await });
     }
 
     /// Replaces [`StoreConfig::compaction_interval`], for the pause under way too.
@@ -120,34 +119,50 @@ impl Store {
         config: LogConfig,
         observer: Weak<dyn Observer>,
     ) -> Rc<Log> {
-        if let Some(log) = self.logs.0.borrow().get(&partition) {
+        if let Some(log) = self.logs.get(partition) {
             log.set_config(config);
             log.set_observer(observer);
-            return Rc::clone(log);
+            return log;
         }
-        let manifest = self.env.directory.claim(partition).unwrap_or_else(|| {
+        let unopened = self.claim(partition).unwrap_or_else(|| {
             let name = LogName::new(self.env.directory.new_log_id(), partition, topic);
-            LogManifest::new(name, Segment::new(Offset(0), self.env.random()))
+            LogManifest::new(name, Segment::new(Offset(0), self.env.random())).into()
         });
         self.queues.journal.warm_up();
-        self.env.spill_trigger.count_new_producers(manifest.producers.len());
-        let log =
-            Rc::new(Log::new(&self.env, &self.queues, &self.logs, manifest, config, observer));
-        self.logs.0.borrow_mut().insert(partition, Rc::clone(&log));
+        self.env.spill_trigger.count_new_producers(unopened.manifest.producers.len());
+        let log = Log::open(&self.env, &self.queues, &self.logs, unopened, config, observer);
         log.transactions.reread_if_due();
         log
     }
 
-    /// Deletes one of [`DataDir::partitions`], durably. Its files are removed in the background.
+    /// Closes one of this store's logs, so that any store of the directory can [open](Self::open) it
+    /// with nothing lost. It costs one flush of that log, during which appends are refused.
+    ///
+    /// Afterwards `log` acts as a deleted one. After an error, or if the future is dropped, it is
+    /// still open here.
+    pub async fn release(&self, log: &Log) -> Result<(), ReleaseError> {
+        release::release(log).await
+    }
+
+    fn claim(&self, partition: PartitionId) -> Option<UnopenedLog> {
+        let log = self.env.directory.claim(partition)?;
+        if log.handoff.is_some() {
+            self.env.checkpointer.note_adopted(log.manifest.name.id);
+        }
+        Some(log)
+    }
+
+    /// Deletes a released log or one of [`DataDir::partitions`], durably. Its files are removed in
+    /// the background.
     pub async fn delete(&self, partition: PartitionId) {
-        if let Some(manifest) = self.env.directory.claim(partition) {
+        if let Some(UnopenedLog { manifest, .. }) = self.claim(partition) {
             self.env.unless_failed(pin!(self.env.commit_deletion(manifest.name))).await;
         }
     }
 
-    /// Moves one of [`DataDir::partitions`] to `set-aside/`, where nothing touches it again.
+    /// Moves such a log to `set-aside/`, where nothing touches it again.
     pub async fn set_aside(&self, partition: PartitionId) {
-        if let Some(LogManifest { name, .. }) = self.env.directory.claim(partition) {
+        if let Some(name) = self.claim(partition).map(|log| log.manifest.name) {
             let layout = self.env.layout();
             let moved = async || recovery::set_aside(&*self.env.host.disk, layout, &name).await;
             let work = async {
@@ -205,8 +220,8 @@ impl Store {
     /// Its counters.
     pub fn counters(&self) -> Counters {
         Counters {
-            memory_bytes: self.env.cache.memory.used() as u64,
-            dirty_bytes: self.env.cache.dirty.used() as u64,
+            memory_bytes: self.env.cache.memory.used_here() as u64,
+            dirty_bytes: self.env.cache.dirty.used_here() as u64,
             open_files: self.env.open_files.len() as u64,
             disk_full: self.env.io.is_full(),
             ..*self.env.counters.borrow()
@@ -226,7 +241,7 @@ impl Store {
         for log in &logs {
             log.writer.trim_files().await;
         }
-        self.env.checkpointer.header.borrow_mut().closed = true;
+        self.env.checkpointer.note_closed();
         self.env.checkpointer.commit().await;
     }
 }

@@ -70,7 +70,7 @@ impl Retention {
             if self.writer.flushed() < offset {
                 self.writer.flush().await;
             }
-            self.env.checkpointer.commit().await;
+            self.writer.commit().await;
             self.delete_expired_if_due();
         }
     }
@@ -92,6 +92,11 @@ impl Retention {
     /// Leaves the files of the unlisted segments for the caller to remove.
     pub(in crate::log) fn take_expired(&self) -> Vec<Segment> {
         self.expired.take()
+    }
+
+    /// Takes on the unlisted segments that the log had on its last shard.
+    pub(in crate::log) fn add_expired(&self, segments: Vec<Segment>) {
+        self.expired.borrow_mut().extend(segments);
     }
 
     /// Removes the files of the unlisted segments. The checkpoint must have dropped them.

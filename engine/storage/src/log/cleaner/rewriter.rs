@@ -232,7 +232,7 @@ impl SegmentRewriter {
             let old = manifest.locate(base)..manifest.locate(base) + group.len();
             manifest.segments.splice(old, [output.segment]).collect()
         };
-        env.checkpointer.commit().await;
+        self.writer.commit().await;
         env.open_files.close(replaced[0].version);
         let mut unlinked = Vec::new();
         for segment in replaced.iter().take(MAX_UNLINKED) {

@@ -258,7 +258,7 @@ impl Repair<'_> {
             self.reader.clear_cache();
         }
         self.env.open_files.close(id.version);
-        self.env.checkpointer.commit().await;
+        self.writer.commit().await;
         if let Some(replacement) = &replacement {
             self.files.install(replacement, base).await;
             let flush = async || flush_dir(disk, directory).await;
@@ -309,7 +309,7 @@ impl Repair<'_> {
             }
             self.writer.note_change();
         }
-        self.env.checkpointer.commit().await;
+        self.writer.commit().await;
     }
 }
 

@@ -71,6 +71,7 @@ impl SegmentWriter {
         queues: &Rc<WriteQueues>,
     ) -> Rc<Self> {
         let (env, manifest) = (&files.env, &state.borrow().manifest);
+        env.checkpointer.note_changed(manifest.name.key());
         Rc::new_cyclic(|this: &Weak<Self>| Self {
             env: Rc::clone(env),
             state: Rc::clone(state),
@@ -110,8 +111,26 @@ impl SegmentWriter {
         state.mode != Mode::Deleted && self.env.checkpointer.is_durable(required)
     }
 
+    /// Has the next checkpoint record the manifest, whenever one is written.
+    pub(crate) fn include_in_checkpoint(&self) {
+        self.env.checkpointer.note_changed(self.key);
+    }
+
+    /// Has a checkpoint record the manifest soon.
+    pub(super) fn request_checkpoint(&self) {
+        self.include_in_checkpoint();
+        self.env.checkpointer.request();
+    }
+
+    /// Completes once a durable checkpoint has recorded the manifest as it is now.
+    pub(super) async fn commit(&self) {
+        self.include_in_checkpoint();
+        self.env.checkpointer.commit().await;
+    }
+
     /// Holds back further writes until a checkpoint has recorded the manifest as it is now.
     pub(super) fn wait_for_checkpoint(&self) {
+        self.include_in_checkpoint();
         self.required_checkpoint.set(self.env.checkpointer.request_for(self.this.clone()));
     }
 
@@ -273,6 +292,7 @@ impl SegmentWriter {
     /// Starts again at the end of a log that was truncated while the writer was idle.
     pub(super) fn restart(&self, manifest: &mut LogManifest) {
         manifest.journal_floor = self.queues.journal.next_round();
+        self.include_in_checkpoint();
         self.progress.replace(Progress::at(manifest.end()));
         self.cursor.replace(WriteCursor::at(manifest.active()));
         self.io_completed.raise();
@@ -316,6 +336,7 @@ impl SegmentWriter {
         if !state.has_lost(truncations) && number > self.snapshot_saved.get() {
             state.manifest.saved = snapshot;
             self.snapshot_saved.set(number);
+            self.include_in_checkpoint();
         }
     }
 

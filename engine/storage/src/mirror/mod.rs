@@ -3,12 +3,16 @@
 //! A crash or a flipped bit damages at most one copy. It can be written on a full disk, unless it
 //! grows. The first copy is never older than the second.
 
+mod growing;
+
 use std::io;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use skidway_host::document::{Document, Format, ReadError};
 use skidway_host::{Disk, OpenMode, WriteMode};
+
+pub(crate) use self::growing::{Extent, GrowingDocument};
 
 /// The two files of the document at `path`, in the order in which they are written.
 pub(crate) fn copies(path: &Path) -> [PathBuf; 2] {
