@@ -278,6 +278,11 @@ impl SimDisk {
         self.0.tree.borrow().used()
     }
 
+    /// The bytes of the real heap that hold its files' contents.
+    pub fn heap_bytes(&self) -> usize {
+        self.0.tree.borrow().heap_bytes()
+    }
+
     /// Makes the next operation of this kind fail. Each call adds one failure.
     pub fn fail_next(&self, operation: DiskOperation) {
         self.0.failures.borrow_mut().push(operation);

@@ -48,10 +48,19 @@ impl Interface {
         self.ports.borrow().get(&port)?.upgrade()
     }
 
-    fn open_endpoints(&self) -> Vec<Rc<Endpoint>> {
+    fn add_endpoint(&self, endpoint: &Rc<Endpoint>) {
         let mut endpoints = self.endpoints.borrow_mut();
-        endpoints.retain(|endpoint| endpoint.upgrade().is_some_and(|it| it.is_open()));
-        endpoints.iter().filter_map(Weak::upgrade).collect()
+        if endpoints.len() == endpoints.capacity() {
+            endpoints.retain(|it| it.strong_count() > 0);
+            let kept = endpoints.len();
+            endpoints.reserve(kept);
+        }
+        endpoints.push(Rc::downgrade(endpoint));
+    }
+
+    fn open_endpoints(&self) -> Vec<Rc<Endpoint>> {
+        let endpoints = self.endpoints.borrow();
+        endpoints.iter().filter_map(Weak::upgrade).filter(|it| it.is_open()).collect()
     }
 
     /// Forgets the process's ports and sockets, and passes its open connections to `end`.
@@ -67,7 +76,9 @@ type Link = (IpAddr, IpAddr);
 
 struct Fabric {
     world: Rc<World>,
-    interfaces: RefCell<Vec<Rc<Interface>>>,
+    interfaces: RefCell<BTreeMap<IpAddr, Rc<Interface>>>,
+    /// The address of each machine, by its name.
+    machines: RefCell<BTreeMap<String, IpAddr>>,
     socket_buffer: Cell<Option<usize>>,
     cut: RefCell<BTreeSet<Link>>,
     /// Pairs of a machine and another that it may not dial.
@@ -115,6 +126,7 @@ impl SimNetwork {
         Self(Rc::new(Fabric {
             world: Rc::clone(world),
             interfaces: RefCell::default(),
+            machines: RefCell::default(),
             socket_buffer: Cell::new(None),
             cut: RefCell::default(),
             blocked: RefCell::default(),
@@ -138,7 +150,8 @@ impl SimNetwork {
             endpoints: RefCell::default(),
             detached: Detached::default(),
         });
-        interfaces.push(Rc::clone(&interface));
+        interfaces.insert(interface.ip, Rc::clone(&interface));
+        self.0.machines.borrow_mut().insert(name.into(), interface.ip);
         interface
     }
 
@@ -202,7 +215,7 @@ impl SimNetwork {
     /// Stops both directions between a machine and every other that exists now.
     pub fn isolate(&self, machine: &SimMachine) {
         let (ip, interfaces) = (machine.ip(), self.0.interfaces.borrow());
-        let others = interfaces.iter().filter(|other| other.ip != ip);
+        let others = interfaces.values().filter(|other| other.ip != ip);
         let links = others.flat_map(|other| [(ip, other.ip), (other.ip, ip)]);
         self.0.cut.borrow_mut().extend(links);
     }
@@ -253,5 +266,12 @@ impl SimNetwork {
     /// How many connections a machine holds open.
     pub fn connections(&self, machine: &SimMachine) -> usize {
         machine.interface().open_endpoints().len()
+    }
+
+    /// How many of a machine's open connections lead to one of `others`, whichever end dialled.
+    pub fn connections_with(&self, machine: &SimMachine, others: &[&SimMachine]) -> usize {
+        let others: BTreeSet<_> = others.iter().map(|other| other.ip()).collect();
+        let endpoints = machine.interface().open_endpoints();
+        endpoints.iter().filter(|it| others.contains(&it.remote.ip)).count()
     }
 }

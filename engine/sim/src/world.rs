@@ -26,6 +26,9 @@ pub(crate) const MILLISECOND: Nanos = 1_000_000;
 /// How often the clock may be consulted at one instant before the run counts as spinning.
 const SPIN_LIMIT: u32 = 5_000_000;
 
+/// A shorter queue of events is not searched for dropped timers.
+const SHORT_QUEUE: usize = 1024;
+
 pub(crate) fn nanos(duration: Duration) -> Nanos {
     u64::try_from(duration.as_nanos()).unwrap_or(Nanos::MAX)
 }
@@ -45,6 +48,12 @@ pub(crate) enum Event {
     TimeSlice(Rc<Thread>),
     Timer(Timer),
     Call(Box<dyn FnOnce()>),
+}
+
+impl Event {
+    fn is_dropped_timer(&self) -> bool {
+        matches!(self, Self::Timer(timer) if Rc::strong_count(timer) == 1)
+    }
 }
 
 struct Scheduled {
@@ -79,6 +88,8 @@ pub(crate) struct World {
     /// Atomic only so that the log formatter, which must be `Send`, can read it.
     pub(crate) now: Arc<AtomicU64>,
     events: RefCell<BinaryHeap<Scheduled>>,
+    /// The length of `events` at which dropped timers are next removed.
+    prune_at: Cell<usize>,
     scheduled: Cell<u64>,
     looks_at_clock: Cell<u32>,
     rng: RefCell<Rng>,
@@ -91,6 +102,7 @@ impl World {
             scheduler: Scheduler::default(),
             now: Arc::default(),
             events: RefCell::default(),
+            prune_at: Cell::new(SHORT_QUEUE),
             scheduled: Cell::new(0),
             looks_at_clock: Cell::new(0),
             rng: RefCell::new(Rng::with_seed(seed).fork()),
@@ -114,7 +126,13 @@ impl World {
 
     pub(crate) fn schedule(&self, at: Nanos, event: Event) {
         let order = self.scheduled.replace(self.scheduled.get() + 1);
-        self.events.borrow_mut().push(Scheduled { at: at.max(self.now()), order, event });
+        let mut events = self.events.borrow_mut();
+        // Nearly every timeout is dropped long before it is due, so they would fill the queue.
+        if events.len() >= self.prune_at.get() {
+            events.retain(|it| !it.event.is_dropped_timer());
+            self.prune_at.set(SHORT_QUEUE.max(2 * events.len()));
+        }
+        events.push(Scheduled { at: at.max(self.now()), order, event });
     }
 
     pub(crate) fn start_timer(&self, at: Nanos) -> Timer {
@@ -149,7 +167,7 @@ impl World {
             events.peek().filter(|next| next.at <= limit)?;
             let next = events.pop()?;
             // A dropped sleep must not move time.
-            if !matches!(&next.event, Event::Timer(timer) if Rc::strong_count(timer) == 1) {
+            if !next.event.is_dropped_timer() {
                 return Some(next);
             }
         }

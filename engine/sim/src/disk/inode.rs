@@ -1,7 +1,7 @@
 //! A file's contents: what reads see, what is durable, and the changes between the two.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
 
@@ -14,6 +14,12 @@ use crate::world::World;
 const SECTOR: usize = 512;
 
 static ZEROS: [u8; BLOCK] = [0; BLOCK];
+
+/// The bytes that all of a disk's files take. Each file keeps it current.
+pub(super) type UsedBytes = Rc<Cell<u64>>;
+
+/// The size of each allocation on the real heap, by its address.
+pub(super) type Allocations = BTreeMap<usize, usize>;
 
 /// [`BLOCK`] bytes, shared between the versions of a file. Zeros take no memory.
 #[derive(Clone, Default)]
@@ -33,6 +39,12 @@ impl Block {
         edit(&mut bytes);
         *self = Self::copy_of(&bytes);
     }
+}
+
+fn list_blocks(blocks: &Vec<Block>, into: &mut Allocations) {
+    into.insert(blocks.as_ptr().addr(), blocks.capacity() * size_of::<Block>());
+    let filled = blocks.iter().filter_map(|block| block.0.as_ref());
+    into.extend(filled.map(|bytes| (bytes.as_ptr().addr(), bytes.len())));
 }
 
 #[derive(Clone, Default)]
@@ -134,6 +146,8 @@ pub(super) struct Inode {
     pending: RefCell<VecDeque<Change>>,
     changes: Cell<u64>,
     lock: RefCell<Weak<()>>,
+    /// Its disk's total, once for each name that it has.
+    links: RefCell<Vec<UsedBytes>>,
 }
 
 impl Inode {
@@ -146,13 +160,42 @@ impl Inode {
         self.len().next_multiple_of(BLOCK as u64)
     }
 
+    /// Counts it in `used`, until it is unlinked.
+    pub(super) fn link(&self, used: &UsedBytes) {
+        used.update(|used| used + self.allocated());
+        self.links.borrow_mut().push(Rc::clone(used));
+    }
+
+    pub(super) fn unlink(&self) {
+        let used = self.links.borrow_mut().pop().expect("a file with a name is linked");
+        used.update(|used| used - self.allocated());
+    }
+
+    fn edit_current(&self, edit: impl FnOnce(&mut FileData)) {
+        let before = self.allocated();
+        edit(&mut self.current.borrow_mut());
+        for used in self.links.borrow().iter() {
+            used.update(|used| used - before + self.allocated());
+        }
+    }
+
+    pub(super) fn list_allocations(&self, into: &mut Allocations) {
+        list_blocks(&self.current.borrow().blocks, into);
+        list_blocks(&self.durable.borrow().blocks, into);
+        for change in self.pending.borrow().iter() {
+            if let Edit::Write { blocks, .. } = &change.edit {
+                list_blocks(blocks, into);
+            }
+        }
+    }
+
     /// How many changes have completed.
     pub(super) fn changes(&self) -> u64 {
         self.changes.get()
     }
 
     pub(super) fn change(&self, edit: Edit, flushed: bool) {
-        self.current.borrow_mut().apply(&edit);
+        self.edit_current(|current| current.apply(&edit));
         let number = self.changes.replace(self.changes() + 1);
         self.pending.borrow_mut().push_back(Change { number, edit, flushed });
         self.flush(0);
@@ -182,7 +225,7 @@ impl Inode {
         }
         let len = durable.len;
         durable.cut(len);
-        self.current.replace(durable.clone());
+        self.edit_current(|current| *current = durable.clone());
     }
 
     pub(super) fn read(&self, first: usize, limit: usize, into: &mut Chunk) {
@@ -205,7 +248,7 @@ impl Inode {
         };
         self.pending.take();
         self.durable.replace(contents.clone());
-        self.current.replace(contents);
+        self.edit_current(|current| *current = contents);
     }
 
     /// Another file that durably holds what this one shows.

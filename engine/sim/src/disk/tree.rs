@@ -9,7 +9,7 @@ use std::rc::Rc;
 use skidway_host::{DirEntry, OpenMode};
 
 use super::PowerLoss;
-use super::inode::Inode;
+use super::inode::{Allocations, Inode, UsedBytes};
 use crate::world::World;
 
 #[derive(Clone)]
@@ -23,6 +23,13 @@ impl Entry {
         match self {
             Self::File(inode) => Self::File(Rc::new(inode.duplicate())),
             Self::Dir(dir) => Self::Dir(dir.duplicate()),
+        }
+    }
+
+    fn for_each_file(&self, visit: &mut impl FnMut(&Inode)) {
+        match self {
+            Self::File(inode) => visit(inode),
+            Self::Dir(dir) => dir.for_each_file(visit),
         }
     }
 }
@@ -47,12 +54,8 @@ impl Dir {
         Rc::new(Self { id: self.id, current: entries.clone().into(), durable: entries.into() })
     }
 
-    fn used(&self) -> u64 {
-        let size = |entry: &Entry| match entry {
-            Entry::File(inode) => inode.allocated(),
-            Entry::Dir(dir) => dir.used(),
-        };
-        self.current.borrow().values().map(size).sum()
+    fn for_each_file(&self, visit: &mut impl FnMut(&Inode)) {
+        self.current.borrow().values().for_each(|entry| entry.for_each_file(visit));
     }
 
     fn collect_files(&self, path: &Path, files: &mut Vec<(PathBuf, Rc<Inode>)>) {
@@ -90,17 +93,17 @@ impl Name {
         self.get().ok_or_else(|| ErrorKind::NotFound.into())
     }
 
-    fn set(&self, entries: &Entries, entry: Option<Entry>) {
+    /// Returns what had the name before.
+    fn set(&self, entries: &Entries, entry: Option<Entry>) -> Option<Entry> {
         match entry {
             Some(entry) => entries.borrow_mut().insert(self.name.clone(), entry),
             None => entries.borrow_mut().remove(&self.name),
-        };
+        }
     }
 }
 
 /// One operation, which survives whole or not at all.
 struct Change {
-    number: u64,
     edits: Vec<(Name, Option<Entry>)>,
     /// The directory that it removed, which had to be emptied first.
     emptied: Option<u64>,
@@ -118,7 +121,11 @@ impl Change {
 #[derive(Default)]
 pub(super) struct Tree {
     root: Rc<Dir>,
+    used: UsedBytes,
+    /// The latest changes. They are numbered in order, and the next one gets `changes`.
     pending: VecDeque<Change>,
+    /// By directory, the numbers of the changes to it since its last flush.
+    unflushed: BTreeMap<u64, VecDeque<u64>>,
     changes: u64,
 }
 
@@ -153,9 +160,15 @@ impl Tree {
 
     fn change(&mut self, edits: Vec<(Name, Option<Entry>)>, emptied: Option<u64>) {
         for (name, entry) in &edits {
-            name.set(&name.dir.current, entry.clone());
+            if let Some(old) = name.set(&name.dir.current, entry.clone()) {
+                old.for_each_file(&mut Inode::unlink);
+            }
+            if let Some(new) = entry {
+                new.for_each_file(&mut |inode| inode.link(&self.used));
+            }
+            self.unflushed.entry(name.dir.id).or_default().push_back(self.changes);
         }
-        self.pending.push_back(Change { number: self.changes, edits, emptied, flushed: false });
+        self.pending.push_back(Change { edits, emptied, flushed: false });
         self.changes += 1;
     }
 
@@ -165,7 +178,14 @@ impl Tree {
     }
 
     pub(super) fn used(&self) -> u64 {
-        self.root.used()
+        self.used.get()
+    }
+
+    /// The bytes of the real heap that hold the contents of the files that have a name.
+    pub(super) fn heap_bytes(&self) -> usize {
+        let mut allocations = Allocations::new();
+        self.root.for_each_file(&mut |inode| inode.list_allocations(&mut allocations));
+        allocations.values().sum()
     }
 
     pub(super) fn files(&self) -> Vec<(PathBuf, Rc<Inode>)> {
@@ -262,7 +282,7 @@ impl Tree {
         Ok(())
     }
 
-    /// A tree that durably holds what this one shows.
+    /// A tree that durably holds what this one shows, only to [restore](Tree::restore) from.
     pub(super) fn duplicate(&self) -> Self {
         Self { root: self.root.duplicate(), ..Self::default() }
     }
@@ -278,8 +298,13 @@ impl Tree {
     /// Makes durable those of the first `changes` changes that touch the directory.
     pub(super) fn flush_dir(&mut self, path: &Path, changes: u64) -> io::Result<()> {
         let id = self.dir(&names(path))?.id;
-        for change in self.pending.iter_mut().take_while(|it| it.number < changes) {
-            change.flushed |= change.edits.iter().any(|(name, _)| name.dir.id == id);
+        let first = self.changes - self.pending.len() as u64;
+        let numbers = self.unflushed.entry(id).or_default();
+        while let Some(number) = numbers.pop_front_if(|number| *number < changes) {
+            // A rename may be durable already, by a flush of its other directory.
+            if let Some(index) = number.checked_sub(first) {
+                self.pending[index as usize].flushed = true;
+            }
         }
         while let Some(change) = self.pending.pop_front_if(|change| change.flushed) {
             change.make_durable();
@@ -309,6 +334,9 @@ impl Tree {
             }
         }
         survivors.into_iter().rev().for_each(Change::make_durable);
+        self.unflushed.clear();
+        self.root.for_each_file(&mut Inode::unlink);
         self.root.revert(loss, world);
+        self.root.for_each_file(&mut |inode| inode.link(&self.used));
     }
 }

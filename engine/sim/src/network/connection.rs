@@ -84,7 +84,7 @@ impl Endpoint {
             reader: Cell::default(),
             writer: Cell::default(),
         });
-        here.0.endpoints.borrow_mut().push(Rc::downgrade(&endpoint));
+        here.0.add_endpoint(&endpoint);
         endpoint
     }
 
@@ -222,6 +222,10 @@ impl Endpoint {
         into.extend_from_slice(&inbound.bytes[..count]);
         inbound.bytes.advance(count);
         inbound.arrived -= count;
+        if inbound.bytes.is_empty() {
+            // Thousands of idle connections must not each keep their largest buffer.
+            inbound.bytes = BytesMut::new();
+        }
         if let Some(peer) = self.peer() {
             self.wake(&peer.writer);
         }

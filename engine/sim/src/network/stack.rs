@@ -37,9 +37,8 @@ impl Stack {
     }
 
     fn machine_named(&self, name: &str) -> io::Result<IpAddr> {
-        let interfaces = self.fabric.interfaces.borrow();
-        match interfaces.iter().find(|known| known.name == name) {
-            Some(interface) => Ok(interface.ip),
+        match self.fabric.machines.borrow().get(name) {
+            Some(&ip) => Ok(ip),
             None if name == "localhost" => Ok(Ipv4Addr::LOCALHOST.into()),
             None => Err(io::Error::other(format!("no host is named {name:?}"))),
         }
@@ -79,7 +78,7 @@ impl Stack {
         if self.is_own(ip) {
             return Some(Rc::clone(&self.interface));
         }
-        self.fabric.interfaces.borrow().iter().find(|known| known.ip == ip).cloned()
+        self.fabric.interfaces.borrow().get(&ip).cloned()
     }
 
     /// Tries a handshake after `wait`, and again until it gets through or the caller gives up.

@@ -187,3 +187,38 @@ fn a_halted_process_changes_nothing_more() {
     assert_eq!(bench.machine.halted().as_deref(), Some("no reason"));
     assert_eq!(bench.blocks(), [1]);
 }
+
+#[test]
+fn the_space_in_use_is_always_that_of_the_files() {
+    for seed in 0..50 {
+        let sim = Sim::new(seed);
+        let (machine, mut rng) = (sim.machine("node"), sim.rng());
+        let (disk, mut host) = (machine.disk(), machine.host());
+        disk.write("/a/x", &[1; 5000]);
+        let snapshot = disk.snapshot();
+        for _ in 0..60 {
+            let dirs = ["/a", "/b"].map(Path::new);
+            let (dir, other) = (dirs[rng.usize(..2)], dirs[rng.usize(..2)]);
+            let [path, to] = [dir, other].map(|it| it.join(["x", "y"][rng.usize(..2)]));
+            let size = rng.u64(..20_000);
+            let resize = async |mode| host.disk.open(&path, mode).await?.set_size(size).await;
+            // An operation may find its path missing, which must change nothing.
+            match rng.u32(..10) {
+                0 | 1 => drop(sim.block_on(resize(OpenMode::Create))),
+                2 => drop(sim.block_on(resize(OpenMode::Replace))),
+                3 => drop(sim.block_on(host.disk.rename(&path, &to))),
+                4 => drop(sim.block_on(host.disk.rename(dir, other))),
+                5 => drop(sim.block_on(host.disk.remove_file(&path))),
+                6 => drop(sim.block_on(host.disk.flush_dir(dir))),
+                7 => drop(sim.block_on(host.disk.create_dir(dir))),
+                8 => disk.restore(&snapshot, "/a"),
+                _ => {
+                    machine.lose_power();
+                    host = machine.host();
+                }
+            }
+            let sizes = disk.files().into_iter().map(|it| it.1.next_multiple_of(BLOCK as u64));
+            assert_eq!(disk.used(), sizes.sum::<u64>(), "seed {seed}");
+        }
+    }
+}
