@@ -3,11 +3,13 @@
 mod bank;
 mod compaction;
 mod final_state;
+mod memory;
 mod partition;
 
 use std::fmt;
 
 pub(crate) use self::final_state::check_cluster;
+pub(crate) use self::memory::check_memory;
 
 macro_rules! checks {
     ($($(#[$doc:meta])+ $variant:ident = $name:literal,)+) => {
@@ -88,6 +90,8 @@ checks! {
     /// While one node or one link is broken and the rest are healthy, producers wait no longer than
     /// 5 seconds, or 20 for a hung disk.
     ServesDuringFault = "serves-during-fault",
+    /// Once the clients have gone, no node holds memory for requests, replies or replication.
+    MemoryReturns = "memory-returns",
     /// Once faults stop, the brokers agree, every replica is in sync and every client finishes.
     Recovers = "recovers",
 }

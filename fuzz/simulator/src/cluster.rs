@@ -208,7 +208,7 @@ impl Cluster {
             let metadata = self.sim.block_on(self.client.metadata(node));
             let metadata = metadata.map_err(|error| format!("node {node}: {error}"))?;
             if let Some(other) = agreed.as_ref().filter(|&other| *other != metadata) {
-                return Err(format!("node {node} has {metadata:?}, another {other:?}"));
+                return Err(format!("node {node} differs: {}", metadata.difference(other)));
             }
             agreed = Some(metadata);
         }

@@ -2,6 +2,7 @@
 //!
 //! Read [`Cluster`] first: a test drives it step by step. With [`run`] a seed decides instead. It
 //! draws a cluster, workloads and faults, and then applies each [`Check`] to what the clients saw.
+//! [`run_scale`] measures one very large cluster.
 
 mod check;
 mod client;
@@ -12,6 +13,7 @@ mod plan;
 mod probe;
 mod program;
 mod run;
+mod scale;
 mod workload;
 
 pub use check::{Check, Violation};
@@ -24,4 +26,5 @@ pub use plan::Size;
 pub use probe::Probe;
 pub use program::Program;
 pub use run::{Report, run, run_library};
+pub use scale::{Scale, ScaleReport, run_scale};
 pub use skidway_records::{NodeId, Offset};

@@ -1,6 +1,9 @@
-//! Runs a range of seeds on several threads, or one seed with its logs.
+//! Runs a range of seeds on several threads, or one seed with its logs, or the run at scale.
+
+mod allocator;
 
 use std::cell::Cell;
+use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::process::ExitCode;
 use std::sync::mpsc::{self, Sender};
@@ -8,13 +11,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{panic, thread};
 
-use clap::Parser;
-use skidway_simulator::{Counts, Report, Size, run, run_library};
+use clap::{Args, Parser, value_parser};
+use skidway_simulator::{Counts, Report, Scale, Size, run, run_library, run_scale};
 use tracing::Level;
-
-/// A run makes millions of small allocations. The system's allocator would take 25% of its time.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Runs whole Skidway clusters from seeds, under faults, and checks what their clients saw.
 #[derive(Parser)]
@@ -26,12 +25,15 @@ struct Options {
     /// Runs a single node instead of a cluster.
     #[arg(long)]
     one_node: bool,
+    /// Makes every seed large, not one in 53: up to 64 shards, 12 nodes and 400 partitions.
+    #[arg(long)]
+    large: bool,
     /// Has the clients use skidway-client, instead of speaking the protocol themselves.
     #[arg(long)]
     library: bool,
     /// How many seeds run at once [default: one a CPU].
     #[arg(long, short)]
-    jobs: Option<std::num::NonZeroUsize>,
+    jobs: Option<NonZeroUsize>,
     /// Prints logs down to this level (error, warn, info, debug or trace), one seed at a time.
     #[arg(long, value_name = "LEVEL", conflicts_with = "jobs")]
     log: Option<Level>,
@@ -40,7 +42,33 @@ struct Options {
     twice: bool,
     /// Stops after this many seeds have failed.
     #[arg(long, value_name = "N", default_value = "10")]
-    max_failures: std::num::NonZeroUsize,
+    max_failures: NonZeroUsize,
+    /// Measures one very large cluster instead, with the first seed.
+    #[arg(long, conflicts_with_all = ["one_node", "large", "library", "jobs", "twice"])]
+    scale: bool,
+    #[command(flatten)]
+    scale_options: ScaleOptions,
+}
+
+#[derive(Args)]
+#[group(requires = "scale")]
+#[command(next_help_heading = "With --scale")]
+struct ScaleOptions {
+    /// The number of brokers.
+    #[arg(long, value_name = "N", default_value = "30", value_parser = value_parser!(i32).range(3..))]
+    nodes: i32,
+    /// The shards of each.
+    #[arg(long, value_name = "N", default_value = "64")]
+    shards: NonZeroUsize,
+    /// The partitions of the whole cluster.
+    #[arg(long, value_name = "N", default_value = "4000")]
+    partitions: NonZeroUsize,
+    /// Each node's budget for memory.
+    #[arg(long, value_name = "MIB", default_value = "256", value_parser = value_parser!(u32).range(1..))]
+    memory: u32,
+    /// How many batches a producer sends to warm up, and then again to be measured.
+    #[arg(long, value_name = "N", default_value = "500")]
+    batches: NonZeroUsize,
 }
 
 fn parse_seeds(text: &str) -> Result<Range<u64>, String> {
@@ -89,8 +117,9 @@ impl Worker {
     }
 
     fn run(&self, seed: u64) -> Outcome {
-        let Options { one_node, library, log, twice, .. } = *self.options;
+        let Options { one_node, large, library, log, twice, .. } = *self.options;
         let size = if one_node { Size::OneNode } else { Size::Cluster };
+        let size = if large { size.large() } else { size };
         let run = if library { run_library } else { run };
         let report = run(seed, size, log);
         if twice && run(seed, size, None) != report {
@@ -149,7 +178,34 @@ impl Summary {
 }
 
 fn main() -> ExitCode {
-    let (options, start) = (Arc::new(Options::parse()), Instant::now());
+    let options = Options::parse();
+    if options.scale { measure_at_scale(&options) } else { run_seeds(Arc::new(options)) }
+}
+
+fn measure_at_scale(options: &Options) -> ExitCode {
+    let ScaleOptions { nodes, shards, partitions, memory, batches } = options.scale_options;
+    let scale = Scale {
+        nodes,
+        shards: shards.get(),
+        partitions: partitions.get(),
+        memory: (memory as usize) << 20,
+        batches: batches.get(),
+    };
+    let (seed, start) = (options.seeds.start, Instant::now());
+    match run_scale(scale, seed, options.log, allocator::heap_bytes) {
+        Ok(report) => {
+            println!("{report}\nSeed {seed} took {:.1?}.", start.elapsed());
+            ExitCode::SUCCESS
+        }
+        Err(violation) => {
+            println!("seed {seed} failed: {violation}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run_seeds(options: Arc<Options>) -> ExitCode {
+    let start = Instant::now();
     let (outcomes, finished) = mpsc::channel();
     let worker = Worker {
         seeds: Arc::new(Mutex::new(options.seeds.clone())),
@@ -166,9 +222,10 @@ fn main() -> ExitCode {
         if let Some(failure) = summary.add(outcome) {
             let size = if options.one_node { " --one-node" } else { "" };
             let library = if options.library { " --library" } else { "" };
+            let large = if options.large { " --large" } else { "" };
             println!("seed {seed} failed: {failure}");
             println!(
-                "  replay: cargo run --release -p skidway-simulator -- {seed}{size}{library} --log debug"
+                "  replay: cargo run --release -p skidway-simulator -- {seed}{size}{large}{library} --log debug"
             );
         }
         if summary.failures == options.max_failures.get() {

@@ -1,21 +1,16 @@
 //! What a seed decides before anything runs: the nodes, their settings and the topics.
 
+mod size;
+
 use std::time::Duration;
 
 use fastrand::Rng;
 use skidway_records::NodeId;
 
+use self::size::LargeRun;
+pub use self::size::Size;
 use crate::history::{LEDGER, RECEIPTS};
 use crate::{NewTopic, NodeSpec};
-
-/// How many nodes a run has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Size {
-    /// One, on its own.
-    OneNode,
-    /// From three to six, in one of several layouts.
-    Cluster,
-}
 
 /// One of `choices`, each as likely as the next.
 pub(crate) fn one_of<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
@@ -105,6 +100,7 @@ impl TopicPlan {
 
 #[derive(Debug)]
 pub(crate) struct Plan {
+    pub(crate) large: Option<LargeRun>,
     pub(crate) nodes: Vec<NodeSpec>,
     /// The topics that last the whole run.
     pub(crate) topics: Vec<TopicPlan>,
@@ -123,16 +119,19 @@ pub(crate) struct Plan {
 impl Plan {
     pub(crate) const OTHER_DIRS: [&str; 2] = ["/second", "/third"];
 
-    pub(crate) fn draw(rng: &mut Rng, size: Size) -> Self {
-        let nodes = match size {
-            Size::OneNode => vec![NodeSpec::alone(1)],
-            Size::Cluster => draw_layout(rng),
+    pub(crate) fn draw(rng: &mut Rng, seed: u64, size: Size) -> Self {
+        let large = LargeRun::draw(seed, size);
+        let nodes = match large {
+            _ if !size.is_cluster() => vec![NodeSpec::alone(1)],
+            Some(large) => members(large.draw_layout(rng)),
+            None => members(draw_layout(rng)),
         };
         let brokers = nodes.iter().filter(|node| node.is_broker()).count();
         let redundant = brokers >= 3 && rng.bool();
         let topic = |rng: &mut Rng, name| TopicPlan::draw(rng, name, brokers, redundant);
         let names = (0..rng.usize(1..=3)).map(|index| format!("topic{index}"));
         let mut plan = Self {
+            large,
             nodes: Vec::new(),
             topics: names.map(|name| topic(rng, name)).collect(),
             transient_topic: TopicPlan { transient: true, ..topic(rng, "passing".into()) },
@@ -140,8 +139,11 @@ impl Plan {
             multi_dir_node: None,
             session: Duration::from_millis(one_of(rng, &[600, 900, 1500])),
             flush_interval: Duration::from_millis(one_of(rng, &[5, 200, 1000])),
-            checks_availability: size == Size::Cluster && one_in(rng, 5),
+            checks_availability: size.is_cluster() && one_in(rng, 5),
         };
+        if let Some(large) = large {
+            plan.deal_partitions(rng, large.partitions);
+        }
         plan.topics.push(TopicPlan {
             partitions: 2,
             retention: None,
@@ -160,8 +162,12 @@ impl Plan {
             for (name, value) in &settings {
                 node = node.set(name, value);
             }
-            node.shards = rng.usize(1..=3);
-            node.memory = one_of(rng, &[8 << 20, 64 << 20]);
+            if let Some(large) = large {
+                large.draw_resources(rng, &mut node);
+            } else {
+                node.shards = plan.draw_shards(rng);
+                node.memory = one_of(rng, &[8 << 20, 64 << 20]);
+            }
             let rack = format!("rack{}", node.id.0 % 3);
             plan.nodes.push(node.set("broker.rack", rack));
         }
@@ -172,6 +178,25 @@ impl Plan {
             plan.multi_dir_node = Some(node.id);
         }
         plan
+    }
+
+    /// The number of shards for a node that starts again.
+    pub(crate) fn draw_shards(&self, rng: &mut Rng) -> usize {
+        match self.large {
+            Some(large) => large.draw_shards(rng),
+            None => rng.usize(1..=3),
+        }
+    }
+
+    /// Shares `total` partitions unevenly among the topics.
+    fn deal_partitions(&mut self, rng: &mut Rng, total: i32) {
+        let mut left = total;
+        for topic in &mut self.topics[1..] {
+            topic.partitions = rng.i32(1..=left / 2);
+            left -= topic.partitions;
+        }
+        self.topics[0].partitions = left;
+        self.transient_topic.partitions = rng.i32(1..=total / 8);
     }
 
     fn draw_settings(&self, rng: &mut Rng) -> Vec<(&'static str, String)> {
@@ -200,10 +225,11 @@ impl Plan {
         let rebalances = !one_in(rng, 4);
         settings.push(("auto.leader.rebalance.enable", rebalances.to_string()));
         let flush_interval = self.flush_interval.as_millis() as u64;
+        let most_partitions = if self.large.is_some() { 10 } else { 2 };
         let others = [
             ("log.flush.interval.ms", flush_interval),
-            ("offsets.topic.num.partitions", rng.u64(1..=2)),
-            ("transaction.state.log.num.partitions", rng.u64(1..=2)),
+            ("offsets.topic.num.partitions", rng.u64(1..=most_partitions)),
+            ("transaction.state.log.num.partitions", rng.u64(1..=most_partitions)),
             ("offsets.commit.timeout.ms", session),
             ("group.min.session.timeout.ms", session),
             ("group.consumer.session.timeout.ms", 2 * session),
@@ -218,16 +244,20 @@ impl Plan {
     }
 }
 
-fn draw_layout(rng: &mut Rng) -> Vec<NodeSpec> {
-    let (brokers, voters): (i32, &[i32]) = match rng.u32(..16) {
-        0..8 => (3, &[1, 2, 3]),
-        8..12 => (4, &[1, 2, 3]),
-        12 | 13 => (2, &[1, 2, 3]),
-        14 => (5, &[1, 2, 3, 4, 5]),
-        _ => (3, &[4, 5, 6]),
-    };
+/// The number of brokers of a small cluster, and its voters.
+fn draw_layout(rng: &mut Rng) -> (i32, Vec<i32>) {
+    match rng.u32(..16) {
+        0..8 => (3, vec![1, 2, 3]),
+        8..12 => (4, vec![1, 2, 3]),
+        12 | 13 => (2, vec![1, 2, 3]),
+        14 => (5, vec![1, 2, 3, 4, 5]),
+        _ => (3, vec![4, 5, 6]),
+    }
+}
+
+fn members((brokers, voters): (i32, Vec<i32>)) -> Vec<NodeSpec> {
     let last = voters.iter().copied().fold(brokers, i32::max);
-    let node = |id| match NodeSpec::member(id, voters) {
+    let node = |id| match NodeSpec::member(id, &voters) {
         broker if id <= brokers => broker,
         voter => voter.set("process.roles", "controller"),
     };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use tracing::Level;
 
-use crate::check::check_cluster;
+use crate::check::{check_cluster, check_memory};
 use crate::faults::Nemesis;
 use crate::plan::Plan;
 use crate::workload::{self, RunEnv};
@@ -26,6 +26,8 @@ pub struct Report {
 }
 
 /// Runs one seed, printing logs down to `logs`. A panic in the broker passes through.
+///
+/// One seed in 53 is [large](Size::large) whatever `size` says.
 pub fn run(seed: u64, size: Size, logs: Option<Level>) -> Report {
     run_with(workload::start, seed, size, logs)
 }
@@ -46,9 +48,12 @@ fn run_with(
         cluster.sim().show_logs(level);
     }
     let mut rng = cluster.sim().rng();
-    let plan = Plan::draw(&mut rng, size);
+    let plan = Plan::draw(&mut rng, seed, size.for_seed(seed));
     tracing::info!("{plan:?}");
     let env = Rc::new(RunEnv::new(cluster.sim(), plan));
+    if env.plan.large.is_some() {
+        env.count("run: large", 1);
+    }
     let result = set_up(&mut cluster, &env, seed, &mut rng).and_then(|()| {
         start(&env, &mut rng);
         drive(&mut cluster, &env, rng)
@@ -104,9 +109,11 @@ fn drive(cluster: &mut Cluster, env: &Rc<RunEnv>, mut rng: Rng) -> Result<(), Vi
     // Without a power loss, the final checks would often read caches and not the disks.
     if rng.bool() {
         nemesis.recover()?;
+        check_memory(nemesis.cluster)?;
         nemesis.cut_power_at_rest()?;
     }
     let metadata = nemesis.recover()?;
     tracing::info!("checking {metadata:?}");
-    check_cluster(nemesis.cluster, env, &metadata)
+    check_cluster(nemesis.cluster, env, &metadata)?;
+    check_memory(nemesis.cluster)
 }

@@ -8,7 +8,7 @@ use crate::client::LATEST;
 use crate::history::History;
 use crate::history::TopicLifecycle::{Created, Deleted};
 use crate::workload::RunEnv;
-use crate::{Cluster, Log, Metadata, TopicPartition};
+use crate::{Cluster, Log, Metadata, PartitionState, TopicPartition};
 
 /// Makes every check that needs the faults to be over and the writers to have finished.
 pub(crate) fn check_cluster(
@@ -17,12 +17,14 @@ pub(crate) fn check_cluster(
     metadata: &Metadata,
 ) -> Result<(), Violation> {
     check_topics(&env.history.borrow(), metadata)?;
-    for (id, _) in metadata.partitions() {
+    for (id, state) in metadata.partitions() {
         let name = match env.history.borrow().topics.get(&id.topic) {
             Some(it) if it.lifecycle == Created && !it.plan.transactional => it.plan.name.clone(),
             _ => continue,
         };
-        let logs = cluster.eventually(|| read_replicas(cluster, (&name, id.index)));
+        // Only a retry asks for the metadata, which has every partition in it.
+        let mut known = Some(state);
+        let logs = cluster.eventually(|| read_replicas(cluster, (&name, id.index), known.take()));
         let unreadable = |why| Check::Recovers.fails(format!("{name}-{}: {why}", id.index));
         check_partition(env, id, logs.map_err(unreadable)?)?;
     }
@@ -59,13 +61,20 @@ pub(super) fn replicas_of(
     cluster: &Cluster,
     (topic, index): TopicPartition<'_>,
 ) -> Result<(Vec<NodeId>, Offset), String> {
-    let (sim, client, named) = (cluster.sim(), cluster.client(), (topic, index));
-    let metadata = sim.block_on(client.metadata(cluster.running_brokers()[0]));
+    let metadata = cluster.block_on(cluster.client().metadata(cluster.running_brokers()[0]));
     let metadata = metadata.map_err(|error| error.to_string())?;
     let state = metadata.topics.get(topic).and_then(|it| it.partitions.get(index as usize));
+    replicas_in(cluster, (topic, index), state)
+}
+
+fn replicas_in(
+    cluster: &Cluster,
+    named: TopicPartition<'_>,
+    state: Option<&PartitionState>,
+) -> Result<(Vec<NodeId>, Offset), String> {
     let state = state.filter(|it| it.is_fully_replicated()).ok_or(format!("it is {state:?}"))?;
     let leader = state.leader.expect("it has a leader");
-    let end = sim.block_on(client.list_offset(leader, named, None, LATEST));
+    let end = cluster.block_on(cluster.client().list_offset(leader, named, None, LATEST));
     let end = end.map_err(|error| format!("leader {leader}: {error}"))?;
     let mut replicas = state.replicas.clone();
     replicas.sort_by_key(|&node| node != leader);
@@ -76,9 +85,13 @@ pub(super) fn replicas_of(
 fn read_replicas(
     cluster: &Cluster,
     named: TopicPartition<'_>,
+    known: Option<&PartitionState>,
 ) -> Result<Vec<(NodeId, Log)>, String> {
     let (sim, client) = (cluster.sim(), cluster.client());
-    let (replicas, end) = replicas_of(cluster, named)?;
+    let (replicas, end) = match known {
+        Some(_) => replicas_in(cluster, named, known)?,
+        None => replicas_of(cluster, named)?,
+    };
     let read = async |node| {
         // Only a leader answers ListOffsets, but an empty fetch reply carries the start too.
         let start = client.fetch(node, named, end).await?.start;

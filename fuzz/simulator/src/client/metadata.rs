@@ -59,6 +59,18 @@ impl Metadata {
             ids.zip(&state.partitions)
         })
     }
+
+    /// Describes the first thing in which it is unlike `other`.
+    pub(crate) fn difference(&self, other: &Self) -> String {
+        let outline = |it: &Self| {
+            let topics = it.topics.iter().map(|(name, it)| (name, it.id, it.partitions.len()));
+            format!("brokers {:?} and topics {:?}", it.brokers, Vec::from_iter(topics))
+        };
+        match self.partitions().zip(other.partitions()).find(|(ours, theirs)| ours != theirs) {
+            Some((ours, theirs)) if ours.0 == theirs.0 => format!("{ours:?}, not {:?}", theirs.1),
+            _ => format!("{}, not {}", outline(self), outline(other)),
+        }
+    }
 }
 
 fn sorted(nodes: impl IntoIterator<Item = BrokerId>) -> Vec<NodeId> {

@@ -90,7 +90,7 @@ impl Repairs {
             let now = env.now();
             while let Some(next) = self.due.iter().position(|(time, _)| *time <= now) {
                 let (_, repair) = self.due.remove(next);
-                self.make(repair, cluster, rng);
+                self.make(repair, cluster, &env.plan, rng);
             }
             if now >= end {
                 return env.result();
@@ -101,10 +101,10 @@ impl Repairs {
         }
     }
 
-    fn make(&mut self, repair: Repair, cluster: &mut Cluster, rng: &mut Rng) {
+    fn make(&mut self, repair: Repair, cluster: &mut Cluster, plan: &Plan, rng: &mut Rng) {
         match repair {
             Repair::Start(node) if cluster.node(node).status() == Status::Down => {
-                let shards = rng.usize(1..=3);
+                let shards = plan.draw_shards(rng);
                 tracing::info!("repair: start node {node} with {shards} shards");
                 if !self.failing.contains(&node) {
                     self.excused.remove(&node);
@@ -130,7 +130,7 @@ impl Repairs {
                 self.stopping.remove(&node);
                 cluster.lose_power(node);
                 cluster.machine(node).disk().reconnect();
-                self.make(Repair::Start(node), cluster, rng);
+                self.make(Repair::Start(node), cluster, plan, rng);
             }
             Repair::MendLookups(machine) => {
                 tracing::info!("repair: mend the lookups of {}", machine.name());

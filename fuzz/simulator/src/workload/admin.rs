@@ -11,7 +11,7 @@ use crate::history::TopicLifecycle;
 use crate::plan::{one_in, one_of};
 use crate::{Check, ClientError, Violation};
 
-/// A topic gets no more partitions than this.
+/// A topic grows to this many partitions, or by one if it began with as many.
 const MOST_PARTITIONS: i32 = 4;
 
 pub(super) async fn run(mut actor: Actor) -> Result<(), Violation> {
@@ -79,7 +79,10 @@ async fn add_partition(actor: &mut Actor) -> Result<(), ClientError> {
     let partitions = actor.partitions(|topic| !topic.transient);
     let (via, partition) = (actor.any_broker(), one_of(&mut actor.rng, &partitions));
     let history = &actor.env.history;
-    let count = (history.borrow().topics[&partition.topic].partitions + 1).min(MOST_PARTITIONS);
+    let count = {
+        let topic = &history.borrow().topics[&partition.topic];
+        (topic.partitions + 1).min(MOST_PARTITIONS.max(topic.plan.partitions + 1))
+    };
     actor.client.add_partitions(via, &actor.topic_name(partition), count).await?;
     history.borrow_mut().topic_mut(partition.topic).partitions = count;
     Ok(())

@@ -1,6 +1,6 @@
 //! A consumer of every topic that is not transient, with or without fetch sessions and a rack.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -142,11 +142,16 @@ impl Consumer {
     /// What to ask of each broker, and whether that covers every partition.
     async fn route(&mut self) -> (BTreeMap<NodeId, Wants>, bool) {
         let (mut routes, mut all_routed) = (BTreeMap::<_, Wants>::new(), true);
+        // A leader that does not answer would cost a timeout for each of its partitions.
+        let mut failed = BTreeSet::new();
         for partition in self.actor.partitions(|topic| !topic.transient) {
-            if !self.cursors.contains_key(&partition)
-                && let Some(position) = self.actor.list_offset(partition, EARLIEST).await
-            {
-                self.cursors.insert(partition, Cursor { position, follower: None });
+            let leader = self.actor.leader(partition).map(|(leader, _)| leader);
+            if !self.cursors.contains_key(&partition) && !failed.contains(&leader) {
+                if let Some(position) = self.actor.list_offset(partition, EARLIEST).await {
+                    self.cursors.insert(partition, Cursor { position, follower: None });
+                } else {
+                    failed.insert(leader);
+                }
             }
             match self.cursors.get(&partition).zip(self.actor.leader(partition)) {
                 Some((cursor, (leader, epoch))) => {

@@ -25,6 +25,9 @@ use crate::{Acks, Check, Client, ClientError, Violation};
 /// From this version on, a request names topics by id.
 const BY_ID: i16 = 13;
 
+/// Most rounds are as large as if the run had at most this many partitions.
+const USUAL_PARTITIONS: usize = 24;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ProducerConfig {
     pub(super) acks: Acks,
@@ -41,7 +44,8 @@ pub(super) async fn run(mut actor: Actor, config: ProducerConfig) -> Result<(), 
     let mut fault_is_near = false;
     while producer.actor.env.has_faults() {
         producer.identify().await?;
-        producer.make_batches(if fault_is_near { 2 } else { 4 });
+        let odds = producer.draw_rarity() * if fault_is_near { 2 } else { 4 };
+        producer.make_batches(odds);
         fault_is_near = if producer.send_round().await? {
             producer.actor.think_up_to(longest_pause).await
         } else {
@@ -99,6 +103,12 @@ impl Producer {
             (self.identity, self.identified_at) = (Some(identity), self.actor.env.now());
         }
         Ok(())
+    }
+
+    /// How much rarer a partition's batches are in this round, because the run has many partitions.
+    fn draw_rarity(&mut self) -> u32 {
+        let rarity = self.actor.partitions(|_| true).len() / USUAL_PARTITIONS;
+        if rarity <= 1 || one_in(&mut self.actor.rng, 16) { 1 } else { rarity as u32 }
     }
 
     /// Adds batches for one in `odds` of the partitions that have room.

@@ -23,6 +23,7 @@ mod quotas;
 mod raw_client;
 mod read_committed;
 mod released;
+mod scale;
 mod seeds;
 mod spilled_producers;
 mod zero_copy;

@@ -42,6 +42,8 @@ impl GroupHistory {
             let ids = (0..known.partitions).map(|index| PartitionId { topic, index });
             partitions.extend(ids.map(|id| (known.plan.name.clone(), id)));
         }
+        // A classic assignment has one byte for a slot.
+        partitions.truncate(u8::MAX.into());
         Self { partitions, ..Self::default() }
     }
 
