@@ -71,20 +71,23 @@ async fn check(env: &StoreEnv, spare: &mut SpareFile, need: &SpareSize) {
         // A drain makes the spare file's required size smaller, which may be enough.
         env.drain.request_if_any();
     }
-    env.io.set_low_space(root, headroom.is_none());
+    // While waiting for the drain can help, producers are slowed down and not refused.
+    let can_wait = lacking > 0
+        && space.available >= reserve
+        && env.cache.dirty.used_here() > min_covered_bytes(env);
+    env.io.set_low_space(root, headroom.is_none() && !can_wait);
 
-    let headroom = headroom.unwrap_or(0);
-    volume.note_space(space.total, headroom);
+    volume.note_space(space.total, headroom.unwrap_or(0));
     let share = volume.headroom_share();
     if spare.is_wanted {
         // The spare file is twice this size, and may take half of the free space.
-        let most = (share + spare.size) as usize / 4;
+        let most = if headroom.is_some() { (share + spare.size) as usize / 4 } else { 0 };
         let affordable = 1 << most.max(min_covered_bytes(env)).ilog2();
         env.disk_space.affordable.set(affordable);
     }
     env.disk_space.headroom.set(share);
     // Every shard may start to append before this one looks again. A check holds up no append.
-    let allowance = headroom / 2 / env.directory.shards() as u64;
+    let allowance = headroom.unwrap_or(0) / 2 / env.directory.shards() as u64;
     env.disk_space.allowance.set(allowance.max(size_step(env)));
     env.disk_space.max_dirty.set(need.max_dirty);
 }

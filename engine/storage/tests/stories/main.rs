@@ -1,5 +1,6 @@
 //! Storage on the simulated host: stories for each promise, and a seeded model.
 
+mod checkpoints;
 mod compaction;
 mod damage;
 mod directory;
@@ -7,7 +8,9 @@ mod durability;
 mod full_disk;
 mod limits;
 mod model;
+mod moving;
 mod node;
+mod own_files;
 mod pacing;
 mod producers;
 mod reading;
@@ -15,3 +18,4 @@ mod removal;
 mod repair;
 mod set_aside;
 mod transactions;
+mod workers;

@@ -4,16 +4,16 @@
 
 use std::cell::Cell;
 use std::ops::Range;
-use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
 use skidway_records::{BatchBuilder, CheckedBatch, LeaderEpoch, Offset, Timestamp};
 use skidway_sim::{DiskOperation, PowerLoss};
-use skidway_storage::{DataDir, Log, ReadError};
+use skidway_storage::{Log, ReadError, RecoveryLimits};
 
-use crate::node::{Node, ROOT, join, map_records, partition, seconds};
+use crate::node::{Node, join, map_records, partition, seconds};
+use crate::workers::Workers;
 
 const PARTITIONS: i32 = 4;
 const RUNS: usize = 5;
@@ -25,6 +25,8 @@ enum Change {
     Reset(Offset),
     AdvanceStart(Offset),
     Delete,
+    /// To another shard, or to the same one again.
+    Move,
 }
 
 /// What one log should hold.
@@ -58,6 +60,7 @@ impl Expected {
             Change::Reset(start) => *self = Self::empty_at(start),
             Change::AdvanceStart(start) => self.start = self.start.max(start),
             Change::Delete => *self = Self::default(),
+            Change::Move => {}
         }
     }
 
@@ -96,6 +99,7 @@ impl Model {
         node.config.checkpoint_interval = seconds([3, 100_000][rng.usize(0..2)]);
         node.config.cache_bytes = rng.usize(0..100_000);
         node.config.open_files = rng.usize(4..40);
+        node.shards = rng.usize(1..4);
         node.start();
         let partitions = (0..PARTITIONS).map(|_| Partition::default()).collect();
         Self { partitions, epoch: LeaderEpoch(0), rng, node }
@@ -119,7 +123,8 @@ impl Model {
         let index = self.rng.i32(0..PARTITIONS);
         if let Some(log) = self.log(index) {
             match self.rng.u8(0..100) {
-                0..75 => self.append(index, &log),
+                0..70 => self.append(index, &log),
+                70..75 => self.start_move(index),
                 75..84 => self.read(index, &log),
                 84..88 => self.search(index, &log),
                 88..92 => self.epoch.0 += 1,
@@ -130,6 +135,8 @@ impl Model {
         match self.rng.u8(0..100) {
             0..50 => {}
             50 => self.fill_disk(),
+            // Long enough for the journal to shrink.
+            51 if self.rng.u8(0..4) == 0 => self.node.sim.run_for(seconds(self.rng.u64(30..70))),
             51..98 => (0..self.rng.u8(0..12)).for_each(|_| _ = self.node.sim.step()),
             _ => self.node.sim.run_for(Duration::from_millis(self.rng.u64(0..4000))),
         }
@@ -141,6 +148,7 @@ impl Model {
             let index = self.rng.i32(0..PARTITIONS);
             match self.log(index) {
                 Some(log) if self.rng.u8(0..20) == 0 => self.change(index, log),
+                Some(_) if self.rng.u8(0..20) == 0 => self.start_move(index),
                 Some(log) => self.append(index, &log),
                 None => {}
             }
@@ -228,7 +236,19 @@ impl Model {
                 Change::Reset(start) => log.reset(start, <_>::default(), <_>::default()).await,
                 Change::AdvanceStart(start) => log.advance_start(start).await,
                 Change::Delete => log.delete().await,
+                Change::Move => unreachable!("it is not among those drawn"),
             }
+            finished.set(true);
+        });
+    }
+
+    fn start_move(&mut self, index: i32) {
+        let release = self.node.release(index, self.rng.usize(0..self.node.shards));
+        let finished = Rc::new(Cell::new(false));
+        self.partitions[index as usize].change = Some((Change::Move, Rc::clone(&finished)));
+        self.node.host(index).spawn(async move {
+            // The log holds the same whether it has moved or not.
+            _ = release.await;
             finished.set(true);
         });
     }
@@ -282,11 +302,9 @@ impl Model {
     }
 
     fn interrupt_recovery(&mut self) {
-        let (host, shards) = (self.node.machine.host(), self.rng.usize(1..4));
-        host.clone().spawn(async move {
-            DataDir::open(&host, Path::new(ROOT), shards).await.unwrap();
-        });
-        (0..self.rng.u32(0..600)).for_each(|_| _ = self.node.sim.step());
+        let workers = Workers::new(&self.node.machine, self.rng.usize(1..4));
+        let open = async { workers.open(RecoveryLimits::default()).await.unwrap() };
+        self.node.interrupt(self.rng.u64(0..600), open);
         if self.rng.bool() {
             self.node.kill();
         } else {

@@ -1,12 +1,15 @@
 //! One node's storage in a simulation.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::FutureExt;
 use skidway_host::Host;
 use skidway_records::{
     BatchBuilder, Batches, CheckedBatch, Codecs, LeaderEpoch, Offset, PartitionId, Producer,
@@ -14,10 +17,12 @@ use skidway_records::{
 };
 use skidway_sim::{PowerLoss, Sim, SimDisk, SimMachine};
 use skidway_storage::{
-    AppendError, Appended, Compaction, DataDir, Log, LogConfig, Observer, ReadError, Store,
-    StoreConfig,
+    AppendError, Appended, Compaction, DataDir, Log, LogConfig, Observer, ReadError,
+    RecoveryLimits, ReleaseError, Store, StoreConfig,
 };
 use uuid::Uuid;
+
+use crate::workers::Workers;
 
 pub(crate) const ROOT: &str = "/data";
 pub(crate) const EVERYTHING: Offset = Offset(i64::MAX);
@@ -78,6 +83,8 @@ impl Observer for Reports {
 struct Running {
     directory: DataDir,
     shards: Vec<(Host, Rc<Store>)>,
+    /// The shards of the logs that have moved. The others are dealt out in turn.
+    moved: Rc<RefCell<BTreeMap<i32, usize>>>,
 }
 
 pub(crate) struct Node {
@@ -137,14 +144,13 @@ impl Node {
     }
 
     pub(crate) fn start(&mut self) {
-        let host = self.machine.host();
-        let opened = DataDir::open(&host, Path::new(ROOT), self.shards);
-        let directory = self.sim.block_on(opened).unwrap();
+        let workers = Workers::new(&self.machine, self.shards);
+        let directory = self.sim.block_on(workers.open(RecoveryLimits::default())).unwrap();
         let shards = (0..self.shards).map(|shard| {
             let host = self.machine.host();
             (host.clone(), Store::start(host, directory.clone(), shard, self.config.clone()))
         });
-        self.running = Some(Running { shards: shards.collect(), directory });
+        self.running = Some(Running { shards: shards.collect(), directory, moved: Rc::default() });
     }
 
     pub(crate) fn kill(&mut self) {
@@ -193,17 +199,41 @@ impl Node {
         self.machine.disk()
     }
 
+    fn shard_of(&self, index: i32) -> &(Host, Rc<Store>) {
+        let moved = self.running().moved.borrow().get(&index).copied();
+        &self.running().shards[moved.unwrap_or(index as usize % self.shards)]
+    }
+
     pub(crate) fn host(&self, index: i32) -> &Host {
-        &self.running().shards[index as usize % self.shards].0
+        &self.shard_of(index).0
     }
 
     pub(crate) fn store(&self, index: i32) -> &Rc<Store> {
-        &self.running().shards[index as usize % self.shards].1
+        &self.shard_of(index).1
     }
 
     pub(crate) fn log(&self, index: i32) -> Rc<Log> {
         let (config, reports) = (self.log_config.clone(), Rc::downgrade(&self.reports));
         self.store(index).open(partition(index), "orders", config, reports)
+    }
+
+    /// Releases a log, so that [`Node::log`] opens it on `shard`.
+    pub(crate) fn release(
+        &self,
+        index: i32,
+        shard: usize,
+    ) -> impl Future<Output = Result<(), ReleaseError>> + use<> {
+        let (store, log) = (Rc::clone(self.store(index)), self.log(index));
+        let moved = Rc::clone(&self.running().moved);
+        async move {
+            store.release(&log).await?;
+            moved.borrow_mut().insert(index, shard);
+            Ok(())
+        }
+    }
+
+    pub(crate) fn move_log(&self, index: i32, shard: usize) -> Result<Rc<Log>, ReleaseError> {
+        self.wait(self.release(index, shard)).map(|()| self.log(index))
     }
 
     pub(crate) fn now(&self) -> Timestamp {
@@ -212,6 +242,16 @@ impl Node {
 
     pub(crate) fn wait<T>(&self, work: impl Future<Output = T>) -> T {
         self.sim.block_on(work)
+    }
+
+    /// Runs `work` for up to this many steps of the simulation, and then drops it.
+    pub(crate) fn interrupt<T>(&self, steps: u64, work: impl Future<Output = T>) -> Option<T> {
+        let mut work = pin!(work);
+        (0..steps).find_map(|_| {
+            let output = work.as_mut().now_or_never();
+            self.sim.step();
+            output
+        })
     }
 
     /// Runs until `is_done`, and says whether that took at most `limit` seconds.
