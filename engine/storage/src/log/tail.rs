@@ -50,7 +50,7 @@ impl Tail {
             return false;
         }
         let doubled = self.0.back().map_or(0, |entry| 2 * entry.range.capacity());
-        let share = TOTAL_OPEN_CHUNK_BYTES.min(cache.dirty.limit() / 8) / env.drain.busy_logs();
+        let share = TOTAL_OPEN_CHUNK_BYTES.min(env.dirty_limit() / 8) / env.drain.busy_logs();
         let wanted = doubled.min(share).min(env.config.chunk_bytes);
         // Batches tend to be of one size, and a whole number of them wastes least.
         let capacity = (wanted - wanted % size).max(size);
