@@ -13,6 +13,7 @@ mod rules;
 
 pub use driver::{
     ChangeVoterError, Config, Contact, ControllerError, ControllerHandle, Counters,
-    ExaminedMetadata, FatalError, Hooks, Recovery, RecoveryError, StartError, examine,
+    ExaminedMetadata, FatalError, Hooks, Job, JobResult, Recovery, RecoveryError, StartError,
+    examine,
 };
 pub use rules::Controller;

@@ -23,6 +23,9 @@ const READ_AHEAD: usize = 16 << 10;
 /// A frame up to this size gets its whole buffer at once. A larger one must earn it by arriving.
 const TRUSTED: usize = 8 << 20;
 
+/// The largest buffer that an idle connection keeps. A node may have thousands of them.
+const KEPT_WHILE_IDLE: usize = 64 << 10;
+
 /// A received frame. Both parts are slices of one buffer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Frame {
@@ -65,13 +68,15 @@ pub fn push_frame(
 pub struct FrameReader {
     limits: Limits,
     buffer: BytesMut,
+    /// The most that `buffer` has had room for. It can take that back once the frames are dropped.
+    allocated: usize,
     received: u64,
 }
 
 impl FrameReader {
     /// A reader for a socket from which `unread` has already been taken.
     pub fn new(limits: Limits, unread: BytesMut) -> Self {
-        Self { limits, buffer: unread, received: 0 }
+        Self { limits, allocated: unread.capacity(), buffer: unread, received: 0 }
     }
 
     /// The next frame. Dropping the future loses nothing.
@@ -91,8 +96,10 @@ impl FrameReader {
             if let Some((header, _)) = lengths.filter(|_| self.buffer.len() >= size) {
                 let mut payload = self.buffer.split_to(size).freeze().slice(PREFIX..);
                 let header = payload.split_to(header);
-                if size > TRUSTED {
+                let is_idle = payload.is_empty() && self.buffer.is_empty();
+                if size > TRUSTED || is_idle && self.allocated > KEPT_WHILE_IDLE {
                     self.buffer = BytesMut::from(&self.buffer[..]);
+                    self.allocated = self.buffer.capacity();
                 }
                 return Poll::Ready(Ok(Frame { header, payload }));
             }
@@ -105,6 +112,7 @@ impl FrameReader {
                 _ => limit,
             };
             self.buffer.reserve(limit);
+            self.allocated = self.allocated.max(self.buffer.capacity());
             match ready!(socket.poll_recv(cx, &mut self.buffer, limit))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into())),
                 count => self.received += count as u64,

@@ -125,13 +125,17 @@ fn rebuild_from(partition: &mut Partition, survivor: NodeId) {
 }
 
 /// Counts rebuilt replicas towards `min.insync.replicas` while others still lack their brokers,
-/// which may never come.
-pub(crate) fn count_rebuilt_replicas(draft: &mut MetadataDraft, defaults: &Defaults) {
+/// which may never come. `partitions` has at least those that are being reassigned.
+pub(crate) fn count_rebuilt_replicas<'a>(
+    draft: &mut MetadataDraft,
+    defaults: &Defaults,
+    partitions: impl Iterator<Item = (PartitionId, &'a Arc<Partition>)>,
+) {
     let image = draft.image().clone();
     if !image.brokers().any(|it| is_lost_in_recovery(&image, it.id)) {
         return;
     }
-    for (id, partition) in image.partitions() {
+    for (id, partition) in partitions {
         let adds = |such: &dyn Fn(NodeId) -> bool| partition.adding.iter().copied().any(such);
         if partition.removing.is_empty()
             && adds(&|node| is_lost_in_recovery(&image, node))

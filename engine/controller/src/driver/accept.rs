@@ -3,56 +3,40 @@
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::rc::Rc;
 use std::time::Duration;
 
-use bytes::BytesMut;
 use skidway_host::{Instant, Listener, Socket};
 use skidway_metadata::FormatVersion;
-use skidway_peer::{
-    Accepted, Dialed, HandshakeError, HandshakeErrorKind, Hello, Peer, Purpose, read_hello,
-    send_hello,
-};
+use skidway_peer::{Accepted, Dialed, HandshakeError, HandshakeErrorKind, Hello, Peer, send_hello};
 
 use super::connection::ControlConnection;
-use super::connections;
+use super::handshake::{self, Caller};
+use super::pending_handshakes::{PendingCaller, PendingHandshakes};
 use super::state::Driver;
+use super::{connections, job};
 use crate::raft::TICKS_TO_ELECTION;
 
-/// Callers that have yet to be answered. One more is hung up on.
-const MAX_CALLERS: usize = 256;
-/// So that one machine, which needs no secret to call, cannot keep the others out.
-const MAX_CALLERS_AN_ADDRESS: usize = MAX_CALLERS / 2;
 const MAX_NODES: usize = 1024;
 
-/// How long a caller has for its hello.
+/// How long a caller has for each step of its handshake.
 const HELLO_TICKS: usize = 2 * TICKS_TO_ELECTION;
 
 #[derive(Default)]
-struct PendingHandshakes {
-    /// The addresses of those that have yet to be admitted.
-    callers: RefCell<Vec<IpAddr>>,
+struct PeerPort {
+    pending: RefCell<PendingHandshakes>,
     /// A refused node keeps calling, and once in the log is enough.
     last_refusal: RefCell<Option<HandshakeError>>,
     quiet_until: Cell<Option<Instant>>,
 }
 
-impl PendingHandshakes {
-    fn enter(&self, ip: IpAddr) -> bool {
-        let mut callers = self.callers.borrow_mut();
-        let alike = callers.iter().filter(|&&other| other == ip).count();
-        let has_room = callers.len() < MAX_CALLERS && alike < MAX_CALLERS_AN_ADDRESS;
-        callers.extend(has_room.then_some(ip));
-        has_room
-    }
+enum Admitted {
+    Broker(Accepted),
+    Controller(Box<Peer>, Dialed),
+}
 
-    fn leave(&self, ip: IpAddr) {
-        let mut callers = self.callers.borrow_mut();
-        let place = callers.iter().position(|&other| other == ip);
-        callers.swap_remove(place.expect("it has entered"));
-    }
-
+impl PeerPort {
     /// Anyone can give cause, and must not be able to fill the log.
     fn may_log(&self, driver: &Driver) -> bool {
         let now = driver.host.now();
@@ -62,22 +46,32 @@ impl PendingHandshakes {
         }
         may
     }
+
+    fn refused(&self, ip: IpAddr, refusal: HandshakeError) -> io::Error {
+        if refusal.kind != HandshakeErrorKind::NotReady
+            && self.last_refusal.replace(Some(refusal.clone())).as_ref() != Some(&refusal)
+        {
+            tracing::warn!("refused a node at {ip}: {refusal}");
+        }
+        io::Error::other(refusal)
+    }
 }
 
 pub(crate) async fn run(driver: Rc<Driver>, listener: Box<dyn Listener>) {
-    let pending = Rc::new(PendingHandshakes::default());
+    let port = Rc::new(PeerPort::default());
     loop {
         match poll_fn(|cx| listener.poll_accept(cx)).await {
-            Ok(socket) if pending.enter(socket.peer_address().ip()) => {
-                driver.spawn(|driver| answer(driver, Rc::clone(&pending), socket));
-            }
-            Ok(socket) if pending.may_log(&driver) => {
+            Ok(socket) => {
                 let ip = socket.peer_address().ip();
-                tracing::warn!(
-                    "refused a caller at {ip}: too many peer connections are in their handshake"
-                );
+                let caller = port.pending.borrow_mut().enter(ip, || is_registered(&driver, ip));
+                if let Some(caller) = caller {
+                    driver.spawn(|driver| answer(driver, Rc::clone(&port), caller, socket));
+                } else if port.may_log(&driver) {
+                    tracing::warn!(
+                        "refused a caller at {ip}: too many peer connections are in their handshake"
+                    );
+                }
             }
-            Ok(_) => {}
             Err(error) => {
                 tracing::warn!("cannot accept a peer: {error}");
                 driver.sleep(TICKS_TO_ELECTION).await;
@@ -87,67 +81,70 @@ pub(crate) async fn run(driver: Rc<Driver>, listener: Box<dyn Listener>) {
     }
 }
 
-async fn answer(driver: Rc<Driver>, pending: Rc<PendingHandshakes>, socket: Box<dyn Socket>) {
+fn is_registered(driver: &Driver, ip: IpAddr) -> bool {
+    let image = driver.image.borrow();
+    let mut ports = image.brokers().filter_map(|it| it.profile.peer.parse::<SocketAddr>().ok());
+    ports.any(|port| port.ip() == ip.to_canonical())
+}
+
+async fn answer(
+    driver: Rc<Driver>,
+    port: Rc<PeerPort>,
+    caller: PendingCaller,
+    socket: Box<dyn Socket>,
+) {
     let address = socket.peer_address();
-    let admitted = async {
-        let socket = driver.within(HELLO_TICKS, driver.trust.answer(&driver.host, socket));
-        let socket = socket.await??;
-        io::Result::Ok((admit(&driver, &pending, &*socket).await?, socket))
-    };
-    let admitted = admitted.await;
-    pending.leave(address.ip());
-    let ((hello, unread, version), socket) = match admitted {
-        Ok(admitted) => admitted,
-        Err(error) if error.kind() == io::ErrorKind::InvalidData && pending.may_log(&driver) => {
-            return tracing::warn!("refused a caller at {}: {error}", address.ip());
+    let admitted = admit(&driver, &port, socket).await;
+    port.pending.borrow_mut().leave(caller, admitted.is_ok());
+    match admitted {
+        Ok(Admitted::Broker(accepted)) => driver.hooks.accept_broker(accepted),
+        Ok(Admitted::Controller(peer, dialed)) => {
+            connections::serve(&driver, *peer, false, dialed).await;
         }
-        Err(error) => return tracing::debug!("dropped {address}: {error}"),
-    };
-    let node = hello.from.node;
-    match hello.purpose {
-        Purpose::Replication | Purpose::Calls => driver.hooks.accept_broker(Accepted {
-            node,
-            shard: hello.shard,
-            purpose: hello.purpose,
-            socket: socket.detach(),
-            unread,
-            version,
-        }),
-        Purpose::Control => {
-            let dialed = Dialed { socket, unread, version };
-            connections::serve(&driver, hello.from, false, dialed).await;
+        Err(error) if error.kind() == io::ErrorKind::InvalidData && port.may_log(&driver) => {
+            tracing::warn!("refused a caller at {}: {error}", address.ip());
         }
+        Err(error) => tracing::debug!("dropped {address}: {error}"),
     }
 }
 
-/// Reads the hello and answers it, except for the welcome to a control connection. That one is
+/// Has the hello read and answered, except for the welcome to a control connection. That one is
 /// sent as the connection is added, so that nothing changes between the checks and the adding.
-async fn admit(
-    driver: &Driver,
-    pending: &PendingHandshakes,
-    socket: &dyn Socket,
-) -> io::Result<(Hello, BytesMut, FormatVersion)> {
-    let (hello, unread) = driver.within(HELLO_TICKS, read_hello(socket)).await??;
-    let outcome = check_hello(driver, &hello).await;
-    if outcome.is_err() || hello.purpose != Purpose::Control {
-        let mut answer = Hello::new(hello.purpose, driver.me(), hello.from.node);
-        answer.refusal = outcome.clone().err();
-        driver.within(HELLO_TICKS, send_hello(socket, &answer)).await??;
+async fn admit(driver: &Driver, port: &PeerPort, socket: Box<dyn Socket>) -> io::Result<Admitted> {
+    let ip = socket.peer_address().ip();
+    let (me, socket, limit) =
+        (driver.identity(), socket.detach(), driver.tick * HELLO_TICKS as u32);
+    let caller = job::run(
+        |job| driver.hooks.run_handshake(&driver.host, job),
+        move |host| handshake::answer(host, me, socket, limit),
+    );
+    // The other thread may be stuck.
+    match driver.within(handshake::STEPS * HELLO_TICKS, caller).await?? {
+        Caller::Refused(refusal) => Err(port.refused(ip, refusal)),
+        Caller::Broker(accepted) if accepted.version < driver.image.borrow().format() => {
+            Err(io::Error::other("the cluster's version rose during the hello"))
+        }
+        Caller::Broker(accepted) => Ok(Admitted::Broker(accepted)),
+        Caller::Controller { hello, unread, socket } => {
+            let socket = driver.host.network.attach(socket)?;
+            match check_hello(driver, &hello).await {
+                Ok(version) => {
+                    let dialed = Dialed { socket, unread, version };
+                    Ok(Admitted::Controller(Box::new(hello.from), dialed))
+                }
+                Err(refusal) => {
+                    let mut answer = Hello::new(hello.purpose, driver.me(), hello.from.node);
+                    answer.refusal = Some(refusal.clone());
+                    driver.within(HELLO_TICKS, send_hello(&*socket, &answer)).await??;
+                    Err(port.refused(ip, refusal))
+                }
+            }
+        }
     }
-    if let Err(refusal) = &outcome
-        && refusal.kind != HandshakeErrorKind::NotReady
-        && pending.last_refusal.replace(Some(refusal.clone())).as_ref() != Some(refusal)
-    {
-        tracing::warn!("refused a node at {}: {refusal}", socket.peer_address().ip());
-    }
-    Ok((hello, unread, outcome.map_err(io::Error::other)?))
 }
 
 async fn check_hello(driver: &Driver, hello: &Hello) -> Result<FormatVersion, HandshakeError> {
-    let version = hello.agree(&driver.me())?;
-    if hello.purpose != Purpose::Control {
-        return Ok(version);
-    }
+    hello.agree(&driver.me())?;
     wait_out_duplicates(driver, &hello.from).await?;
     if driver.connections.nodes() >= MAX_NODES && driver.connections.to(hello.from.node).is_none() {
         let (kind, reason) = (HandshakeErrorKind::NotReady, "too many nodes are connected".into());
@@ -182,21 +179,5 @@ async fn wait_out_duplicates(driver: &Driver, peer: &Peer) -> Result<(), Handsha
             return Err(refusal);
         }
         driver.sleep(1).await;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn silent_callers_from_one_address_leave_room_for_others() {
-        let (pending, [noisy, node]) =
-            (PendingHandshakes::default(), [[127, 0, 0, 1], [127, 0, 0, 2]]);
-        let entered = (0..1000).filter(|_| pending.enter(noisy.into())).count();
-        assert_eq!(entered, MAX_CALLERS_AN_ADDRESS);
-        assert!(pending.enter(node.into()));
-        pending.leave(noisy.into());
-        assert!(pending.enter(noisy.into()));
     }
 }

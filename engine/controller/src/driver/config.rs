@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 
 use bytes::Bytes;
+use skidway_host::Host;
 use skidway_metadata::{Generation, MetadataDraft};
 use skidway_peer::Accepted;
 use skidway_settings::Settings;
 
+use super::job::{Job, JobResult};
 use crate::Controller;
 
 /// What [`ControllerHandle::start`](crate::ControllerHandle::start) needs.
@@ -45,6 +47,18 @@ pub trait Hooks {
 
     /// Takes a connection from a shard of another broker.
     fn accept_broker(&self, connection: Accepted);
+
+    /// Runs a caller's handshake on any thread. Thousands may come at once. `host` is the
+    /// controller thread's, for a node that has no other.
+    fn run_handshake(&self, host: &Host, job: Job<Host>) -> JobResult {
+        job(host.clone())
+    }
+
+    /// As [`Hooks::run_handshake`], for encoding or decoding a snapshot. That does not yield, so a
+    /// shard should not do it.
+    fn run_snapshot_job(&self, host: &Host, job: Job<Host>) -> JobResult {
+        job(host.clone())
+    }
 }
 
 /// Figures for metrics, as this node has seen them since it started.

@@ -127,6 +127,10 @@ impl ControlConnection {
         }
     }
 
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closed.get().is_some()
+    }
+
     /// Has its task end it.
     pub(crate) fn close(&self, reason: &'static str) {
         self.closed.set(self.closed.get().or(Some(reason)));

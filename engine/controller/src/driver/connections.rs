@@ -105,7 +105,7 @@ pub(crate) async fn serve(driver: &Rc<Driver>, peer: Peer, dialed: bool, socket:
 }
 
 async fn receive(
-    driver: &Driver,
+    driver: &Rc<Driver>,
     connection: &Rc<ControlConnection>,
     framed: &PeerConnection,
 ) -> io::Result<std::convert::Infallible> {

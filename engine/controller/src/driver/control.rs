@@ -1,38 +1,36 @@
 //! What the rest of a node sees of its controller thread.
 
+use std::future::ready;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use skidway_host::{Host, Instant, Listener, Signal};
-use skidway_metadata::{
-    BrokerEpoch, Generation, Image, Nodes, Registration, Reply, Request, Versions,
-};
-use skidway_peer::{Identity, Peer, Voters};
+use skidway_host::{Host, Instant, LocalFuture, Signal};
+use skidway_metadata::{BrokerEpoch, Generation, Image, Nodes, Registration, Reply, Request};
+use skidway_peer::Identity;
 use skidway_records::NodeId;
-use skidway_settings::Settings;
 use uuid::Uuid;
 
-use super::generations::Generations;
+use super::mirror::{Mirror, Summary};
+use super::requests::ControlResponse;
 use super::state::Driver;
-use super::store::Store;
 use super::{
-    ChangeVoterError, Config, Contact, ControllerError, Counters, FatalError, Hooks, StartError,
-    accept, requests, session, timers, writer,
+    ChangeVoterError, Config, Contact, ControllerError, Counters, FatalError, Hooks, Job,
+    JobResult, StartError, requests, session, shutdown, start,
 };
-use crate::raft::{ControlRequest, Log, Membership, Quorum, Status, TICKS_TO_ELECTION, VoterError};
+use crate::raft::{ControlRequest, Membership, Status, VoterError};
 
-/// The longest that each step of a shutdown may take.
-const SHUTDOWN_TICKS: u32 = 4 * TICKS_TO_ELECTION as u32;
-
-/// A node's part in the controller quorum, on the controller thread.
+/// A node's part in the controller quorum.
 ///
-/// [`start`](Self::start) it. A broker then calls [`register`](Self::register), gives each new
+/// [`start`](Self::start) it on the controller's thread, and [`attach`](Self::attach) to use it
+/// from another. A broker then calls [`register`](Self::register), gives each new
 /// [`image`](Self::image) to its shards, and reports [`shards_applied`](Self::shards_applied). To
 /// end, or after [`fatal`](Self::fatal): [`hand_over`](Self::hand_over), then [`stop`](Self::stop).
-pub struct ControllerHandle {
-    driver: Rc<Driver>,
-    bound: Option<SocketAddr>,
+pub struct ControllerHandle(Reach);
+
+enum Reach {
+    Direct(Rc<Driver>),
+    ByMail(Rc<Mirror>),
 }
 
 impl ControllerHandle {
@@ -42,137 +40,123 @@ impl ControllerHandle {
         config: Config,
         hooks: Rc<dyn Hooks>,
     ) -> Result<Rc<Self>, StartError> {
-        let (store, log) = Store::open(&host, &config).await?;
-        let settings = config.settings;
-        let (listener, address) = listen(&host, &settings, &log).await?.unzip();
-        let address = address.unwrap_or_default();
-        let listed = settings.voters.iter().map(|voter| (voter.id, voter.address.to_string()));
-        let mut voters: Voters = listed.collect();
-        if voters.is_empty() {
-            voters.insert(settings.node_id, address.clone());
-        }
-        let me = Peer {
-            node: settings.node_id,
-            directory: store.directory(),
-            incarnation: host.system.random(),
-            cluster: store.quorum_state().cluster,
-            blank: store.quorum_state().blank,
-            controller: settings.roles.controller,
-            address,
-            voters,
-            versions: Versions {
-                upgrades_automatically: settings.upgrade_automatically,
-                ..Versions::default()
-            },
-        };
-        let generations = Generations::new(config.generation, &log);
-        let quorum = Quorum::new(me, log, host.system.random());
-        let driver = Rc::new(Driver::new(host, settings, hooks, quorum, generations));
-        driver.update(|_| ());
-        driver.spawn(|driver| writer::run(driver, store));
-        driver.spawn(timers::tick);
-        let bound = listener.as_ref().map(|listener| listener.local_address());
-        if let Some(listener) = listener {
-            driver.spawn(|driver| accept::run(driver, listener));
-            driver.spawn(timers::elect_early);
-        }
-        Ok(Rc::new(Self { driver, bound }))
+        Ok(Rc::new(Self(Reach::Direct(start::start(host, config, hooks).await?))))
+    }
+
+    /// A handle for the thread of `host`. `call` sends a job at once, and in order, to run with the
+    /// handle that was started. What this one shows may lag, but never behind a result that it gave.
+    pub async fn attach(
+        host: &Host,
+        call: impl Fn(Job<Rc<Self>>) -> JobResult + 'static,
+    ) -> Rc<Self> {
+        Rc::new(Self(Reach::ByMail(Mirror::start(host, Box::new(call)).await)))
     }
 
     /// Where the peer port is bound, if there is one.
     pub fn bound_address(&self) -> Option<SocketAddr> {
-        self.bound
+        self.summary().bound
     }
 
     /// The peer port as other nodes are told it; empty if there is none.
     pub fn peer_address(&self) -> String {
-        self.driver.me().address
+        self.identity().0.address
     }
 
     /// For [`skidway_peer::dial`]. Take it once there is a [`ControllerHandle::broker_epoch`].
     pub fn identity(&self) -> Identity {
-        Identity(self.driver.me(), self.driver.trust.clone(), self.driver.names.clone())
+        match &self.0 {
+            Reach::Direct(driver) => driver.identity(),
+            Reach::ByMail(mirror) => mirror.state().identity.clone(),
+        }
     }
 
     /// The committed metadata. Until there is a [`ControllerHandle::broker_epoch`], it may be from
     /// long ago.
     pub fn image(&self) -> Image {
-        self.driver.image.borrow().clone()
+        match &self.0 {
+            Reach::Direct(driver) => driver.image.borrow().clone(),
+            Reach::ByMail(mirror) => mirror.state().image.clone(),
+        }
     }
 
     /// The log index of [`ControllerHandle::image`]. It never goes back.
     pub fn index(&self) -> u64 {
-        self.driver.index.get()
+        self.summary().index
     }
 
     /// Raised when the index, the broker's epoch or the leader changes, and at other times too.
     pub fn changed(&self) -> &Signal {
-        &self.driver.changed
+        match &self.0 {
+            Reach::Direct(driver) => &driver.changed,
+            Reach::ByMail(mirror) => &mirror.changed,
+        }
     }
 
     /// The active controller, if this node is it or in touch with it.
     pub fn leader(&self) -> Option<NodeId> {
-        self.driver.quorum.borrow().leader()
+        self.summary().leader
     }
 
     /// Whether this node hears an active controller, and if not, whether there can be one.
     pub fn contact(&self) -> Contact {
-        self.driver.contact.contact.get()
+        self.summary().contact
     }
 
     /// The latest index at which the metadata is known to have this node's broker fenced, or 0.
     /// It may be past [`ControllerHandle::index`], if a peer has said so.
     pub fn fenced_at(&self) -> u64 {
-        self.driver.contact.fenced_at.get()
+        self.summary().fenced_at
     }
 
     /// Whether a write to the metadata log has had no answer for many seconds.
     pub fn is_disk_stalled(&self) -> bool {
-        self.driver.writer.is_stalled(self.driver.host.now())
+        self.summary().is_disk_stalled
     }
 
     /// Has heartbeats say from now on that the broker cannot reach these others.
     pub fn report_unreachable(&self, brokers: Nodes) {
-        self.driver.session.set_unreachable(brokers);
+        self.tell(|driver| driver.session.set_unreachable(brokers));
     }
 
     /// Whether this node is the active controller.
     pub fn is_active(&self) -> bool {
-        self.driver.role.borrow().is_active()
+        self.summary().is_active
     }
 
     /// The voters and observers, as of [`ControllerHandle::index`].
     pub fn membership(&self) -> Membership {
-        self.driver.quorum.borrow().membership().clone()
+        match &self.0 {
+            Reach::Direct(driver) => driver.quorum.borrow().membership().clone(),
+            Reach::ByMail(mirror) => mirror.state().membership.clone(),
+        }
     }
 
     /// Figures for metrics.
     pub fn counters(&self) -> Counters {
-        let heals = self.driver.role.borrow().controller.heals;
-        Counters { heals, ..self.driver.counters.get() }
+        self.summary().counters
     }
 
     /// Registers this node's broker, however long that takes, and then keeps up its heartbeats.
     /// Call it once. A refusal is [`ControllerHandle::fatal`].
     pub fn register(&self, registration: Registration) {
-        self.driver.spawn(|driver| session::run(driver, registration));
+        self.tell(|driver| driver.spawn(|driver| session::run(driver, registration)));
     }
 
     /// The broker's epoch, once [`ControllerHandle::image`] holds its registration.
     pub fn broker_epoch(&self) -> Option<BrokerEpoch> {
-        self.driver.session.epoch()
+        self.summary().broker_epoch
     }
 
     /// Every shard has applied the image at `index`. Once that has its registration, the broker
     /// asks to be unfenced.
     pub fn shards_applied(&self, index: u64) {
-        self.driver.session.set_applied(index);
+        self.tell(move |driver| driver.session.set_applied(index));
     }
 
     /// The data directory has durably reached a generation above any that the metadata had for
     /// this node. Should the metadata ever show a higher one, the node halts.
     pub fn reached_generation(&self, generation: Generation) {
-        self.driver.generations.reached.set(Some(generation));
+        self.tell(move |driver| driver.generations.reached.set(Some(generation)));
     }
 
     /// Has the active controller decide a request, and gives the reply once it is committed, with
@@ -183,7 +167,7 @@ impl ControllerHandle {
         deadline: Instant,
     ) -> Result<(Reply, u64), ControllerError> {
         let request = ControlRequest::Broker(request.encode().into());
-        let answer = requests::ask(&self.driver, request, deadline).await?;
+        let answer = self.request(request, deadline).await?;
         let reply = Reply::decode(&answer.body).or(Err(ControllerError::Malformed))?;
         Ok((reply, answer.index))
     }
@@ -195,16 +179,16 @@ impl ControllerHandle {
         request: Bytes,
         deadline: Instant,
     ) -> Result<(Bytes, u64), ControllerError> {
-        let answer = requests::ask(&self.driver, ControlRequest::Admin(request), deadline).await?;
+        let answer = self.request(ControlRequest::Admin(request), deadline).await?;
         Ok((answer.body, answer.index))
     }
 
     /// The quorum as the active controller sees it.
     pub async fn describe_quorum(&self, deadline: Instant) -> Result<Status, ControllerError> {
-        let answer = requests::ask(&self.driver, ControlRequest::Describe, deadline).await?;
+        let answer = self.request(ControlRequest::Describe, deadline).await?;
         let mut status = Status::decode(&answer.body).or(Err(ControllerError::Malformed))?;
         // A controller of the first release names none, but this node knows those that it talks to.
-        let mut known = self.driver.quorum.borrow().versions();
+        let mut known = self.run(|driver| ready(driver.quorum.borrow().versions())).await;
         for member in status.members.iter_mut().filter(|it| it.release.is_none()) {
             let versions = known.remove(&member.member.node).flatten();
             member.release = versions.map(|versions| versions.release);
@@ -237,77 +221,67 @@ impl ControllerHandle {
         request: ControlRequest,
         deadline: Instant,
     ) -> Result<(), ChangeVoterError> {
-        let answer = requests::ask(&self.driver, request, deadline).await?;
+        let answer = self.request(request, deadline).await?;
         let declined = VoterError::decode(&answer.body).or(Err(ControllerError::Malformed))?;
         declined.map_or(Ok(()), |error| Err(error.into()))
     }
 
     /// Completes if the node must exit, with the reason.
     pub async fn fatal(&self) -> FatalError {
-        let driver = &self.driver;
-        driver.changed.until(|| driver.fatal.borrow().is_some()).await;
-        driver.fatal.borrow().clone().expect("it was waited for")
+        self.run(|driver| async move {
+            driver.changed.until(|| driver.fatal.borrow().is_some()).await;
+            driver.fatal.borrow().clone().expect("it was waited for")
+        })
+        .await
     }
 
     /// Has others take over the broker's partitions, and then the role of active controller.
     /// It gives up after a few seconds, and at once without a majority.
     pub async fn hand_over(&self) {
-        let driver = &self.driver;
-        driver.session.leave();
-        let serves =
-            || self.broker_epoch().is_some() && driver.image.borrow().is_active(driver.node);
-        self.wait_while(serves).await;
-        self.resign().await;
+        self.run(shutdown::hand_over).await;
     }
 
     /// Closes the peer port, the connections and the log.
     pub async fn stop(&self) {
-        let driver = &self.driver;
-        self.resign().await;
-        let limit = driver.election_tick() * SHUTDOWN_TICKS;
-        driver.host.within(limit, driver.writer.idle()).await;
-        driver.tasks.stop().await;
+        self.run(shutdown::stop).await;
     }
 
-    async fn resign(&self) {
-        let driver = &self.driver;
-        self.wait_while(|| {
-            driver.update(|quorum| quorum.hand_over());
-            let quorum = driver.quorum.borrow();
-            quorum.leader() == Some(driver.node) && !quorum.is_sole_voter()
-        })
-        .await;
-    }
-
-    async fn wait_while(&self, unfinished: impl Fn() -> bool) {
-        let (driver, tick) = (&self.driver, self.driver.election_tick());
-        let deadline = driver.host.now() + tick * SHUTDOWN_TICKS;
-        let can_finish =
-            || driver.quorum.borrow().reaches_majority() && driver.fatal.borrow().is_none();
-        while unfinished() && can_finish() && driver.host.now() < deadline {
-            driver.host.within(tick / 4, driver.changed.next()).await;
+    pub(super) fn driver(&self) -> &Rc<Driver> {
+        match &self.0 {
+            Reach::Direct(driver) => driver,
+            Reach::ByMail(_) => unreachable!("jobs run with the handle that was started"),
         }
     }
-}
 
-/// Binds the peer port, and gives the address to tell others.
-async fn listen(
-    host: &Host,
-    settings: &Settings,
-    log: &Log,
-) -> Result<Option<(Box<dyn Listener>, String)>, StartError> {
-    // One of several voters needs its port even if it is started without --voters.
-    let membership = log.latest_membership();
-    let own = membership
-        .get(settings.node_id)
-        .filter(|_| membership.voters().any(|it| it.node != settings.node_id));
-    let stored = own.map(|member| member.address.clone());
-    let Some(address) = settings.peer_listen.as_ref().map(ToString::to_string).or(stored) else {
-        return Ok(None);
-    };
-    let listener = host.network.listen(&address).await;
-    let listener = listener.map_err(|error| StartError::Listen(address.clone(), error))?;
-    settings.check_peer_port(&listener.local_address().into())?;
-    let advertised = settings.advertised_to_peers(listener.local_address().port());
-    Ok(Some((listener, advertised.map_or(address, |it| it.to_string()))))
+    fn summary(&self) -> Summary {
+        match &self.0 {
+            Reach::Direct(driver) => Summary::of(driver),
+            Reach::ByMail(mirror) => mirror.state().summary,
+        }
+    }
+
+    async fn request(
+        &self,
+        request: ControlRequest,
+        deadline: Instant,
+    ) -> Result<ControlResponse, ControllerError> {
+        self.run(move |driver| async move { requests::ask(&driver, request, deadline).await }).await
+    }
+
+    fn run<F>(&self, job: impl FnOnce(Rc<Driver>) -> F + Send + 'static) -> LocalFuture<F::Output>
+    where
+        F: Future<Output: Send + 'static> + 'static,
+    {
+        match &self.0 {
+            Reach::Direct(driver) => Box::pin(job(Rc::clone(driver))),
+            Reach::ByMail(mirror) => mirror.run(job),
+        }
+    }
+
+    fn tell(&self, job: impl FnOnce(&Rc<Driver>) + Send + 'static) {
+        drop(self.run(|driver| {
+            job(&driver);
+            ready(())
+        }));
+    }
 }

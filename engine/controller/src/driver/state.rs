@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::io;
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use skidway_dial::NameCache;
 use skidway_host::{Host, Signal};
 use skidway_metadata::{DecodeError, FormatVersion, Image, Request, Sender, decode_entry};
 use skidway_peer::codec::kafka_text;
-use skidway_peer::{Peer, Trust};
+use skidway_peer::{Identity, Peer, Trust};
 use skidway_records::NodeId;
 use skidway_settings::Settings;
 
@@ -21,7 +22,8 @@ use super::generations::{self, Generations};
 use super::requests::{ControlResponse, Requester};
 use super::role::ControllerRole;
 use super::session::Session;
-use super::store::{QuorumState, decode_state, random_id};
+use super::snapshots::{self, Snapshots};
+use super::store::{QuorumState, random_id};
 use super::tasks::Tasks;
 use super::writer::Writer;
 use super::{Counters, FatalError, Hooks};
@@ -37,6 +39,8 @@ pub(crate) struct Driver {
     pub(crate) names: NameCache,
     pub(crate) node: NodeId,
     pub(crate) has_peer_port: bool,
+    /// Where the peer port is bound.
+    pub(crate) bound: Option<SocketAddr>,
     /// The time between ticks, and how many there have been.
     pub(crate) tick: Duration,
     pub(crate) ticks: Cell<usize>,
@@ -45,6 +49,7 @@ pub(crate) struct Driver {
     pub(crate) quorum: RefCell<Quorum>,
     pub(crate) role: RefCell<ControllerRole>,
     pub(crate) writer: Writer,
+    pub(crate) snapshots: Snapshots,
     pub(crate) connections: ControlConnections,
     pub(crate) directory: VoterDirectory,
     pub(crate) session: Session,
@@ -63,6 +68,8 @@ pub(crate) struct Driver {
     pub(crate) elect_now: Cell<bool>,
     pub(crate) fatal: RefCell<Option<FatalError>>,
     pub(crate) changed: Signal,
+    /// How many copies of its state have gone to other threads.
+    pub(crate) states_sent: Cell<u64>,
 }
 
 impl Driver {
@@ -72,6 +79,7 @@ impl Driver {
         hooks: Rc<dyn Hooks>,
         quorum: Quorum,
         generations: Generations,
+        bound: Option<SocketAddr>,
     ) -> Self {
         let has_peer_port = !quorum.me().address.is_empty();
         let controller = Controller::new(settings.clone(), host.system.random(), host.now());
@@ -80,6 +88,7 @@ impl Driver {
             names: NameCache::default(),
             node: settings.node_id,
             has_peer_port,
+            bound,
             // With no peer to hear from, only the controller's slow duties are left.
             tick: settings.election_timeout
                 / if has_peer_port { TICKS_TO_ELECTION as u32 } else { 1 },
@@ -88,6 +97,7 @@ impl Driver {
             quorum: RefCell::new(quorum),
             role: RefCell::new(ControllerRole::new(controller)),
             writer: Writer::default(),
+            snapshots: Snapshots::default(),
             connections: ControlConnections::default(),
             session: Session::default(),
             contact: ContactWatch::default(),
@@ -101,6 +111,7 @@ impl Driver {
             elect_now: Cell::new(false),
             fatal: RefCell::new(None),
             changed: Signal::default(),
+            states_sent: Cell::new(0),
             host,
             hooks,
             settings,
@@ -132,6 +143,10 @@ impl Driver {
         self.quorum.borrow().me().clone()
     }
 
+    pub(crate) fn identity(&self) -> Identity {
+        Identity(self.me(), self.trust.clone(), self.names.clone())
+    }
+
     pub(crate) fn fail(&self, fatal: FatalError) {
         self.fatal.borrow_mut().get_or_insert(fatal);
         self.changed.raise();
@@ -158,7 +173,7 @@ impl Driver {
 
     /// Handles a message. What Raft is to store is checked first: later it could not be refused.
     pub(crate) fn receive(
-        &self,
+        self: &Rc<Self>,
         connection: &Rc<ControlConnection>,
         message: ControlMessage,
     ) -> Result<(), DecodeError> {
@@ -166,9 +181,8 @@ impl Driver {
             ControlMessage::Ping => {}
             ControlMessage::Fenced(index) => contact::on_fenced(self, index),
             ControlMessage::Raft(message) => {
-                message.state().map(decode_state).transpose()?;
                 message.proposals().try_for_each(|data| decode_entry(data).map(drop))?;
-                self.update(|quorum| quorum.step(connection.peer.node, *message, self.host.now()));
+                snapshots::receive(self, connection, *message);
             }
             ControlMessage::Notice(body) => self.notice(&Request::decode(&body)?),
             ControlMessage::Request(id, request) => {
@@ -251,7 +265,7 @@ impl Driver {
             Effect::Restore(index, state) => {
                 let installed = u64::from(quorum.leader().is_some());
                 self.count(|counters| counters.snapshots_installed += installed);
-                self.image.replace(decode_state(&state)?);
+                self.image.replace(self.snapshots.image_of(&state)?);
                 self.index.set(index);
             }
             Effect::Apply(index, data) => {
@@ -273,10 +287,7 @@ impl Driver {
         self.follow_version(quorum, image.format());
         self.role.borrow_mut().follow(quorum, &image, self.index.get(), self.host.now());
         quorum.update_members();
-        if quorum.can_snapshot() && (quorum.wants_snapshot() || self.writer.is_snapshot_due()) {
-            quorum.snapshot(&image.encode());
-            self.count(|counters| counters.snapshots += 1);
-        }
+        snapshots::wake_if_due(self, quorum);
         if quorum.is_sole_voter() {
             quorum.stand();
         }
@@ -314,7 +325,7 @@ impl Driver {
         self.leader.replace(leader) != leader
     }
 
-    fn count(&self, change: impl FnOnce(&mut Counters)) {
+    pub(crate) fn count(&self, change: impl FnOnce(&mut Counters)) {
         let mut counters = self.counters.get();
         change(&mut counters);
         self.counters.set(counters);

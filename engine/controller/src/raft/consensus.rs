@@ -6,7 +6,7 @@ use raft::{INVALID_ID, RawNode, SnapshotStatus, StateRole, Storage};
 use uuid::Uuid;
 
 use super::abstention::Abstention;
-use super::snapshot::Snapshot;
+use super::snapshot::{Snapshot, SnapshotPoint};
 use super::unwritten::Unwritten;
 use super::{Effect, Log, Membership, TICKS_TO_ELECTION, Write, codec};
 
@@ -236,13 +236,23 @@ impl Consensus {
         snapshot.is_some_and(|snapshot| snapshot.index < self.applied)
     }
 
-    pub(super) fn snapshot(&mut self, state: &[u8]) {
-        let cluster = self.log().cluster().expect("it has applied something");
-        let term = self.log().term(self.applied).expect("it is in the log");
-        let snapshot = Snapshot::new(cluster, (self.applied, term), &self.membership, state);
-        self.raft.mut_store().compact(snapshot);
-        self.write(Write::Replace(self.log().encode()));
-        self.ping();
+    pub(super) fn snapshot_point(&self) -> SnapshotPoint {
+        SnapshotPoint {
+            cluster: self.log().cluster().expect("it has applied something"),
+            index: self.applied,
+            term: self.log().term(self.applied).expect("it is in the log"),
+            membership: self.membership.clone(),
+        }
+    }
+
+    pub(super) fn compact(&mut self, snapshot: Snapshot) -> bool {
+        let is_latest = self.log().snapshot.as_ref().is_some_and(|it| it.index < snapshot.index);
+        if is_latest {
+            self.raft.mut_store().compact(snapshot);
+            self.write(Write::Replace(self.log().encode()));
+            self.ping();
+        }
+        is_latest
     }
 
     pub(super) fn written(&mut self) {

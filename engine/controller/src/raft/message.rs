@@ -37,8 +37,13 @@ impl Message {
     }
 
     /// The state in the snapshot that a decoded message brings, for its receiver to check.
-    pub fn state(&self) -> Option<&[u8]> {
-        self.state.as_deref()
+    pub fn state(&self) -> Option<&Bytes> {
+        self.state.as_ref()
+    }
+
+    /// Whether it asks its receiver to add entries, or probes where they would go.
+    pub fn is_append(&self) -> bool {
+        self.raft.msg_type == MessageType::MsgAppend
     }
 
     /// The proposals that it brings, for its receiver to check.

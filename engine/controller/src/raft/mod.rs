@@ -24,6 +24,7 @@ pub use membership::{Member, Membership};
 pub use membership_rules::VoterError;
 pub use message::Message;
 pub use node::{Effect, Quorum, TICKS_TO_ELECTION};
+pub use snapshot::{Snapshot, SnapshotPoint};
 pub use status::{MemberStatus, Status};
 pub use unwritten::Write;
 

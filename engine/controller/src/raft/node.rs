@@ -14,7 +14,10 @@ use super::consensus::Consensus;
 use super::contacts::LastContacts;
 use super::membership::raft_id_of;
 use super::membership_rules::{self, MembershipRules};
-use super::{Log, Member, MemberStatus, Membership, Message, Status, VoterError, Write};
+use super::{
+    Log, Member, MemberStatus, Membership, Message, Snapshot, SnapshotPoint, Status, VoterError,
+    Write,
+};
 
 /// The election timeout, in calls of [`Quorum::tick`]. A leader sends a heartbeat at each.
 pub const TICKS_TO_ELECTION: usize = 8;
@@ -309,7 +312,7 @@ impl Quorum {
         }
     }
 
-    /// Whether a new member waits for [`Quorum::snapshot`].
+    /// Whether a new member waits for [`Quorum::compact`].
     pub fn wants_snapshot(&self) -> bool {
         self.consensus.log().snapshot_wanted.get()
     }
@@ -319,9 +322,16 @@ impl Quorum {
         self.consensus.can_snapshot()
     }
 
-    /// Trims the log, given the state after all effects so far, while it [`Quorum::can_snapshot`].
-    pub fn snapshot(&mut self, state: &[u8]) {
-        self.consensus.snapshot(state);
+    /// Where a snapshot of the state after all effects so far belongs, while it
+    /// [`Quorum::can_snapshot`].
+    pub fn snapshot_point(&self) -> SnapshotPoint {
+        self.consensus.snapshot_point()
+    }
+
+    /// Trims the log to a snapshot of any earlier [`Quorum::snapshot_point`]. It says whether it
+    /// did: a leader may have sent a later one meanwhile.
+    pub fn compact(&mut self, snapshot: Snapshot) -> bool {
+        self.consensus.compact(snapshot)
     }
 
     /// The oldest [`Effect::Write`] that was under way is flushed.

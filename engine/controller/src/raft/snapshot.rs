@@ -8,8 +8,25 @@ use uuid::Uuid;
 use super::codec::{self, Malformed, require, verify};
 use super::{Membership, fb};
 
+/// The log at the entry last applied. It may cross threads.
+#[derive(Debug)]
+pub struct SnapshotPoint {
+    pub(super) cluster: Uuid,
+    pub(super) index: u64,
+    pub(super) term: u64,
+    pub(super) membership: Membership,
+}
+
+impl SnapshotPoint {
+    /// The snapshot, given the state at this point.
+    pub fn with_state(self, state: &[u8]) -> Snapshot {
+        Snapshot::new(self.cluster, (self.index, self.term), &self.membership, state)
+    }
+}
+
+/// The members and the state at one index.
 #[derive(Clone, Debug)]
-pub(super) struct Snapshot {
+pub struct Snapshot {
     pub(super) cluster: Uuid,
     pub(super) index: u64,
     pub(super) term: u64,

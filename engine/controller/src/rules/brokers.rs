@@ -9,7 +9,7 @@ use skidway_metadata::{
 use skidway_records::NodeId;
 use skidway_settings::Settings;
 
-use super::{Defaults, reconcile, reconcile_all};
+use super::{Defaults, reconcile, revise};
 
 /// Gives the broker a new epoch, which fences its previous run. Two live nodes with one id never
 /// get this far: voters admit only one of them.
@@ -86,5 +86,10 @@ pub(super) fn set_state(
     for &id in nodes {
         draft.push(MetadataRecord::BrokerChanged { id, state });
     }
-    reconcile_all(draft, settings);
+    let (image, defaults) = (draft.image().clone(), Defaults::new(settings, draft.image()));
+    for (id, partition) in image.partitions() {
+        if partition.replicas.iter().any(|node| nodes.contains(node)) {
+            revise(draft, &defaults, id, |_| {});
+        }
+    }
 }

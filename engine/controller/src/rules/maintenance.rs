@@ -13,8 +13,9 @@ use skidway_settings::Settings;
 
 use super::reachability::BrokenLinks;
 use super::sessions::Sessions;
+use super::watchlist::Watchlist;
 use super::{Defaults, Racks, ReplicaPlacer, numbers, revise};
-use crate::admin::{AUTOMATIC_REPLICAS, count_rebuilt_replicas};
+use crate::admin::count_rebuilt_replicas;
 
 /// Heartbeat intervals between two rounds.
 const HEARTBEATS_A_ROUND: u32 = 4;
@@ -30,11 +31,17 @@ const FLUSH_MARGIN: Duration = Duration::from_secs(60);
 #[derive(Debug, Default)]
 pub(super) struct Maintenance {
     next_round: Duration,
+    watchlist: Option<Watchlist>,
     /// Since when each healthy partition with last-known replicas has been in its present state.
     settling: BTreeMap<PartitionId, (PartitionEpoch, Duration)>,
 }
 
 impl Maintenance {
+    /// Lets go of metadata that would grow old.
+    pub(super) fn stand_by(&mut self) {
+        self.watchlist = None;
+    }
+
     /// Gives the number of partitions that it began to heal.
     pub(super) fn tick(
         &mut self,
@@ -48,28 +55,38 @@ impl Maintenance {
             return 0;
         }
         self.next_round = now + settings.heartbeat_interval * HEARTBEATS_A_ROUND;
-        // With one broker there is nothing to move, and an idle node is spared the scan.
+        // With one broker there is nothing to move.
         if draft.image().brokers().nth(1).is_none() {
+            self.stand_by();
             return 0;
         }
-        let defaults = Defaults::new(settings, draft.image());
+        let mut watchlist = self.watchlist.take().unwrap_or_default();
+        watchlist.follow(draft.image());
+        let (image, defaults) = (draft.image().clone(), Defaults::new(settings, draft.image()));
         if settings.auto_leader_rebalance {
-            restore_preferred_leaders(draft, &defaults, sessions);
+            restore_preferred_leaders(draft, &defaults, sessions, &watchlist);
         }
-        count_rebuilt_replicas(draft, &defaults);
-        let mut builder = Builder::new(draft.image(), sessions, settings.heal_after);
+        count_rebuilt_replicas(draft, &defaults, watchlist.partitions(&image));
+        let mut builder = Builder::new(draft.image(), &watchlist, sessions, settings.heal_after);
         let heals = builder.heal_and_grow(draft, &defaults, rng);
         builder.spread_over_racks(draft, &defaults, rng);
-        self.forget_last_known(draft, &defaults, now);
+        self.forget_last_known(draft, &defaults, &watchlist, now);
+        self.watchlist = Some(watchlist);
         heals
     }
 
     /// A replica that left the ISR matters until the others have surely flushed what it holds.
     /// After that, a comparison of logs need not wait for it.
-    fn forget_last_known(&mut self, draft: &mut MetadataDraft, defaults: &Defaults, now: Duration) {
+    fn forget_last_known(
+        &mut self,
+        draft: &mut MetadataDraft,
+        defaults: &Defaults,
+        watchlist: &Watchlist,
+        now: Duration,
+    ) {
         let earlier = std::mem::take(&mut self.settling);
-        for topic in draft.image().clone().topics() {
-            for (id, partition) in topic.iter() {
+        for topic in watchlist.topics(&draft.image().clone()) {
+            for (id, partition) in watchlist.of(topic) {
                 if partition.last_known.is_empty() || partition.is_under_min_isr() {
                     continue;
                 }
@@ -86,10 +103,15 @@ impl Maintenance {
     }
 }
 
-fn restore_preferred_leaders(draft: &mut MetadataDraft, defaults: &Defaults, sessions: &Sessions) {
+fn restore_preferred_leaders(
+    draft: &mut MetadataDraft,
+    defaults: &Defaults,
+    sessions: &Sessions,
+    watchlist: &Watchlist,
+) {
     let image = draft.image().clone();
     let broken = BrokenLinks::new(&image, sessions);
-    let due = image.partitions().filter_map(|(id, partition)| {
+    let due = watchlist.partitions(&image).filter_map(|(id, partition)| {
         let preferred = *partition.replicas.first()?;
         let due = partition.leader != Some(preferred)
             && partition.isr.contains(&preferred)
@@ -127,21 +149,24 @@ fn replica_to_move(
 /// One round of starting new replicas, in place of lost or doubled-up ones, or beside too few.
 struct Builder<'a> {
     image: Image,
+    watchlist: &'a Watchlist,
     sessions: &'a Sessions,
     heal_after: Option<Duration>,
     building: BTreeMap<NodeId, usize>,
-    /// How many replicas a topic that grows can have now.
-    full_size: usize,
 }
 
 impl<'a> Builder<'a> {
-    fn new(image: &Image, sessions: &'a Sessions, heal_after: Option<Duration>) -> Self {
+    fn new(
+        image: &Image,
+        watchlist: &'a Watchlist,
+        sessions: &'a Sessions,
+        heal_after: Option<Duration>,
+    ) -> Self {
         let mut building = BTreeMap::new();
-        for &node in image.partitions().flat_map(|(_, it)| &it.adding) {
+        for &node in watchlist.partitions(image).flat_map(|(_, it)| &it.adding) {
             *building.entry(node).or_default() += 1;
         }
-        let full_size = image.brokers().count().min(AUTOMATIC_REPLICAS);
-        Self { image: image.clone(), sessions, heal_after, building, full_size }
+        Self { image: image.clone(), watchlist, sessions, heal_after, building }
     }
 
     fn heal_and_grow(
@@ -153,8 +178,9 @@ impl<'a> Builder<'a> {
         let (image, mut heals) = (self.image.clone(), 0);
         let can_work =
             |this: &Self| image.brokers().any(|broker| this.can_take(broker.id, BUILDS_A_BROKER));
-        for topic in image.topics() {
-            let wanting = topic.iter().filter(|(_, it)| self.wants_replicas(topic, it));
+        let watchlist = self.watchlist;
+        for topic in watchlist.topics(&image) {
+            let wanting = watchlist.of(topic).filter(|(_, it)| self.wants_replicas(topic, it));
             let wanting: Vec<_> = wanting.collect();
             if wanting.is_empty() || !can_work(self) {
                 continue;
@@ -190,15 +216,15 @@ impl<'a> Builder<'a> {
         if image.format() < FormatVersion::V2 {
             return;
         }
-        let racks = Racks::new(image.brokers().map(|it| (it.id, it.profile.rack.as_deref())));
+        let (watchlist, racks) = (self.watchlist, &self.watchlist.racks);
         let mut leaving = BTreeMap::new();
-        for topic in image.topics() {
+        for topic in watchlist.topics(&image) {
             let is_due = |(_, it): &(_, &Arc<Partition>)| {
                 let is_settled = it.isr.len() == it.replicas.len() && !it.is_reassigning();
                 let mut better = racks.better_brokers(&it.replicas);
                 is_settled && !it.is_pinned && better.any(|node| self.can_take_for_racks(node))
             };
-            let due = Vec::from_iter(topic.iter().filter(is_due));
+            let due = Vec::from_iter(watchlist.of(topic).filter(is_due));
             if due.is_empty() {
                 continue;
             }
@@ -212,7 +238,7 @@ impl<'a> Builder<'a> {
                 }
                 let to = placement.replica(replicas, |node| open.contains(&node));
                 let to = to.expect("they are registered, and no replicas");
-                let position = replica_to_move(draft.image(), &racks, replicas, to, &leaving);
+                let position = replica_to_move(draft.image(), racks, replicas, to, &leaving);
                 let mut target = replicas.clone();
                 let from = std::mem::replace(&mut target[position], to);
                 *leaving.entry(from).or_default() += 1;
@@ -236,7 +262,9 @@ impl<'a> Builder<'a> {
     }
 
     fn grows(&self, topic: &Topic, partition: &Partition) -> bool {
-        topic.grows && partition.replicas.len() < self.full_size && !partition.is_reassigning()
+        topic.grows
+            && partition.replicas.len() < self.watchlist.full_size
+            && !partition.is_reassigning()
     }
 
     /// A broker rebuilds an offline replica by itself, so long as one of its disks has room.
@@ -277,7 +305,7 @@ impl<'a> Builder<'a> {
             }
         }
         while self.grows(topic, partition)
-            && target.len() < self.full_size
+            && target.len() < self.watchlist.full_size
             && let Some(node) = self.pick(placement, partition, &target)
         {
             // Or the first broker of a cluster that grew would lead everything for good.

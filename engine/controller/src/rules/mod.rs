@@ -11,6 +11,7 @@ mod reachability;
 mod refused_topics;
 mod revision;
 mod sessions;
+mod watchlist;
 
 use skidway_host::Instant;
 use skidway_metadata::{
@@ -85,6 +86,7 @@ impl Controller {
     /// Lets time pass on a standby. Call it several times a session timeout: a long gap is taken
     /// for a pause of this process, and doesn't count against brokers.
     pub fn idle(&mut self, now: Instant) {
+        self.maintenance.stand_by();
         self.sessions.advance(now);
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use skidway_records::NodeId;
 
 /// The brokers of a cluster, by rack.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct Racks {
     members: Vec<Vec<NodeId>>,
     /// Each broker's index into `members`.

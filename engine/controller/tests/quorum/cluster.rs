@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use skidway_controller::{
-    Config, Controller, ControllerError, ControllerHandle, FatalError, Hooks, StartError,
+    Config, Controller, ControllerError, ControllerHandle, FatalError, Hooks, Job, JobResult,
+    StartError,
 };
 use skidway_host::{Host, Instant};
 use skidway_metadata::{
@@ -37,12 +38,23 @@ pub(crate) struct Broker {
     /// Its shards apply no image.
     pub(crate) slow: Cell<bool>,
     pub(crate) accepted: RefCell<Vec<Accepted>>,
+    /// The handshakes, and the snapshots to encode or decode, that it was given.
+    pub(crate) handshakes: Cell<usize>,
+    pub(crate) snapshot_jobs: Cell<usize>,
+    /// How long each of those snapshots takes.
+    pub(crate) snapshot_time: Cell<Duration>,
 }
 
 impl Hooks for Broker {
-    /// The empty word changes nothing, and is answered with how many there are.
+    /// The empty word changes nothing, and is answered with how many there are. One that starts
+    /// with `#` is only stored, which is cheaper.
     fn decide(&self, _: &mut Controller, draft: &mut MetadataDraft, request: Bytes) -> Bytes {
         let name = String::from_utf8_lossy(&request).into_owned();
+        if name.starts_with('#') {
+            let (name, cause) = (name.into(), Some("".into()));
+            draft.push(MetadataRecord::TopicRefusalSet { name, cause });
+            return vec![0; 4].into();
+        }
         let configs = draft.image().configs(ConfigResource::AllBrokers);
         let known = configs.get(&*name).map(|position| position.parse().unwrap());
         let position: u32 = known.unwrap_or(configs.len() as u32);
@@ -66,6 +78,20 @@ impl Hooks for Broker {
 
     fn accept_broker(&self, connection: Accepted) {
         self.accepted.borrow_mut().push(connection);
+    }
+
+    fn run_handshake(&self, host: &Host, job: Job<Host>) -> JobResult {
+        self.handshakes.update(|count| count + 1);
+        job(host.clone())
+    }
+
+    fn run_snapshot_job(&self, host: &Host, job: Job<Host>) -> JobResult {
+        self.snapshot_jobs.update(|count| count + 1);
+        let (wait, work) = (host.sleep(self.snapshot_time.get()), job(host.clone()));
+        Box::pin(async {
+            wait.await;
+            work.await
+        })
     }
 }
 

@@ -7,6 +7,7 @@ mod cluster;
 mod failover;
 mod forming;
 mod recovery;
+mod snapshots;
 mod transport;
 mod trust;
 mod voters;

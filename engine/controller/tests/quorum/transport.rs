@@ -79,6 +79,38 @@ fn a_replication_connection_carries_payloads_of_any_size_uncopied() {
 }
 
 #[test]
+fn a_keep_alive_frees_the_buffer_of_a_large_frame() {
+    let cluster = Cluster::new(6, &[]);
+    let [near, far] = [1, 2].map(|id| cluster.machine(id).host());
+    let mut reader = FrameReader::new(LIMITS, BytesMut::new());
+    cluster.sim.block_on(async {
+        let listener = far.network.listen("n2:9093").await.unwrap();
+        let sender = near.network.connect("n2:9093").await.unwrap();
+        let receiver = poll_fn(|cx| listener.poll_accept(cx)).await.unwrap();
+        for size in [1 << 20, 0, 0] {
+            let mut queue = VecDeque::new();
+            push_frame(&mut queue, b"header", [vec![7; size].into()]);
+            let received = futures::future::join(send(&*sender, queue), reader.next(&*receiver));
+            assert_eq!(received.await.1.unwrap().payload.len(), size);
+        }
+    });
+    assert!(!reader.into_unread().try_reclaim(64 << 10));
+}
+
+#[test]
+fn a_crowd_of_shards_is_admitted_at_once_by_other_threads() {
+    let cluster = Cluster::formed(5, 3);
+    let broker = &cluster.node(2).broker;
+    let before = broker.handshakes.get();
+    cluster.on(1, async |node| {
+        let me = node.control.identity();
+        let call = |_| dial(&node.host, &me, SHARD, Purpose::Replication, NodeId(2), "n2:9093");
+        assert!(futures::future::join_all((0..300).map(call)).await.iter().all(Result::is_ok));
+    });
+    assert_eq!((broker.accepted.borrow().len(), broker.handshakes.get()), (300, before + 300));
+}
+
+#[test]
 fn a_hello_names_no_shard_or_one_that_its_node_has() {
     let read = |shard| Hello::decode(&Hello { shard, ..stranger(None) }.encode());
     assert_eq!(read(None).unwrap().shard, None);

@@ -66,7 +66,7 @@ impl Api for Request {
 
     async fn handle(call: &Call, request: Self) -> Response {
         let image = call.shard.env.image();
-        let mut names: BTreeSet<&str> = request.topics.iter().map(|it| it.name.as_str()).collect();
+        let names: BTreeSet<&str> = request.topics.iter().map(|it| it.name.as_str()).collect();
         let cursor = request.cursor.as_ref().map(|it| (it.topic_name.as_str(), it.partition_index));
         let is_astray = |(name, index)| index < 0 || !(names.is_empty() || names.contains(name));
         if cursor.is_some_and(is_astray) {
@@ -74,18 +74,25 @@ impl Api for Request {
             let topics = names.iter().map(|name| entry(name).with_error_code(code));
             return Response::default().with_topics(topics.collect());
         }
-        if names.is_empty() {
-            names = image.topics().map(|topic| &*topic.name).collect();
-        }
         let asked = usize::try_from(request.response_partition_limit).unwrap_or(0);
         let limit = asked.clamp(1, call.shard.env.settings.describe_partitions_limit);
-        page(&image, &names, cursor.unwrap_or_default(), limit)
+        let from = cursor.unwrap_or_default();
+        if names.is_empty() {
+            page(&image, image.topics_from(from.0).map(|topic| &*topic.name), from, limit)
+        } else {
+            page(&image, names.range(from.0..).copied(), from, limit)
+        }
     }
 }
 
-fn page(image: &Image, names: &BTreeSet<&str>, from: (&str, i32), mut room: usize) -> Response {
+fn page<'a>(
+    image: &Image,
+    names: impl Iterator<Item = &'a str>,
+    from: (&str, i32),
+    mut room: usize,
+) -> Response {
     let mut response = Response::default();
-    for &name in names.range(from.0..) {
+    for name in names {
         let entry = entry(name).with_topic_authorized_operations(TOPIC_OPERATIONS);
         let Some(topic) = image.topic_named(name) else {
             response.topics.push(entry.with_error_code(absence(name)));

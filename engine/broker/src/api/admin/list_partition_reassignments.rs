@@ -36,7 +36,12 @@ impl Api for Request {
             request.topics.is_none() || asked.get(name).is_some_and(|it| it.contains(&index))
         };
         let image = call.shard.env.image();
-        let topics = image.topics().filter_map(|it| moves(it, |index| wanted(&it.name, index)));
+        let topics: Vec<_> = match request.topics {
+            _ if image.reassigning_partitions() == 0 => Vec::new(),
+            Some(_) => asked.keys().filter_map(|name| image.topic_named(name)).collect(),
+            None => image.topics().collect(),
+        };
+        let topics = topics.iter().filter_map(|it| moves(it, |index| wanted(&it.name, index)));
         Response::default().with_error_message(None).with_topics(topics.collect())
     }
 }

@@ -3,25 +3,25 @@
 use std::ops::RangeInclusive;
 
 use skidway_controller::admin::{MAX_NEW_PARTITIONS, check_topic_name};
-use skidway_controller::api::{distinct, text, topic_name};
-use skidway_metadata::{Broker, Image, Partition, Topic};
+use skidway_controller::api::{distinct, text};
+use skidway_metadata::{Broker, Image, Topic};
 use skidway_protocol::messages::create_topics_request::CreatableTopic;
 use skidway_protocol::messages::metadata_request::MetadataRequestTopic;
 use skidway_protocol::messages::metadata_response::{
-    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+    MetadataResponseBroker, MetadataResponseTopic,
 };
 use skidway_protocol::messages::{MetadataRequest, MetadataResponse, TopicName};
 use skidway_protocol::{ResponseError, shards};
-use skidway_records::{NodeId, PartitionId, TopicId};
+use skidway_records::{PartitionId, TopicId};
 use skidway_security::acl::Operation::{Create, Describe};
 
 use super::access::{filter_cluster_operations, name_of};
 use super::create_topics::create_implicitly;
 use super::fields::{
-    CLUSTER_OPERATIONS, TOPIC_OPERATIONS, absence, broker_ids, cluster_id, controller_id,
-    is_listed, offline_replicas,
+    CLUSTER_OPERATIONS, TOPIC_OPERATIONS, absence, cluster_id, controller_id, is_listed,
 };
 use super::hide_leaders::hide_leaders;
+use super::topic_metadata::{Found, describe_topics};
 use crate::api::access::Resource::{self, Cluster};
 use crate::api::access::{Authorization, Authorizer, TOPIC_DENIED};
 use crate::api::handler::{Api, Call};
@@ -84,22 +84,22 @@ impl Api for MetadataRequest {
         let wants_owners = shards::asks_owners(&request);
         // Version 0 has no null, and asks for all topics with an empty list.
         let asked = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
-        let mut topics: Vec<_> = match &asked {
-            None => image.topics().map(|it| describe(&image, it)).collect(),
+        let mut found = match &asked {
             Some(asked) if !asked.iter().all(|it| is_well_formed(it, call.version)) => {
                 return refuse(asked);
             }
-            Some(asked) => look_up(&image, asked),
+            asked => asked.as_ref().map(|asked| look_up(&image, asked)),
         };
         let may_create =
             request.allow_auto_topic_creation && call.shard.env.settings.auto_create_topics;
-        if let Some(asked) = asked.filter(|_| may_create)
-            && create_missing(&call.shard, &topics).await
+        if let Some((asked, found)) = asked.zip(found.as_mut()).filter(|_| may_create)
+            && create_missing(&call.shard, found).await
         {
             // A group's leader that is told of no partitions assigns none, and may never ask again.
             image = call.shard.env.image();
-            topics = look_up(&image, &asked);
+            *found = look_up(&image, &asked);
         }
+        let mut topics = describe_topics(&call.shard.env, &image, found).await;
         if request.include_topic_authorized_operations {
             for topic in &mut topics {
                 topic.topic_authorized_operations = TOPIC_OPERATIONS;
@@ -139,20 +139,24 @@ fn refuse(asked: &[MetadataRequestTopic]) -> MetadataResponse {
     MetadataResponse::default().with_topics(topics.collect())
 }
 
-fn look_up(image: &Image, asked: &[MetadataRequestTopic]) -> Vec<MetadataResponseTopic> {
-    let by_id = |id| match image.topic(TopicId(id)) {
-        Some(topic) => describe(image, topic),
-        None => MetadataResponseTopic::default()
-            .with_name(None)
-            .with_topic_id(id)
-            .with_error_code(ResponseError::UnknownTopicId.code()),
+fn look_up(image: &Image, asked: &[MetadataRequestTopic]) -> Vec<Found> {
+    let by_id = |id| {
+        image.topic(TopicId(id)).cloned().ok_or_else(|| {
+            let answer = MetadataResponseTopic::default()
+                .with_name(None)
+                .with_topic_id(id)
+                .with_error_code(ResponseError::UnknownTopicId.code());
+            Box::new(answer)
+        })
     };
-    let by_name = |name: &TopicName| match image.topic_named(name) {
-        Some(topic) => describe(image, topic),
-        None => MetadataResponseTopic::default()
-            .with_name(Some(name.clone()))
-            .with_is_internal(Topic::is_internal_name(name))
-            .with_error_code(absence(name)),
+    let by_name = |name: &TopicName| {
+        image.topic_named(name).cloned().ok_or_else(|| {
+            let answer = MetadataResponseTopic::default()
+                .with_name(Some(name.clone()))
+                .with_is_internal(Topic::is_internal_name(name))
+                .with_error_code(absence(name));
+            Box::new(answer)
+        })
     };
     let keys = asked.iter().map(|topic| {
         let name = topic.name.as_ref().filter(|_| topic.topic_id.is_nil());
@@ -165,15 +169,14 @@ fn look_up(image: &Image, asked: &[MetadataRequestTopic]) -> Vec<MetadataRespons
 }
 
 /// Returns whether the controller answered, so that this node's image may have more topics now.
-async fn create_missing(shard: &Shard, answers: &[MetadataResponseTopic]) -> bool {
+async fn create_missing(shard: &Shard, found: &[Found]) -> bool {
     let settings = &shard.env.settings;
     // What this broker was not told is left to the controller's settings.
     let partitions = settings.is_set("num.partitions").then_some(settings.num_partitions);
     let replicas = settings.default_replication_factor.map(|count| count as i16);
-    let missing = answers
+    let missing = found
         .iter()
-        .filter(|topic| topic.error_code != 0)
-        .filter_map(|topic| topic.name.as_ref())
+        .filter_map(|found| found.as_ref().err()?.name.as_ref())
         .filter(|name| check_topic_name(name).is_ok() && !Topic::is_internal_name(name));
     let topics = missing.map(|name| {
         CreatableTopic::default()
@@ -214,25 +217,4 @@ fn hide_unreachable_leaders(call: &Call, image: &Image, topics: &mut [MetadataRe
             (partition.error_code, partition.leader_id) = (error.code(), (-1).into());
         }
     }
-}
-
-fn describe(image: &Image, topic: &Topic) -> MetadataResponseTopic {
-    let partitions = topic.iter().map(|(id, it)| partition(image, id.index, it));
-    MetadataResponseTopic::default()
-        .with_name(Some(topic_name(&topic.name)))
-        .with_topic_id(topic.id.0)
-        .with_is_internal(topic.is_internal())
-        .with_partitions(partitions.collect())
-}
-
-fn partition(image: &Image, index: i32, partition: &Partition) -> MetadataResponsePartition {
-    let leaderless = ResponseError::LeaderNotAvailable.code();
-    MetadataResponsePartition::default()
-        .with_error_code(partition.leader.map_or(leaderless, |_| 0))
-        .with_partition_index(index)
-        .with_leader_id(NodeId::to_wire(partition.leader).into())
-        .with_leader_epoch(partition.leader_epoch.0)
-        .with_replica_nodes(broker_ids(&partition.replicas))
-        .with_isr_nodes(broker_ids(&partition.isr))
-        .with_offline_replicas(offline_replicas(image, partition))
 }

@@ -23,6 +23,7 @@ mod list_partition_reassignments;
 mod metadata;
 mod raft_voters;
 mod scram_credentials;
+mod topic_metadata;
 mod unregister_broker;
 mod update_features;
 

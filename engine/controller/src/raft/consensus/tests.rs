@@ -124,14 +124,17 @@ fn no_message_in_any_state_causes_a_panic_or_a_log_that_cannot_be_read_back() {
             0 => Consensus::new(1, Log::default(), seed),
             voters => founder(voters, seed),
         };
-        let mut file = Vec::new();
+        let (mut file, mut point) = (Vec::new(), None);
         for _ in 0..200 {
             match random.usize(..16) {
                 0..3 => flush(&mut consensus),
                 3 if !consensus.is_flushed() => consensus.written(),
                 4 => (0..5).for_each(|_| consensus.tick()),
                 5 => consensus.stand(),
-                6 if consensus.can_snapshot() => consensus.snapshot(&[]),
+                6 => match point.take() {
+                    None => point = consensus.can_snapshot().then(|| consensus.snapshot_point()),
+                    Some(point) => _ = consensus.compact(point.with_state(&[])),
+                },
                 7 if consensus.can_propose() => consensus.propose(vec![1]),
                 _ => {
                     let encoded = Message::new(any_message(&consensus, &mut random)).encode();

@@ -11,6 +11,7 @@ mod safety;
 mod sessions;
 mod topics;
 mod upgrades;
+mod watchlist;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
