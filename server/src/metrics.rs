@@ -54,6 +54,7 @@ fn threads(page: &mut MetricsPage, monitor: &Monitor) {
         let shard = match role {
             ThreadRole::Shard(index) => index.to_string(),
             ThreadRole::Controller => "controller".into(),
+            ThreadRole::Lifecycle => "lifecycle".into(),
         };
         let labels = &[("shard", shard.as_str())];
         let help = "Time that it had work; its rate is the load";

@@ -11,8 +11,10 @@ use crate::{Host, LocalFuture};
 pub enum ThreadRole {
     /// The shard with this index.
     Shard(usize),
-    /// The controller.
+    /// Raft and the controller's decisions. On a node without a peer port, the lifecycle too.
     Controller,
+    /// The node's own work: starting and stopping, informing the shards, and encoding snapshots.
+    Lifecycle,
 }
 
 /// A thread's first task. When it finishes, the thread drops its other tasks and ends.

@@ -7,7 +7,7 @@ use skidway_records::NodeId;
 
 use crate::view::MetadataView;
 
-/// What the controller's thread tells every shard, whenever it changes.
+/// What the lifecycle thread tells every shard, whenever it changes.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct ContactStatus {
     /// It hears no controller, though the voters that it doesn't know to be down could have one.

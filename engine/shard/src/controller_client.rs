@@ -1,4 +1,4 @@
-//! How shards reach the active controller: through their own node's controller thread.
+//! How shards reach the active controller: through their own node's lifecycle thread.
 
 use std::cell::{Cell, OnceCell};
 use std::ops::Range;
@@ -15,7 +15,7 @@ use skidway_settings::Settings;
 
 const PRODUCER_IDS_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Lives on the controller's thread, and takes the shards' requests to the active controller.
+/// Lives on the lifecycle thread, and takes the shards' requests to the active controller.
 pub struct ControllerClient {
     host: Host,
     node_id: NodeId,

@@ -35,6 +35,8 @@ struct State {
     boot: Cell<Boot>,
     skew_millis: Rc<Cell<i64>>,
     process: RefCell<Option<Rc<Process>>>,
+    /// Those of the process that were spawned with a role.
+    threads: RefCell<Vec<(ThreadRole, Rc<Thread>)>>,
     halted: RefCell<Option<String>>,
 }
 
@@ -65,6 +67,7 @@ impl SimMachine {
             boot: Cell::new(Boot::new(world)),
             skew_millis: Rc::default(),
             process: RefCell::default(),
+            threads: RefCell::default(),
             halted: RefCell::default(),
         }))
     }
@@ -158,6 +161,7 @@ impl SimMachine {
 
     fn kill_process(&self) {
         if let Some(process) = self.0.process.take() {
+            self.0.threads.take();
             process.kill(&self.0.world);
             let wake_queue = &self.0.world.scheduler.wake_queue;
             wake_queue.as_kernel(|| self.0.disk.interrupt());
@@ -172,6 +176,13 @@ impl SimMachine {
     /// Lets a paused process go on.
     pub fn resume(&self) {
         self.set_paused(false);
+    }
+
+    /// Stops one thread, as a long computation on it would, or lets it go on.
+    pub fn set_thread_paused(&self, role: ThreadRole, paused: bool) {
+        let threads = self.0.threads.borrow();
+        let (_, thread) = threads.iter().rfind(|it| it.0 == role).expect("it has such a thread");
+        thread.set_paused(paused, &self.0.world);
     }
 
     fn set_paused(&self, paused: bool) {
@@ -207,7 +218,9 @@ impl Machine for SimMachine {
         let (host, thread) = self.start_thread(match role {
             ThreadRole::Shard(index) => format!("{}/shard{index}", self.name()),
             ThreadRole::Controller => format!("{}/controller", self.name()),
+            ThreadRole::Lifecycle => format!("{}/lifecycle", self.name()),
         });
+        self.0.threads.borrow_mut().push((role, Rc::clone(&thread)));
         let world = Rc::clone(&self.0.world);
         host.clone().spawn(async move {
             main(host).await;

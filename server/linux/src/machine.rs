@@ -133,6 +133,7 @@ impl Machine for LinuxMachine {
         let name = match role {
             ThreadRole::Shard(index) => format!("shard-{index}"),
             ThreadRole::Controller => "controller".into(),
+            ThreadRole::Lifecycle => "lifecycle".into(),
         };
         let (mut setup, (report, reported)) = (self.setup.clone(), mpsc::channel());
         if self.no_uring.get().is_some() {

@@ -1,5 +1,6 @@
 //! Starting a node, and watching it from outside.
 
+mod controller_thread;
 mod lifecycle;
 mod shard_thread;
 pub(crate) mod stats;
@@ -13,6 +14,7 @@ use skidway_metadata::Image;
 use skidway_settings::Settings;
 use skidway_shard::{Metric, NodeMemory, NodeState, Resources, ShardEnv, ShardMail};
 
+use self::controller_thread::ControllerThread;
 use self::lifecycle::BrokerLifecycle;
 use self::shard_thread::ShardThread;
 use self::stats::{StatsRequests, StatsSnapshot};
@@ -30,7 +32,7 @@ pub struct Node {
 
 /// Starts a node's threads on `machine`, and returns without waiting for them.
 ///
-/// `on_event` is called on the controller's thread, and must not block.
+/// `on_event` is called on the lifecycle thread, and must not block.
 pub fn start(
     machine: &dyn Machine,
     settings: Settings,
@@ -46,8 +48,16 @@ pub fn start(
     };
 
     let by_shards = Arc::new(SharedByShards::new(resources));
-    let mut mailboxes = mail::connect(machine, resources.shards + 1)?;
-    let last = mailboxes.pop().expect("the controller has a mailbox");
+    let controller = ControllerThread::index(&settings, &node.shared);
+    let mut mailboxes = mail::connect(machine, controller.unwrap_or(resources.shards) + 1)?;
+    if let Some(mailbox) = controller.map(|index| mailboxes.remove(index)) {
+        let main = move |host: Host| {
+            let mail = ShardMail::open(host.clone(), mailbox);
+            Box::pin(ControllerThread::run(host, mail)) as _
+        };
+        machine.spawn(ThreadRole::Controller, Box::new(main))?;
+    }
+    let last = mailboxes.pop().expect("the lifecycle thread has a mailbox");
     for (index, mailbox) in mailboxes.into_iter().enumerate() {
         let (shared, by_shards) = (Arc::clone(&node.shared), Arc::clone(&by_shards));
         let settings = settings.clone();
@@ -64,7 +74,8 @@ pub fn start(
         let lifecycle = BrokerLifecycle::new(host, mail, settings, shared, health, stats);
         Box::pin(lifecycle::run(lifecycle, stop.listen(), Box::new(on_event))) as _
     };
-    machine.spawn(ThreadRole::Controller, Box::new(main))?;
+    let role = if controller.is_some() { ThreadRole::Lifecycle } else { ThreadRole::Controller };
+    machine.spawn(role, Box::new(main))?;
     Ok(node)
 }
 
@@ -79,7 +90,7 @@ impl Node {
         self.health.get()
     }
 
-    /// Has `recipient` called on the controller's thread, where it must not block, once the node
+    /// Has `recipient` called on the lifecycle thread, where it must not block, once the node
     /// has recovered and every shard has answered. It replaces one whose snapshot has not begun.
     pub fn stats(&self, recipient: impl FnOnce(StatsSnapshot) + Send + 'static) {
         self.stats.ask(Box::new(recipient));

@@ -86,7 +86,7 @@ pub(crate) struct StatsRequests {
 }
 
 impl StatsRequests {
-    /// Answers the requests, on the controller's thread. The shards do the work.
+    /// Answers the requests, on the lifecycle thread. The shards do the work.
     pub(super) async fn serve(
         &self,
         host: &Host,

@@ -73,7 +73,7 @@ const READINESS: [Result<(), NotReady>; 8] = [
     Ok(()),
 ];
 
-/// A node's [`Health`], which the controller's thread writes and any may read.
+/// A node's [`Health`], which the lifecycle thread writes and any may read.
 #[derive(Default)]
 pub(super) struct HealthCell {
     pub(super) is_stuck: AtomicBool,

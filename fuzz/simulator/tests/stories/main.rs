@@ -6,6 +6,7 @@ mod broken_nodes;
 mod catching_up;
 mod client_limits;
 mod compaction;
+mod controller_thread;
 mod damage;
 mod deposed;
 mod disks;

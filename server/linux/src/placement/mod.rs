@@ -51,7 +51,7 @@ pub enum PlacementError {
 pub struct Placement {
     /// The CPU of each shard.
     pub shards: Vec<usize>,
-    /// The controller's own CPU or, on a small machine, all of them.
+    /// The controller's own CPU or, on a small machine, all of them. The lifecycle thread shares it.
     pub controller: CpuList,
     /// All the node's CPUs. Helper threads may run on any of them.
     pub cpus: CpuList,
@@ -67,7 +67,8 @@ impl Placement {
     pub(super) fn cpus_of(&self, role: ThreadRole) -> CpuList {
         match role {
             ThreadRole::Shard(index) => CpuList::from_iter([self.shards[index]]),
-            ThreadRole::Controller => self.controller.clone(),
+            // The kernel gives the controller its turn however long the other one runs.
+            ThreadRole::Controller | ThreadRole::Lifecycle => self.controller.clone(),
         }
     }
 

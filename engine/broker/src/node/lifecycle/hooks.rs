@@ -6,23 +6,37 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use skidway_controller::Hooks;
+use skidway_controller::{Hooks, Job, JobResult};
 use skidway_coordinator::driver::serve_broker;
 use skidway_host::{Host, Instant};
 use skidway_peer::{Accepted, Purpose};
 use skidway_replica::receive_replication;
-use skidway_shard::{NodeState, ShardMail, attach_broker};
+use skidway_shard::{NodeState, ShardEnv, ShardMail, attach_broker};
 
+use super::BrokerLifecycle;
 use crate::shard::Shard;
 
 /// A shard that hasn't run its regular inspection for this long is stuck, not merely busy.
 const STUCK: Duration = Duration::from_secs(5);
 
+/// It lives on the controller's thread, and waits for no other and for no disk.
 pub(super) struct BrokerHooks {
-    pub(super) host: Host,
-    pub(super) mail: Rc<ShardMail>,
-    pub(super) node: Arc<NodeState>,
-    pub(super) peers_accepted: Cell<usize>,
+    host: Host,
+    mail: Rc<ShardMail>,
+    node: Arc<NodeState>,
+    peers_accepted: Cell<usize>,
+    handshakes: Cell<usize>,
+}
+
+impl BrokerHooks {
+    pub(super) fn new(host: Host, mail: Rc<ShardMail>, node: Arc<NodeState>) -> Self {
+        Self { host, mail, node, peers_accepted: Cell::new(0), handshakes: Cell::new(0) }
+    }
+
+    fn on_lifecycle_thread(&self, job: Job<Host>) -> JobResult {
+        let run = |it: Rc<BrokerLifecycle>| job(it.host.clone());
+        Box::pin(self.mail.call(self.node.controller_thread(), run))
+    }
 }
 
 pub(super) fn shards_make_progress(node: &NodeState, now: Instant) -> bool {
@@ -49,6 +63,20 @@ impl Hooks for BrokerHooks {
             None => self.peers_accepted.replace(self.peers_accepted.get() + 1) % shards,
         };
         self.mail.tell(shard, |shard: &Rc<Shard>| serve(shard, connection));
+    }
+
+    fn run_handshake(&self, _: &Host, job: Job<Host>) -> JobResult {
+        let turn = self.handshakes.replace(self.handshakes.get() + 1);
+        match turn.checked_rem(self.node.shards.len()) {
+            Some(shard) => {
+                Box::pin(self.mail.call(shard, |env: Rc<ShardEnv>| job(env.host.clone())))
+            }
+            None => self.on_lifecycle_thread(job),
+        }
+    }
+
+    fn run_snapshot_job(&self, _: &Host, job: Job<Host>) -> JobResult {
+        self.on_lifecycle_thread(job)
     }
 }
 

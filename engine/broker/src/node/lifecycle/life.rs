@@ -1,6 +1,5 @@
 //! A node's life, from opening its data directories to its last flush.
 
-use std::cell::Cell;
 use std::future::{pending, poll_fn};
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -21,6 +20,7 @@ use super::hooks::BrokerHooks;
 use super::{BrokerLifecycle, on_every_shard};
 use crate::connection;
 use crate::error::NodeError;
+use crate::node::controller_thread::ControllerThread;
 use crate::node::shard_thread::ShardThread;
 use crate::node::status::{Addresses, Event, NotReady};
 use crate::shard::Shard;
@@ -28,7 +28,7 @@ use crate::shard::Shard;
 /// A full disk would keep a store from closing for ever. Giving up is as safe as a crash.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The life of the controller's thread.
+/// The life of the lifecycle thread.
 pub(crate) async fn run(
     lifecycle: Rc<BrokerLifecycle>,
     stop: Box<dyn NotifierListener>,
@@ -58,6 +58,9 @@ pub(crate) async fn run(
     };
     let stop = |it: Rc<ShardThread>| async move { it.stop() };
     join_all((0..shards).map(|shard| mail.call(shard, stop))).await;
+    if let Some(index) = ControllerThread::index(&lifecycle.settings, &lifecycle.node) {
+        mail.call(index, |it: Rc<ControllerThread>| async move { it.stop() }).await;
+    }
     on_event(Event::Stopped(outcome));
 }
 
@@ -118,13 +121,15 @@ async fn start_control(
             || !dirs.replica_locations().0.is_empty(),
         generation: Generation(dirs.main().generation()),
     };
-    let hooks = Rc::new(BrokerHooks {
-        host: lifecycle.host.clone(),
-        mail: Rc::clone(&lifecycle.mail),
-        node: Arc::clone(&lifecycle.node),
-        peers_accepted: Cell::new(0),
-    });
-    let control = ControllerHandle::start(lifecycle.host.clone(), config, hooks).await?;
+    let (host, mail, node) = (&lifecycle.host, &lifecycle.mail, Arc::clone(&lifecycle.node));
+    let hooks = |host, mail| Rc::new(BrokerHooks::new(host, mail, node)) as _;
+    let control = match ControllerThread::index(&lifecycle.settings, &lifecycle.node) {
+        Some(index) => ControllerThread::start((host, mail), index, config, hooks).await?,
+        None => {
+            let hooks = hooks(host.clone(), Rc::clone(mail));
+            ControllerHandle::start(host.clone(), config, hooks).await?
+        }
+    };
     Ok(Rc::clone(lifecycle.controller.control.get_or_init(|| control)))
 }
 

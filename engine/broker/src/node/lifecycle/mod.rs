@@ -1,5 +1,5 @@
-//! The broker's part of the controller's thread: it starts and stops the node, keeps the shards
-//! informed of the metadata, and reports the node's health.
+//! The lifecycle thread: it starts and stops the node, keeps the shards informed of
+//! the metadata, and reports the node's health.
 
 mod disks;
 mod first_users;
