@@ -54,6 +54,7 @@ async fn keep_inspecting(shard: Rc<Shard>) {
             env.mail.tell(env.node.controller_thread(), report);
         }
         shard.inspect();
+        env.inspect_codecs();
         env.host.sleep(interval).await;
     }
 }

@@ -60,7 +60,7 @@ pub(crate) async fn keep_taking(driver: Rc<Driver>) {
 /// Gives Raft a message, once any snapshot in it or before it has been checked.
 pub(crate) fn receive(driver: &Rc<Driver>, connection: &Rc<ControlConnection>, message: Message) {
     let snapshots = &driver.snapshots;
-    if let Some(state) = message.state().map(Bytes::clone) {
+    if let Some(state) = message.state().cloned() {
         // If a second one is still needed after the first, the leader sends it again.
         if !snapshots.is_decoding.replace(true) {
             driver.spawn(|driver| install(driver, Rc::clone(connection), message, state));

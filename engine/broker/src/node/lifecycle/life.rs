@@ -9,11 +9,11 @@ use std::time::Duration;
 
 use futures::future::{Either, join_all, select};
 use skidway_controller::{Config, ControllerHandle};
-use skidway_host::NotifierListener;
+use skidway_host::{LocalFuture, NotifierListener};
 use skidway_metadata::{DirectoryId, Endpoint, Generation, Incarnation, Profile, Registration};
 use skidway_settings::Address;
-use skidway_shard::Recipients;
-use skidway_storage::DataDirs;
+use skidway_shard::{Recipients, Resources, ShardEnv};
+use skidway_storage::{DataDirs, OpenError, RecoveryJob, RecoveryLimits, RecoveryWorkers};
 use uuid::Uuid;
 
 use super::hooks::BrokerHooks;
@@ -39,7 +39,7 @@ pub(crate) async fn run(
         vec![Box::new(Rc::clone(&lifecycle)), Box::new(Rc::clone(&lifecycle.controller))];
     host.spawn(Rc::clone(mail).deliver(recipients));
     let shards = lifecycle.node.shards.len();
-    let opened = DataDirs::open(host, &lifecycle.settings.data_dirs, shards).await;
+    let opened = recover(&lifecycle).await;
     let outcome = match opened.map(Arc::new) {
         Ok(dirs) => {
             let theirs = Arc::clone(&dirs);
@@ -62,6 +62,26 @@ pub(crate) async fn run(
         mail.call(index, |it: Rc<ControllerThread>| async move { it.stop() }).await;
     }
     on_event(Event::Stopped(outcome));
+}
+
+/// Opens the data directories. The shards read the logs, if the node has any.
+async fn recover(lifecycle: &BrokerLifecycle) -> Result<DataDirs, OpenError> {
+    let (host, paths) = (&lifecycle.host, &lifecycle.settings.data_dirs);
+    let Resources { shards, memory, open_files, .. } = lifecycle.node.resources;
+    let workers: &dyn RecoveryWorkers = if shards == 0 { host } else { &ShardWorkers(lifecycle) };
+    DataDirs::open_on(host, paths, shards, workers, RecoveryLimits { memory, open_files }).await
+}
+
+struct ShardWorkers<'a>(&'a BrokerLifecycle);
+
+impl RecoveryWorkers for ShardWorkers<'_> {
+    fn count(&self) -> usize {
+        self.0.node.shards.len()
+    }
+
+    fn run(&self, index: usize, job: RecoveryJob) -> LocalFuture<()> {
+        Box::pin(self.0.mail.call(index, |env: Rc<ShardEnv>| job(env.host.clone())))
+    }
 }
 
 /// Serves until it is told to stop, or can't go on.
