@@ -57,7 +57,7 @@ impl ShardEnv {
         settings: Settings,
     ) -> Rc<Self> {
         Rc::new(Self {
-            reply_memory: node.reply_memory[index].clone(),
+            reply_memory: ReplyMemory::new(&node.memory),
             codecs: Rc::new(ThreadCodecs::new(&node.memory.inflation)),
             log_rate_limit: LogRateLimit::default(),
             contact: ClusterContact::default(),

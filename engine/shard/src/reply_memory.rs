@@ -1,4 +1,4 @@
-//! A shard's budget for replies that sockets have yet to take.
+//! A shard's count in the node's budgets for replies, and for the fetches that wait to make theirs.
 
 use skidway_host::{Budget, Charge};
 
@@ -12,17 +12,24 @@ pub struct ReplyMemory {
     /// For connections that have taken records before, when the rest has no room for them. So a
     /// crowd of new ones that never read doesn't hold them up.
     reserve: Budget,
+    fetches: Budget,
+    whole: Budget,
 }
 
 impl ReplyMemory {
     /// One shard's count in the node's budget.
     pub fn new(node: &NodeMemory) -> Self {
-        Self { main: node.replies.for_thread(), reserve: node.reply_reserve.for_thread() }
+        Self {
+            main: node.replies.for_thread(),
+            reserve: node.reply_reserve.for_thread(),
+            fetches: node.fetches.for_thread(),
+            whole: node.whole.for_thread(),
+        }
     }
 
-    /// The bytes charged on this shard, those of the reserve included.
+    /// The bytes charged on this shard, those of the reserve and of fetches included.
     pub fn used(&self) -> usize {
-        self.main.used_here() + self.reserve.used_here()
+        self.main.used_here() + self.reserve.used_here() + self.fetches.used_here()
     }
 
     /// The bytes left, without the reserve.
@@ -63,5 +70,26 @@ impl ReplyMemory {
     /// How much more small replies may still take once the budget is spent.
     pub fn overdraft_left(&self) -> usize {
         (self.main.limit() / 2 * 3).saturating_sub(self.main.used())
+    }
+
+    /// Whether there is room for another fetch to be decoded.
+    pub fn admits_fetch(&self) -> bool {
+        self.fetches.available() > 0
+    }
+
+    /// Whether a fetch that holds `bytes` may wait for records. An eighth is kept for fetches that
+    /// do not wait, and of the rest each leaves as much as it takes, for smaller ones.
+    pub fn lets_fetch_wait(&self, bytes: usize) -> bool {
+        2 * bytes + self.fetches.limit() / 8 <= self.fetches.available()
+    }
+
+    /// Charges what a fetch holds until it has its reply.
+    pub fn charge_fetch(&self, bytes: usize) -> Charge {
+        self.fetches.charge(bytes)
+    }
+
+    /// Charges only the whole budget, for what the number of partitions or connections limits.
+    pub fn charge_to_node(&self, bytes: usize) -> Charge {
+        self.whole.charge(bytes)
     }
 }

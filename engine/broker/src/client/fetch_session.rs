@@ -18,5 +18,6 @@ pub(crate) struct FetchSession {
     pub(crate) next_epoch: i32,
     pub(crate) entries: Vec<CachedPartition>,
     pub(crate) _slot: Charge,
-    pub(crate) _memory: Charge,
+    /// The size of the entries, and the charge for it.
+    pub(crate) memory: (usize, Charge),
 }

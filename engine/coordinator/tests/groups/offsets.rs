@@ -81,7 +81,7 @@ fn offsets_never_carry_over_to_a_new_topic_of_the_same_name() {
         bench.world.set("a", 0);
         bench.world.set("a", 4);
         if is_watching {
-            bench.set_topic("a", 4)
+            bench.rules.on_topics_deleted(bench.world.cx(), &["a".into()])
         } else {
             bench.fail_over()
         }

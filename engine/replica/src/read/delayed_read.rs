@@ -1,119 +1,144 @@
 //! A read of partitions on any of the node's shards.
 
-use std::pin::Pin;
 use std::rc::Rc;
+use std::time::Duration;
 
-use futures::future::{MaybeDone, join_all, maybe_done, select_all};
-use skidway_host::Charge;
+use skidway_host::{Charge, Instant};
 use skidway_protocol::{ResponseError, fetch};
 use skidway_records::PartitionId;
 use skidway_shard::ShardEnv;
 
+use super::exchange::{Exchange, Inbox};
+use super::plan::{Part, ReadPlan, Routes, Wanted};
 use super::request::{PartitionRead, ReadLimits};
-use super::shard_read::{self, ReadResult};
+use super::shard_read::ReadResult;
+use super::watches::Reader;
 use crate::replicas::ShardReplicas;
+
+/// How long a read that got nothing for want of memory waits between looks at that. Nothing wakes
+/// it, since any shard may be the one to free some.
+const STARVED_PAUSE: Duration = Duration::from_millis(100);
+
+/// The waits for a replica that is moving between shards double from one to the other.
+const FIRST_MOVE_PAUSE: Duration = Duration::from_millis(2);
+const LONGEST_MOVE_PAUSE: Duration = Duration::from_millis(100);
+/// How far they may pass the deadline. An answer without the replica has none of its offsets.
+const MOVE_GRACE: Duration = Duration::from_secs(1);
 
 /// A read that waits until its partitions have enough bytes between them, or time is up.
 /// [`add`](Self::add) each partition, then [`run`](Self::run) it.
-#[derive(Default)]
 pub struct DelayedRead {
-    groups: Vec<OwnerReads>,
-}
-
-/// The partitions of a fetch that one shard owns.
-struct OwnerReads {
-    owner: usize,
-    places: Vec<usize>,
-    wanted: Vec<(PartitionId, PartitionRead)>,
-    /// The bytes that it had when it last answered.
-    available: usize,
+    routes: Routes,
 }
 
 impl DelayedRead {
-    /// Adds a partition, whose result belongs at `place`. It fails if this node has no replica.
+    /// For up to this many `partitions`.
+    pub fn with_capacity(partitions: usize) -> Self {
+        Self { routes: Routes::with_capacity(partitions) }
+    }
+
+    /// The most memory that such a read holds while it waits, on all shards together. It is the
+    /// same for any number of shards.
+    pub fn weight(partitions: usize) -> usize {
+        // Lists that grow are half full at worst.
+        let each = size_of::<Wanted>() + 2 * (size_of::<Part>() + size_of::<Option<Reader>>());
+        size_of::<ReadPlan>() + 2 * size_of::<Inbox>() + partitions * each
+    }
+
+    /// Adds a partition. It fails if this node has no replica.
     pub fn add(
         &mut self,
         shard: &ShardReplicas,
-        place: usize,
         id: PartitionId,
         wanted: PartitionRead,
     ) -> Result<(), ResponseError> {
-        let owner = shard.topics.owner(id)?;
-        let group = match self.groups.iter().position(|group| group.owner == owner) {
-            Some(known) => &mut self.groups[known],
-            None => self.groups.push_mut(OwnerReads {
-                owner,
-                places: Vec::new(),
-                wanted: Vec::new(),
-                available: 0,
-            }),
-        };
-        group.places.push(place);
-        group.wanted.push((id, wanted));
+        self.routes.add(shard.topics.owner(id)?, id, wanted);
         Ok(())
     }
 
     /// How many of its partitions other shards own.
     pub fn forwarded(&self, env: &ShardEnv) -> usize {
-        let elsewhere = self.groups.iter().filter(|it| it.owner != env.index);
-        elsewhere.map(|group| group.places.len()).sum()
+        let elsewhere = (0..self.routes.parts()).filter(|&it| self.routes.owner(it) != env.index);
+        elsewhere.map(|part| self.routes.of_part(part).len()).sum()
     }
 
-    /// Puts each result in its place in `partitions`. Hold the charges until the records are sent.
+    /// An answer for each partition that was added, in that order, and the charges to hold until
+    /// the records are sent. A replica that is moving between shards may have an answer with
+    /// neither an error nor offsets. It calls `on_records` with the shard of each partition that
+    /// had records.
     pub async fn run(
         self,
         shard: &Rc<ShardReplicas>,
-        limits: &ReadLimits,
-        partitions: &mut [fetch::Partition],
-    ) -> Vec<Charge> {
-        let mut groups = self.groups;
-        let shares = loop {
-            let shares = ask_owners(shard, &groups, limits).await;
-            for (group, share) in groups.iter_mut().zip(&shares) {
-                group.available = share.available;
-            }
-            let available = groups.iter().map(|group| group.available);
-            let enough = available.fold(0, usize::saturating_add) >= limits.min_bytes;
-            if enough || groups.len() <= 1 || shard.env.host.now() >= limits.deadline {
-                break shares;
-            }
-        };
-        let mut charges = Vec::new();
-        for (group, share) in groups.iter().zip(shares) {
-            charges.extend(share.charges);
-            for (&place, partition) in group.places.iter().zip(share.partitions) {
-                partitions[place] = partition;
-            }
+        mut limits: ReadLimits,
+        mut on_records: impl FnMut(usize),
+    ) -> (Vec<fetch::Partition>, Vec<Charge>) {
+        let (mut routes, mut move_pause) = (self.routes, FIRST_MOVE_PAUSE);
+        if routes.parts() == 0 {
+            return Default::default();
         }
-        charges
+        loop {
+            let exchange = Exchange::begin(shard, routes, limits);
+            let result = exchange.finish().await;
+            let plan = &exchange.plan;
+            if !awaits_retry(&shard.env, &result, &plan.limits, &mut move_pause).await {
+                let answers = plan.routes.wanted().iter().zip(&result.partitions);
+                for (wanted, _) in answers.filter(|(_, answer)| !answer.records.is_empty()) {
+                    on_records(plan.routes.owner(wanted.part()));
+                }
+                return (result.partitions, result.charges);
+            }
+            (routes, limits) = (route_again(shard, plan), plan.limits.clone());
+        }
     }
 }
 
-/// Has each shard wait for its part of the bytes still missing. When one has them, all answer.
-async fn ask_owners(
-    shard: &Rc<ShardReplicas>,
-    groups: &[OwnerReads],
+/// If the read found nothing only for now, this waits, and says whether to try again.
+async fn awaits_retry(
+    env: &ShardEnv,
+    result: &ReadResult,
     limits: &ReadLimits,
-) -> Vec<ReadResult> {
-    if groups.is_empty() {
-        return Vec::new();
+    move_pause: &mut Duration,
+) -> bool {
+    if result.bytes > 0 {
+        return false;
     }
-    let partitions: usize = groups.iter().map(|group| group.places.len()).sum();
-    let available: usize = groups.iter().map(|group| group.available).sum();
-    let missing = limits.min_bytes.saturating_sub(available);
-    let ask = |group: &OwnerReads| {
-        let limits = ReadLimits {
-            min_bytes: group.available + missing.div_ceil(groups.len()),
-            max_bytes: limits.max_bytes * group.places.len() / partitions,
-            ..limits.clone()
-        };
-        let (share, complete) = shard_read::ask(shard, group.owner, group.wanted.clone(), limits);
-        (maybe_done(share), complete)
+    if let Some(bytes) = result.lacks {
+        env.metrics().starved_fetches.add(1);
+        return await_memory(env, bytes, limits.is_proven, limits.deadline).await;
+    }
+    let is_empty = |it: &fetch::Partition| {
+        it.error_code == 0 && it.diverging_epoch.is_none() && it.preferred_read_replica.is_none()
     };
-    let (mut shares, completions): (Vec<_>, Vec<_>) = groups.iter().map(ask).unzip();
-    select_all(&mut shares).await;
-    drop(completions);
-    join_all(&mut shares).await;
-    let shares = shares.iter_mut().map(Pin::new);
-    shares.filter_map(MaybeDone::take_output).collect()
+    let must_retry = result.met_move
+        && result.partitions.iter().all(is_empty)
+        && env.host.now() < limits.deadline + MOVE_GRACE;
+    if must_retry {
+        env.host.sleep(*move_pause).await;
+        *move_pause = LONGEST_MOVE_PAUSE.min(2 * *move_pause);
+    }
+    must_retry
+}
+
+/// Says whether there is room for `bytes` before the `deadline`. It pauses even past that, or the
+/// client would ask again at once.
+async fn await_memory(env: &ShardEnv, bytes: usize, is_proven: bool, deadline: Instant) -> bool {
+    loop {
+        env.host.sleep(STARVED_PAUSE).await;
+        if env.host.now() >= deadline {
+            return false;
+        }
+        if env.reply_memory.room_for(bytes, is_proven).is_some() {
+            return true;
+        }
+    }
+}
+
+fn route_again(shard: &ShardReplicas, plan: &ReadPlan) -> Routes {
+    let mut routes = Routes::with_capacity(plan.routes.wanted().len());
+    for wanted in plan.routes.wanted() {
+        // Any shard can answer for a replica that has left the node.
+        let owner = shard.topics.owner(wanted.id).unwrap_or(shard.env.index);
+        routes.add(owner, wanted.id, wanted.read);
+    }
+    routes
 }

@@ -1,306 +1,176 @@
-//! One shard's part of a read: waiting for records, then reading them.
+//! One shard's part of a read: counting its records, and reading them once the read is due.
 
-use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Duration;
+use std::sync::Arc;
 
+use futures::FutureExt;
 use futures::future::join_all;
-use rustc_hash::FxHashMap;
-use skidway_host::{Charge, LocalFuture, Signal};
-use skidway_protocol::ResponseError;
-use skidway_protocol::fetch::{self, AbortedTransaction, EpochEnd};
-use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
-use skidway_shard::PerShard;
+use skidway_host::Charge;
+use skidway_protocol::{ResponseError, fetch};
+use skidway_records::PartitionId;
 
-use super::request::{PartitionRead, ReadLimits};
-use crate::partition::{Partition, read_error};
+use super::exchange::{Exchanges, send_answer};
+use super::plan::{Allowance, FirstBatch, ReadPlan};
+use super::source::Source;
+use super::watches::Watches;
+use crate::partition::Partition;
 use crate::replicas::ShardReplicas;
 
-/// How long a fetch that got nothing for want of memory waits between looks at that.
-const STARVED_PAUSE: Duration = Duration::from_millis(100);
-
-/// One shard's answers, in the order asked.
-pub(super) struct ReadResult {
-    pub(super) partitions: Vec<fetch::Partition>,
-    /// About how many bytes there were to read; the maximum if something can't wait.
-    pub(super) available: usize,
-    pub(super) charges: Vec<Charge>,
-}
-
-/// The asking shard and its number for the fetch.
-type ReadId = (usize, u64);
-
-/// The fetches that wait on this shard.
+/// The reads that wait on this shard.
 #[derive(Default)]
 pub(crate) struct WaitingReads {
-    next: Cell<u64>,
-    waiting: RefCell<FxHashMap<ReadId, Rc<Signal>>>,
+    /// For records in its partitions.
+    pub(super) watches: Watches,
+    /// For the answers of their partitions' owners.
+    pub(super) exchanges: Exchanges,
 }
 
-/// Dropping it ends the wait of a shard's part of a read, which then answers with what it has.
-pub(super) struct CompleteOnDrop {
-    shard: Rc<ShardReplicas>,
-    owner: usize,
-    id: ReadId,
-    answered: Rc<Cell<bool>>,
+/// The answers for some partitions, in the order asked.
+#[derive(Default)]
+pub(super) struct ReadResult {
+    pub(super) partitions: Vec<fetch::Partition>,
+    pub(super) charges: Vec<Charge>,
+    /// The size of the records.
+    pub(super) bytes: usize,
+    /// The least reply memory that would have done for records which were left out.
+    pub(super) lacks: Option<usize>,
+    /// Whether some answer is empty because its replica is moving between shards.
+    pub(super) met_move: bool,
 }
 
-impl Drop for CompleteOnDrop {
-    fn drop(&mut self) {
-        let id = self.id;
-        let complete = move |shard: &Rc<ShardReplicas>| {
-            let watch = shard.waiting_reads.waiting.borrow_mut().remove(&id);
-            watch.inspect(|signal| signal.raise());
-        };
-        match self.owner == self.shard.env.index {
-            true => complete(&self.shard),
-            false if self.answered.get() => {}
-            false => self.shard.env.mail.tell(self.owner, complete),
-        }
-    }
-}
-
-/// Asks the shard at `owner` for its part of a read.
-pub(super) fn ask(
-    shard: &Rc<ShardReplicas>,
-    owner: usize,
-    wanted: Vec<(PartitionId, PartitionRead)>,
-    limits: ReadLimits,
-) -> (LocalFuture<ReadResult>, CompleteOnDrop) {
-    let number = shard.waiting_reads.next.replace(shard.waiting_reads.next.get() + 1);
-    let id = (shard.env.index, number);
-    let share = shard.on(owner, move |shard| {
-        let signal = Rc::<Signal>::default();
-        shard.waiting_reads.waiting.borrow_mut().insert(id, Rc::clone(&signal));
-        serve(shard, id, signal, wanted, limits)
-    });
-    let answered = Rc::<Cell<bool>>::default();
-    let complete =
-        CompleteOnDrop { shard: Rc::clone(shard), owner, id, answered: Rc::clone(&answered) };
-    let share = async move {
-        let share = share.await;
-        answered.set(true);
-        share
-    };
-    (Box::pin(share), complete)
-}
-
-struct Source {
-    index: i32,
-    partition: Result<Rc<Partition>, ResponseError>,
-    wanted: PartitionRead,
-}
-
-/// What a partition has for a consumer.
-enum ReadOutcome {
-    Records,
-    Diverged(LeaderEpoch, Offset),
-    ReadFrom(NodeId),
-}
-
-async fn serve(
-    shard: Rc<ShardReplicas>,
-    id: ReadId,
-    signal: Rc<Signal>,
-    wanted: Vec<(PartitionId, PartitionRead)>,
-    limits: ReadLimits,
-) -> ReadResult {
-    let source = |(id, wanted): (PartitionId, _)| Source {
-        index: id.index,
-        partition: shard.topics.here(id),
-        wanted,
-    };
-    let sources: Vec<_> = wanted.into_iter().map(source).collect();
-    let mut available = 0;
-    let mut is_due = || {
-        let sizes = sources.iter().map(|s| s.available(&limits));
-        available = sizes.fold(0, usize::saturating_add);
-        available >= limits.min_bytes || !shard.waiting_reads.waiting.borrow().contains_key(&id)
-    };
-    if !is_due() && shard.env.host.now() < limits.deadline {
-        let partitions = sources.iter().flat_map(|source| &source.partition);
-        let _watching: Vec<_> = partitions.map(|p| p.watch(&signal)).collect();
-        shard.env.host.before(limits.deadline, signal.until(is_due)).await;
-    }
-    let (mut share, mut lacks) = read(&shard, &sources, &limits, available).await;
-    while let Some(bytes) = lacks {
-        shard.env.metrics().starved_fetches.add(1);
-        if !await_memory(&shard, id, bytes, &limits).await {
+/// Takes up `part` of a read, which it answers once: now, or when its wait ends.
+pub(super) fn begin(shard: &Rc<ShardReplicas>, plan: Arc<ReadPlan>, part: usize) {
+    for (_, wanted) in plan.routes.of_part(part) {
+        // Once a read is due, the counts serve only to divide it among shards.
+        if plan.routes.parts() == 1 && plan.is_due() {
             break;
         }
-        (share, lacks) = read(&shard, &sources, &limits, available).await;
+        let available = shard.topics.here(wanted.id).ok().and_then(|partition| {
+            Source { partition: &partition, wanted: &wanted.read, limits: &plan.limits }.available()
+        });
+        plan.count(wanted, available);
     }
-    shard.waiting_reads.waiting.borrow_mut().remove(&id);
-    share
-}
-
-/// Says whether there is room for `bytes` before the fetch must be answered. It pauses even past the
-/// deadline, or the client would ask again at once.
-async fn await_memory(
-    shard: &ShardReplicas,
-    id: ReadId,
-    bytes: usize,
-    limits: &ReadLimits,
-) -> bool {
-    loop {
-        shard.env.host.sleep(STARVED_PAUSE).await;
-        if shard.env.host.now() >= limits.deadline
-            || !shard.waiting_reads.waiting.borrow().contains_key(&id)
-        {
-            return false;
-        }
-        if shard.env.reply_memory.room_for(bytes, limits.is_proven).is_some() {
-            return true;
-        }
+    if plan.begin_wait(part) {
+        shard.waiting_reads.watches.add(shard, &plan, part);
+    } else {
+        answer(shard, plan, part);
     }
 }
 
-/// If it gets no records only for want of memory, it also gives the least that it would need.
+/// Answers `part`, if it still waits.
+pub(super) fn end_wait(shard: &Rc<ShardReplicas>, plan: Arc<ReadPlan>, part: usize) {
+    if plan.end_wait(part) {
+        shard.waiting_reads.watches.remove(&plan, part);
+        answer(shard, plan, part);
+    }
+}
+
+fn answer(shard: &Rc<ShardReplicas>, plan: Arc<ReadPlan>, part: usize) {
+    let room = plan.limits.max_bytes.min(shard.env.reply_memory.for_one_fetch());
+    match plan.share(part, room) {
+        Some(allowance) => answer_within(shard, plan, part, allowance),
+        None => send_answer(shard, &plan, part, None),
+    }
+}
+
+/// Reads `part`, and answers.
+pub(super) fn answer_within(
+    shard: &Rc<ShardReplicas>,
+    plan: Arc<ReadPlan>,
+    part: usize,
+    allowance: Allowance,
+) {
+    let owner = Rc::clone(shard);
+    let mut task = Box::pin(async move {
+        let result = read(&owner, &plan, part, allowance).await;
+        send_answer(&owner, &plan, part, result);
+    });
+    // Records that are in memory need no task.
+    if task.as_mut().now_or_never().is_none() {
+        shard.env.host.system.spawn(task);
+    }
+}
+
+/// `None` if it declines, having read nothing, or if the read is abandoned.
 async fn read(
     shard: &ShardReplicas,
-    sources: &[Source],
-    limits: &ReadLimits,
-    available: usize,
-) -> (ReadResult, Option<usize>) {
-    let memory = &shard.env.reply_memory;
-    let mut share = ReadResult {
-        partitions: Vec::with_capacity(sources.len()),
-        available,
-        charges: Vec::new(),
-    };
-    let max_bytes = limits.max_bytes.min(memory.for_one_fetch());
-    let (mut total, mut lacks, mut confirmations) = (0, None, Vec::new());
-    for source in sources {
-        let room = max_bytes.saturating_sub(total).min(memory.available());
+    plan: &ReadPlan,
+    part: usize,
+    allowance: Allowance,
+) -> Option<ReadResult> {
+    let (limits, memory) = (&plan.limits, &shard.env.reply_memory);
+    let all = plan.routes.of_part(part);
+    let mut result =
+        ReadResult { partitions: Vec::with_capacity(all.len()), ..ReadResult::default() };
+    let mut confirmations = Vec::new();
+    for (_, wanted) in all {
+        if plan.is_abandoned() {
+            return None;
+        }
+        let Ok(replica) = shard.topics.here(wanted.id) else {
+            let absent = result.failure(shard, wanted.id, None, ResponseError::NotLeaderOrFollower);
+            result.partitions.push(absent);
+            continue;
+        };
+        let source = Source { partition: &replica, wanted: &wanted.read, limits };
+        let room = allowance.bytes.saturating_sub(result.bytes).min(memory.available());
         // Short of memory, consumers still advance, by a batch at a time.
-        let at_least_one = total == 0 && !limits.withheld && lacks.is_none();
-        let read = source.read(limits, room, at_least_one).await;
-        if let Ok(replica) = &source.partition
-            && source.is_past_the_end(replica, &read)
+        let is_first = result.bytes == 0 && !limits.withheld && result.lacks.is_none();
+        let read = source.read(room, is_first && allowance.first_batch == FirstBatch::Read).await;
+        if is_first
+            && allowance.first_batch == FirstBatch::Decline
+            && read.as_ref().is_ok_and(|it| it.records.is_empty())
+            && source.available().is_some_and(|bytes| bytes > 0)
         {
-            let (place, confirmed) = (share.partitions.len(), replica.confirm_leadership());
-            confirmations.push(async move { confirmed.await.map_err(|error| (place, error)) });
+            return None;
+        }
+        if source.is_past_the_end(&read) {
+            let (place, replica) = (result.partitions.len(), Rc::clone(&replica));
+            let confirmed = replica.confirm_leadership();
+            confirmations.push(async move { confirmed.await.err().map(|it| (place, replica, it)) });
         }
         let mut partition =
-            read.unwrap_or_else(|e| fetch::Partition::empty(source.index, e.code()));
+            read.unwrap_or_else(|error| result.failure(shard, wanted.id, Some(&replica), error));
         let size = partition.records_size();
-        let budget = memory.room_for(size, limits.is_proven);
-        if size > 0 && budget.is_none() {
-            partition.records.clear();
-            partition.aborted.iter_mut().for_each(Vec::clear);
-            // Memory that ran out during the read may still do for the first batch alone.
-            lacks = Some(if size <= room { 0 } else { size });
-        } else if let (1.., Ok(replica), Some(budget)) = (size, &source.partition, budget) {
-            replica.traffic.borrow_mut().fetched_bytes += size as u64;
-            share.charges.push(budget.charge(size));
-            total += size;
+        if size > 0 {
+            if let Some(budget) = memory.room_for(size, limits.is_proven) {
+                replica.traffic.borrow_mut().fetched_bytes += size as u64;
+                shard.env.metrics().fetched_bytes.add(size);
+                result.charges.push(budget.charge(size));
+                result.bytes += size;
+            } else {
+                partition.records.clear();
+                partition.aborted.iter_mut().for_each(Vec::clear);
+                // Memory that ran out during the read may still do for the first batch alone.
+                result.lacks = Some(if size <= room { 0 } else { size });
+            }
         }
-        share.partitions.push(partition);
+        result.partitions.push(partition);
     }
     if !confirmations.is_empty() {
-        let outcomes = Box::pin(join_all(confirmations)).await;
-        for (place, error) in outcomes.into_iter().filter_map(Result::err) {
-            share.partitions[place] = fetch::Partition::empty(sources[place].index, error.code());
+        for (place, replica, error) in Box::pin(join_all(confirmations)).await.into_iter().flatten()
+        {
+            result.partitions[place] = result.failure(shard, replica.id, Some(&replica), error);
         }
     }
-    shard.env.metrics().fetched_bytes.add(total);
-    (share, lacks.filter(|_| total == 0))
+    Some(result)
 }
 
-impl Source {
-    fn outcome(&self, limits: &ReadLimits) -> Result<(&Partition, ReadOutcome), ResponseError> {
-        let partition = self.partition.as_deref().map_err(|&error| error)?;
-        let (log, offset) = (&partition.log, self.wanted.offset);
-        partition.check_epoch(self.wanted.current_epoch)?;
-        if partition.is_suspended() {
-            return Err(ResponseError::NotLeaderOrFollower);
-        }
-        if partition.leadership().is_err() && !(limits.allows_followers && partition.is_following())
-        {
-            return Err(ResponseError::NotLeaderOrFollower);
-        }
-        if offset < log.start() {
-            return Err(ResponseError::OffsetOutOfRange);
-        }
-        if let Some(last) = self.wanted.last_fetched_epoch {
-            let (epoch, end) = log.end_of_epoch(last).ok_or(partition.past_the_end())?;
-            if (epoch < last || end < offset) && partition.leadership().is_ok() {
-                return Ok((partition, ReadOutcome::Diverged(epoch, end)));
-            }
-        }
-        if offset > log.end() {
-            return Err(partition.past_the_end());
-        }
-        let rack = limits.rack.as_deref();
-        let nearer = rack.and_then(|rack| partition.follower_in_rack(rack, offset));
-        Ok((partition, nearer.map_or(ReadOutcome::Records, ReadOutcome::ReadFrom)))
-    }
-
-    /// Whether `read` makes the consumer give up a position that a later leader may well have.
-    fn is_past_the_end(
-        &self,
-        partition: &Partition,
-        read: &Result<fetch::Partition, ResponseError>,
-    ) -> bool {
-        match read {
-            Ok(reply) => reply.diverging_epoch.is_some(),
-            Err(ResponseError::OffsetOutOfRange) => self.wanted.offset >= partition.log.start(),
-            Err(_) => false,
-        }
-    }
-
-    fn available(&self, limits: &ReadLimits) -> usize {
-        let Ok((partition, ReadOutcome::Records)) = self.outcome(limits) else {
-            return usize::MAX;
-        };
-        let (from, to) = (self.wanted.offset, partition.readable(limits.read_committed));
-        if from >= to {
-            return 0;
-        }
-        let bytes = partition.log.bytes_between(from, to) as usize;
-        bytes.min(self.wanted.max_bytes).max(1)
-    }
-
-    async fn read(
-        &self,
-        limits: &ReadLimits,
-        room: usize,
-        at_least_one: bool,
-    ) -> Result<fetch::Partition, ResponseError> {
-        let (partition, outcome) = self.outcome(limits)?;
-        let (log, below) = (&partition.log, partition.readable(limits.read_committed));
-        let mut reply = fetch::Partition {
-            log_start_offset: log.start().0,
-            aborted: limits.read_committed.then(Vec::new),
-            ..fetch::Partition::empty(self.index, 0)
-        };
-        let (from, max_bytes) = (self.wanted.offset, room.min(self.wanted.max_bytes));
-        match outcome {
-            ReadOutcome::ReadFrom(node) => reply.preferred_read_replica = Some(node.0),
-            ReadOutcome::Diverged(epoch, end) => {
-                let (epoch, end_offset) = (epoch.0, end.0);
-                reply.diverging_epoch = Some(EpochEnd { epoch, end_offset });
-            }
-            ReadOutcome::Records if from >= below || max_bytes == 0 && !at_least_one => {}
-            ReadOutcome::Records if limits.read_committed => {
-                let read = log.read_committed(from, max_bytes, at_least_one);
-                let read = partition.unless_suspended(read).await?;
-                let (read, aborted) = read.map_err(read_error)?;
-                let aborted = aborted.into_iter().map(|it| AbortedTransaction {
-                    producer_id: it.producer.0,
-                    first_offset: it.first.0,
-                });
-                (reply.records, reply.aborted) = (read.slices.into_vec(), Some(aborted.collect()));
-            }
-            ReadOutcome::Records => {
-                let read = log.read(from, below, max_bytes, at_least_one);
-                let read = partition.unless_suspended(read).await?;
-                reply.records = read.map_err(read_error)?.slices.into_vec();
-            }
-        }
-        // Taken last, so that they cover the records even if the read had to wait.
-        reply.high_watermark = log.high_watermark().0;
-        reply.last_stable_offset = log.last_stable_offset().0;
-        Ok(reply)
+impl ReadResult {
+    /// The answer for a partition whose replica is not here, or has given `error`. A client hears
+    /// of neither if the replica is only moving to another shard.
+    #[cold]
+    fn failure(
+        &mut self,
+        shard: &ShardReplicas,
+        id: PartitionId,
+        replica: Option<&Rc<Partition>>,
+        error: ResponseError,
+    ) -> fetch::Partition {
+        let here = shard.topics.here(id).ok();
+        let has_stayed = here.as_ref().zip(replica).is_some_and(|(a, b)| Rc::ptr_eq(a, b));
+        let is_moving = !has_stayed && shard.topics.owner(id).is_ok();
+        self.met_move |= is_moving;
+        fetch::Partition::empty(id.index, if is_moving { 0 } else { error.code() })
     }
 }

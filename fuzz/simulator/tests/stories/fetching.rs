@@ -15,7 +15,7 @@ fn two_shards() -> Cluster {
     Cluster::with_brokers(1, 7).with_topic(orders().partitions(2))
 }
 
-fn fetch(partitions: i32) -> FetchRequest {
+pub(crate) fn fetch(partitions: i32) -> FetchRequest {
     let partition =
         |index| FetchPartition::default().with_partition(index).with_partition_max_bytes(1 << 20);
     let topic = FetchTopic::default()
@@ -24,14 +24,14 @@ fn fetch(partitions: i32) -> FetchRequest {
     FetchRequest::default().with_topics(vec![topic])
 }
 
-fn sizes(response: &FetchResponse) -> Vec<usize> {
+pub(crate) fn sizes(response: &FetchResponse) -> Vec<usize> {
     let partitions = response.responses.iter().flat_map(|it| &it.partitions);
     partitions.map(|it| it.records.as_ref().unwrap().len()).collect()
 }
 
 /// Sends `request`, and then a 100-byte value to each of `partitions`, 300 ms apart. Returns the
 /// bytes fetched from each partition, and how many of those intervals the fetch outlasted.
-fn fetch_during(
+pub(crate) fn fetch_during(
     cluster: &Cluster,
     request: FetchRequest,
     partitions: &[i32],

@@ -18,6 +18,7 @@ mod healing;
 mod library;
 mod name_lookups;
 mod no_majority;
+mod node_limits;
 mod old_copies;
 mod producing;
 mod quotas;

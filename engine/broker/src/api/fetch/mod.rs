@@ -1,10 +1,12 @@
 //! Fetch: each shard waits for, and reads, its own partitions; the replies are merged here.
 
+mod admission;
 mod session;
 
 use std::time::Duration;
 
-use skidway_host::Charge;
+use bytes::Bytes;
+use skidway_host::{Charge, Instant};
 use skidway_metadata::Flow;
 use skidway_protocol::messages::FetchRequest;
 use skidway_protocol::{ApiKey, ResponseError, TopicRef, fetch};
@@ -12,7 +14,7 @@ use skidway_records::PartitionId;
 use skidway_replica::{DelayedRead, ReadLimits};
 use skidway_security::acl::Operation;
 
-use self::session::FetchContext;
+use self::session::{FetchContext, is_ordinary};
 use super::access::{Authorizer, find_topic};
 use super::handler::{Call, Response, Route, endpoints, redirection};
 use crate::client::fetch_session::CachedPartition;
@@ -27,26 +29,60 @@ pub(super) const ROUTE: Route = Route {
 };
 
 async fn answer(call: Call) -> Result<Response, BadRequest> {
-    let request: FetchRequest = call.request.decode()?;
-    let (shard, header) = (&call.shard, call.request.header());
+    let env = &call.shard.env;
+    if !env.reply_memory.admits_fetch() {
+        admission::await_room(env).await;
+    }
+    let (response, hold_until) = fetch(&call).await?;
+    // There was no room for it to wait, and its client would ask again at once.
+    if let Some(until) = hold_until.filter(|&until| until > env.host.now()) {
+        env.metrics().starved_fetches.add(1);
+        let size = call.request.frame().len() + response.pieces[0].len();
+        let _charge = env.reply_memory.charge_to_node(size);
+        env.host.clock.sleep_until(until).await;
+    }
+    Ok(response)
+}
+
+/// The reply, and the time until which to hold it back.
+async fn fetch(call: &Call) -> Result<(Response, Option<Instant>), BadRequest> {
+    let shard = &call.shard;
+    let (meter, mut limits, context) = {
+        let request: FetchRequest = call.request.decode()?;
+        let meter = call.client.meter(&shard.quotas, &call.request, Flow::Fetch);
+        let limits = limits(call, &request, meter.as_ref());
+        (meter, limits, FetchContext::new(call, &request))
+    };
     shard.env.metrics().fetch_requests.add(1);
-    let meter = call.client.meter(&shard.quotas, &call.request, Flow::Fetch);
-    let limits = limits(&call, &request, meter.as_ref());
-    let mut context = match FetchContext::new(&call, &request) {
+    let context = match context {
         Ok(context) => context,
         Err(error) => {
             let reply = fetch::Reply { error_code: error.code(), ..fetch::Reply::default() };
-            let (pieces, charges) = (reply.encode(header), Vec::new());
-            return Ok(Response { pieces, charges });
+            let (pieces, charges) = (reply.encode(call.request.header()), Vec::new());
+            return Ok((Response { pieces, charges }, None));
         }
     };
-    drop(request);
+    let (_charge, pause) = admission::admit(call, &context, &mut limits);
 
     let max_bytes = limits.max_bytes;
-    let (mut partitions, charges, forwarded) = gather(&call, context.entries(), limits).await;
+    let (mut partitions, charges, forwarded) = gather(call, context.entries(), limits).await;
     trim(&mut partitions, context.entries(), max_bytes);
     // Its next request starts only once the socket has taken this reply.
     call.client.has_fetched.update(|before| before || !charges.is_empty());
+    let pause =
+        pause.filter(|_| partitions.iter().all(|it| is_ordinary(it) && it.records.is_empty()));
+    let pieces = encode(call, context, partitions, meter, forwarded);
+    Ok((Response { pieces, charges }, pause))
+}
+
+fn encode(
+    call: &Call,
+    mut context: FetchContext,
+    mut partitions: Vec<fetch::Partition>,
+    meter: Option<Meter>,
+    forwarded: usize,
+) -> Vec<Bytes> {
+    let (shard, header) = (&call.shard, call.request.header());
     let mut leaders = Vec::new();
     for (entry, partition) in context.entries().iter().zip(&mut partitions) {
         if partition.error_code != 0
@@ -75,7 +111,7 @@ async fn answer(call: Call) -> Result<Response, BadRequest> {
         call.client.routing.mark_misplaced(&mut head, 0, header);
         pieces[0] = head.freeze();
     }
-    Ok(Response { pieces, charges })
+    pieces
 }
 
 fn limits(call: &Call, request: &FetchRequest, meter: Option<&Meter>) -> ReadLimits {
@@ -89,7 +125,7 @@ fn limits(call: &Call, request: &FetchRequest, meter: Option<&Meter>) -> ReadLim
     ReadLimits {
         // Older consumers know nothing of fetching from followers.
         allows_followers: call.version >= 11,
-        min_bytes: size(request.min_bytes).min(max_bytes),
+        min_bytes: if wait.is_zero() { 0 } else { size(request.min_bytes).min(max_bytes) },
         max_bytes,
         withheld: allowance == 0,
         is_proven: call.client.has_fetched.get(),
@@ -111,23 +147,31 @@ async fn gather(
     mut limits: ReadLimits,
 ) -> (Vec<fetch::Partition>, Vec<Charge>, usize) {
     let (shard, access) = (&call.shard, Authorizer::of(&call.shard, &call.client));
-    let mut partitions = Vec::with_capacity(entries.len());
-    let mut read = DelayedRead::default();
+    let (mut read, mut refused) = (DelayedRead::with_capacity(entries.len()), Vec::new());
     for (place, entry) in entries.iter().enumerate() {
         // A session's partitions are checked anew on every fetch, so a revoked permission ends it.
         let topic = find_topic(shard, access.as_ref(), Operation::Read, &entry.topic);
         let id = topic.map(|topic| topic.partition_id(entry.index));
-        let added = id.and_then(|id| read.add(&shard.replicas, place, id, entry.wanted));
-        let error_code = added.err().map_or(0, |error| error.code());
-        partitions.push(fetch::Partition::empty(entry.index, error_code));
-        if added.is_err() {
+        if let Err(error) = id.and_then(|id| read.add(&shard.replicas, id, entry.wanted)) {
+            refused.push((place, error));
             limits.min_bytes = 0;
         }
     }
     let forwarded = read.forwarded(&shard.env);
     shard.env.metrics().forwarded_fetches.add(forwarded);
 
-    let charges = read.run(&shard.replicas, &limits, &mut partitions).await;
+    let on_records = |owner| call.client.routing.note_traffic(owner);
+    let (mut partitions, charges) = read.run(&shard.replicas, limits, on_records).await;
+    if !refused.is_empty() {
+        let (mut read, mut refused) = (partitions.into_iter(), refused.into_iter().peekable());
+        let answer = |(place, entry): (usize, &CachedPartition)| {
+            let error = refused.next_if(|&(at, _)| at == place);
+            error
+                .map(|(_, it)| fetch::Partition::empty(entry.index, it.code()))
+                .or_else(|| read.next())
+        };
+        partitions = entries.iter().enumerate().filter_map(answer).collect();
+    }
     // It may have waited for records that were written after its permission was revoked.
     if let Some(access) = access.as_ref().and_then(Authorizer::if_changed) {
         for (partition, entry) in partitions.iter_mut().zip(entries) {
@@ -139,7 +183,8 @@ async fn gather(
     (partitions, charges, forwarded)
 }
 
-/// Each shard lets its first batch pass the limits, but only the reply's very first may.
+/// Only the reply's first batch may pass the limits. Other shards may have read before it was known
+/// how large that is.
 fn trim(partitions: &mut [fetch::Partition], entries: &[CachedPartition], max_bytes: usize) {
     let mut total = 0;
     for (partition, entry) in partitions.iter_mut().zip(entries) {

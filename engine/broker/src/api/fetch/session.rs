@@ -13,6 +13,7 @@ use skidway_replica::PartitionRead;
 use crate::api::handler::Call;
 use crate::client::Client;
 use crate::client::fetch_session::{CachedPartition, FetchSession};
+use crate::shard::Shard;
 
 /// The session epoch that opens a session.
 const OPENING: i32 = 0;
@@ -25,6 +26,8 @@ pub(super) struct FetchContext {
     entries: Vec<CachedPartition>,
     incremental: bool,
     session: Option<FetchSession>,
+    /// The memory of the entries.
+    size: usize,
 }
 
 impl FetchContext {
@@ -46,27 +49,28 @@ impl FetchContext {
             }
             entries = std::mem::take(&mut session.entries);
         }
-        kept.take_if(|session| session.id == id || epoch == OPENING);
+        let earlier = kept.take_if(|session| session.id == id || epoch == OPENING);
         revise(&mut entries, request, call.version, incremental);
+        entries.shrink_to_fit();
 
-        let shard = &call.shard;
         let size = entries.iter().map(CachedPartition::size).sum();
-        let fits = shard.session_slots.available() > 0 && shard.session_memory.available() >= size;
-        let session = (epoch != SESSIONLESS && fits).then(|| FetchSession {
-            id: if incremental {
-                id
-            } else {
-                ((shard.env.host.system.random() >> 33) as i32).max(1)
-            },
-            next_epoch: epoch.checked_add(1).unwrap_or(1),
-            entries: Vec::new(),
-            _slot: shard.session_slots.charge(1),
-            _memory: shard.session_memory.charge(size),
-        });
-        if incremental && session.is_none() {
-            return Err(ResponseError::FetchSessionIdNotFound);
-        }
-        Ok(Self { entries, incremental, session })
+        let session = match earlier.filter(|_| incremental) {
+            // It keeps its slot, which any shard could take if it were given up for a moment.
+            Some(session) => {
+                let session = session.resize(&call.shard, size);
+                Some(session.ok_or(ResponseError::FetchSessionIdNotFound)?)
+            }
+            None if epoch == OPENING => FetchSession::open(&call.shard, size),
+            None => None,
+        };
+        let next_epoch = epoch.checked_add(1).unwrap_or(1);
+        let session = session.map(|session| FetchSession { next_epoch, ..session });
+        Ok(Self { entries, incremental, session, size })
+    }
+
+    /// The memory of its entries, unless a session is charged for that.
+    pub(super) fn size_outside_session(&self) -> usize {
+        if self.session.is_some() { 0 } else { self.size }
     }
 
     pub(super) fn entries(&self) -> &[CachedPartition] {
@@ -79,14 +83,16 @@ impl FetchContext {
         answers: Vec<fetch::Partition>,
     ) -> Vec<(TopicRef, fetch::Partition)> {
         let (mut news, mut served) = (Vec::new(), Vec::new());
-        for (mut entry, answer) in std::mem::take(&mut self.entries).into_iter().zip(answers) {
+        let entries = std::mem::replace(&mut self.entries, Vec::with_capacity(answers.len()));
+        for (mut entry, answer) in entries.into_iter().zip(answers) {
             let state = [answer.high_watermark, answer.last_stable_offset, answer.log_start_offset];
-            let ordinary = answer.error_code == 0
-                && answer.preferred_read_replica.is_none()
-                && answer.diverging_epoch.is_none();
-            let has_records = !answer.records.is_empty();
-            let unchanged = ordinary && !has_records && entry.told == Some(state);
-            entry.told = ordinary.then_some(state);
+            let (ordinary, has_records) = (is_ordinary(&answer), !answer.records.is_empty());
+            // A replica that is moving between shards has no offsets to tell.
+            let is_moving = ordinary && answer.high_watermark < 0;
+            let unchanged = is_moving || ordinary && !has_records && entry.told == Some(state);
+            if !is_moving {
+                entry.told = ordinary.then_some(state);
+            }
             if !(self.incremental && unchanged) {
                 news.push((entry.topic.clone(), answer));
             }
@@ -106,6 +112,38 @@ impl FetchContext {
         let session = FetchSession { entries, ..session };
         client.fetch_session.replace(Some(session));
         id
+    }
+}
+
+/// Whether `answer` asks nothing of the client but to go on reading.
+pub(super) fn is_ordinary(answer: &fetch::Partition) -> bool {
+    answer.error_code == 0
+        && answer.preferred_read_replica.is_none()
+        && answer.diverging_epoch.is_none()
+}
+
+impl FetchSession {
+    /// A session whose entries take `size` bytes, if the node has a slot and that memory.
+    fn open(shard: &Shard, size: usize) -> Option<Self> {
+        let fits = shard.session_slots.available() > 0 && shard.session_memory.available() >= size;
+        fits.then(|| Self {
+            id: ((shard.env.host.system.random() >> 33) as i32).max(1),
+            next_epoch: OPENING,
+            entries: Vec::new(),
+            _slot: shard.session_slots.charge(1),
+            memory: (size, shard.session_memory.charge(size)),
+        })
+    }
+
+    /// The session, charged for `size` bytes, unless there is no memory for it to grow to that.
+    fn resize(mut self, shard: &Shard, size: usize) -> Option<Self> {
+        if size.saturating_sub(self.memory.0) > shard.session_memory.available() {
+            return None;
+        }
+        if size != self.memory.0 {
+            self.memory = (size, shard.session_memory.charge(size));
+        }
+        Some(self)
     }
 }
 
@@ -152,6 +190,9 @@ fn revise(
     let key = |entry: &CachedPartition| (entry.index, entry.topic.clone());
     let mut limits: BTreeMap<_, _> = named.iter().map(|e| (key(e), e.wanted)).collect();
     for entry in entries.iter_mut() {
+        if limits.is_empty() {
+            break;
+        }
         entry.wanted = limits.remove(&key(entry)).unwrap_or(entry.wanted);
     }
     for entry in named {
