@@ -5,6 +5,7 @@
 //! with the same setup share their clusters, so that Kafka starts and warms up only once.
 
 mod backlog;
+mod behind;
 mod benchmark;
 mod cluster_setup;
 mod commits;
@@ -16,7 +17,11 @@ mod footprint;
 mod java;
 mod latency;
 mod lifecycle;
+mod locality;
+mod memory;
+mod metadata;
 mod options;
+mod parallel;
 mod retention;
 mod scaling;
 mod startup;

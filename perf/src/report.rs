@@ -26,6 +26,8 @@ pub enum Subject {
     Skidway,
     /// The same on its portable back end.
     Portable,
+    /// Another build of it.
+    Baseline,
     /// The reference broker.
     Kafka,
     /// A cluster of any broker, which somebody else runs.
@@ -43,6 +45,7 @@ impl fmt::Display for Subject {
         f.pad(match self {
             Self::Skidway => "Skidway",
             Self::Portable => "Portable",
+            Self::Baseline => "Baseline",
             Self::Kafka => "Kafka",
             Self::Cluster => "Cluster",
             Self::Fio => "fio",

@@ -11,7 +11,7 @@ use super::trial::Trial;
 use super::{Tier, fio};
 use crate::load::{Generator, Limit, Shape, loopback_rate, milliseconds_at};
 use crate::report::Metric;
-use crate::report::Subject::{Fio, Kafka, Loopback, Skidway};
+use crate::report::Subject::{Fio, Kafka, Loopback};
 use crate::report::Target::{AtLeastTimes, AtMost};
 use crate::system::{disk, usage};
 
@@ -54,7 +54,7 @@ struct Draining {
 impl Draining {
     /// Skidway's cache is in its process, and Kafka's is the page cache.
     fn evict(&mut self, trial: &mut Trial<'_>) -> Result<()> {
-        if trial.subject == Skidway {
+        if trial.subject != Kafka {
             let node = trial.cluster.try_node(1)?;
             node.try_stop()?;
             node.try_spawn()?;
@@ -93,6 +93,9 @@ impl Runner for Draining {
         let bytes = drained.bytes as f64;
         trial.record(case, RATE, bytes / 1e6 / drained.elapsed.as_secs_f64());
         trial.record(case, COLD, 100.0 * from_disk / bytes);
+        if from_disk < 0.9 * bytes {
+            trial.note(case, "part of the backlog came from a cache, which flatters it");
+        }
         trial.record(case, QUIET, quiet);
         trial.record(case, DISTURBED, disturbed);
         trial.record(case, GROWTH, disturbed / quiet);

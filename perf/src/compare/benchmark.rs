@@ -18,6 +18,18 @@ const PORTS_OF_A_CLUSTER: u16 = 9;
 pub(super) struct Case {
     pub(super) name: String,
     pub(super) tier: Tier,
+    /// Whether it is the benchmark's first, so that a JVM has yet to compile its paths.
+    pub(super) is_first: bool,
+}
+
+/// The tiers in which a benchmark runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Tiers {
+    /// Those of `--tiers`.
+    Asked,
+    Flushed,
+    /// Each broker's default. The case has Skidway's.
+    Defaults,
 }
 
 pub(super) trait Benchmark {
@@ -29,9 +41,8 @@ pub(super) trait Benchmark {
         Ok(())
     }
 
-    /// Whether it runs only flushed, whatever tiers were asked for.
-    fn is_always_flushed(&self) -> bool {
-        false
+    fn tiers(&self) -> Tiers {
+        Tiers::Asked
     }
 }
 
@@ -63,8 +74,11 @@ pub(super) fn run_all(comparison: &Comparison<'_>, workloads: &[Workload]) {
         let Plan::Alternating(setup, benchmark) = workload.plan() else {
             continue;
         };
-        let is_flushed = benchmark.is_always_flushed();
-        for &tier in if is_flushed { &[Tier::Flushed][..] } else { &comparison.options.tiers } {
+        let tiers = match benchmark.tiers() {
+            Tiers::Asked => &comparison.options.tiers[..],
+            Tiers::Flushed | Tiers::Defaults => &[Tier::Flushed],
+        };
+        for &tier in tiers {
             // Workloads that more brokers take part in come first, so this only ever removes some.
             let taking_part = comparison.implementations_for(*workload);
             participants.retain(|participant| {
@@ -74,8 +88,12 @@ pub(super) fn run_all(comparison: &Comparison<'_>, workloads: &[Workload]) {
                 interrupt::check().is_ok() && participant.ensure_cluster(comparison, setup)
             });
             if !participants.is_empty() {
-                let name = format!("{workload}, {tier}");
-                run_case(comparison, benchmark, &Case { name, tier }, &mut participants);
+                let name = match benchmark.tiers() {
+                    Tiers::Defaults => format!("{workload}, defaults"),
+                    Tiers::Asked | Tiers::Flushed => format!("{workload}, {tier}"),
+                };
+                let case = Case { name, tier, is_first: tier == tiers[0] };
+                run_case(comparison, benchmark, &case, &mut participants);
             }
         }
     }

@@ -7,6 +7,7 @@ use skidway_test_kit::{Cluster, Kafka, Layout, Skidway};
 
 use super::comparison::{Comparison, Placement};
 use crate::report::Subject;
+use crate::system::usage;
 
 /// Otherwise a deleted topic's files would go a minute later, in the middle of another run.
 const KAFKA_PROMPT_DELETION: [(&str, &str); 2] =
@@ -25,8 +26,14 @@ pub(super) enum ClusterSetup {
     Retaining,
     /// One node at default settings, on the brokers' CPUs.
     Fresh,
-    /// One node on one of the brokers' CPUs.
-    OneShard,
+    /// One node, with all its shards on one of the brokers' CPUs.
+    OneCore { shards: usize },
+    /// One node, with one of the brokers' CPUs for each shard.
+    CoreEach { shards: usize },
+    /// Three nodes on every CPU.
+    EqualNodes { shards: usize },
+    /// One node on every CPU, with little memory.
+    LittleMemory { shards: usize },
     /// One node on two CPUs, of which one is the load's if the brokers have only one.
     TwoShards,
     /// A node on each of the same two CPUs, so that nothing can be shared.
@@ -53,15 +60,19 @@ impl ClusterSetup {
         let (nodes, cpus) = match self {
             Self::Tuned { nodes } => (nodes, brokers),
             Self::Retaining | Self::Fresh | Self::Cleaning => (1, brokers),
-            Self::OneShard => (1, brokers.last()),
+            Self::OneCore { .. } => (1, brokers.last()),
+            Self::CoreEach { shards } => {
+                let first = brokers.numbers().iter().take(shards).map(usize::to_string);
+                (1, Vec::from_iter(first).join(",").parse()?)
+            }
             Self::TwoShards | Self::TwoNodes => {
                 let two = brokers.last_two().or(all.last_two());
                 let nodes = if self == Self::TwoNodes { 2 } else { 1 };
                 (nodes, two.context("two shards need two CPUs")?)
             }
             Self::Stock { nodes } => (nodes, all),
-            Self::Confined | Self::ManyClients => (1, all),
-            Self::Trimming => (3, all),
+            Self::Confined | Self::ManyClients | Self::LittleMemory { .. } => (1, all),
+            Self::Trimming | Self::EqualNodes { .. } => (3, all),
         };
         let mut layout = Layout::new(nodes, comparison.options.port, directory);
         (layout.cpus, layout.one_cpu_each) = (Some(cpus), self == Self::TwoNodes);
@@ -83,6 +94,12 @@ impl ClusterSetup {
             Self::ManyClients => skidway.with("--memory", format!("{MANY_CLIENTS_MEMORY_MIB}MiB")),
             Self::Cleaning => skidway.with("--memory", format!("{CLEANING_MEMORY_MIB}MiB")),
             Self::TwoShards => skidway.with("--shards", 2),
+            Self::OneCore { shards } | Self::CoreEach { shards } | Self::EqualNodes { shards } => {
+                skidway.with("--shards", shards)
+            }
+            Self::LittleMemory { shards } => skidway
+                .with("--memory", format!("{CONFINED_MEMORY_MIB}MiB"))
+                .with("--shards", shards),
             _ => skidway,
         }
     }
@@ -92,6 +109,8 @@ pub(super) enum Implementation {
     Skidway(Skidway),
     /// It has `--io portable` among its arguments.
     Portable(Skidway),
+    /// The binary of `--baseline`.
+    Baseline(Skidway),
     Kafka(Kafka),
 }
 
@@ -100,6 +119,7 @@ impl Implementation {
         match self {
             Self::Skidway(_) => Subject::Skidway,
             Self::Portable(_) => Subject::Portable,
+            Self::Baseline(_) => Subject::Baseline,
             Self::Kafka(_) => Subject::Kafka,
         }
     }
@@ -113,6 +133,9 @@ impl Implementation {
                 format!("Skidway: defaults{}", list(&comparison.options.skidway_set))
             }
             Self::Portable(_) => "Portable: Skidway with --io portable".into(),
+            Self::Baseline(_) => {
+                "Baseline: another build of Skidway, with the same settings".into()
+            }
             Self::Kafka(kafka) => format!(
                 "Kafka {} on {}: defaults{}; for speed, tuning {} ({why_this_tuning}): {}{}",
                 Kafka::VERSION,
@@ -132,8 +155,13 @@ impl Implementation {
         comparison: &Comparison<'_>,
     ) -> Result<Cluster> {
         match self {
-            Self::Skidway(skidway) | Self::Portable(skidway) => {
+            Self::Skidway(skidway) | Self::Portable(skidway) | Self::Baseline(skidway) => {
                 let skidway = setup.configure(skidway.clone());
+                if layout.nodes > 1 {
+                    // Each would otherwise fill a quarter of the machine's memory with its cache.
+                    let mebibytes = (usage::machine_memory()? / 4 / u64::from(layout.nodes)) >> 20;
+                    layout = layout.set("memory", &format!("{mebibytes}MiB"));
+                }
                 layout.settings.extend_from_slice(&comparison.options.skidway_set);
                 Cluster::start(&skidway, &layout)
             }

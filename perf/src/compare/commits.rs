@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::benchmark::{Benchmark, Case, Runner};
+use super::benchmark::{Benchmark, Case, Runner, Tiers};
 use super::trial::Trial;
 use crate::load::{Committers, Limit, Outcome, Transactors, milliseconds_at};
 use crate::report::Metric;
@@ -36,8 +36,8 @@ impl Benchmark for Commits {
         Ok(Box::new(committers))
     }
 
-    fn is_always_flushed(&self) -> bool {
-        true
+    fn tiers(&self) -> Tiers {
+        Tiers::Flushed
     }
 }
 
@@ -67,8 +67,8 @@ impl Benchmark for Transactions {
         Ok(Box::new(transactors))
     }
 
-    fn is_always_flushed(&self) -> bool {
-        true
+    fn tiers(&self) -> Tiers {
+        Tiers::Flushed
     }
 }
 

@@ -93,6 +93,7 @@ impl<'a> Comparison<'a> {
         let takes_part = |it: &&Implementation| match it {
             Implementation::Skidway(_) => true,
             Implementation::Portable(_) => workload.is_for_portable(),
+            Implementation::Baseline(_) => workload.is_for_baseline(),
             Implementation::Kafka(_) => is_for_kafka,
         };
         self.implementations.iter().filter(takes_part).collect()
@@ -220,6 +221,8 @@ fn implementations(options: &Options) -> Result<Vec<Implementation>> {
         }
         implementations.push(Implementation::Skidway(skidway));
         implementations.extend(has_portable.then_some(Implementation::Portable(portable)));
+        let baseline = options.baseline.as_ref().map(Skidway::at);
+        implementations.extend(baseline.map(Implementation::Baseline));
     }
     if options.only != Some(Broker::Skidway) && options.selected().iter().any(is_for_kafka) {
         implementations.push(Implementation::Kafka(Kafka::fetch()?));

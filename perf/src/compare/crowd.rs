@@ -142,7 +142,7 @@ fn stall(address: SocketAddr, backlog: &Topic) -> Result<Vec<TcpStream>> {
 }
 
 /// Uses Ethernet's packet size. Loopback's is so large that the kernel would buffer a whole reply.
-fn connect_narrowly(address: SocketAddr) -> Result<TcpStream> {
+pub(super) fn connect_narrowly(address: SocketAddr) -> Result<TcpStream> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_tcp_mss(1460)?;
     socket.set_recv_buffer_size(16 << 10)?;

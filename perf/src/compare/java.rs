@@ -29,18 +29,15 @@ impl Benchmark for JavaTools {
             String::from_iter(iter::repeat_with(fastrand::alphanumeric).take(RECORD_SIZE)) + "\n"
         };
         fs::write(trial.directory().join(PAYLOADS), String::from_iter((0..1000).map(line)))?;
-        let tools = Tools {
-            kafka: Kafka::fetch()?,
-            records: trial.options.limit().bytes / RECORD_SIZE as u64,
-        };
-        if trial.subject == Subject::Kafka && case.tier == trial.options.tiers[0] {
+        let tools = Tools::new(trial.options.limit().bytes)?;
+        if trial.subject == Subject::Kafka && case.is_first {
             tools.write_and_read(trial, case)?;
         }
         Ok(Box::new(tools))
     }
 }
 
-struct Tools {
+pub(super) struct Tools {
     kafka: Kafka,
     records: u64,
 }
@@ -53,7 +50,7 @@ impl Runner for Tools {
         ];
         const READ: [Metric; 2] = [
             Metric::new("ConsumerPerformance, MB/s", &[]),
-            Metric::new("MB read per broker CPU-second", &[]),
+            Metric::new("MB read per broker CPU-second", &[AtLeastTimes(1.0, Subject::Kafka)]),
         ];
         let megabytes = |records: f64| records * RECORD_SIZE as f64 / 1e6;
         let [written, read] = self.write_and_read(trial, case)?;
@@ -76,6 +73,11 @@ impl Runner for Tools {
 }
 
 impl Tools {
+    /// Tools that write or read this many bytes of the bulk workload's records.
+    pub(super) fn new(bytes: u64) -> Result<Self> {
+        Ok(Self { kafka: Kafka::fetch()?, records: bytes / RECORD_SIZE as u64 })
+    }
+
     /// The records a second that each tool reports.
     fn write_and_read(&self, trial: &mut Trial<'_>, case: &Case) -> Result<[Sample<f64>; 2]> {
         let topic = trial.topic_in(case.tier, BULK.partitions);
@@ -84,7 +86,7 @@ impl Tools {
         let ends = trial.admin.end_offsets(&topic)?;
         let (stored, sent) = (ends.values().map(|end| end.0 as u64).sum::<u64>(), self.records);
         ensure!(stored == sent, "{stored} of {sent} records were stored");
-        // Kafka reads from the page cache. Skidway's cache is small, so it reads from the disk.
+        // Each broker may read from its cache.
         let read = trial.meter_as_is(|| self.read(trial, &topic))?;
         trial.delete(&topic)?;
         Ok([written, read])
@@ -111,7 +113,7 @@ impl Tools {
         produced(&output).with_context(|| format!("ProducerPerformance printed:\n{output}"))
     }
 
-    fn read(&self, trial: &Trial<'_>, topic: &Topic) -> Result<f64> {
+    pub(super) fn read(&self, trial: &Trial<'_>, topic: &Topic) -> Result<f64> {
         let output = output_of(self.tool("ConsumerPerformance", trial, topic), trial)?;
         let count = consumed(&output, "data.consumed.in.nMsg");
         let rate =

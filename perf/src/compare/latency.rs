@@ -8,7 +8,7 @@ use super::benchmark::{Benchmark, Case, Runner};
 use super::comparison::Comparison;
 use super::trial::Trial;
 use crate::load::{Generator, Outcome, Shape, bare_disk_latency, histogram, milliseconds_at};
-use crate::report::Subject::{Disk, Kafka, Skidway};
+use crate::report::Subject::{Baseline, Disk, Kafka, Skidway};
 use crate::report::Target::AtMostTimes;
 use crate::report::{Axis, Metric, Target};
 
@@ -77,11 +77,11 @@ impl Benchmark for Latency {
     }
 }
 
-/// Kafka's top rate and the broker's own. Without Kafka, both are its own.
+/// Kafka's top rate and the broker's own. Without Kafka, the baseline's or its own stands in.
 fn top_rates(trial: &Trial<'_>, case: &Case) -> Result<(f64, f64)> {
     let of = |subject| trial.comparison.report().median(&case.name, TOP_RATE, subject);
     let own = of(trial.subject).context("no top rate was measured")?;
-    Ok((of(Kafka).unwrap_or(own), own))
+    Ok((of(Kafka).or(of(Baseline)).unwrap_or(own), own))
 }
 
 fn offered_rate(trial: &Trial<'_>, case: &Case) -> Result<u32> {

@@ -13,8 +13,6 @@ use crate::report::Metric;
 use crate::report::Target::AtMost;
 use crate::system::{disk, usage};
 
-const KEYS: u32 = 10_000_000;
-
 const SETTLING: Duration = Duration::from_secs(5);
 const QUIET: Duration = Duration::from_secs(10);
 
@@ -26,13 +24,14 @@ const BYSTANDER: Shape =
     Shape { partitions_per_producer: 1, batches_per_request: 1, rate: Some(2000), ..WIDE.shape };
 
 pub(super) fn compaction(trial: &mut Trial<'_>) -> Result<()> {
-    const CASE: &str = "compacting 10 million keys";
+    const CASE: &str = "compaction";
     const TIME: Metric = Metric::new("s", &[]);
     const MEMORY: Metric = Metric::new("peak MiB resident", &[AtMost(CLEANING_MEMORY_MIB as f64)]);
+    trial.record(CASE, Metric::new("keys", &[]), trial.options.keys.into());
     let mut probe = LatencyProbe::new(trial, CASE)?;
     for _ in 0..trial.options.repeats {
         let topic = trial.topic(1).set("segment.bytes", "134217728");
-        let mut log = KeyedLog::write(&trial.admin, topic, KEYS)?;
+        let mut log = KeyedLog::write(&trial.admin, topic, trial.options.keys)?;
         let (admin, name) = (trial.admin.clone(), log.topic().name.clone());
         // The active segment is never compacted, so it must roll.
         admin.alter(&name, &[("segment.ms", "1000")])?;

@@ -28,8 +28,8 @@ impl Tier {
     pub(super) fn setting(self, subject: Subject) -> Option<(&'static str, &'static str)> {
         match (self, subject) {
             (Self::Flushed, Subject::Kafka) => Some(("flush.messages", "1")),
-            (Self::Cached, Subject::Skidway | Subject::Portable) => Some(("write.caching", "true")),
-            _ => None,
+            (Self::Flushed, _) | (Self::Cached, Subject::Kafka) => None,
+            (Self::Cached, _) => Some(("write.caching", "true")),
         }
     }
 }
@@ -52,7 +52,7 @@ pub enum Broker {
 /// What to compare, and how.
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
-    /// What to measure [default: small to backlog, and replicated to startup]
+    /// What to measure [default: small to behind, and replicated to startup]
     pub(super) workloads: Vec<Workload>,
     /// Take a few minutes: fewer workloads, shorter runs, and a Kafka that is not fully warm
     #[arg(long)]
@@ -69,6 +69,9 @@ pub struct Options {
     /// Use this binary instead of building one
     #[arg(long, value_name = "PATH")]
     pub(super) skidway: Option<PathBuf>,
+    /// Measure this other build of Skidway too, in the same run
+    #[arg(long, value_name = "PATH")]
+    pub(super) baseline: Option<PathBuf>,
     /// Runs for each figure
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     pub(super) repeats: u32,
@@ -97,6 +100,12 @@ pub struct Options {
     /// The length of the soak
     #[arg(long, default_value = "600", value_parser = seconds, value_name = "SECONDS")]
     pub(super) soak_seconds: Duration,
+    /// The keys in the compaction workload
+    #[arg(long, default_value_t = 10_000_000, value_parser = value_parser!(u32).range(1..))]
+    pub(super) keys: u32,
+    /// The partitions that the cluster grows to in the metadata workload
+    #[arg(long, default_value_t = 100_000, value_parser = value_parser!(i32).range(2000..=100_000))]
+    pub(super) partitions: i32,
     /// Unanswered requests on each connection in the throughput workloads
     #[arg(long, default_value_t = 5)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=1000))]
@@ -107,7 +116,7 @@ pub struct Options {
     /// A directory on the disk to measure; the brokers' data is removed from it afterwards
     #[arg(long, default_value = "target/perf")]
     pub(super) dir: PathBuf,
-    /// The first of 27 free loopback ports
+    /// The first of 36 free loopback ports
     #[arg(long, default_value_t = 25000, value_parser = value_parser!(u16).range(1..=65_500))]
     pub(super) port: u16,
     /// One more setting for Skidway

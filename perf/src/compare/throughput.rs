@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use skidway_test_kit::client::Admin;
 
-use super::benchmark::{Benchmark, Case, Runner};
+use super::benchmark::{Benchmark, Case, Runner, Tiers};
 use super::comparison::Comparison;
 use super::trial::{Sample, Trial};
 use super::{Options, Tier, fio};
@@ -21,6 +21,7 @@ pub(super) struct Throughput {
     pub(super) partitions: i32,
     pub(super) shape: Shape,
     is_encrypted: bool,
+    tiers: Tiers,
     /// If the first figure has a target that the machine caps: what one batch adds to that figure.
     batch_worth: Option<f64>,
     flushed: &'static [Figure],
@@ -52,10 +53,9 @@ const fn efficiency(targets: &'static [Target]) -> Figure {
     })
 }
 
-const REQUESTS: Figure = (
-    Metric::new("requests/s", &[AtLeastTimes(5.0, Kafka), NEAR_URING, AHEAD_OF_KAFKA]),
-    |sample| sample.outcome.requests_a_second(),
-);
+const fn requests(targets: &'static [Target]) -> Figure {
+    (Metric::new("requests/s", targets), |sample| sample.outcome.requests_a_second())
+}
 
 const fn keyed_records(targets: &'static [Target]) -> Figure {
     (Metric::new("records/s", targets), |sample| {
@@ -84,19 +84,24 @@ const BULK_FOR_LESS: Throughput = Throughput { batch_worth: None, ..BULK }.in_bo
     efficiency(&[AtLeastTimes(1.5, Kafka)]),
 ]);
 
-const BULK_FIGURES: &[Figure] = &[
-    rate(&[NEAR_URING, AHEAD_OF_KAFKA]),
-    NEAR_THE_DISK,
-    efficiency(&[AtLeastTimes(2.5, Kafka), NEAR_URING, AHEAD_OF_KAFKA]),
-];
+const BULK_RATE: Figure = rate(&[NEAR_URING, AHEAD_OF_KAFKA]);
 
 pub(super) const BULK: Throughput = Throughput {
     partitions: 16,
     shape: Shape::BULK,
     is_encrypted: false,
+    tiers: Tiers::Asked,
     batch_worth: Some((Shape::BULK.record_size * Shape::BULK.records_per_batch) as f64 / 1e6),
-    flushed: BULK_FIGURES,
-    cached: BULK_FIGURES,
+    flushed: &[
+        BULK_RATE,
+        NEAR_THE_DISK,
+        efficiency(&[AtLeastTimes(2.5, Kafka), NEAR_URING, AHEAD_OF_KAFKA]),
+    ],
+    cached: &[
+        BULK_RATE,
+        NEAR_THE_DISK,
+        efficiency(&[AtLeastTimes(4.0, Kafka), NEAR_URING, AHEAD_OF_KAFKA]),
+    ],
 };
 
 pub(super) const LZ4: Throughput = BULK_FOR_LESS.compressed(Compression::Lz4);
@@ -113,9 +118,24 @@ pub(super) const REPLICATED: Throughput = BULK_FOR_LESS.in_both_tiers(&[
 pub(super) const SMALL: Throughput = Throughput {
     shape: Shape { producers: 64, record_size: 200, records_per_batch: 1, ..Shape::BULK },
     batch_worth: Some(1.0),
+    flushed: &[requests(&[AtLeastTimes(5.0, Kafka), NEAR_URING, AHEAD_OF_KAFKA])],
+    cached: &[requests(&[AtLeastTimes(12.0, Kafka), NEAR_URING, AHEAD_OF_KAFKA])],
     ..BULK
+};
+
+/// Fifteen records of 1 KiB fill the Java producer's default `batch.size`.
+pub(super) const SPREAD: Throughput = Throughput {
+    partitions: 64,
+    shape: Shape {
+        partitions_per_producer: 64,
+        records_per_batch: 15,
+        batches_per_request: 16,
+        ..Shape::BULK
+    },
+    tiers: Tiers::Defaults,
+    ..BULK_FOR_LESS
 }
-.in_both_tiers(&[REQUESTS]);
+.in_both_tiers(&[rate(&[]), RATE_TO_DISK, efficiency(&[AtLeastTimes(4.0, Kafka)])]);
 
 const KEYED_VALUE: usize = 200;
 
@@ -183,7 +203,7 @@ impl Benchmark for Throughput {
             trial.admin.clone()
         };
         let shape = self.shape(trial.options);
-        let is_new_to_the_jvm = trial.subject == Kafka && case.tier == trial.options.tiers[0];
+        let is_new_to_the_jvm = trial.subject == Kafka && case.is_first;
         if is_new_to_the_jvm && shape.records_per_batch > WARM_UP_RECORDS {
             self.warm_with_small_batches(trial, &admin)?;
         }
@@ -192,11 +212,18 @@ impl Benchmark for Throughput {
             let note = format!("{:?} shrinks the values {ratio:.2}-fold", shape.compression);
             trial.comparison.report().note(note.to_lowercase());
         }
-        let mut generator =
-            Generator::new(admin, trial.topic_in(case.tier, self.partitions), shape)?;
+        let topic = match self.tiers {
+            Tiers::Defaults => trial.topic(self.partitions),
+            Tiers::Asked | Tiers::Flushed => trial.topic_in(case.tier, self.partitions),
+        };
+        let mut generator = Generator::new(admin, topic, shape)?;
         trial.warm(|limit| generator.run(limit))?;
         let figures = self.figures(case.tier);
         Ok(Box::new(Producing { generator, figures }))
+    }
+
+    fn tiers(&self) -> Tiers {
+        self.tiers
     }
 
     fn probe(&self, comparison: &Comparison<'_>, case: &Case) -> Result<()> {

@@ -115,6 +115,14 @@ impl<'a> Trial<'a> {
         nodes.filter_map(Node::process_id).collect()
     }
 
+    /// The sum of one of Skidway's counters over all shards and nodes.
+    pub(super) fn counter(&self, name: &str) -> Result<f64> {
+        let sum = |node: &Node| {
+            sum_of_series(&node.metrics()?, name).with_context(|| format!("no metric {name}"))
+        };
+        self.cluster.nodes.iter().map(sum).sum()
+    }
+
     /// Describes a new topic with a replica on every node.
     pub(super) fn topic(&mut self, partitions: i32) -> Topic {
         self.topics_named += 1;
@@ -304,6 +312,14 @@ impl<'a> Trial<'a> {
     }
 }
 
+fn sum_of_series(page: &str, name: &str) -> Option<f64> {
+    let value = |line: &str| {
+        let rest = line.strip_prefix(name).filter(|rest| rest.starts_with([' ', '{']))?;
+        rest.rsplit(' ').next()?.parse::<f64>().ok()
+    };
+    page.lines().filter_map(value).reduce(|sum, value| sum + value)
+}
+
 /// Whether compilers took more than `leeway` times what they may in a warm JVM.
 fn is_compiling(cpu: &CpuUse, leeway: f64) -> bool {
     // They run at idle priority, so using little CPU may mean only that they got little.
@@ -314,6 +330,13 @@ fn is_compiling(cpu: &CpuUse, leeway: f64) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_counter_is_the_sum_of_its_series_and_a_missing_one_is_not_zero() {
+        let page = "# TYPE read counter\nread{shard=\"0\"} 3\nread{shard=\"1\"} 4\nreads 9\n";
+        let sums = ["read", "reads", "written"].map(|name| sum_of_series(page, name));
+        assert_eq!(sums, [Some(7.0), Some(9.0), None]);
+    }
 
     #[test]
     fn compilers_that_get_little_cpu_are_settled_only_if_more_was_free() {

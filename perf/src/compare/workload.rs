@@ -10,8 +10,8 @@ use super::cluster_setup::ClusterSetup;
 use super::comparison::Comparison;
 use super::trial::Trial;
 use super::{
-    backlog, commits, crowd, faults, footprint, java, latency, lifecycle, retention, scaling,
-    startup, tail, throughput,
+    backlog, behind, commits, crowd, faults, footprint, java, latency, lifecycle, locality, memory,
+    metadata, parallel, retention, scaling, startup, tail, throughput,
 };
 
 /// Something to measure. They run in this order.
@@ -33,8 +33,12 @@ pub enum Workload {
     Latency,
     /// Keyed records from 100 producers over 1,000 partitions
     Keyed,
+    /// 16 KiB batches from producers that each write to all of 64 partitions, at default settings
+    Spread,
     /// Draining a backlog from the disk while a producer runs
     Backlog,
+    /// A consumer that is 1 GB behind, with memory to spare
+    Behind,
     /// Bulk, written and read by Kafka's own Java tools
     Java,
     /// 4 KiB batches over 1,000 partitions
@@ -51,6 +55,14 @@ pub enum Workload {
     Startup,
     /// CPU for a request at two shards against one (Skidway only)
     Shards,
+    /// CPU for a request with 1, 16 and 64 shards on one core (Skidway only)
+    OneCore,
+    /// Throughput at 1, 2, 4, ... shards, up to the number of --cpus (Skidway only)
+    Parallel,
+    /// Replicated bytes that are appended on the shard that received them (Skidway only)
+    Locality,
+    /// The cost of a new topic and of an ISR change, at 1,000 and 100,000 partitions (Skidway only)
+    Metadata,
     /// CPU for a request at ten times the partitions, connections or data (Skidway only)
     Growth,
     /// Bulk for 20 minutes a tier while retention deletes (Skidway, unless --only kafka)
@@ -61,6 +73,8 @@ pub enum Workload {
     Partitions,
     /// Memory, and a client that behaves, among 5,000 that idle, stall or flood (Skidway only)
     Crowd,
+    /// Peak memory at 1, 8 and 64 shards, and what is left after a rest (Skidway only)
+    Memory,
     /// Time to serve after kill -9, with 1 GB and with 10 GB stored (Skidway only)
     Recovery,
     /// Memory and produce latency while 10 million keys are compacted (Skidway only)
@@ -102,7 +116,9 @@ impl Workload {
         Self::Tail,
         Self::Latency,
         Self::Keyed,
+        Self::Spread,
         Self::Backlog,
+        Self::Behind,
         Self::Replicated,
         Self::ReplicatedLatency,
         Self::Startup,
@@ -121,7 +137,9 @@ impl Workload {
             Self::Tail => on_one(&tail::Tail),
             Self::Latency => on_one(&latency::Latency),
             Self::Keyed => on_one(&throughput::KEYED),
+            Self::Spread => on_one(&throughput::SPREAD),
             Self::Backlog => on_one(&backlog::Backlog),
+            Self::Behind => on_one(&behind::Behind),
             Self::Java => on_one(&java::JavaTools),
             Self::Wide => on_one(&throughput::WIDE),
             Self::Commits => on_one(&commits::Commits),
@@ -130,11 +148,16 @@ impl Workload {
             Self::ReplicatedLatency => on_three(&latency::Latency),
             Self::Startup => Plan::Free(startup::run),
             Self::Shards => Plan::Free(scaling::shards),
+            Self::OneCore => Plan::Free(scaling::one_core),
+            Self::Parallel => Plan::Free(parallel::run),
+            Self::Locality => Plan::Solo(ClusterSetup::EqualNodes { shards: 8 }, locality::run),
+            Self::Metadata => Plan::Solo(three, metadata::run),
             Self::Growth => Plan::Free(scaling::growth),
             Self::Retention => Plan::Solo(ClusterSetup::Retaining, retention::run),
             Self::Idle => Plan::Solo(one, footprint::idle),
             Self::Partitions => Plan::Solo(ClusterSetup::Confined, footprint::partitions),
             Self::Crowd => Plan::Solo(ClusterSetup::ManyClients, crowd::run),
+            Self::Memory => Plan::Free(memory::run),
             Self::Recovery => Plan::Solo(one, footprint::recovery),
             Self::Compaction => Plan::Solo(ClusterSetup::Cleaning, lifecycle::compaction),
             Self::Deletion => Plan::Solo(ClusterSetup::Cleaning, lifecycle::deletion),
@@ -151,6 +174,11 @@ impl Workload {
         match self {
             Self::Retention => is_alone,
             Self::Shards
+            | Self::OneCore
+            | Self::Parallel
+            | Self::Locality
+            | Self::Metadata
+            | Self::Memory
             | Self::Growth
             | Self::Partitions
             | Self::Crowd
@@ -161,6 +189,11 @@ impl Workload {
             | Self::Soak => false,
             _ => true,
         }
+    }
+
+    /// An older build may lack the metric that `locality` reads.
+    pub(super) fn is_for_baseline(self) -> bool {
+        self != Self::Locality
     }
 
     /// Whether the portable back end runs it too. These two are the first of their setup.

@@ -102,6 +102,7 @@ impl Chart {
             // Blue and orange stay apart for colour-blind readers.
             let colour = match subject {
                 Subject::Skidway => RGBColor(0, 114, 178),
+                Subject::Baseline => RGBColor(120, 120, 120),
                 _ => RGBColor(230, 120, 0),
             };
             let series = LineSeries::new(line.iter().copied(), colour.filled().stroke_width(2));

@@ -23,6 +23,8 @@ pub enum Target {
     PortableAtLeastTimes(f64, Subject),
     /// At most this value.
     AtMost(f64),
+    /// At least this value.
+    AtLeast(f64),
 }
 
 /// Names a figure, and says what it should be.
@@ -109,6 +111,9 @@ impl Row {
             ),
             Target::AtMost(most) => {
                 (format!("≤ {most}"), self.median(Subject::Skidway).map(|value| value <= most))
+            }
+            Target::AtLeast(least) => {
+                (format!("≥ {least}"), self.median(Subject::Skidway).map(|value| value >= least))
             }
         };
         match is_met {

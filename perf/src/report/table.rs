@@ -5,11 +5,12 @@ use std::{array, fmt};
 use super::row::Row;
 use super::{Report, Subject, median, range, round};
 
-const TITLES: [&str; 10] = [
+const TITLES: [&str; 11] = [
     "Workload",
     "Median (range)",
     "Skidway",
     "Portable",
+    "Baseline",
     "Kafka",
     "Cluster",
     "Machine's limit",
@@ -38,7 +39,8 @@ impl Report {
             let ratio = round(row.ratio_of(Subject::Portable, other)?);
             Some(format!("portable {ratio}× {other}"))
         });
-        let others = [Subject::Kafka, Subject::Fio, Subject::Disk, Subject::Loopback];
+        let limits = [Subject::Fio, Subject::Disk, Subject::Loopback];
+        let others = [Subject::Baseline, Subject::Kafka].into_iter().chain(limits);
         let opens_case = index == 0 || self.rows[index - 1].case != row.case;
         let blamed = self.bottlenecks.get(&row.case).filter(|_| opens_case);
         let blamed = blamed.into_iter().flatten().map(|(subject, causes)| {
@@ -50,10 +52,11 @@ impl Report {
             row.metric.name.into(),
             spread(row, Subject::Skidway).unwrap_or_default(),
             spread(row, Subject::Portable).unwrap_or_default(),
+            spread(row, Subject::Baseline).unwrap_or_default(),
             spread(row, Subject::Kafka).unwrap_or_default(),
             spread(row, Subject::Cluster).unwrap_or_default(),
-            join(others[1..].iter().copied().filter_map(limit), ", "),
-            join(others.into_iter().filter_map(ratio).chain(portable), ", "),
+            join(limits.into_iter().filter_map(limit), ", "),
+            join(others.filter_map(ratio).chain(portable), ", "),
             row.verdicts().join("; "),
             join(blamed, "; "),
         ]
@@ -100,7 +103,7 @@ impl fmt::Display for Report {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::{Bottleneck, Metric};
+    use crate::report::{Bottleneck, Metric, Target};
 
     #[test]
     fn rows_of_a_case_stay_together_under_what_held_it_back() {
@@ -118,6 +121,23 @@ mod tests {
 | a        | MB/s           | 100 (90.5–900) | Skidway: disk |
 | a        | µs             | 2              |               |
 | b        | MB/s           | 1              |               |
+";
+        assert_eq!(report.to_string(), expected);
+    }
+
+    #[test]
+    fn a_baseline_has_a_column_and_a_ratio_but_is_not_judged() {
+        let share = Metric::new("%", &[Target::AtLeast(90.0)]);
+        let mut report = Report::default();
+        for (case, ours, baseline) in [("a", 90.0, 45.0), ("b", 50.0, 100.0)] {
+            report.add(case, share, Subject::Skidway, ours);
+            report.add(case, share, Subject::Baseline, baseline);
+        }
+        let expected = "
+| Workload | Median (range) | Skidway | Baseline | Ratio           | Target       |
+| -------- | -------------- | ------- | -------- | --------------- | ------------ |
+| a        | %              | 90      | 45       | 2× Baseline     | ≥ 90: met    |
+| b        | %              | 50      | 100      | 0.500× Baseline | ≥ 90: MISSED |
 ";
         assert_eq!(report.to_string(), expected);
     }

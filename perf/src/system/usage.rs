@@ -182,6 +182,11 @@ pub fn bytes_read(process: u32) -> Result<u64> {
     Ok(field(&format!("/proc/{process}/io"), "read_bytes")?.parse()?)
 }
 
+/// The bytes that a process has had written to disks.
+pub fn bytes_written(process: u32) -> Result<u64> {
+    Ok(field(&format!("/proc/{process}/io"), "write_bytes")?.parse()?)
+}
+
 /// The machine's memory in bytes.
 pub fn machine_memory() -> Result<u64> {
     bytes_in("/proc/meminfo", "MemTotal")
