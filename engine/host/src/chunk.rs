@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::pool::{Region, SlabOffset};
+use crate::pool::{LARGEST_RANGE, RELEASE_PAGES, Region, SMALLEST_SLAB, SlabOffset, Taken};
 use crate::{BLOCK, Budget, Charge};
 
 /// An aligned, append-only buffer that shares its contents as [`Bytes`] while it is still filling.
@@ -21,19 +21,43 @@ pub struct Chunk {
 }
 
 impl Chunk {
+    /// An allocation that is aligned to this, or to a [huge page](crate::HUGE_PAGE), is a slab that
+    /// chunks are cut from. The global allocator should give it a mapping of its own.
+    pub const SLAB_ALIGNMENT: usize = SMALLEST_SLAB;
+
+    /// A larger chunk is not cut from a slab, and its memory is freed with it.
+    pub const LARGEST_POOLED: usize = LARGEST_RANGE;
+
+    /// Lets the global allocator take back the pages in a `range` of a `slab` that is still in use.
+    ///
+    /// # Safety
+    /// `release` changes no byte outside the range.
+    pub unsafe fn release_pages_with(release: unsafe fn(slab: NonNull<[u8]>, range: Range<usize>)) {
+        RELEASE_PAGES.get_or_init(|| release);
+    }
+
     /// An empty chunk with room for `capacity` bytes, rounded up to at least one whole [`BLOCK`].
     pub fn new(capacity: usize, budget: &Budget) -> Self {
         let capacity = capacity.max(1).next_multiple_of(BLOCK);
-        let pooled = budget.pool().and_then(|mut pool| pool.take(capacity, budget.used_here()));
-        let (start, source) = match pooled {
-            Some((at, start)) => (start, Source::Pool(at)),
+        let mut pool = budget.pool();
+        let (start, is_fresh, source) = match pool.as_mut().and_then(|pool| pool.take(capacity)) {
+            Some(Taken { at, start, is_fresh }) => (start, is_fresh, Source::Pool(at)),
             None => {
                 let region = Region::new(capacity, BLOCK);
-                (region.start, Source::Own { _region: region })
+                let _resident = pool.as_ref().map(|pool| pool.charge_outside(capacity));
+                (region.start, _resident.is_some(), Source::Own { _region: region, _resident })
             }
         };
-        let charge = budget.charge(capacity);
-        Self { memory: Arc::new(Allocation { start, source, charge }), capacity, filled: 0 }
+        drop(pool);
+        let memory =
+            Arc::new(Allocation { start, is_fresh, source, charge: budget.charge(capacity) });
+        Self { memory, capacity, filled: 0 }
+    }
+
+    /// Whether a pool had to grow for it. Filling it then takes page faults, so a host should have
+    /// another thread read into it.
+    pub fn is_fresh(&self) -> bool {
+        self.memory.is_fresh
     }
 
     /// The bytes it can hold.
@@ -117,6 +141,7 @@ impl Chunk {
 
 struct Allocation {
     start: NonNull<u8>,
+    is_fresh: bool,
     source: Source,
     /// It also keeps the budget's pool alive.
     charge: Charge,
@@ -124,7 +149,7 @@ struct Allocation {
 
 enum Source {
     Pool(SlabOffset),
-    Own { _region: Region },
+    Own { _region: Region, _resident: Option<Charge> },
 }
 
 // SAFETY: it is plain memory. Only its one `Chunk` writes, through `&mut`, and past every slice.

@@ -38,6 +38,11 @@ impl NodeBudget {
         Self::with(limit, self.0.threads, Some(self.clone()))
     }
 
+    /// As [`NodeBudget::part`], where each thread may have several counts, `counts` in all.
+    pub fn part_among(&self, limit: usize, counts: usize) -> Self {
+        Self::with(limit, counts.max(1), Some(self.clone()))
+    }
+
     fn with(limit: usize, threads: usize, whole: Option<Self>) -> Self {
         Self(Arc::new(NodeCount { limit, threads, used: AtomicIsize::new(0), whole }))
     }
@@ -45,11 +50,6 @@ impl NodeBudget {
     /// A count for one thread.
     pub fn for_thread(&self) -> Budget {
         self.count(None)
-    }
-
-    /// A count for one thread, whose chunks reuse each other's memory.
-    pub fn pooled_for_thread(&self) -> Budget {
-        self.count(Some(Mutex::new(Pool::new(self.limit() / self.threads()))))
     }
 
     fn count(&self, pool: Option<Mutex<Pool>>) -> Budget {
@@ -122,34 +122,14 @@ impl Budget {
         NodeBudget::new(limit, 1).for_thread()
     }
 
-    /// As [`Budget::new`], but its chunks reuse each other's memory.
-    pub fn pooled(limit: usize) -> Self {
-        NodeBudget::new(limit, 1).pooled_for_thread()
+    /// A count of one thread's chunks, which reuse each other's memory. All the memory that they
+    /// have touched is charged to `backing`, until the owner has the [pool](Budget::pool) release it.
+    pub fn pooled(backing: &Budget) -> Self {
+        NodeBudget::new(backing.limit(), 1).count(Some(Mutex::new(Pool::new(backing))))
     }
 
-    /// Reports the running total of bytes that the owner has put in chunks. A pooled budget's pool
-    /// grows only while that total rises fast between two calls of [`Budget::tick`].
-    pub fn note_filled(&self, total: u64) {
-        if let Some(mut pool) = self.pool() {
-            pool.note_filled(total);
-        }
-    }
-
-    /// Call this at a fixed interval. A pooled budget measures its owner's rate between calls.
-    pub fn tick(&self) {
-        if let Some(mut pool) = self.pool() {
-            pool.tick();
-        }
-    }
-
-    /// Gives some of a pooled budget's unused memory back to the machine.
-    pub fn shrink(&self) {
-        if let Some(mut pool) = self.pool() {
-            pool.shrink();
-        }
-    }
-
-    pub(crate) fn pool(&self) -> Option<MutexGuard<'_, Pool>> {
+    /// The pool of a [pooled](Budget::pooled) budget. Make or drop no chunk while holding it.
+    pub fn pool(&self) -> Option<MutexGuard<'_, Pool>> {
         Some(self.0.pool.as_ref()?.lock().expect("a panic ends the process"))
     }
 
@@ -157,6 +137,11 @@ impl Budget {
     #[inline]
     pub fn limit(&self) -> usize {
         self.0.node.limit()
+    }
+
+    /// How many counts share the limit.
+    pub fn threads(&self) -> usize {
+        self.0.node.threads()
     }
 
     /// What all threads use. This thread's part of it is exact.
@@ -184,6 +169,11 @@ impl Budget {
         self.0.report(before, before + bytes);
         Charge { budget: self.clone(), bytes }
     }
+
+    /// As [`Budget::charge`], unless that exceeds the limit. Two threads that race may both fail.
+    pub fn try_charge(&self, bytes: usize) -> Option<Charge> {
+        Some(self.charge(bytes)).filter(|_| self.used() <= self.limit())
+    }
 }
 
 /// Bytes counted against a [`Budget`].
@@ -191,6 +181,24 @@ impl Budget {
 pub struct Charge {
     pub(crate) budget: Budget,
     pub(crate) bytes: usize,
+}
+
+impl Charge {
+    /// What it counts.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Counts `bytes` instead.
+    #[inline]
+    pub fn resize(&mut self, bytes: usize) {
+        let change = bytes.wrapping_sub(std::mem::replace(&mut self.bytes, bytes));
+        if change != 0 {
+            let before = self.budget.0.used.fetch_add(change, Relaxed);
+            self.budget.0.report(before, before.wrapping_add(change));
+        }
+    }
 }
 
 impl Drop for Charge {
@@ -236,7 +244,9 @@ mod tests {
                 let count = thread.get(&counts);
                 charges.push(count.charge(bytes));
                 if let Some(index) = to_free {
+                    index.get_mut(&mut charges).resize(bytes / 2);
                     charges.swap_remove(index.index(charges.len()));
+                    charges.iter_mut().take(1).for_each(|it| it.resize(bytes));
                 }
                 let exact: usize = charges.iter().map(|it| it.bytes).sum();
                 let unseen = if threads == 1 { 0 } else { limit / STEPS_FOR_EACH_THREAD };

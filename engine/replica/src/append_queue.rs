@@ -1,4 +1,9 @@
 //! Where appends wait while the disk is behind, or after much decompression.
+//!
+//! With several data directories, [`AppendQueue::admit`] waits only while all their disks are behind.
+//! A batch whose own disk [is behind](AppendQueue::is_behind) then waits again, for that one.
+
+mod directory;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -8,10 +13,11 @@ use std::rc::Rc;
 
 use futures::FutureExt;
 use futures::channel::oneshot;
-use futures::future::{Either, select};
-use skidway_host::Signal;
+use futures::future::{Either, join, join_all, select};
+use skidway_host::{Budget, Instant, Signal};
 use skidway_shard::ShardEnv;
 
+use self::directory::{DirectoryQueue, TimedOut, WaitingJob};
 use crate::stores::Stores;
 
 /// A few bytes from a client can inflate to this much. The queue then yields to other tasks.
@@ -26,11 +32,17 @@ pub struct AppendQueue {
     arrived: Signal,
     /// How much the shard had inflated when the queue last yielded.
     yielded_at: Cell<u64>,
+    /// One for each data directory, or none if there is only one.
+    directories: Box<[DirectoryQueue]>,
+    request_memory: Budget,
 }
 
 impl AppendQueue {
     pub(super) fn new(env: Rc<ShardEnv>, stores: Rc<Stores>) -> Rc<Self> {
+        let count = Some(stores.iter().count()).filter(|&count| count > 1).unwrap_or(0);
         Rc::new(Self {
+            directories: (0..count).map(|_| DirectoryQueue::default()).collect(),
+            request_memory: env.node.memory.requests.for_thread(),
             env,
             stores,
             waiting: RefCell::default(),
@@ -40,6 +52,11 @@ impl AppendQueue {
     }
 
     pub(super) async fn run(self: Rc<Self>) {
+        let each = self.directories.iter().zip(self.stores.iter());
+        join(self.let_through(), join_all(each.map(|(it, store)| it.run(&self.env, store)))).await;
+    }
+
+    async fn let_through(&self) {
         loop {
             let someone_waits = || !self.waiting.borrow().is_empty();
             self.arrived.until(someone_waits).await;
@@ -88,5 +105,51 @@ impl AppendQueue {
         self.waiting.borrow_mut().push_back(job);
         self.arrived.raise();
         Either::Right(receiver.map(|result| result.expect("the queue drops no job")))
+    }
+
+    /// Whether a producer's batch that was admitted must yet be [deferred](Self::defer), because it is
+    /// for this `directory`.
+    #[inline]
+    pub fn is_behind(&self, directory: usize) -> bool {
+        let is_behind = |queue: &DirectoryQueue| {
+            !queue.is_empty() || !self.stores.get(directory).has_capacity()
+        };
+        self.directories.get(directory).is_some_and(is_behind)
+    }
+
+    /// Runs `job`, which holds `bytes` of a request, after those that wait for a `directory` that
+    /// [is behind](Self::is_behind). If `deadline` comes first, the job must append nothing.
+    pub fn defer(
+        &self,
+        directory: usize,
+        bytes: usize,
+        deadline: Instant,
+        job: impl FnOnce(Result<(), TimedOut>) + 'static,
+    ) {
+        let _charge = self.request_memory.charge(bytes);
+        self.directories[directory].push(WaitingJob { run: Box::new(job), deadline, _charge });
+    }
+
+    /// As [`Self::defer`], for a caller that keeps its batches in order by itself.
+    pub async fn wait_for_directory(
+        &self,
+        directory: usize,
+        deadline: Instant,
+    ) -> Result<(), TimedOut> {
+        if !self.is_behind(directory) {
+            return Ok(());
+        }
+        let (sender, turn) = oneshot::channel();
+        self.defer(directory, 0, deadline, move |result| _ = sender.send(result));
+        turn.await.expect("the queue drops no job")
+    }
+
+    /// Whether a follower must refuse what was admitted for this `directory`. Waiting for one of
+    /// several disks would hold up the leader's batches for the others. And a fenced node admits
+    /// everything, though its disk may take nothing.
+    #[inline]
+    pub fn must_refuse(&self, directory: usize) -> bool {
+        (!self.directories.is_empty() || self.env.contact.is_fenced())
+            && !self.stores.get(directory).has_capacity()
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use skidway_host::Histogram;
 use skidway_settings::Settings;
-use skidway_shard::{ControllerClient, ShardEnv};
+use skidway_shard::{ControllerClient, Resources, ShardEnv};
 use skidway_storage::{Counters, DataDirs, Store, StoreConfig};
 
 /// A disk that sits on one operation for this long is not making progress.
@@ -24,25 +24,34 @@ pub struct Stores {
 }
 
 impl Stores {
-    /// They get equal parts of the shard's `memory` for logs, and of its `open_files`.
+    /// They share their limits with each other, and with the stores of all other shards.
     pub(super) fn start(env: &ShardEnv, directories: &DataDirs) -> Self {
-        let resources = env.node.resources;
-        let memory = resources.memory / resources.shards / 16 * 10;
-        // Half of the descriptors are left for connections.
-        let open_files = resources.open_files / 2 / resources.shards;
-        let (settings, sizes) = (&env.settings, env.node.resources.store_config);
-        let opened = directories.opened();
-        let config = StoreConfig {
-            journal_bytes: settings.journal_bytes,
-            checkpoint_interval: settings.checkpoint_interval,
-            retention_check_interval: settings.retention_check_interval,
-            compaction_interval: settings.compaction_interval,
-            producer_expiry: settings.producer_id_expiration,
-            ..sizes(memory / opened.len(), open_files / opened.len())
+        let (node, settings, opened) = (&env.node, &env.settings, directories.opened());
+        let config = node.store_config.get_or_init(|| {
+            let Resources { memory, open_files, store_config, .. } = node.resources;
+            let config = StoreConfig {
+                journal_bytes: settings.journal_bytes,
+                checkpoint_interval: settings.checkpoint_interval,
+                retention_check_interval: settings.retention_check_interval,
+                compaction_interval: settings.compaction_interval,
+                producer_expiry: settings.producer_id_expiration,
+                // Half of the descriptors are left for connections.
+                ..store_config(memory, open_files / 2)
+            };
+            config.shared(&node.memory.whole, opened.len())
+        });
+        let start = |(directory, opened)| {
+            let config = StoreConfig { directory, ..config.clone() };
+            Store::start_with_codecs(
+                env.host.clone(),
+                opened,
+                env.index,
+                config,
+                Rc::clone(&env.codecs),
+            )
         };
-        let start = |dir| Store::start(env.host.clone(), dir, env.index, config.clone());
         Self {
-            all: opened.iter().cloned().map(start).collect(),
+            all: opened.iter().cloned().enumerate().map(start).collect(),
             seen_stalled: opened.iter().map(|_| Cell::default()).collect(),
         }
     }

@@ -1,5 +1,6 @@
 //! What a node's threads share.
 
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
@@ -20,7 +21,7 @@ pub struct Resources {
     pub memory: usize,
     /// The process's limit on file descriptors, which logs and connections share.
     pub open_files: usize,
-    /// The sizes for a store that has this much memory and this many open files.
+    /// The sizes for the stores of a node with this much memory, and this many open files for logs.
     pub store_config: fn(usize, usize) -> StoreConfig,
 }
 
@@ -31,6 +32,8 @@ pub struct NodeState {
     pub resources: Resources,
     /// The budgets that all shards draw from.
     pub memory: NodeMemory,
+    /// What its stores share. The first shard to start makes it.
+    pub store_config: OnceLock<StoreConfig>,
     /// The controller's thread writes them.
     pub metrics: NodeMetrics,
     /// By index.
@@ -68,6 +71,7 @@ impl NodeState {
         let reply_memory = |_| ReplyMemory::new(&memory);
         Self {
             resources,
+            store_config: OnceLock::new(),
             metrics: NodeMetrics::default(),
             shards: (0..resources.shards).map(|_| <_>::default()).collect(),
             catch_up: RateLimiter::default(),

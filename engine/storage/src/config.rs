@@ -1,20 +1,32 @@
 //! What can be set for a store and for each of its logs.
 
+mod node_limits;
+
+use std::sync::Arc;
 use std::time::Duration;
+
+use skidway_host::NodeBudget;
+
+pub use self::node_limits::NodeLimits;
+pub(crate) use self::node_limits::PRODUCER_BYTES;
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
-/// Eight times what one producer costs in one log, with its share of a snapshot.
-const MEMORY_PER_PRODUCER: usize = 8 * 256;
+/// Producers may take a twelfth of the memory, and twice that while they are being spilled.
+const MEMORY_PER_PRODUCER: usize = 12 * PRODUCER_BYTES;
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// The sizes and intervals of one shard's [`Store`](crate::Store).
+/// The sizes and intervals of a node's [stores](crate::Store).
 #[derive(Clone, Debug)]
 pub struct StoreConfig {
-    /// The memory for unwritten data, the cache and read-ahead.
+    /// The node's memory. What nothing else uses of it is cache.
     pub memory: usize,
-    /// The files that may be open at once.
+    /// The files that the node's stores may have open at once.
     pub open_files: usize,
+    /// Set by [`StoreConfig::shared`]. Without it, a store has every limit to itself.
+    pub node: Option<Arc<NodeLimits>>,
+    /// Which of the directories that share `node` the store is in.
+    pub directory: usize,
     /// The most that the journal grows to. Its partitions are drained when half of it is in use.
     pub journal_bytes: u64,
     /// A partition with this much pending writes straight to its segment.
@@ -27,8 +39,10 @@ pub struct StoreConfig {
     pub flush_ahead_bytes: u64,
     /// The size that a busy partition's chunks grow to.
     pub chunk_bytes: usize,
-    /// The most that is kept in memory of what has reached the segments.
+    /// The most that a store keeps in memory of what has reached the segments, if there is room.
     pub cache_bytes: usize,
+    /// The longest that it keeps it.
+    pub cache_lifetime: Duration,
     /// The most that one read takes from disk, unless a batch is larger.
     pub read_ahead_bytes: usize,
     /// How many bytes of such reads a fast disk is given at once. A slow one gets more.
@@ -54,7 +68,7 @@ pub struct StoreConfig {
     pub compaction_bytes: usize,
     /// `producer.id.expiration.ms`.
     pub producer_expiry: Duration,
-    /// The most producers in memory. A producer counts once for each log that it has written to.
+    /// The most producers in the node's memory. One counts for each log that it has written to.
     /// Above this, those that have been idle longest move to disk.
     pub producers_in_memory: usize,
     /// The most producers in one file.
@@ -64,18 +78,20 @@ pub struct StoreConfig {
 }
 
 impl StoreConfig {
-    /// The defaults for a shard with this share of memory and of open files.
+    /// The defaults for a node with this much memory, and this many open files for its logs.
     pub fn new(memory: usize, open_files: usize) -> Self {
         Self {
             memory,
             open_files,
+            node: None,
+            directory: 0,
             journal_bytes: 256 << 20,
             direct_bytes: 32 * KIB,
             write_behind_bytes: 128 << 10,
             flush_ahead_bytes: 512 << 10,
             chunk_bytes: MIB,
-            // Readers that keep up need little, and memory that is reused soon is the fastest.
-            cache_bytes: (memory / 2).min(64 * MIB),
+            cache_bytes: usize::MAX,
+            cache_lifetime: Duration::MAX,
             read_ahead_bytes: 2 * MIB,
             read_depth_bytes: 512 * KIB,
             preallocate_bytes: 64 << 20,
@@ -86,7 +102,7 @@ impl StoreConfig {
             removal_step_bytes: 256 << 10,
             retention_check_interval: Duration::from_secs(300),
             compaction_interval: Duration::from_secs(15),
-            compaction_bytes: (memory / 4).min(256 * MIB),
+            compaction_bytes: (memory / 8).min(256 * MIB),
             producer_expiry: DAY,
             producers_in_memory: (memory / MEMORY_PER_PRODUCER).max(256),
             producers_per_file: 1024,
@@ -94,9 +110,23 @@ impl StoreConfig {
         }
     }
 
-    /// How many segments may be written or flushed at once.
+    /// Has the stores that are started with clones of the result share their limits: one store for
+    /// each thread of `whole` in each of the `directories`. Their memory is charged to `whole`.
+    #[must_use]
+    pub fn shared(self, whole: &NodeBudget, directories: usize) -> Self {
+        let node = Some(Arc::new(NodeLimits::new(&self, whole, directories)));
+        Self { memory: whole.limit(), node, ..self }
+    }
+
+    /// The limits for a store that starts.
+    pub(crate) fn node_limits(&self) -> Arc<NodeLimits> {
+        let alone = || Arc::new(NodeLimits::new(self, &NodeBudget::new(self.memory, 1), 1));
+        self.node.clone().unwrap_or_else(alone)
+    }
+
+    /// How many segments a store may write or flush at once.
     pub(crate) fn writers(&self) -> usize {
-        (self.open_files / 4).clamp(2, 128)
+        node_limits::writers(self.open_files / self.node.as_deref().map_or(1, NodeLimits::stores))
     }
 
     /// About how many producers are sent at a time to a replica whose log is reset.
@@ -113,6 +143,7 @@ impl StoreConfig {
             flush_ahead_bytes: 64 << 10,
             chunk_bytes: 8 * KIB,
             cache_bytes: 32 * KIB,
+            cache_lifetime: Duration::from_secs(10),
             read_ahead_bytes: 8 * KIB,
             read_depth_bytes: 8 * KIB,
             preallocate_bytes: 16 << 10,

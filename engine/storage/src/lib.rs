@@ -44,7 +44,7 @@ mod unopened_log;
 mod volume;
 
 pub use append_result::{AppendError, Appended};
-pub use config::{Compaction, LogConfig, StoreConfig};
+pub use config::{Compaction, LogConfig, NodeLimits, StoreConfig};
 pub use data_dir::DataDir;
 pub use data_dirs::DataDirs;
 pub use env::counters::Counters;

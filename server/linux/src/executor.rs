@@ -16,6 +16,7 @@ use futures::FutureExt;
 use glommio::{LocalExecutor, LocalExecutorBuilder};
 use skidway_host::{Host, ThreadMain};
 
+use crate::allocator::return_freed_memory;
 use crate::backend::Backend;
 use crate::blocking::BlockingPool;
 use crate::clock::LinuxClock;
@@ -93,6 +94,7 @@ impl Executor {
             for pool in disk_calls.pools().chain([lookups]) {
                 host.spawn(pool.deliver_results());
             }
+            host.spawn(return_freed_memory(host.clone()));
             let (main, ending) = (main(host.clone()), Rc::clone(&tasks));
             host.spawn(async move {
                 main.await;

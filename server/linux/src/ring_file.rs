@@ -145,7 +145,9 @@ unsafe impl Operation for Read {
         let spare = &mut self.into.spare()[..self.len];
         let (start, len) = (spare.as_mut_ptr().cast(), spare.len().min(MAX_READ));
         let read = opcode::Read::new(self.descriptor.fd(), start, len as u32);
-        read.offset(self.position).build()
+        // One of the kernel's workers then takes the page faults, which would stall this thread.
+        let flags = if self.into.is_fresh() { Flags::ASYNC } else { Flags::empty() };
+        read.offset(self.position).build().flags(flags)
     }
 
     fn advance(mut self, result: io::Result<usize>) -> ControlFlow<io::Result<Chunk>, Self> {

@@ -62,6 +62,12 @@ impl KeyMap {
         }
     }
 
+    /// The memory with which any keys of this many `records` fit.
+    pub(crate) fn memory_for(records: usize) -> usize {
+        // The names may take two thirds.
+        records.max(1).saturating_mul(LONGEST_NAME.div_ceil(2) * 3)
+    }
+
     pub(crate) fn memory(&self) -> usize {
         self.slots.len() * size_of::<Slot>() + self.names.capacity()
     }
@@ -136,6 +142,8 @@ mod tests {
                     expected.insert(key, offset);
                 }
             }
+            let is_enough = memory >= KeyMap::memory_for(keys.len());
+            prop_assert!(!is_enough || keys.iter().all(|it| expected.contains_key(&key(it))));
             prop_assert!(!expected.is_empty() && map.memory() <= memory + 8);
             for key in keys.iter().map(key) {
                 prop_assert_eq!(map.get(&key), expected.get(&key).copied());

@@ -5,28 +5,33 @@
 pub(crate) mod cache;
 pub(crate) mod checkpointer;
 pub(crate) mod counters;
+mod dirty_limit;
+pub(crate) mod eviction;
 mod failure;
 pub(crate) mod io;
 mod open_files;
 pub(crate) mod read_pacer;
+mod spill_trigger;
 mod triggers;
 mod txn_index_cache;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::Path;
 use std::rc::Rc;
 
 use futures::lock::Mutex;
-use skidway_host::Host;
-use skidway_records::{Codecs, Timestamp};
+use skidway_host::{Budget, Host, Signal};
+use skidway_records::{ThreadCodecs, Timestamp};
 
 use self::cache::Cache;
 use self::checkpointer::Checkpointer;
 use self::counters::Counters;
+use self::dirty_limit::DirtyLimit;
 use self::io::Io;
 use self::open_files::OpenFiles;
 use self::read_pacer::ReadPacer;
-use self::triggers::{DeleteQueue, DiskSpace, DrainQueue, SpillTrigger};
+use self::spill_trigger::SpillTrigger;
+use self::triggers::{DeleteQueue, DiskSpace, DrainQueue};
 use self::txn_index_cache::TxnIndexCache;
 use crate::checkpoint::CheckpointHeader;
 use crate::config::StoreConfig;
@@ -34,7 +39,6 @@ use crate::data_dir::DataDir;
 use crate::fs::if_present;
 use crate::layout::{Layout, LogName};
 
-const MAX_READERS: usize = 32;
 /// A drain that only bounds the time of recovery waits until this many times the size of its
 /// checkpoint has been appended.
 const APPENDED_PER_CHECKPOINT_BYTE: u64 = 64;
@@ -47,6 +51,12 @@ pub(crate) struct StoreEnv {
     pub(crate) io: Io,
     pub(crate) open_files: OpenFiles,
     pub(crate) cache: Cache,
+    pub(crate) dirty_limit: DirtyLimit,
+    /// The node's memory for the keys of compaction.
+    pub(crate) key_maps: Budget,
+    /// Whether an append has found no capacity, and no [`Cache::drained`] has been raised for it.
+    pub(crate) is_capacity_awaited: Cell<bool>,
+    pub(crate) capacity_awaited: Signal,
     pub(crate) txn_index_cache: TxnIndexCache,
     pub(crate) checkpointer: Checkpointer,
     pub(crate) drain: DrainQueue,
@@ -56,7 +66,7 @@ pub(crate) struct StoreEnv {
     /// A log reads the disk only while it holds one of these, which bounds memory and open files.
     pub(crate) read_locks: Vec<Mutex<()>>,
     pub(crate) read_pacer: Rc<ReadPacer>,
-    pub(crate) codecs: RefCell<Codecs>,
+    pub(crate) codecs: Rc<ThreadCodecs>,
     pub(crate) counters: RefCell<Counters>,
 }
 
@@ -67,24 +77,27 @@ impl StoreEnv {
         shard: usize,
         config: StoreConfig,
         header: CheckpointHeader,
+        codecs: Rc<ThreadCodecs>,
     ) -> Self {
-        let cache = Cache::new(&config);
-        let readers = (config.open_files / 8).min(cache.cold.limit() / config.read_ahead_bytes);
-        let readers = readers.clamp(1, MAX_READERS);
-        // The last quarter is for the journal, checkpoints, indexes and directories.
-        let kept_open = (config.open_files * 3 / 4).saturating_sub(config.writers() + readers);
+        let node = config.node_limits();
+        let cache = Cache::new(&config, &node, shard);
+        let reading = node.directories[config.directory].reading.for_thread();
         Self {
             io: Io::new(host.clone(), directory.clone()),
-            open_files: OpenFiles::new(kept_open),
-            txn_index_cache: TxnIndexCache::default(),
+            open_files: OpenFiles::new(node.kept_files.for_thread()),
+            dirty_limit: DirtyLimit::new(&node, &cache.dirty),
+            key_maps: node.key_maps.for_thread(),
+            is_capacity_awaited: Cell::new(false),
+            capacity_awaited: Signal::default(),
+            txn_index_cache: TxnIndexCache::new(node.txn_indexes.for_thread()),
             checkpointer: Checkpointer::new(header),
             drain: DrainQueue::default(),
             delete_queue: DeleteQueue::default(),
             disk_space: DiskSpace::default(),
-            spill_trigger: SpillTrigger::new(config.producers_in_memory),
-            read_locks: (0..readers).map(|_| Mutex::new(())).collect(),
-            read_pacer: Rc::new(ReadPacer::new(host.clone(), config.read_depth_bytes)),
-            codecs: RefCell::default(),
+            spill_trigger: SpillTrigger::new(&node),
+            read_locks: (0..node.readers).map(|_| Mutex::new(())).collect(),
+            read_pacer: Rc::new(ReadPacer::new(host.clone(), config.read_depth_bytes, reading)),
+            codecs,
             counters: RefCell::default(),
             host,
             directory,
@@ -115,12 +128,6 @@ impl StoreEnv {
         self.counters.borrow().appended_bytes
     }
 
-    /// Tells the pool of chunks how busy they are. Reads count, since a disk fills huge pages faster.
-    pub(crate) fn note_load(&self) {
-        let filled = self.appended_bytes() + self.counters.borrow().disk_read_bytes;
-        self.cache.memory.note_filled(filled);
-    }
-
     /// Counts an append. It starts a drain if memory is short, or if recovery would take too long.
     #[inline]
     pub(crate) fn on_append(&self, bytes: u64) {
@@ -131,27 +138,47 @@ impl StoreEnv {
         if self.drain.is_idle() && (is_due || self.needs_memory()) {
             self.drain.request();
         }
-        self.disk_space.on_append(bytes, self.cache.dirty.used());
+        self.disk_space.on_append(bytes, self.cache.dirty.used_here());
     }
 
-    /// How many bytes may be unwritten. It falls as the disk fills, which slows producers down and
-    /// frees part of the spare file for their data.
+    /// How many bytes the store may have unwritten at best. It falls as the disk fills, which slows
+    /// producers down and frees part of the spare file for their data.
     #[inline]
     pub(crate) fn dirty_limit(&self) -> usize {
         self.cache.dirty.limit().min(self.disk_space.affordable.get())
     }
 
-    #[inline]
-    pub(crate) fn needs_memory(&self) -> bool {
-        self.cache.dirty.used() > self.dirty_limit() / 2
+    /// The largest chunk for a log to fill.
+    pub(crate) fn open_chunk_bytes(&self) -> usize {
+        let busy_logs = self.drain.busy_logs();
+        self.dirty_limit.open_chunk_bytes(busy_logs).min(self.dirty_limit() / 8 / busy_logs)
     }
 
-    /// See [`crate::Store::has_capacity`].
+    #[inline]
+    pub(crate) fn needs_memory(&self) -> bool {
+        self.dirty_limit.wants_drain() || self.cache.dirty.used_here() > self.dirty_limit() / 2
+    }
+
+    /// Starts a drain, unless one is under way or would find nothing.
+    pub(crate) fn request_drain(&self) {
+        if self.drain.is_idle() {
+            self.drain.request_if_any();
+        }
+    }
+
+    /// See [`crate::Store::has_capacity`]. If there is none, it has the store's timer watch for some,
+    /// because nothing wakes the thread when another shard frees memory.
     #[inline]
     pub(crate) fn has_capacity(&self) -> bool {
-        self.cache.dirty.used() < self.dirty_limit() && !self.spill_trigger.is_behind()
+        let has_capacity = self.dirty_limit.has_room()
+            && self.cache.dirty.used_here() < self.dirty_limit()
+            && !self.spill_trigger.is_behind()
             || self.io.is_full()
-            || self.io.failure.has_happened()
+            || self.io.failure.has_happened();
+        if !has_capacity && !self.is_capacity_awaited.replace(true) {
+            self.capacity_awaited.raise();
+        }
+        has_capacity
     }
 
     /// Runs `work`, which would wait for ever on a failed disk, and gives `None` if the disk fails.

@@ -7,11 +7,12 @@ use std::path::Path;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
-use skidway_host::{Disk, File, OpenMode};
+use skidway_host::{Budget, Charge, Disk, File, OpenMode};
 
 /// Handles by segment version. One that is in use when it is dropped here closes afterwards.
 pub(crate) struct OpenFiles {
-    limit: usize,
+    /// The files that all stores of the node keep open.
+    budget: Budget,
     handles: RefCell<FxHashMap<u64, Handle>>,
     /// The order in which to consider them for closing.
     clock: RefCell<VecDeque<u64>>,
@@ -20,11 +21,12 @@ pub(crate) struct OpenFiles {
 struct Handle {
     file: Rc<dyn File>,
     used: bool,
+    _charge: Charge,
 }
 
 impl OpenFiles {
-    pub(super) fn new(limit: usize) -> Self {
-        Self { limit, handles: RefCell::default(), clock: RefCell::default() }
+    pub(super) fn new(budget: Budget) -> Self {
+        Self { budget, handles: RefCell::default(), clock: RefCell::default() }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -43,14 +45,23 @@ impl OpenFiles {
             return Ok(Rc::clone(&handle.file));
         }
         let file = disk.open(path, mode).await?;
-        let handle = Handle { file: Rc::clone(&file), used: true };
+        let handle = Handle { file: Rc::clone(&file), used: true, _charge: self.budget.charge(1) };
         if self.handles.borrow_mut().insert(version, handle).is_none() {
             self.clock.borrow_mut().push_back(version);
         }
-        while self.len() > self.limit {
+        self.close_surplus();
+        Ok(file)
+    }
+
+    /// Closes files while the node has too many. A store with more than an equal share leaves the
+    /// last eighth to the others, which so need not wait for it.
+    pub(crate) fn close_surplus(&self) {
+        let (limit, share) = (self.budget.limit(), self.budget.limit() / self.budget.threads());
+        let allowed =
+            || if self.len() > share.max(1) && share < limit { limit - limit / 8 } else { limit };
+        while self.len() > 0 && self.budget.used() > allowed() {
             self.consider_next();
         }
-        Ok(file)
     }
 
     pub(crate) fn close(&self, version: u64) {

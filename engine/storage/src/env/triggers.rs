@@ -1,4 +1,4 @@
-//! How logs ask for the store's background work: drains, deletions, spills and checks of free space.
+//! How logs ask for the store's background work: drains, deletions and checks of free space.
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
@@ -130,42 +130,6 @@ impl DeleteQueue {
     pub(super) fn add_deleted(&self, name: LogName) {
         self.deleted.borrow_mut().push(name);
         self.added.raise();
-    }
-}
-
-/// Counts the producers that come into memory, to start a spill in time.
-pub(crate) struct SpillTrigger {
-    /// The most producers in memory. A producer counts once for each log that it has written to.
-    limit: usize,
-    /// Those that have come into memory since the last spill began.
-    pub(crate) new_producers: Cell<usize>,
-    wanted: Signal,
-}
-
-impl SpillTrigger {
-    pub(super) fn new(limit: usize) -> Self {
-        Self { limit, new_producers: Cell::new(0), wanted: Signal::default() }
-    }
-
-    pub(crate) fn count_new_producers(&self, count: usize) {
-        self.new_producers.update(|sum| sum + count);
-        if self.is_due() {
-            self.wanted.raise();
-        }
-    }
-
-    /// Whether producers come faster than they are spilled, so that appends must wait.
-    #[inline]
-    pub(crate) fn is_behind(&self) -> bool {
-        self.new_producers.get() > self.limit
-    }
-
-    fn is_due(&self) -> bool {
-        self.new_producers.get() > self.limit / 4
-    }
-
-    pub(crate) fn until_due(&self) -> impl Future<Output = ()> + Unpin {
-        self.wanted.until(|| self.is_due())
     }
 }
 

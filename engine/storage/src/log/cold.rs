@@ -7,7 +7,7 @@ use skidway_host::{Budget, Charge};
 use skidway_records::Offset;
 
 use crate::batch_range::BatchRange;
-use crate::env::cache::Evict;
+use crate::env::eviction::{Evict, QueueEntry};
 use crate::manifest::BatchBoundary;
 
 /// How many readers of one log can each continue where they stopped.
@@ -15,19 +15,19 @@ const CURSORS: usize = 8;
 
 #[derive(Default)]
 pub(super) struct ColdRanges {
-    ranges: Vec<(BatchRange, Charge)>,
+    ranges: Vec<(BatchRange, (QueueEntry, Charge))>,
     /// Where recent reads ended, each with its segment's base.
     cursors: VecDeque<(Offset, BatchBoundary)>,
 }
 
 impl ColdRanges {
-    pub(super) fn insert(&mut self, range: BatchRange, budget: &Budget) {
+    pub(super) fn insert(&mut self, range: BatchRange, entry: QueueEntry, budget: &Budget) {
         let from = (range.segment, range.first);
         self.cursors.retain(|&cursor| cursor != from);
         self.cursors.truncate(CURSORS - 1);
         self.cursors.push_front((range.segment, range.end));
-        let charge = budget.charge(range.capacity());
-        self.ranges.push((range, charge));
+        let counts = (entry.holding(range.capacity()), budget.charge(range.capacity()));
+        self.ranges.push((range, counts));
     }
 
     pub(super) fn find(&self, offset: Offset) -> Option<&BatchRange> {

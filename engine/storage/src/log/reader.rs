@@ -234,7 +234,7 @@ impl LogReader {
             next = range.end.offset;
         }
         let is_cached = next >= state.manifest.end() || find(state, cold, next).is_some();
-        let has_memory = self.env.cache.cold.available() >= 2 * window;
+        let has_memory = self.env.cache.room_for_reads() >= 2 * window;
         let is_due = ready < self.window(max_bytes) && !is_cached && has_memory;
         if is_due && !self.is_reading_ahead.replace(true) {
             let reader = Rc::clone(self);
@@ -254,8 +254,12 @@ impl LogReader {
     /// Brings the batch that holds `offset` into memory, where it stays until the caller yields.
     async fn load(&self, offset: Offset, window: usize) -> Result<(), ReadError> {
         let _read_lock = self.lock().await;
-        self.env.cache.shrink();
-        let mut reached = None;
+        let (cache, mut reached) = (&self.env.cache, None);
+        // A batch may well be larger than a small window.
+        let most = self.env.config.read_ahead_bytes;
+        let _permit = cache.begin_read(window.clamp(most / 2, most)).await;
+        cache.shrink();
+        let window = window.min(cache.room_for_reads().max(cache.share_of_cold()));
         while let Some(plan) = self.plan_read(offset, reached)? {
             if plan.from.offset < offset && self.load_index(plan.id).await {
                 continue;
@@ -329,7 +333,7 @@ impl LogReader {
             limit: limit.position,
             end: limit.offset,
             epochs: Some(self.state.borrow().manifest.epochs.clone()),
-            budget: self.env.cache.memory.clone(),
+            budget: self.env.cache.read_buffers.clone(),
         };
         if let ScanResult::Batches(range) = scanner.read(from, window).await? {
             return Ok(Ok(range));
@@ -348,7 +352,9 @@ impl LogReader {
     fn keep(&self, id: SegmentId, range: BatchRange, wanted: Offset) {
         let (env, state) = (&self.env, &mut *self.state.borrow_mut());
         env.count(|counters| counters.disk_read_bytes += range.size() as u64);
-        env.note_load();
+        if let Some(mut pool) = env.cache.read_buffers.pool() {
+            pool.note_filled(env.counters.borrow().disk_read_bytes);
+        }
         let Some(Segment { index, .. }) = state.manifest.unchanged(id) else {
             return;
         };
@@ -363,8 +369,8 @@ impl LogReader {
         }
         if range.holds(wanted) && state.mode != Mode::Deleted {
             let (cache, owner) = (&env.cache, Rc::downgrade(&self.cold));
-            cache.note_cold(owner, range.first.offset, env.host.now());
-            self.cold.borrow_mut().insert(range, &cache.cold);
+            let entry = cache.note_cold(owner, range.first.offset, env.host.now());
+            self.cold.borrow_mut().insert(range, entry, &cache.cold);
         }
     }
 

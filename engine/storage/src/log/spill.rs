@@ -194,13 +194,13 @@ impl ProducerSpill {
         Ok(found)
     }
 
-    /// Adds to `times` when each producer that could be spilled last wrote.
-    pub(crate) fn idle_producers(&self, times: &mut Vec<Timestamp>) {
+    /// How many producers are in memory, and when each that could be spilled last wrote.
+    pub(crate) fn idle_producers(&self) -> (usize, Vec<Timestamp>) {
         let manifest = &mut self.state.borrow_mut().manifest;
         manifest.producers.forget_absent();
         let all = manifest.producers.last_seen();
         let idle = all.filter(|&(id, _)| manifest.transactions.open(id).is_none());
-        times.extend(idle.map(|(_, time)| time));
+        (manifest.producers.len(), idle.map(|(_, time)| time).collect())
     }
 
     /// Forgets the producers last seen at `time` or earlier, unless their transaction is open.
@@ -247,8 +247,9 @@ impl ProducerSpill {
         let producers = &mut self.state.borrow_mut().manifest.producers;
         let (old, before) = (old.map(|file| file.name), producers.len());
         producers.replace_file(old, &files, evicted);
-        let spilled = (before - producers.len()) as u64;
-        self.env.count(|it| it.producers_spilled += spilled);
+        let spilled = before - producers.len();
+        self.env.spill_trigger.count_spilled(spilled);
+        self.env.count(|it| it.producers_spilled += spilled as u64);
         self.unlist(old);
         Some(())
     }

@@ -8,7 +8,7 @@ use skidway_records::{BatchHeader, Offset, PartitionId, Timestamp};
 
 use super::tail::Tail;
 use crate::config::{LogConfig, millis};
-use crate::env::cache::Evict;
+use crate::env::eviction::Evict;
 use crate::manifest::{LogManifest, Segment, SegmentId};
 
 /// Receives a log's events. The store's own tasks call it with nothing borrowed, so it may use any

@@ -4,23 +4,29 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use bytes::Bytes;
-use skidway_host::Charge;
+use skidway_host::{BLOCK, Charge};
 use skidway_records::{BatchHeader, Offset};
 
 use crate::batch_range::BatchRange;
 use crate::env::StoreEnv;
-use crate::env::cache::Cache;
+use crate::env::eviction::QueueEntry;
 use crate::manifest::Segment;
-
-/// The chunks that all logs are filling add up to about this much, or to an eighth of the dirty
-/// memory. With many partitions the chunks are therefore small, and little memory is unused.
-const TOTAL_OPEN_CHUNK_BYTES: usize = 32 << 20;
 
 struct TailRange {
     range: BatchRange,
-    /// Counts it as dirty or as clean.
-    _charge: Charge,
-    dirty: bool,
+    state: RangeState,
+}
+
+enum RangeState {
+    Dirty { _charge: Charge },
+    Clean { _entry: QueueEntry },
+}
+
+impl TailRange {
+    #[inline]
+    fn is_dirty(&self) -> bool {
+        matches!(self.state, RangeState::Dirty { .. })
+    }
 }
 
 /// Ranges that follow each other up to the log's end. The *clean* ones, which are in their segment,
@@ -39,27 +45,37 @@ impl Tail {
         env: &StoreEnv,
     ) -> bool {
         let (size, cache) = (header.size(), &env.cache);
+        let share = || env.open_chunk_bytes();
+        let dirty = |range: &BatchRange| RangeState::Dirty {
+            _charge: cache.dirty.charge(range.capacity()),
+        };
         let fits = |entry: &&mut TailRange| {
-            entry.range.segment == segment.base && entry.range.remaining() >= size
+            entry.range.segment == segment.base
+                && entry.range.remaining() >= size
+                // All of a chunk counts as unwritten, and this one may be from when few logs were busy.
+                && (entry.is_dirty() || entry.range.capacity() <= 4 * share().max(size + BLOCK))
         };
         if let Some(entry) = self.0.back_mut().filter(fits) {
-            if !entry.dirty {
-                (entry.dirty, entry._charge) = (true, cache.dirty.charge(entry.range.capacity()));
+            if !entry.is_dirty() {
+                entry.state = dirty(&entry.range);
             }
             entry.range.push(header, body);
             return false;
         }
-        let doubled = self.0.back().map_or(0, |entry| 2 * entry.range.capacity());
-        let share = TOTAL_OPEN_CHUNK_BYTES.min(env.dirty_limit() / 8) / env.drain.busy_logs();
-        let wanted = doubled.min(share).min(env.config.chunk_bytes);
+        let doubled = self.0.back().map_or(0, |TailRange { range, .. }| {
+            // A chunk ends with its segment, so small segments would leave large ones nearly empty.
+            if range.segment == segment.base { 2 * range.capacity() } else { range.size() }
+        });
+        let wanted = doubled.min(share()).min(env.config.chunk_bytes);
         // Batches tend to be of one size, and a whole number of them wastes least.
         let capacity = (wanted - wanted % size).max(size);
-        env.note_load();
+        if let Some(mut pool) = cache.memory.pool() {
+            pool.note_filled(env.appended_bytes());
+        }
         let mut range =
             BatchRange::with_capacity(segment.base, segment.end, capacity, &cache.memory);
         range.push(header, body);
-        let _charge = cache.dirty.charge(range.capacity());
-        self.0.push_back(TailRange { range, _charge, dirty: true });
+        self.0.push_back(TailRange { state: dirty(&range), range });
         true
     }
 
@@ -93,22 +109,30 @@ impl Tail {
         Some(pieces)
     }
 
-    /// Counts the ranges up to `stored` as clean, and reports the first offset of each.
-    pub(super) fn clean(&mut self, stored: Offset, cache: &Cache, mut report: impl FnMut(Offset)) {
-        let first = self.0.partition_point(|entry| !entry.dirty);
+    /// Counts the ranges up to `stored` as clean. `enqueue` gets the first offset of each.
+    pub(super) fn clean(&mut self, stored: Offset, mut enqueue: impl FnMut(Offset) -> QueueEntry) {
+        let first = self.0.partition_point(|entry| !entry.is_dirty());
         let ranges = self.0.range_mut(first..);
         for entry in ranges.take_while(|entry| entry.range.end.offset <= stored) {
-            (entry.dirty, entry._charge) = (false, cache.clean.charge(entry.range.capacity()));
-            report(entry.range.first.offset);
+            let _entry = enqueue(entry.range.first.offset).holding(entry.range.capacity());
+            entry.state = RangeState::Clean { _entry };
         }
     }
 
     /// Drops the clean ranges up to the one that starts at `first`.
     pub(super) fn evict(&mut self, first: Offset) {
-        let is_due = |entry: &mut TailRange| !entry.dirty && entry.range.first.offset <= first;
-        while self.0.pop_front_if(is_due).is_some() {}
-        if self.0.is_empty() {
-            self.0.shrink_to_fit();
+        self.evict_while(|range| range.first.offset <= first);
+    }
+
+    /// Drops the clean ranges that hold nothing from `start` on.
+    pub(super) fn evict_before(&mut self, start: Offset) {
+        self.evict_while(|range| range.end.offset <= start);
+    }
+
+    fn evict_while(&mut self, is_due: impl Fn(&BatchRange) -> bool) {
+        while self.0.pop_front_if(|entry| !entry.is_dirty() && is_due(&entry.range)).is_some() {}
+        if self.0.len() <= self.0.capacity() / 4 {
+            self.0.shrink_to(2 * self.0.len());
         }
     }
 }

@@ -8,6 +8,8 @@ use skidway_host::{Host, Signal};
 use crate::log::OpenLogs;
 
 const MIN_PAUSE: Duration = Duration::from_millis(10);
+/// How many logs are checked before other tasks get a turn.
+const LOGS_PER_TURN: usize = 256;
 
 /// The time between two passes, which may change during it.
 pub(super) struct Backoff {
@@ -36,9 +38,11 @@ impl Backoff {
 pub(super) async fn work(host: &Host, logs: &OpenLogs, backoff: &Backoff) {
     loop {
         backoff.wait(host).await;
-        let logs = logs.compacted().into_iter();
-        let mut due =
-            Vec::from_iter(logs.filter_map(|log| Some((log.compactor().urgency()?, log))));
+        let mut due = Vec::new();
+        for some in logs.compacted().chunks(LOGS_PER_TURN) {
+            due.extend(some.iter().filter_map(|it| Some((it.compactor().urgency()?, it.clone()))));
+            host.system.yield_now().await;
+        }
         due.sort_by(|(one, _), (other, _)| other.total_cmp(one));
         for (_, log) in due {
             log.compactor().compact().await;

@@ -15,7 +15,7 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use skidway_host::{Histogram, Host};
-use skidway_records::{Offset, PartitionId};
+use skidway_records::{Offset, PartitionId, ThreadCodecs};
 
 use crate::checkpoint::CheckpointHeader;
 use crate::config::{LogConfig, StoreConfig};
@@ -46,11 +46,17 @@ pub struct Store {
 
 impl Store {
     /// Starts the store of `shard`, which is below the count that `directory` was opened with.
-    pub fn start(
+    pub fn start(host: Host, directory: DataDir, shard: usize, config: StoreConfig) -> Rc<Self> {
+        Self::start_with_codecs(host, directory, shard, config, Rc::default())
+    }
+
+    /// As [`Store::start`], on a thread that has its `codecs` already.
+    pub fn start_with_codecs(
         host: Host,
         directory: DataDir,
         shard: usize,
         mut config: StoreConfig,
+        codecs: Rc<ThreadCodecs>,
     ) -> Rc<Self> {
         assert!(shard < directory.shards());
         let journal = Journal::new(config.journal_bytes, config.direct_bytes, host.system.random());
@@ -67,7 +73,7 @@ impl Store {
             logs: Rc::default(),
             compaction_backoff: compactor::Backoff::new(config.compaction_interval),
             producer_expiry: Cell::new(config.producer_expiry),
-            env: Rc::new(StoreEnv::new(host, directory, shard, config, header)),
+            env: Rc::new(StoreEnv::new(host, directory, shard, config, header, codecs)),
         });
         store.spawn(async |it| it.queues.journal.work(&it.env).await);
         store.spawn(async |it| checkpoint_writer::work(&it.env, &it.logs).await);
@@ -220,7 +226,7 @@ impl Store {
     /// Its counters.
     pub fn counters(&self) -> Counters {
         Counters {
-            memory_bytes: self.env.cache.memory.used_here() as u64,
+            memory_bytes: self.env.cache.chunk_bytes() as u64,
             dirty_bytes: self.env.cache.dirty.used_here() as u64,
             open_files: self.env.open_files.len() as u64,
             disk_full: self.env.io.is_full(),

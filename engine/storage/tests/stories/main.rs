@@ -1,5 +1,6 @@
 //! Storage on the simulated host: stories for each promise, and a seeded model.
 
+mod cache;
 mod checkpoints;
 mod compaction;
 mod damage;

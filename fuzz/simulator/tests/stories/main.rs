@@ -3,6 +3,7 @@
 mod administering;
 mod auto_creation;
 mod broken_nodes;
+mod caching;
 mod catching_up;
 mod client_limits;
 mod compaction;

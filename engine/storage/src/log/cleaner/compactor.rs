@@ -1,5 +1,8 @@
 //! Compacting a log. [`crate::compaction`] has the rules.
 
+use std::time::Duration;
+
+use skidway_host::Charge;
 use skidway_records::{CheckedBatch, Offset};
 
 use super::rewriter::{BatchEditor, InputSegment, SegmentRewriter};
@@ -10,6 +13,12 @@ use crate::log::reader::LogReader;
 use crate::log::state::{Mode, SharedState};
 use crate::log::writer::SegmentWriter;
 use crate::manifest::BatchBoundary;
+
+/// How long a pass waits for other stores' passes to free memory. With little memory, it would have
+/// to rewrite the log many times.
+const MAX_WAIT_FOR_MEMORY: Duration = Duration::from_secs(60);
+/// The longest pause between two looks at that memory.
+const MAX_PAUSE_MILLIS: u64 = 200;
 
 pub(crate) struct Compactor<'a> {
     pub(in crate::log) env: &'a StoreEnv,
@@ -54,8 +63,9 @@ impl Compactor<'_> {
             (inputs, dirty, state.truncations)
         };
         let records = usize::try_from(dirty.end - dirty.start).ok()?;
-        let mut keys = KeyMap::new(dirty.start, records, env.config.compaction_bytes, env.random());
-        let _charge = env.cache.memory.charge(keys.memory());
+        let wanted = KeyMap::memory_for(records).min(env.config.compaction_bytes);
+        let memory = self.take_memory(wanted).await;
+        let mut keys = KeyMap::new(dirty.start, records, memory.bytes(), env.random());
         let mapped_to = self.map_keys(&inputs, dirty.start, &mut keys).await?;
 
         let filter = BatchFilter::new(keys, mapped_to, now, millis(settings.delete_retention));
@@ -75,6 +85,22 @@ impl Compactor<'_> {
         self.writer.note_change();
         env.count(|counters| counters.compactions += 1);
         Some(mapped_to < dirty.end)
+    }
+
+    /// Takes the `wanted` bytes from the node's memory for keys, or else a good part of that memory.
+    async fn take_memory(&self, wanted: usize) -> Charge {
+        let (env, budget) = (self.env, &self.env.key_maps);
+        let deadline = env.host.now() + MAX_WAIT_FOR_MEMORY;
+        while env.host.now() < deadline {
+            let bytes = wanted.min(budget.available().max(budget.limit() / 4));
+            if let Some(charge) = budget.try_charge(bytes) {
+                return charge;
+            }
+            // At random, since all stores begin their passes at the same moment.
+            env.host.sleep(Duration::from_millis(1 + env.random() % MAX_PAUSE_MILLIS)).await;
+        }
+        // The passes that hold it may be waiting for a slow disk.
+        budget.charge(wanted.min(budget.available().max(budget.limit() / 4 / budget.threads())))
     }
 
     /// Maps the keys from `from` on. Gives the offset at which the inputs ended or the map was full.

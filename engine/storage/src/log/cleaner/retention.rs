@@ -38,6 +38,7 @@ impl Retention {
         let (state, now) = (&mut *self.state.borrow_mut(), self.env.now());
         let start = state.manifest.retained_from(now, state.config());
         let moved = std::mem::replace(&mut state.manifest.start, start) < start;
+        state.tail.evict_before(start);
         let active = state.manifest.active();
         let idle_for = now.0.saturating_sub(active.last_append.0);
         let is_expired = !active.is_empty() && start == active.end.offset;

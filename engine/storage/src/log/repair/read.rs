@@ -100,7 +100,7 @@ impl RepairReader<'_> {
         let count = batches.iter().map(|it| it.header().count().max(0) as usize);
         let count = count.sum::<usize>().max(1);
         let mut keys = KeyMap::new(base, count, count * MEMORY_PER_KEY, self.env.random());
-        let _charge = self.env.cache.memory.charge(keys.memory());
+        let _charge = self.env.key_maps.charge(keys.memory());
         self.each_key(batches, |key, _| _ = keys.insert(key, base));
         // After a compaction pass, later reads for repair can skip this search.
         self.state.borrow_mut().manifest.cleaned.purge_at = Some(self.env.now());

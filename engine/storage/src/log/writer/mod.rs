@@ -404,7 +404,7 @@ impl SegmentWriter {
         }
         let now = env.host.now();
         let note = |first| cache.note_clean(Rc::downgrade(&self.state) as _, first, now);
-        self.state.borrow_mut().tail.clean(write.end, cache, note);
+        self.state.borrow_mut().tail.clean(write.end, note);
         env.count(|counters| {
             counters.segment_writes += 1;
             counters.segment_bytes += bytes;
