@@ -153,7 +153,7 @@ impl DataDirs {
         let mut is_appended = false;
         if let Some(changes) = changes.filter(|_| !file.is_due_in_full()) {
             let mut out = Vec::new();
-            changes.iter().for_each(|change| change.encode(&mut out));
+            file.note_obsolete(changes.iter().map(|change| change.encode(&mut out)).sum());
             file.extend(&out);
             is_appended = file.reserve(&io, disk).await;
         }

@@ -1,5 +1,5 @@
-//! The two copies of a document that is usually appended to, and written in full once it has doubled.
-//! So a change costs about twice its own bytes, and a start reads little that is obsolete.
+//! The two copies of a document that is usually appended to, and written in full once half of it is
+//! obsolete. So a change costs about twice its own bytes, and a start reads little that it discards.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -17,8 +17,8 @@ pub(crate) struct GrowingFile {
     format: Format,
     copies: [PathBuf; 2],
     document: GrowingDocument,
-    /// The document's length when it was last written in full. None until that write.
-    full_len: Option<u64>,
+    /// About how many of the document's bytes a full write would leave out.
+    obsolete: u64,
     /// Both files are at least this long.
     allocated: u64,
 }
@@ -27,24 +27,28 @@ impl GrowingFile {
     /// Its first write replaces whatever is at `path`.
     pub(crate) fn new(format: Format, path: &Path) -> Self {
         let (copies, document) = (mirror::copies(path), GrowingDocument::new(format));
-        Self { format, copies, document, full_len: None, allocated: 0 }
+        Self { format, copies, document, obsolete: 0, allocated: 0 }
     }
 
     pub(crate) fn is_due_in_full(&self) -> bool {
-        self.full_len.is_none_or(|full_len| self.document.len() >= 2 * full_len)
+        2 * self.obsolete >= self.document.len()
     }
 
     /// About how long the document would be if it were written in full.
     pub(crate) fn full_len(&self) -> u64 {
-        self.full_len.unwrap_or(0).max(self.document.len() / 2)
+        self.document.len().saturating_sub(self.obsolete)
     }
 
     pub(crate) fn clear(&mut self) {
-        (self.document, self.full_len) = (GrowingDocument::new(self.format), None);
+        (self.document, self.obsolete) = (GrowingDocument::new(self.format), 0);
     }
 
     pub(crate) fn extend(&mut self, bytes: &[u8]) {
         self.document.extend(bytes);
+    }
+
+    pub(crate) fn note_obsolete(&mut self, bytes: usize) {
+        self.obsolete += bytes as u64;
     }
 
     /// Says whether the disk has the space for what was added. If not, the whole document may still
@@ -69,7 +73,6 @@ impl GrowingFile {
         for copy in &self.copies {
             io.retry("write", copy, async || write_copy(disk, copy, &extents).await).await;
         }
-        self.full_len.get_or_insert(self.document.len());
         self.allocated = self.allocated.max(self.document.file_len());
         extents.iter().map(|extent| extent.bytes.len()).sum()
     }

@@ -50,10 +50,15 @@ pub struct LocationChange {
 }
 
 impl LocationChange {
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+    /// Gives about how many more bytes the file then has than its lists alone would.
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) -> usize {
+        let start = out.len();
         encode_partition(self.partition, out);
+        let listed = out.len() - start;
         out.put_u8(self.directory.is_some().into());
         out.put_u128(self.directory.unwrap_or_default().as_u128());
+        let len = out.len() - start;
+        if self.directory.is_some() { len - listed } else { len + listed }
     }
 
     fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {

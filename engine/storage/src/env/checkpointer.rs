@@ -27,6 +27,8 @@ pub(crate) struct Changes {
     /// released log that has come back.
     pub(crate) records: Vec<u8>,
     pub(crate) logs: BTreeSet<LogKey>,
+    /// The size of the last records of the logs that have left the store.
+    pub(crate) obsolete: usize,
     /// Logs whose writes wait for the checkpoint.
     waiters: Vec<Weak<dyn CheckpointWaiter>>,
     adoptions: Vec<Adoption>,
@@ -67,6 +69,11 @@ impl Checkpointer {
     /// Has the next checkpoint record a log as it is by then.
     pub(crate) fn note_changed(&self, log: LogKey) {
         self.changes.borrow_mut().logs.insert(log);
+    }
+
+    /// Notes that a log with a record of this size has left the store.
+    pub(crate) fn note_obsolete(&self, bytes: usize) {
+        self.changes.borrow_mut().obsolete += bytes;
     }
 
     /// Notes that recovery needs no round of the journal before `floor`.

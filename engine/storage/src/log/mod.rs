@@ -33,6 +33,7 @@ mod truncate;
 pub(crate) mod unlinked_file;
 pub(crate) mod writer;
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::pin::pin;
@@ -78,6 +79,8 @@ pub struct Log {
     key: LogKey,
     /// How often it has moved between shards in this run.
     moves: u64,
+    /// The size of its last record in this shard's checkpoint.
+    record_len: Cell<usize>,
     env: Rc<StoreEnv>,
     open_logs: Weak<OpenLogs>,
     state: Rc<SharedState>,
@@ -115,6 +118,7 @@ impl Log {
         let log = Rc::new(Self {
             key: writer.key,
             moves,
+            record_len: Cell::new(0),
             env: Rc::clone(env),
             open_logs: Rc::downgrade(open_logs),
             spill: Rc::new(ProducerSpill::new(&reader)),
@@ -527,9 +531,11 @@ impl Log {
         self.state.borrow_mut().observer = observer;
     }
 
-    /// Adds the log to a checkpoint.
-    pub(crate) fn encode(&self, out: &mut Vec<u8>) {
+    /// Adds the log to a checkpoint. Gives the size of the record that this one replaces.
+    pub(crate) fn encode(&self, out: &mut Vec<u8>) -> usize {
+        let start = out.len();
         Record::Open { manifest: &self.state.borrow().manifest, moves: self.moves }.encode(out);
+        self.record_len.replace(out.len() - start)
     }
 
     /// The log's part in a drain: it puts everything into flushed segments, and saves a snapshot.
@@ -553,6 +559,7 @@ impl Log {
     }
 
     fn leave_store(&self) {
+        self.env.checkpointer.note_obsolete(self.record_len.take());
         if let Some(logs) = self.open_logs.upgrade() {
             logs.remove(self.partition());
         }

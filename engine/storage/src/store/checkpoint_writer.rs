@@ -18,7 +18,9 @@ pub(super) async fn work(env: &StoreEnv, logs: &OpenLogs) {
         let mut is_appended = false;
         if !file.is_due_in_full() {
             let start = checkpointer.encode_changes(&changes);
-            encode(env, &mut file, start, logs.find(&changes.logs)).await;
+            file.note_obsolete(start.len() + changes.obsolete);
+            let replaced = encode(env, &mut file, start, logs.find(&changes.logs)).await;
+            file.note_obsolete(replaced);
             is_appended = file.reserve(&env.io, disk).await;
         }
         if !is_appended {
@@ -32,10 +34,16 @@ pub(super) async fn work(env: &StoreEnv, logs: &OpenLogs) {
 }
 
 /// Adds `out` to `file`, and then the `logs`. One may change before its turn comes, which only makes
-/// its record newer than `out` needs it to be.
-async fn encode(env: &StoreEnv, file: &mut GrowingFile, mut out: Vec<u8>, logs: Vec<Rc<Log>>) {
+/// its record newer than `out` needs it to be. Gives the size of their previous records.
+async fn encode(
+    env: &StoreEnv,
+    file: &mut GrowingFile,
+    mut out: Vec<u8>,
+    logs: Vec<Rc<Log>>,
+) -> usize {
+    let mut replaced = 0;
     for log in logs {
-        log.encode(&mut out);
+        replaced += log.encode(&mut out);
         if out.len() >= BYTES_PER_TURN {
             file.extend(&out);
             out.clear();
@@ -43,4 +51,5 @@ async fn encode(env: &StoreEnv, file: &mut GrowingFile, mut out: Vec<u8>, logs: 
         }
     }
     file.extend(&out);
+    replaced
 }

@@ -38,7 +38,10 @@ fn file_len(node: &Node) -> usize {
 #[test]
 fn a_new_log_an_epoch_a_drain_and_a_deletion_write_no_more_beside_many_logs_than_beside_few() {
     let cost = |count| {
-        let node = with_idle_logs(1, count);
+        // Logs that are added make nothing obsolete, so no full write is owed for them.
+        let node = with_idle_logs(1, 1);
+        (1..count).for_each(|index| drop(node.log(index)));
+        node.sim.run_for(seconds(1));
         let written = count_writes(&node, "/data/checkpoints");
         for index in count..count + 5 {
             let log = node.log(index);
