@@ -29,11 +29,7 @@ impl FirstBatches {
             return;
         };
         if let (Some(producer), Some(Sequence(0))) = (header.producer(), header.base_sequence()) {
-            let mut refused = self.refused.borrow_mut();
-            refused.insert((producer.id, index), now);
-            if refused.len() > CAPACITY {
-                refused.pop_first();
-            }
+            self.note(producer.id, index, now);
         }
     }
 
@@ -47,6 +43,26 @@ impl FirstBatches {
                 header.base_sequence() != Some(Sequence(0))
                     && header.producer().is_some_and(|producer| noted(producer.id))
             })
+    }
+
+    /// The notes that a replica with this `index` takes along to another shard.
+    pub(super) fn of_partition(&self, index: i32) -> Vec<(ProducerId, Instant)> {
+        let refused = self.refused.borrow();
+        let noted = refused.iter().filter(|((_, it), _)| *it == index);
+        noted.map(|(&(producer, _), &at)| (producer, at)).collect()
+    }
+
+    pub(super) fn extend(&self, index: i32, notes: Vec<(ProducerId, Instant)>) {
+        notes.into_iter().for_each(|(producer, at)| self.note(producer, index, at));
+    }
+
+    fn note(&self, producer: ProducerId, index: i32, at: Instant) {
+        let mut refused = self.refused.borrow_mut();
+        let latest = refused.entry((producer, index)).or_insert(at);
+        *latest = at.max(*latest);
+        if refused.len() > CAPACITY {
+            refused.pop_first();
+        }
     }
 
     pub(super) fn expire(&self, now: Instant) {

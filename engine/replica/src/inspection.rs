@@ -7,8 +7,10 @@ use std::time::Duration;
 use skidway_shard::MetricCell;
 use skidway_storage::Counters;
 
+use crate::moves::balancing::balance;
 use crate::replicas::ShardReplicas;
 use crate::replication::sender::Reachability;
+use crate::rules::{ReplicaLoad, ShardLoad};
 
 /// Call it after every `interval`. It gives the brokers that the shard cannot replicate to.
 pub fn inspect(shard: &Rc<ShardReplicas>, interval: Duration) -> Reachability {
@@ -22,42 +24,36 @@ pub fn inspect(shard: &Rc<ShardReplicas>, interval: Duration) -> Reachability {
     shard.stores.watch_for_hangs(interval);
     status.without_room.store(shard.stores.without_room(), Relaxed);
     shard.first_batches.expire(now);
-    inspect_partitions(shard);
-    shard.services.traffic.forget_deleted_topics(&shard.env.view().image);
+    shard.timers.tick();
+    balance(shard, inspect_partitions(shard, interval));
     measure(shard);
     reachability
 }
 
-fn inspect_partitions(shard: &Rc<ShardReplicas>) {
-    let (partitions, now) = (shard.topics.local(), shard.env.host.now());
-    let [mut leaders, mut under_replicated, mut damaged, mut bytes] = [0; 4];
-    let (mut under_min_isr, mut follower_lag, mut suspended, mut replicated) = (0, 0, 0, 0);
-    for partition in &partitions {
-        partition.inspect(now);
-        if let Ok(leadership) = partition.leadership() {
-            leaders += 1;
-            under_replicated += u64::from(leadership.rules().is_under_replicated());
-            under_min_isr += u64::from(!leadership.rules().has_min_isr());
-            let least = leadership.rules().least_acknowledged();
-            follower_lag = follower_lag.max(least.map_or(0, |held| partition.log.end() - held));
+/// Gives the shard's load, if there is another shard to move replicas to.
+fn inspect_partitions(shard: &ShardReplicas, interval: Duration) -> ShardLoad {
+    let (env, queue) = (&shard.env, &shard.services.inspections);
+    let (now, least_load) = (env.host.now(), shard.balancing.thresholds.busy_replica);
+    let (mut follower_lag, mut shard_load) = (0, ShardLoad::default());
+    // While the node may be cut off, a sender's silence decides which replicas are suspended.
+    queue.inspect(env.contact.may_be_cut_off(), |partition| {
+        let has_settled = partition.inspect(now);
+        let least_held = partition.leadership().ok().and_then(|it| it.rules().least_acknowledged());
+        follower_lag = follower_lag.max(least_held.map_or(0, |held| partition.log.end() - held));
+        if env.node.shards.len() == 1 {
+            return has_settled;
         }
-        suspended += u64::from(partition.is_suspended());
-        replicated += u64::from(partition.assignment().replicas.len() > 1);
-        damaged += u64::from(partition.is_damaged());
-        bytes += partition.log.size();
-    }
-    let metrics = shard.env.metrics();
-    metrics.partitions.set(partitions.len() as u64);
-    metrics.suspended_replicas.set(suspended);
-    shard.env.status().replicated.store(replicated, Relaxed);
-    metrics.leaders.set(leaders);
-    metrics.under_replicated_partitions.set(under_replicated);
-    metrics.under_min_isr_partitions.set(under_min_isr);
-    metrics.follower_lag.set(follower_lag as u64);
-    metrics.damaged_partitions.set(damaged);
-    let diverged = partitions.iter().filter(|it| it.has_diverged());
-    metrics.diverged_partitions.set(diverged.count() as u64);
-    metrics.log_bytes.set(bytes);
+        let load = partition.load.sample(interval, least_load);
+        shard_load.total += load;
+        if load >= least_load && partition.is_movable() {
+            let connection = partition.receiver().map(|it| it.shard);
+            shard_load.replicas.push(ReplicaLoad { id: partition.id, load, connection });
+        }
+        has_settled && load == 0
+    });
+    queue.set_gauges(env);
+    env.metrics().follower_lag.set(follower_lag as u64);
+    shard_load
 }
 
 fn measure(shard: &ShardReplicas) {

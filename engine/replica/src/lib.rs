@@ -1,12 +1,16 @@
 //! A shard's replicas: their logs and roles, the ISR, replication, and reads that wait.
 //!
 //! Read [`ShardReplicas`] first, then [`Partition`]. [`rules`] holds what does no I/O: the leader's
-//! rules for the ISR, the comparison of logs, and the messages of replication.
+//! rules for the ISR, the comparison of logs, the messages of replication, and the balancer.
 
 mod alter_partition;
 mod append_queue;
 mod first_batches;
 mod inspection;
+mod inspection_queue;
+mod lazy_timers;
+mod moves;
+mod owners;
 mod partition;
 mod read;
 mod replicas;
@@ -21,6 +25,9 @@ mod update;
 pub use append_queue::AppendQueue;
 pub use first_batches::FirstBatches;
 pub use inspection::inspect;
+pub use lazy_timers::LazyTimers;
+pub use moves::{PendingAppend, ReplicaMoves};
+pub use owners::ReplicaOwners;
 pub use partition::{
     Acks, AppendInfo, CoordinatorStamp, Leadership, Partition, PendingAck, ProduceBatch,
     ProduceError, TxnMarker, TxnVerifications, VerificationGuard, Watch, append_error, read_error,
@@ -32,6 +39,6 @@ pub use replication::receiver::receive_replication;
 pub use replication::sender::Reachability;
 pub use stats::{NodeReplicaStats, ReplicaStats, replica_stats};
 pub use stores::Stores;
-pub use topics::{LocalTopic, ReplicaLocation, TopicTable};
+pub use topics::{LocalTopic, TopicTable};
 pub use traffic::Traffic;
-pub use update::{MetadataUpdate, PlacedTopic, ReplicaPlacement};
+pub use update::{MetadataUpdate, PlacedTopic, PlacedTopics, ReplicaPlacement, ReplicaUpdate};

@@ -1,6 +1,6 @@
 //! The replicas on one shard.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use futures::future::join_all;
@@ -12,10 +12,15 @@ use skidway_storage::DataDirs;
 use crate::alter_partition::tell_controller;
 use crate::append_queue::AppendQueue;
 use crate::first_batches::FirstBatches;
+use crate::inspection_queue::InspectionQueue;
+use crate::lazy_timers::LazyTimers;
+use crate::moves::balancing::Balancing;
+use crate::moves::{ReplicaMoves, move_replica};
 use crate::partition::{Partition, PartitionServices};
 use crate::read::shard_read::WaitingReads;
 use crate::replication::reports::ReportRouter;
 use crate::replication::sender::ReplicationSenders;
+use crate::rules::LoadThresholds;
 use crate::stores::Stores;
 use crate::topics::TopicTable;
 use crate::traffic::{Traffic, TrafficByTopic};
@@ -33,6 +38,11 @@ pub struct ShardReplicas {
     pub append_queue: Rc<AppendQueue>,
     /// The new producers whose first batch was refused.
     pub first_batches: FirstBatches,
+    /// The replicas that are moving between the node's shards.
+    pub moves: ReplicaMoves,
+    /// For the deadlines of appends from other shards.
+    pub timers: LazyTimers,
+    pub(crate) balancing: Balancing,
     pub(crate) waiting_reads: WaitingReads,
     pub(crate) services: Rc<PartitionServices>,
 }
@@ -80,12 +90,17 @@ impl ShardReplicas {
     pub fn start(env: &Rc<ShardEnv>, dirs: &DataDirs) -> Rc<Self> {
         let stores = Rc::new(Stores::start(env, dirs));
         let append_queue = AppendQueue::new(Rc::clone(env), Rc::clone(&stores));
+        let (resources, memory) = (env.node.resources, env.node.memory.replication.for_thread());
+        let chunk_bytes =
+            (resources.store_config)(resources.memory, resources.open_files).chunk_bytes;
         let services = Rc::new(PartitionServices {
             env: Rc::clone(env),
             alter_partition: Rc::default(),
-            senders: ReplicationSenders::new(Rc::clone(env)),
+            senders: ReplicationSenders::new(Rc::clone(env), memory.clone()),
             reports: ReportRouter::new(Rc::clone(env)),
             traffic: TrafficByTopic::default(),
+            inspections: InspectionQueue::default(),
+            replication_memory: memory,
         });
         env.host.spawn(Rc::clone(&append_queue).run());
         env.host.spawn(Rc::clone(&services.reports).run());
@@ -93,7 +108,10 @@ impl ShardReplicas {
         stores.report_failures(env);
         Rc::new(Self {
             env: Rc::clone(env),
-            topics: TopicTable::default(),
+            topics: TopicTable::new(Rc::clone(env)),
+            moves: ReplicaMoves::default(),
+            timers: LazyTimers::default(),
+            balancing: Balancing::new(LoadThresholds::for_chunks_of(chunk_bytes)),
             first_batches: FirstBatches::default(),
             waiting_reads: WaitingReads::default(),
             stores,
@@ -107,7 +125,7 @@ impl ShardReplicas {
         vec![Box::new(Rc::clone(self)), Box::new(Rc::clone(&self.services.reports))]
     }
 
-    /// Acts on the shard's new view. The future ends when the replicas that moved away are deleted.
+    /// Acts on the shard's new view. The future ends when the removed replicas are deleted.
     pub fn apply(self: &Rc<Self>, update: &MetadataUpdate) -> impl Future<Output = ()> + use<> {
         // First, so that the replicas which they held are closed without being deleted.
         for &directory in &update.failed {
@@ -115,11 +133,31 @@ impl ShardReplicas {
         }
         self.stores.follow(&update.view.settings);
         let fencing_changed = self.review_fencing();
-        let leaving = self.topics.apply(self, update);
+        let deletions =
+            join_all(self.topics.apply(self, update).into_iter().map(Partition::delete));
+        // One that is between two shards is deleted before its move ends.
+        let moving = update.removed.iter().filter(|&&id| self.moves.is_moving(id));
+        let moves = join_all(moving.map(|&id| self.moves.ended(id)));
         if fencing_changed {
             self.review_suspensions();
         }
-        leaving
+        async move {
+            deletions.await;
+            moves.await;
+        }
+    }
+
+    /// Flushes everything, once no replica is between two shards. Appends fail from here on.
+    pub async fn close(&self) {
+        self.moves.close().await;
+        self.stores.close().await;
+    }
+
+    /// Moves the node's replica of a partition to the shard `to`, if it has one that can move.
+    pub async fn move_replica(self: Rc<Self>, id: PartitionId, to: usize) {
+        if let Ok(owner) = self.topics.owner(id) {
+            _ = self.on(owner, move |shard| move_replica(shard, id, to)).await;
+        }
     }
 
     /// Acts on a change in the node's contact with the cluster.
@@ -165,47 +203,72 @@ impl ShardReplicas {
     }
 
     /// Runs each request on its partition, with one message for each shard, and keeps their order.
+    /// A request that a move of its replica interrupts is run again.
     pub async fn on_partitions<Q, R, F>(
         self: &Rc<Self>,
         requests: Vec<Result<(PartitionId, Q), ResponseError>>,
         answer: fn(Rc<Partition>, Q) -> F,
     ) -> Vec<Result<R, ResponseError>>
     where
-        Q: Send + 'static,
+        Q: Clone + Send + 'static,
         R: Send + 'static,
         F: Future<Output = Result<R, ResponseError>> + 'static,
     {
-        let mut answers = Vec::with_capacity(requests.len());
-        let mut by_shard: Vec<Vec<_>> = self.env.node.shards.iter().map(|_| Vec::new()).collect();
+        let (mut answers, mut unanswered) = (Vec::with_capacity(requests.len()), Vec::new());
         for (place, request) in requests.into_iter().enumerate() {
-            match request.and_then(|(id, q)| Ok((self.topics.owner(id)?, id, q))) {
-                Ok((owner, id, request)) => by_shard[owner].push((place, id, request)),
+            match request {
+                Ok((id, request)) => unanswered.push((place, id, request)),
                 Err(error) => answers.push((place, Err(error))),
             }
         }
-        let asked = by_shard.into_iter().enumerate();
-        let calls = asked.filter(|(_, q)| !q.is_empty()).map(|(owner, asked)| {
-            self.on(owner, move |shard| async move {
-                let mut answers = Vec::with_capacity(asked.len());
-                for (place, id, request) in asked {
-                    let answered = match shard.topics.here(id) {
-                        Ok(partition) if partition.is_suspended() => {
-                            Err(ResponseError::NotLeaderOrFollower)
-                        }
-                        Ok(partition) => {
-                            let answer = answer(Rc::clone(&partition), request);
-                            partition.unless_suspended(answer).await.flatten()
-                        }
-                        Err(error) => Err(error),
-                    };
-                    answers.push((place, answered));
+        while !unanswered.is_empty() {
+            let mut by_shard = BTreeMap::<usize, Vec<_>>::new();
+            for (place, id, request) in unanswered.drain(..) {
+                match self.topics.owner(id) {
+                    Ok(owner) => by_shard.entry(owner).or_default().push((place, id, request)),
+                    Err(error) => answers.push((place, Err(error))),
                 }
-                answers
-            })
-        });
-        answers.extend(join_all(calls).await.into_iter().flatten());
+            }
+            let calls = by_shard.into_iter().map(|(owner, asked)| {
+                self.on(owner, move |shard| async move {
+                    let (mut answers, mut moved) = (Vec::with_capacity(asked.len()), Vec::new());
+                    for (place, id, request) in asked {
+                        match shard.answer_here(id, |it| answer(it, request.clone())).await {
+                            Some(answered) => answers.push((place, answered)),
+                            None => moved.push((place, id, request)),
+                        }
+                    }
+                    (answers, moved)
+                })
+            });
+            for (answered, moved) in join_all(calls).await {
+                answers.extend(answered);
+                unanswered.extend(moved);
+            }
+            join_all(unanswered.iter().map(|&(_, id, _)| self.moves.ended(id))).await;
+        }
         answers.sort_by_key(|&(place, _)| place);
         answers.into_iter().map(|(_, answer)| answer).collect()
+    }
+
+    /// None if the replica is moving, or has moved to another shard.
+    async fn answer_here<R, F: Future<Output = Result<R, ResponseError>>>(
+        &self,
+        id: PartitionId,
+        answer: impl FnOnce(Rc<Partition>) -> F,
+    ) -> Option<Result<R, ResponseError>> {
+        let (answered, has_left) = match self.topics.here(id) {
+            Ok(partition) if partition.is_suspended() => {
+                (Err(ResponseError::NotLeaderOrFollower), false)
+            }
+            Ok(partition) => {
+                let answered = partition.unless_suspended(answer(Rc::clone(&partition))).await;
+                (answered.flatten(), partition.has_moved())
+            }
+            Err(error) => (Err(error), self.topics.owner(id).is_ok_and(|it| it != self.env.index)),
+        };
+        let is_refused = matches!(answered, Err(ResponseError::NotLeaderOrFollower));
+        (!is_refused || !has_left && !self.moves.is_moving(id)).then_some(answered)
     }
 
     /// Every replica on this node.

@@ -66,5 +66,6 @@ pub async fn replica_stats(shard: Rc<ShardReplicas>) -> Vec<ReplicaStats> {
         }));
         shard.env.host.system.yield_now().await;
     }
+    replicas.sort_unstable_by_key(|replica| replica.id);
     replicas
 }

@@ -1,42 +1,38 @@
 //! A shard's table of topics: where each partition lives, and the replicas that live here.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use futures::future::join_all;
 use rustc_hash::FxHashMap;
+use skidway_metadata::Topic;
 use skidway_protocol::{ResponseError, StrBytes, TopicRef};
 use skidway_records::{PartitionId, TopicId};
+use skidway_shard::ShardEnv;
 
+use crate::owners::ReplicaOwners;
 use crate::partition::Partition;
 use crate::replicas::ShardReplicas;
-use crate::update::{MetadataUpdate, PlacedTopic};
+use crate::update::{MetadataUpdate, PlacedTopic, PlacedTopics};
 
-/// Where this node keeps its replica of a partition.
-pub enum ReplicaLocation {
-    /// On this shard.
-    Here(Rc<Partition>),
-    /// On another shard.
-    Shard(usize),
-    /// It has none, or that is offline.
-    Elsewhere,
-}
+/// The shards' copies of topics together take about a sixty-fourth of the node's memory at most.
+const MEMORY_PER_COPY: usize = 64 * 256;
+const LEAST_COPIES: usize = 2048;
 
-/// A topic, and where this node has each of its partitions.
+/// A shard's own copy of a topic, so that using it writes no count that other shards share.
 pub struct LocalTopic {
     /// What the controller has decided.
-    pub metadata: Arc<skidway_metadata::Topic>,
+    pub metadata: Arc<Topic>,
     /// For replies to name it by, rather than keep their request's buffer alive.
     pub name: StrBytes,
-    locations: Vec<ReplicaLocation>,
+    owners: ReplicaOwners,
 }
 
 impl LocalTopic {
-    /// None if the topic has no such partition.
-    pub fn location(&self, index: i32) -> Option<&ReplicaLocation> {
-        self.locations.get(usize::try_from(index).ok()?)
+    /// The shard that has this node's replica of a partition.
+    #[inline]
+    pub fn owner(&self, index: i32) -> Result<usize, ResponseError> {
+        owner_in(&self.metadata, &self.owners, index)
     }
 
     /// The id of a partition, which need not exist.
@@ -46,118 +42,139 @@ impl LocalTopic {
     }
 }
 
+#[inline]
+fn owner_in(topic: &Topic, owners: &ReplicaOwners, index: i32) -> Result<usize, ResponseError> {
+    if !usize::try_from(index).is_ok_and(|index| index < topic.partitions.len()) {
+        return Err(ResponseError::UnknownTopicOrPartition);
+    }
+    owners.get(index).ok_or(ResponseError::NotLeaderOrFollower)
+}
+
 /// Every topic in the cluster, and the replicas on this shard.
-#[derive(Default)]
 pub struct TopicTable {
+    env: Rc<ShardEnv>,
+    all: RefCell<PlacedTopics>,
+    /// Copies of the topics that requests have named since they last changed.
     by_id: RefCell<FxHashMap<TopicId, Rc<LocalTopic>>>,
     by_name: RefCell<FxHashMap<Arc<str>, Rc<LocalTopic>>>,
-    local: RefCell<BTreeMap<PartitionId, Rc<Partition>>>,
+    local: RefCell<FxHashMap<PartitionId, Rc<Partition>>>,
 }
 
 impl TopicTable {
+    pub(crate) fn new(env: Rc<ShardEnv>) -> Self {
+        Self {
+            env,
+            all: RefCell::default(),
+            by_id: RefCell::default(),
+            by_name: RefCell::default(),
+            local: RefCell::default(),
+        }
+    }
+
     /// The topic that a request names.
     pub fn find(&self, topic: &TopicRef) -> Result<Rc<LocalTopic>, ResponseError> {
         match topic {
             TopicRef::Name(name) => self.named(name),
             TopicRef::Id(id) => {
-                self.by_id.borrow().get(&TopicId(*id)).cloned().ok_or(ResponseError::UnknownTopicId)
+                let known = self.by_id.borrow().get(&TopicId(*id)).cloned();
+                known.or_else(|| self.copy(TopicId(*id))).ok_or(ResponseError::UnknownTopicId)
             }
         }
     }
 
     /// The topic called `name`.
     pub fn named(&self, name: &str) -> Result<Rc<LocalTopic>, ResponseError> {
-        self.by_name.borrow().get(name).cloned().ok_or(ResponseError::UnknownTopicOrPartition)
+        let known = self.by_name.borrow().get(name).cloned();
+        let copy = || self.copy(self.env.view().image.topic_named(name)?.id);
+        known.or_else(copy).ok_or(ResponseError::UnknownTopicOrPartition)
     }
 
-    fn with_location<R>(
-        &self,
-        id: PartitionId,
-        look: impl FnOnce(&ReplicaLocation) -> Option<R>,
-    ) -> Result<R, ResponseError> {
-        let by_id = self.by_id.borrow();
-        let location = by_id.get(&id.topic).and_then(|topic| topic.location(id.index));
-        let location = location.ok_or(ResponseError::UnknownTopicOrPartition)?;
-        look(location).ok_or(ResponseError::NotLeaderOrFollower)
+    #[cold]
+    fn copy(&self, id: TopicId) -> Option<Rc<LocalTopic>> {
+        let placed = self.placed(id)?;
+        let (mut by_id, mut by_name) = (self.by_id.borrow_mut(), self.by_name.borrow_mut());
+        let resources = &self.env.node.resources;
+        let spare = LEAST_COPIES.max(resources.memory / resources.shards / MEMORY_PER_COPY);
+        if by_id.len() >= self.local.borrow().len() + spare {
+            by_id.clear();
+            by_name.clear();
+        }
+        let topic = Rc::new(LocalTopic {
+            metadata: Arc::clone(&placed.metadata),
+            name: StrBytes::from_string(placed.metadata.name.to_string()),
+            owners: placed.owners.clone(),
+        });
+        by_id.insert(id, Rc::clone(&topic));
+        by_name.insert(Arc::clone(&topic.metadata.name), Rc::clone(&topic));
+        Some(topic)
+    }
+
+    pub(crate) fn placed(&self, id: TopicId) -> Option<Arc<PlacedTopic>> {
+        self.all.borrow().get(&id).cloned()
     }
 
     /// The shard that has this node's replica of a partition.
     pub fn owner(&self, id: PartitionId) -> Result<usize, ResponseError> {
-        self.with_location(id, |location| match location {
-            ReplicaLocation::Here(partition) => Some(partition.env.index),
-            ReplicaLocation::Shard(index) => Some(*index),
-            ReplicaLocation::Elsewhere => None,
-        })
+        if let Some(topic) = self.by_id.borrow().get(&id.topic) {
+            return topic.owner(id.index);
+        }
+        let all = self.all.borrow();
+        let topic = all.get(&id.topic).ok_or(ResponseError::UnknownTopicOrPartition)?;
+        owner_in(&topic.metadata, &topic.owners, id.index)
     }
 
     /// This shard's replica of a partition.
+    #[inline]
     pub fn here(&self, id: PartitionId) -> Result<Rc<Partition>, ResponseError> {
-        self.with_location(id, |location| match location {
-            ReplicaLocation::Here(partition) => Some(Rc::clone(partition)),
-            ReplicaLocation::Shard(_) | ReplicaLocation::Elsewhere => None,
-        })
+        let partition = self.local.borrow().get(&id).cloned();
+        partition.ok_or_else(|| self.owner(id).err().unwrap_or(ResponseError::NotLeaderOrFollower))
     }
 
-    /// All of this shard's replicas.
+    /// All of this shard's replicas, in no order.
     pub fn local(&self) -> Vec<Rc<Partition>> {
         self.local.borrow().values().cloned().collect()
     }
 
-    pub(super) fn apply(
-        &self,
-        shard: &Rc<ShardReplicas>,
-        update: &MetadataUpdate,
-    ) -> impl Future<Output = ()> + use<> {
-        // Deletions come first, since a new topic may have taken the name of a deleted one.
-        for id in &update.deleted {
-            let Some(topic) = self.by_id.borrow_mut().remove(id) else {
-                continue;
-            };
-            self.by_name.borrow_mut().remove(&topic.metadata.name);
-            for (id, _) in topic.metadata.iter() {
-                if let Some(partition) = self.local.borrow_mut().remove(&id) {
-                    shard.env.host.spawn(partition.delete());
-                }
-            }
-        }
-        let mut moved_away = Vec::new();
-        for placed in &update.changed {
-            let topic = Rc::new(self.open_replicas(shard, placed, &mut moved_away));
-            let (id, name) = (topic.metadata.id, Arc::clone(&topic.metadata.name));
-            self.by_id.borrow_mut().insert(id, Rc::clone(&topic));
-            self.by_name.borrow_mut().insert(name, topic);
-        }
-        let deletions = join_all(moved_away.into_iter().map(Partition::delete));
-        async move { drop(deletions.await) }
+    pub(crate) fn insert(&self, partition: &Rc<Partition>) {
+        self.local.borrow_mut().insert(partition.id, Rc::clone(partition));
     }
 
-    /// Opens or updates the replicas of a topic that belong here.
-    fn open_replicas(
+    pub(crate) fn remove(&self, id: PartitionId) -> Option<Rc<Partition>> {
+        let partition = self.local.borrow_mut().remove(&id)?;
+        partition.services.inspections.forget(&partition);
+        Some(partition)
+    }
+
+    /// Opens and updates the replicas that belong here, and gives those that were removed.
+    pub(crate) fn apply(
         &self,
-        shard: &Rc<ShardReplicas>,
-        placed: &PlacedTopic,
-        moved_away: &mut Vec<Rc<Partition>>,
-    ) -> LocalTopic {
-        let mut locations = Vec::with_capacity(placed.placements.len());
-        for ((id, state), &placement) in placed.metadata.iter().zip(&placed.placements) {
-            let Some(placement) = placement.filter(|placement| placement.shard == shard.env.index)
-            else {
-                moved_away.extend(self.local.borrow_mut().remove(&id));
-                locations.push(placement.map_or(ReplicaLocation::Elsewhere, |placement| {
-                    ReplicaLocation::Shard(placement.shard)
-                }));
-                continue;
-            };
-            let store = (placement.directory, shard.stores.get(placement.directory));
-            let open = || Partition::open(&shard.services, id, store, placed, state);
-            let partition = Rc::clone(self.local.borrow_mut().entry(id).or_insert_with(open));
-            partition.update(&placed.config, state);
-            locations.push(ReplicaLocation::Here(partition));
+        shard: &ShardReplicas,
+        update: &MetadataUpdate,
+    ) -> Vec<Rc<Partition>> {
+        let earlier = self.all.replace(update.topics.clone());
+        for id in update.changed.iter().map(|it| &it.metadata.id).chain(&update.deleted) {
+            if let Some(topic) = self.by_id.borrow_mut().remove(id) {
+                self.by_name.borrow_mut().remove(&topic.metadata.name);
+            }
         }
-        LocalTopic {
-            metadata: Arc::clone(&placed.metadata),
-            name: StrBytes::from_string(placed.metadata.name.to_string()),
-            locations,
+        for topic in update.deleted.iter().filter_map(|id| earlier.get(id)) {
+            for partition in topic.metadata.iter().filter_map(|(id, _)| self.remove(id)) {
+                self.env.host.spawn(partition.delete());
+            }
+            shard.services.traffic.forget(topic.metadata.id);
         }
+        for replica in &update.replicas {
+            let (id, assignment) = (replica.id, &replica.assignment);
+            let topic = || &update.topics[&id.topic];
+            if let Some(placement) = replica.open_at.filter(|it| it.shard == self.env.index) {
+                let store = (placement.directory, shard.stores.get(placement.directory));
+                self.insert(&Partition::open(&shard.services, id, store, topic(), assignment));
+            }
+            let partition = self.local.borrow().get(&id).cloned();
+            if let Some(partition) = partition {
+                partition.update(&topic().config, assignment);
+            }
+        }
+        update.removed.iter().filter_map(|&id| self.remove(id)).collect()
     }
 }

@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use skidway_metadata::Image;
 use skidway_records::TopicId;
 
 /// What went into and out of a topic's replicas.
@@ -36,10 +35,8 @@ impl TrafficByTopic {
         Rc::clone(self.traffic.borrow_mut().entry(topic).or_default())
     }
 
-    pub(crate) fn forget_deleted_topics(&self, image: &Image) {
-        self.traffic
-            .borrow_mut()
-            .retain(|&id, traffic| Rc::strong_count(traffic) > 1 || image.topic(id).is_some());
+    pub(crate) fn forget(&self, deleted: TopicId) {
+        self.traffic.borrow_mut().remove(&deleted);
     }
 
     pub(crate) fn all(&self) -> Vec<(TopicId, Traffic)> {

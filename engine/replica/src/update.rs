@@ -1,34 +1,57 @@
-//! New metadata, with the places on this node of the replicas that it changes.
+//! New metadata, with what it changes for this node's replicas.
 
 use std::sync::Arc;
 
-use skidway_metadata::Topic;
-use skidway_records::TopicId;
+use imbl::OrdMap;
+use skidway_metadata::{Partition, Topic};
+use skidway_records::{PartitionId, TopicId};
 use skidway_settings::TopicConfig;
 use skidway_shard::MetadataView;
 
+use crate::owners::ReplicaOwners;
+
+/// Every topic in the cluster. All threads share one copy.
+pub type PlacedTopics = OrdMap<TopicId, Arc<PlacedTopic>>;
+
 /// A step from one view to the next. Every shard gets every one, in order.
+#[derive(Default)]
 pub struct MetadataUpdate {
     /// The new view.
     pub view: MetadataView,
-    /// The topics that are new or have changed.
-    pub changed: Vec<PlacedTopic>,
+    /// The topics of that view.
+    pub topics: PlacedTopics,
+    /// Those that are new or have changed.
+    pub changed: Vec<Arc<PlacedTopic>>,
     /// The topics that are gone.
     pub deleted: Vec<TopicId>,
+    /// This node's replicas that are new, or whose partition or config has changed.
+    pub replicas: Vec<ReplicaUpdate>,
+    /// The replicas that it has no more, or that are offline, other than those of `deleted`.
+    pub removed: Vec<PartitionId>,
     /// The data directories that have failed, by index.
     pub failed: Vec<usize>,
     /// How many partitions got another leader.
     pub leader_changes: usize,
 }
 
-/// A topic whose replicas on this node have been placed.
+/// A topic, and where this node has its replicas.
 pub struct PlacedTopic {
     /// What the controller has decided.
     pub metadata: Arc<Topic>,
     /// The same allocation for as long as nothing in it changes.
     pub config: Arc<TopicConfig>,
-    /// For each partition, where this node's replica is.
-    pub placements: Vec<Option<ReplicaPlacement>>,
+    /// The shard of each replica.
+    pub owners: ReplicaOwners,
+}
+
+/// News for whichever shard has a replica.
+pub struct ReplicaUpdate {
+    /// The partition.
+    pub id: PartitionId,
+    /// What the controller has decided about it.
+    pub assignment: Arc<Partition>,
+    /// Set if no shard has it yet.
+    pub open_at: Option<ReplicaPlacement>,
 }
 
 /// Where a replica is on this node.

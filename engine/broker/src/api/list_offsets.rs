@@ -22,6 +22,7 @@ use crate::api::access::{Authorization, Authorizer};
 /// The replica id with which Kafka's tools may ask a follower.
 const DEBUGGING_REPLICA: i32 = -2;
 
+#[derive(Clone, Copy)]
 struct OffsetQuery {
     target: Target,
     current_epoch: Option<LeaderEpoch>,

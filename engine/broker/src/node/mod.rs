@@ -11,11 +11,12 @@ use std::sync::Arc;
 
 use skidway_host::{Host, Machine, Notifier, ThreadRole, mail};
 use skidway_metadata::Image;
+use skidway_records::PartitionId;
 use skidway_settings::Settings;
 use skidway_shard::{Metric, NodeMemory, NodeState, Resources, ShardEnv, ShardMail};
 
 use self::controller_thread::ControllerThread;
-use self::lifecycle::BrokerLifecycle;
+use self::lifecycle::{BrokerLifecycle, MoveRequests};
 use self::shard_thread::ShardThread;
 use self::stats::{StatsRequests, StatsSnapshot};
 use self::status::{Event, Health, HealthCell};
@@ -27,6 +28,7 @@ pub struct Node {
     shared: Arc<NodeState>,
     health: Arc<HealthCell>,
     stats: Arc<StatsRequests>,
+    moves: Arc<MoveRequests>,
     stop: Arc<dyn Notifier>,
 }
 
@@ -44,6 +46,7 @@ pub fn start(
         shared: Arc::new(NodeState::new(resources, &settings)),
         health: Arc::default(),
         stats: Arc::new(StatsRequests::new(machine.notifier()?)),
+        moves: Arc::new(MoveRequests::new(machine.notifier()?)),
         stop: machine.notifier()?,
     };
 
@@ -68,10 +71,10 @@ pub fn start(
         };
         machine.spawn(ThreadRole::Shard(index), Box::new(main))?;
     }
-    let Node { shared, health, stats, stop } = node.clone();
+    let Node { shared, health, stats, moves, stop } = node.clone();
     let main = move |host: Host| {
         let mail = ShardMail::open(host.clone(), last);
-        let lifecycle = BrokerLifecycle::new(host, mail, settings, shared, health, stats);
+        let lifecycle = BrokerLifecycle::new(host, mail, settings, shared, health, stats, moves);
         Box::pin(lifecycle::run(lifecycle, stop.listen(), Box::new(on_event))) as _
     };
     let role = if controller.is_some() { ThreadRole::Lifecycle } else { ThreadRole::Controller };
@@ -83,6 +86,12 @@ impl Node {
     /// Asks it to hand its leaderships over, flush and stop. [`Event::Stopped`] says when it has.
     pub fn shut_down(&self) {
         self.stop.notify();
+    }
+
+    /// Asks it to move its replica of a partition to the shard with this number, modulo their count.
+    /// Nothing happens if it has no such replica, or that cannot move now.
+    pub fn move_replica(&self, partition: PartitionId, shard: usize) {
+        self.moves.ask(partition, shard);
     }
 
     /// How it is.

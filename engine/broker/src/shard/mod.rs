@@ -94,7 +94,7 @@ impl Shard {
         metrics.cross_shard_messages.set(self.env.mail.messages_sent());
     }
 
-    /// Takes in new metadata. The future ends when the replicas that moved away are off the disk.
+    /// Takes in new metadata. The future ends when the removed replicas are off the disk.
     pub(crate) fn apply(&self, update: &MetadataUpdate) -> impl Future<Output = ()> + use<> {
         let (earlier, image) = (self.env.replace_view(update.view.clone()), &update.view.image);
         self.quotas.follow(earlier.image.quotas(), image.quotas());
@@ -107,7 +107,7 @@ impl Shard {
 
     /// Flushes everything. Appends fail from here on.
     pub(crate) async fn close(self: Rc<Self>) {
-        self.replicas.stores.close().await;
+        self.replicas.close().await;
         self.env.host.sleep(FINAL_REPLY_DELAY).await;
     }
 }

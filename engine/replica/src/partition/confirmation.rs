@@ -41,7 +41,9 @@ impl Partition {
         }
         async move {
             let (leadership, signal) = (leadership?, Rc::<Signal>::default());
-            let is_over = || leadership.has_ended() || partition.leader_epoch() != epoch;
+            let is_over = || {
+                leadership.has_ended() || partition.has_moved() || partition.leader_epoch() != epoch
+            };
             // Replicas outside the ISR are likely to be down, so they cannot be waited for.
             let needs_controller = || {
                 let assignment = partition.assignment();

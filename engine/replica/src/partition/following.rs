@@ -26,6 +26,17 @@ pub(super) struct Following {
     diverged: Cell<bool>,
     /// The pages of producers that it has sent in this round, ahead of a reset.
     staged: Cell<StagedProducers>,
+    /// Whether it has sent any.
+    is_staging: Cell<bool>,
+}
+
+/// What a follower takes along to another shard.
+pub(super) struct FollowingState {
+    leader: NodeId,
+    epoch: LeaderEpoch,
+    pub(super) current_round: Option<(ReceiverId, Round)>,
+    matched: bool,
+    diverged: bool,
 }
 
 impl Following {
@@ -37,7 +48,32 @@ impl Following {
             matched: Cell::new(false),
             diverged: Cell::new(false),
             staged: Cell::default(),
+            is_staging: Cell::new(false),
         })
+    }
+
+    /// What it takes along to another shard. It must not be staging.
+    pub(super) fn hand_over(&self) -> FollowingState {
+        FollowingState {
+            leader: self.leader,
+            epoch: self.epoch,
+            current_round: self.current_round.get(),
+            matched: self.matched.get(),
+            diverged: self.diverged.get(),
+        }
+    }
+
+    pub(super) fn take_over(state: FollowingState) -> Rc<Self> {
+        let following = Self::new(state.leader, state.epoch);
+        following.current_round.set(state.current_round);
+        following.matched.set(state.matched);
+        following.diverged.set(state.diverged);
+        following
+    }
+
+    fn take_staged(&self) -> StagedProducers {
+        self.is_staging.set(false);
+        self.staged.take()
     }
 
     /// Whether the leader has a connection on which it has asked us.
@@ -82,12 +118,30 @@ impl Partition {
         matches!(&*self.role.borrow(), Role::Follower(following) if following.diverged.get())
     }
 
+    /// Whether its log is being cut back, or it is being sent producers for a reset.
+    pub(super) fn is_being_cut(&self) -> bool {
+        match &*self.role.borrow() {
+            Role::Cutting => true,
+            Role::Follower(following) => following.is_staging.get(),
+            Role::Idle | Role::Leader(_) => false,
+        }
+    }
+
+    /// The receiver that it follows through.
+    pub(crate) fn receiver(&self) -> Option<ReceiverId> {
+        match &*self.role.borrow() {
+            Role::Follower(following) => Some(following.current_round.get()?.0),
+            _ => None,
+        }
+    }
+
     /// Notes that no more requests will come from `receiver`.
     pub(crate) fn on_receiver_closed(&self, receiver: ReceiverId) {
-        if let Role::Follower(following) = &*self.role.borrow() {
-            following
-                .current_round
-                .update(|current_round| current_round.filter(|&(from, _)| from != receiver));
+        if let Role::Follower(following) = &*self.role.borrow()
+            && self.receiver() == Some(receiver)
+        {
+            following.current_round.set(None);
+            self.schedule_inspection();
         }
     }
 
@@ -101,12 +155,18 @@ impl Partition {
         let Role::Follower(following) = self.role() else {
             return false;
         };
+        self.schedule_inspection();
         match request.action {
             ReplicationAction::Ask(epoch)
                 if (receiver.node, epoch) == (following.leader, following.epoch) =>
             {
+                // This may be a late request from a shard that the leader has left. Its new shard
+                // would then wait in vain for our reports.
+                if self.receiver() != Some(receiver) {
+                    following.report(self, FollowerState::Refused);
+                }
                 following.current_round.set(Some((receiver, request.round)));
-                following.staged.take();
+                following.take_staged();
                 following.report_position(self);
                 self.review_suspension();
             }
@@ -154,6 +214,7 @@ impl Partition {
                 return false;
             }
             self.env.metrics().replicated_in_bytes.add(push.size);
+            self.load.count_append(push.size);
         }
         self.raise_high_watermark(push.high_watermark.min(log.end()));
         self.advance_start(push.log_start.min(log.high_watermark()));
@@ -196,6 +257,7 @@ impl Partition {
     fn stage_producers(self: &Rc<Self>, following: Rc<Following>, start: Offset, page: Bytes) {
         let partition = Rc::clone(self);
         let (round, earlier) = (following.current_round.get(), following.staged.take());
+        following.is_staging.set(true);
         self.env.host.spawn(async move {
             let staged = partition.log.stage_producers(earlier, start, page).await;
             if following.current_round.get() != round || !partition.has_role(&following) {
@@ -236,7 +298,7 @@ impl Partition {
                     log.truncate(end).await;
                 }
                 Cut::All(start, producers) => {
-                    log.reset(start, following.staged.take(), producers).await
+                    log.reset(start, following.take_staged(), producers).await
                 }
             }
             partition.note_start_stored();

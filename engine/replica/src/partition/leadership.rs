@@ -8,10 +8,10 @@ use std::task::{Context, Poll, Waker};
 use skidway_host::Instant;
 use skidway_metadata::{IsrChange, IsrMember, Nodes};
 use skidway_protocol::ResponseError;
-use skidway_records::{LeaderEpoch, NodeId, Offset};
+use skidway_records::{LeaderEpoch, NodeId, Offset, ProducerId};
 use slab::Slab;
 
-use super::verifications::TxnVerifications;
+use super::verifications::{CoordinatorStamp, TxnVerifications};
 use super::{Assignment, Confirmation, Partition};
 use crate::replication::stream::FollowerStream;
 use crate::rules::{IsrState, Leader};
@@ -54,6 +54,14 @@ pub struct Leadership {
     verifications: Rc<TxnVerifications>,
 }
 
+/// What a leadership takes along to another shard.
+pub(super) struct LeaderState {
+    rules: Leader,
+    epoch: Option<LeaderEpoch>,
+    isr: Nodes,
+    verified: Vec<(ProducerId, CoordinatorStamp)>,
+}
+
 struct Waiter {
     acks: Acks,
     end: Offset,
@@ -76,18 +84,58 @@ fn fresh_rules(partition: &Partition, assignment: &Assignment) -> Leader {
 
 impl Leadership {
     pub(super) fn new(partition: &Partition, assignment: &Assignment) -> Rc<Self> {
+        let (rules, isr) = (fresh_rules(partition, assignment), assignment.isr.clone());
+        Self::with_state(LeaderState { rules, epoch: None, isr, verified: Vec::new() })
+    }
+
+    fn with_state(state: LeaderState) -> Rc<Self> {
         Rc::new(Self {
-            rules: RefCell::new(fresh_rules(partition, assignment)),
-            epoch: Cell::new(None),
-            isr: RefCell::new(assignment.isr.clone()),
+            rules: RefCell::new(state.rules),
+            epoch: Cell::new(state.epoch),
+            isr: RefCell::new(state.isr),
             streams: RefCell::default(),
             written: Cell::default(),
             committed: Cell::default(),
             ended: Cell::new(false),
             suspended: Cell::new(false),
             waiting: RefCell::default(),
-            verifications: Rc::default(),
+            verifications: Rc::new(TxnVerifications::with_verified(state.verified)),
         })
+    }
+
+    /// Ends its streams, for a move of a log that is flushed up to its `end`. What its followers
+    /// have acknowledged still counts afterwards, and so does a proposed ISR.
+    pub(super) fn hand_over(&self, end: Offset) -> LeaderState {
+        for stream in self.streams.take() {
+            self.rules_mut().on_disconnected(stream.follower());
+        }
+        self.written.set(end);
+        self.wake_settled();
+        LeaderState {
+            rules: self.rules().clone(),
+            epoch: self.epoch.get(),
+            isr: self.isr.borrow().clone(),
+            verified: self.verifications.verified(),
+        }
+    }
+
+    /// Goes on with a leadership that another shard has handed over. [`Self::adopt`] opens its streams.
+    pub(super) fn take_over(partition: &Partition, state: LeaderState) -> Rc<Self> {
+        if let Some(epoch) = state.epoch {
+            partition.log.begin_epoch(epoch);
+        }
+        let leadership = Self::with_state(state);
+        leadership.on_progress(partition);
+        leadership
+    }
+
+    /// Answers the acknowledgements that waited when it was handed over, given whether the new shard
+    /// saw the log committed up to where it ended then.
+    pub(crate) fn settle(&self, outcome: Result<(), ResponseError>) {
+        if outcome.is_ok() {
+            self.committed.set(self.written.get());
+        }
+        self.end();
     }
 
     /// Takes in the controller's latest decision, which still has us lead.
@@ -166,6 +214,7 @@ impl Leadership {
         self.committed.set(committed);
         self.wake_settled();
         partition.raise_high_watermark(committed);
+        partition.schedule_inspection();
         self.schedule_followers();
     }
 

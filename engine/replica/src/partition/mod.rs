@@ -2,7 +2,9 @@
 
 mod confirmation;
 mod following;
+mod handover;
 mod leadership;
+mod load;
 mod markers;
 mod produce;
 mod suspension;
@@ -13,7 +15,7 @@ use std::ops::Range;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use skidway_host::{Instant, Signal};
+use skidway_host::{Budget, Instant, Signal};
 use skidway_metadata::{EpochStart, LogEnd, LogReport, RemainingLog, Resignation};
 use skidway_protocol::ResponseError;
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId};
@@ -23,8 +25,10 @@ use skidway_storage::{Compaction, Log, LogConfig, Observer, ReadError, Store};
 use slab::Slab;
 
 use self::following::Following;
+use self::load::LoadMeter;
 use self::suspension::Suspension;
 use crate::alter_partition::AlterPartitionQueue;
+use crate::inspection_queue::{InspectionEntry, InspectionQueue};
 use crate::replication::repair::repair;
 use crate::replication::reports::ReportRouter;
 use crate::replication::sender::ReplicationSenders;
@@ -33,6 +37,7 @@ use crate::traffic::{Traffic, TrafficByTopic};
 use crate::update::PlacedTopic;
 
 pub(crate) use self::confirmation::Confirmation;
+pub(crate) use self::handover::ReplicaState;
 pub use self::leadership::{Acks, Leadership, PendingAck};
 pub use self::markers::TxnMarker;
 pub use self::produce::{AppendInfo, ProduceBatch, ProduceError, append_error};
@@ -48,6 +53,9 @@ pub(crate) struct PartitionServices {
     pub senders: Rc<ReplicationSenders>,
     pub reports: Rc<ReportRouter>,
     pub traffic: TrafficByTopic,
+    pub inspections: InspectionQueue,
+    /// For frames from leaders, and for what is read from disk for followers.
+    pub replication_memory: Budget,
 }
 
 /// This node's replica of a partition.
@@ -79,11 +87,14 @@ pub struct Partition {
     repairing: Cell<bool>,
     wanted_confirmation: Cell<Confirmation>,
     suspension: Suspension,
+    has_moved: Cell<bool>,
+    pub(crate) inspection: InspectionEntry,
+    pub(crate) load: LoadMeter,
 }
 
 #[derive(Clone)]
 enum Role {
-    /// It has no leader, or has been deleted.
+    /// It has no leader, or has been deleted or moved.
     Idle,
     Leader(Rc<Leadership>),
     Follower(Rc<Following>),
@@ -132,7 +143,11 @@ impl Partition {
             repairing: Cell::new(false),
             wanted_confirmation: Cell::default(),
             suspension: Suspension::default(),
+            has_moved: Cell::new(false),
+            inspection: InspectionEntry::default(),
+            load: LoadMeter::default(),
         });
+        services.inspections.add(&partition);
         partition.note_start_stored();
         partition.repair_if_damaged();
         partition
@@ -181,6 +196,7 @@ impl Partition {
             leadership.end();
             self.suspension.wake_waiting();
         }
+        self.schedule_inspection();
         self.wake_watchers();
     }
 
@@ -190,14 +206,18 @@ impl Partition {
 
     /// Gives up its role now, and its files when the future is awaited, unless their disk has failed.
     pub fn delete(self: Rc<Self>) -> impl Future<Output = ()> {
+        self.drop_assignment();
+        self.set_role(Role::Idle);
+        async move { self.log.delete().await }
+    }
+
+    fn drop_assignment(&self) {
         let gone = skidway_metadata::Partition {
             leader: None,
             replicas: Default::default(),
             ..(*self.assignment()).clone()
         };
         self.assignment.replace(Arc::new(gone));
-        self.set_role(Role::Idle);
-        async move { self.log.delete().await }
     }
 
     /// Its topic's config.
@@ -318,8 +338,14 @@ impl Partition {
         rises
     }
 
-    /// The regular check for what no event announces.
-    pub fn inspect(self: &Rc<Self>, now: Instant) {
+    /// Call it whenever something happens that [`Self::inspect`] or the gauges depend on.
+    #[inline]
+    pub(crate) fn schedule_inspection(&self) {
+        self.services.inspections.schedule(&self.inspection, &self.this);
+    }
+
+    /// The regular check for what only time brings about. Says whether it needs no more of them.
+    pub(crate) fn inspect(self: &Rc<Self>, now: Instant) -> bool {
         if self.found_disk_full.take() {
             self.resign();
         }
@@ -332,10 +358,14 @@ impl Partition {
         // A follower that misses a tombstone must start again, and might otherwise never finish.
         let unsent = leadership.as_ref().and_then(|it| it.least_sent());
         self.log.keep_tombstones_from(unsent);
-        match leadership {
-            Some(leadership) => leadership.review(self, now),
-            None => self.report_log_if_asked(),
-        }
+        let has_settled = if let Some(leadership) = leadership {
+            leadership.review(self, now);
+            leadership.rules().is_settled(self.log.end())
+        } else {
+            self.report_log_if_asked();
+            !self.assignment.borrow().awaits_log_ends() && !self.is_being_cut()
+        };
+        has_settled && !self.is_damaged()
     }
 
     /// Asks to leave the ISR, if that leaves anyone to carry on.
@@ -383,6 +413,7 @@ impl Partition {
         if self.log.damage().is_empty() || self.repairing.replace(true) {
             return;
         }
+        self.schedule_inspection();
         let partition = Rc::clone(self);
         self.env.host.spawn(async move {
             repair(&partition).await;
@@ -393,6 +424,7 @@ impl Partition {
 
 impl Observer for Partition {
     fn progressed(&self, _: PartitionId) {
+        self.schedule_inspection();
         match self.role() {
             Role::Leader(leadership) => leadership.on_progress(self),
             Role::Follower(following) => following.on_progress(self),

@@ -173,6 +173,8 @@ impl Partition {
             self.env.metrics().produced_records.add(records as usize);
             self.env.metrics().produced_bytes.add(batch.size());
             self.traffic.borrow_mut().add_produced(records as u64, batch.size());
+            self.load.count_append(batch.size());
+            self.schedule_inspection();
             leadership.schedule_followers();
         }
         Ok(appended)
@@ -181,6 +183,7 @@ impl Partition {
     pub(super) fn note_refusal(&self, error: &AppendError) {
         if matches!(error, AppendError::Full) {
             self.found_disk_full.set(true);
+            self.schedule_inspection();
         }
     }
 }

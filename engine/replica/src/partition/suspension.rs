@@ -61,7 +61,7 @@ impl Partition {
     pub(crate) fn review_suspension(&self) {
         let is_in_doubt = self.env.contact.may_be_cut_off();
         let is_due = match &*self.role.borrow() {
-            Role::Idle | Role::Cutting => false,
+            Role::Idle | Role::Cutting => self.has_moved(),
             _ if self.env.contact.is_fenced() => true,
             Role::Leader(leadership) => is_in_doubt && self.may_have_successor(leadership),
             Role::Follower(following) => {
@@ -75,6 +75,7 @@ impl Partition {
         if self.suspension.is_in_force.replace(is_due) != is_due {
             self.suspension.wake_waiting();
             self.wake_watchers();
+            self.schedule_inspection();
         }
     }
 

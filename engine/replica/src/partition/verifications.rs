@@ -40,6 +40,23 @@ pub struct TxnVerifications {
 }
 
 impl TxnVerifications {
+    /// Each producer's latest verification, which is all that matters while no guard is held.
+    pub(super) fn verified(&self) -> Vec<(ProducerId, CoordinatorStamp)> {
+        let producers = self.producers.borrow();
+        producers.iter().filter_map(|(&id, it)| Some((id, it.verified?))).collect()
+    }
+
+    /// Goes on from what [`Self::verified`] gave on another shard.
+    pub(super) fn with_verified(verified: Vec<(ProducerId, CoordinatorStamp)>) -> Self {
+        let restore = |(id, stamp)| {
+            (id, ProducerVerifications { verified: Some(stamp), ..Default::default() })
+        };
+        Self {
+            producers: RefCell::new(verified.into_iter().map(restore).collect()),
+            ..Self::default()
+        }
+    }
+
     /// Call it before asking the coordinator, and keep the guard until the batch is appended.
     pub fn ask(self: &Rc<Self>, producer: ProducerId) -> VerificationGuard {
         let number = self.issued.replace(self.issued.get() + 1);
@@ -154,6 +171,15 @@ mod tests {
         assert!(!verifications.end(PRODUCER, stamp(3, 0)));
         assert!(verifications.end(PRODUCER, stamp(3, 1)));
         assert!(verifications.producers.borrow().is_empty());
+    }
+
+    #[test]
+    fn a_late_marker_is_still_known_for_late_after_a_move() {
+        let before = Rc::<TxnVerifications>::default();
+        assert!(before.ask(PRODUCER).verify(stamp(3, 1)));
+        let after = TxnVerifications::with_verified(before.verified());
+        assert!(!after.end(PRODUCER, stamp(3, 0)));
+        assert!(after.end(PRODUCER, stamp(3, 1)));
     }
 
     #[test]

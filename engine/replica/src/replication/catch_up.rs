@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::rc::{Rc, Weak};
 
-use skidway_host::Signal;
+use skidway_host::{Budget, Signal};
 use skidway_peer::{ConnectionError, PeerConnection};
 use skidway_shard::ShardEnv;
 use skidway_storage::ReadError;
@@ -13,6 +13,10 @@ use skidway_storage::ReadError;
 use super::sender::ReplicationSender;
 use super::stream::{FollowerStream, Throttles};
 use crate::rules::{FULL_PAYLOAD, ReplicationRequest};
+
+/// The size of a read under a throttle, to keep the rate even and let a change of it show sooner.
+/// It is also what a queue may read while the node's budget for replication is spent.
+const SMALL_READ: usize = FULL_PAYLOAD / 16;
 
 /// Streams that take turns at one read each.
 #[derive(Default)]
@@ -42,6 +46,7 @@ impl CatchUpQueue {
     pub(super) async fn run(
         &self,
         env: &ShardEnv,
+        memory: &Budget,
         sender: &ReplicationSender,
         connection: &PeerConnection,
         paced: bool,
@@ -50,11 +55,17 @@ impl CatchUpQueue {
             let may_go = || !self.held.get() && !self.waiting.borrow().is_empty();
             self.changed.until(may_go).await;
             let next = self.waiting.borrow_mut().pop_front().unwrap_or_default();
-            let Some((size, throttles)) = self.send(env, connection, &next, paced).await else {
+            let most = if memory.available() < FULL_PAYLOAD { SMALL_READ } else { FULL_PAYLOAD };
+            let reading = memory.charge(most);
+            let Some((size, throttles)) = self.send(env, connection, &next, paced, most).await
+            else {
                 continue;
             };
+            let sending = memory.charge(size);
+            drop(reading);
             sender.work.raise();
             connection.drained().await;
+            drop(sending);
             if paced {
                 let (now, settings) = (env.host.now(), &env.view().settings);
                 let mut due = env.node.catch_up.spend(now, size, settings.catch_up_rate);
@@ -74,13 +85,13 @@ impl CatchUpQueue {
         connection: &PeerConnection,
         stream: &Weak<FollowerStream>,
         paced: bool,
+        most: usize,
     ) -> Option<(usize, Throttles)> {
         // The stream isn't held across the read, so that it ends when its leadership does.
         let (partition, cursor, round) = stream.upgrade()?.catch_up_position()?;
         let throttles =
             if paced { stream.upgrade()?.throttles(env, &partition) } else { Throttles::default() };
-        // Under a throttle, smaller steps keep the rate even and let a change of it show sooner.
-        let step = if throttles == Throttles::default() { FULL_PAYLOAD } else { FULL_PAYLOAD / 16 };
+        let step = if throttles == Throttles::default() { most } else { SMALL_READ };
         let log = &partition.log;
         let read = log.read(cursor.next, log.end(), step, true).await;
         let stream = stream.upgrade()?;

@@ -1,15 +1,16 @@
 //! A follower's end of a replication connection: it passes requests to the shards that own their
 //! partitions, and sends their reports back.
 
-use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::cell::Cell;
+use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use futures::future::join_all;
-use skidway_host::{Instant, Signal};
+use futures::future::{join, join_all};
+use skidway_host::{Charge, Instant, Signal};
 use skidway_peer::{ConnectionError, Frame, PeerConnection, until_broken};
 use skidway_records::{NodeId, Offset, PartitionId};
 use skidway_shard::PerShard;
@@ -24,38 +25,36 @@ use crate::rules::{
 
 /// The bytes of frames that may be on their way into logs. Waiting for each would limit a receiver to
 /// one frame for every trip to another shard, and a busy leader sends more than that.
+/// While the node's budget for replication is spent, the window is one frame.
 const WINDOW: usize = 4 << 20;
 
 /// What a frame counts for at least, since a small one keeps a larger buffer alive.
 const FRAME_COST: usize = 32 << 10;
 
+/// Requests, each with its part of a frame's payload.
+type Requests = Vec<(ReplicationRequest, Bytes)>;
+
 struct ReplicationReceiver {
     queue: Rc<ReportQueue>,
     /// A `Resume` that the throttle holds back, and until when.
     held: Cell<Option<(Instant, ReplicationReport)>>,
-    /// The shards whose replicas have been asked to follow through it.
-    owners: RefCell<BTreeSet<usize>>,
     holding: Signal,
 }
 
 /// Serves a connection that a leader, or a damaged replica, has opened, until it fails.
 pub fn receive_replication(shard: &Rc<ShardReplicas>, node: NodeId, connection: PeerConnection) {
     let (id, queue) = shard.services.reports.open(node);
-    let receiver = ReplicationReceiver {
-        queue,
-        held: Cell::new(None),
-        owners: RefCell::default(),
-        holding: Signal::default(),
-    };
+    let receiver = ReplicationReceiver { queue, held: Cell::new(None), holding: Signal::default() };
     let owner = Rc::clone(shard);
     shard.env.host.spawn(async move {
         let cause = receiver.serve(&owner, id, &connection).await;
         tracing::debug!(leader = %id.node, %cause, "lost the connection from a leader");
-        owner.services.reports.close(id);
+        // A replica that is between two shards would not hear of it.
+        owner.moves.all_ended().await;
         let tell_replicas = move |shard: &Rc<ShardReplicas>| {
             shard.topics.local().iter().for_each(|it| it.on_receiver_closed(id));
         };
-        for index in receiver.owners.take() {
+        for index in owner.services.reports.close(id) {
             if index == owner.env.index {
                 tell_replicas(&owner);
             } else {
@@ -95,17 +94,16 @@ impl ReplicationReceiver {
         id: ReceiverId,
         connection: &PeerConnection,
     ) -> Result<Infallible, ConnectionError> {
+        let memory = &shard.services.replication_memory;
         let (mut passed_on, mut in_window) = (VecDeque::new(), 0);
         loop {
             let Frame { header, mut payload } = connection.receive().await?;
             let cost = FRAME_COST.max(header.len() + payload.len());
-            let mut by_shard = BTreeMap::<usize, Vec<(ReplicationRequest, Bytes)>>::new();
+            let charge = Arc::new(memory.charge(cost));
+            let (mut by_shard, mut held_back) = (BTreeMap::<usize, Requests>::new(), Vec::new());
             for request in ReplicationRequest::decode_all(&header, payload.len())? {
                 let batches = payload.split_to(request.payload_size());
                 match request.action {
-                    ReplicationAction::Ask(_) => {
-                        self.owners.borrow_mut().extend(shard.topics.owner(request.partition));
-                    }
                     ReplicationAction::Append(push) if push.throttled => self.hold(shard, request),
                     ReplicationAction::RepairFetch(from, purged_below) => {
                         let (lent, ours) =
@@ -123,23 +121,26 @@ impl ReplicationReceiver {
                     }
                     _ => {}
                 }
-                match shard.topics.owner(request.partition) {
-                    Ok(owner) => by_shard.entry(owner).or_default().push((request, batches)),
-                    Err(_) => {
-                        shard.services.reports.send(id, reply(request, FollowerState::Refused))
-                    }
+                if shard.moves.is_moving(request.partition) {
+                    held_back.push(pass_on_after_move(shard, id, request, batches, &charge));
+                } else {
+                    let owner = owner_of(shard, request.partition);
+                    by_shard.entry(owner).or_default().push((request, batches));
                 }
             }
-            let pass_on = |(owner, requests)| {
-                shard.on(owner, move |shard| apply_requests(shard, id, requests))
-            };
-            passed_on.push_back((cost, join_all(by_shard.into_iter().map(pass_on))));
+            let calls =
+                by_shard.into_iter().map(|(owner, it)| pass_on(shard, id, owner, it, &charge));
+            passed_on.push_back((cost, join(join_all(calls), join_all(held_back))));
+            drop(charge);
             in_window += cost;
-            while in_window > WINDOW
-                && let Some((cost, applied)) = passed_on.pop_front()
-            {
-                applied.await;
-                in_window -= cost;
+            while let Some((cost, applied)) = passed_on.front_mut() {
+                if in_window > WINDOW || memory.available() == 0 {
+                    applied.await;
+                } else if applied.now_or_never().is_none() {
+                    break;
+                }
+                in_window -= *cost;
+                passed_on.pop_front();
             }
         }
     }
@@ -167,13 +168,56 @@ impl ReplicationReceiver {
     }
 }
 
+/// If the node has no replica, this shard refuses the request.
+fn owner_of(shard: &ShardReplicas, partition: PartitionId) -> usize {
+    shard.topics.owner(partition).unwrap_or(shard.env.index)
+}
+
+/// Has the shard `owner` apply `requests`, whether or not that is awaited.
+fn pass_on(
+    shard: &Rc<ShardReplicas>,
+    receiver: ReceiverId,
+    owner: usize,
+    requests: Requests,
+    charge: &Arc<Charge>,
+) -> impl Future<Output = ()> + use<> {
+    let mut forwarded = 0;
+    for (request, _) in &requests {
+        match request.action {
+            ReplicationAction::Ask(_) => shard.services.reports.add_owner(receiver, owner),
+            ReplicationAction::Append(push) if owner != shard.env.index => forwarded += push.size,
+            _ => {}
+        }
+    }
+    shard.env.metrics().forwarded_replicated_bytes.add(forwarded);
+    let charge = Arc::clone(charge);
+    shard.on(owner, move |shard| apply_requests(shard, receiver, requests, charge))
+}
+
+#[cold]
+fn pass_on_after_move(
+    shard: &Rc<ShardReplicas>,
+    receiver: ReceiverId,
+    request: ReplicationRequest,
+    batches: Bytes,
+    charge: &Arc<Charge>,
+) -> impl Future<Output = ()> + use<> {
+    let (source, charge) = (Rc::clone(shard), Arc::clone(charge));
+    shard.moves.after_move(request.partition, move || {
+        let owner = owner_of(&source, request.partition);
+        pass_on(&source, receiver, owner, vec![(request, batches)], &charge)
+    })
+}
+
 fn apply_requests(
     shard: Rc<ShardReplicas>,
     receiver: ReceiverId,
-    requests: Vec<(ReplicationRequest, Bytes)>,
+    requests: Requests,
+    charge: Arc<Charge>,
 ) -> impl Future<Output = ()> {
-    let owner = Rc::clone(&shard);
+    let (owner, pending) = (Rc::clone(&shard), shard.moves.pending_append());
     shard.append_queue.admit(move || {
+        let _until_applied = (pending, charge);
         // The append queue lets everything through on a fenced node, whose disk may take nothing.
         let is_stuck = owner.env.contact.is_fenced() && !owner.stores.have_capacity();
         for (request, batches) in requests {

@@ -1,7 +1,7 @@
 //! Getting a follower's reports to the connection from its leader, which any shard may hold.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
 use skidway_host::Signal;
@@ -15,7 +15,8 @@ use crate::rules::ReplicationReport;
 pub(crate) struct ReceiverId {
     /// The broker at the other end.
     pub(crate) node: NodeId,
-    shard: usize,
+    /// The shard that holds it.
+    pub(crate) shard: usize,
     serial: u64,
 }
 
@@ -25,6 +26,8 @@ pub(super) struct ReportQueue {
     pub(super) reports: RefCell<Vec<ReplicationReport>>,
     /// Raised when there is something to send.
     pub(super) work: Signal,
+    /// The shards whose replicas may follow through the receiver.
+    owners: RefCell<BTreeSet<usize>>,
 }
 
 /// The queues of a shard's receivers, and its partitions' reports to receivers on other shards.
@@ -55,8 +58,17 @@ impl ReportRouter {
         (ReceiverId { node, shard, serial }, queue)
     }
 
-    pub(super) fn close(&self, id: ReceiverId) {
-        self.open.borrow_mut().remove(&id.serial);
+    /// Notes that a replica on the shard `owner` follows through one of this shard's receivers.
+    pub(crate) fn add_owner(&self, id: ReceiverId, owner: usize) {
+        if let Some(queue) = self.open.borrow().get(&id.serial) {
+            queue.owners.borrow_mut().insert(owner);
+        }
+    }
+
+    /// Gives the shards whose replicas must be told.
+    pub(super) fn close(&self, id: ReceiverId) -> BTreeSet<usize> {
+        let queue = self.open.borrow_mut().remove(&id.serial);
+        queue.map(|it| it.owners.take()).unwrap_or_default()
     }
 
     /// Has a receiver send a report, unless it has closed.
@@ -76,13 +88,18 @@ impl ReportRouter {
         loop {
             let any = || !self.outbound.borrow().is_empty();
             self.reported.until(any).await;
-            for (shard, reports) in self.outbound.take() {
-                self.env.mail.tell(shard, move |router: &Rc<Self>| {
-                    for (to, report) in reports {
-                        router.send(to, report);
-                    }
-                });
-            }
+            self.flush();
+        }
+    }
+
+    /// Mails them now.
+    pub(crate) fn flush(&self) {
+        for (shard, reports) in self.outbound.take() {
+            self.env.mail.tell(shard, move |router: &Rc<Self>| {
+                for (to, report) in reports {
+                    router.send(to, report);
+                }
+            });
         }
     }
 }

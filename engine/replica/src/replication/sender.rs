@@ -7,8 +7,9 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::abortable;
 use rustc_hash::FxHashMap;
-use skidway_host::Signal;
+use skidway_host::{Budget, Signal};
 use skidway_metadata::{BrokerEpoch, FormatVersion, Nodes};
 use skidway_peer::{ConnectionError, PeerConnection, Purpose, until_broken};
 use skidway_records::{NodeId, PartitionId};
@@ -45,13 +46,15 @@ pub struct Reachability {
 /// A shard's senders, by follower.
 pub(crate) struct ReplicationSenders {
     env: Rc<ShardEnv>,
+    /// For what is read from disk, until a socket has taken it.
+    memory: Budget,
     by_follower: RefCell<BTreeMap<NodeId, Rc<ReplicationSender>>>,
 }
 
 impl ReplicationSenders {
-    pub(crate) fn new(env: Rc<ShardEnv>) -> Rc<Self> {
+    pub(crate) fn new(env: Rc<ShardEnv>, memory: Budget) -> Rc<Self> {
         let by_follower = RefCell::default();
-        Rc::new(Self { env, by_follower })
+        Rc::new(Self { env, memory, by_follower })
     }
 
     pub(super) fn to(self: &Rc<Self>, follower: NodeId) -> Rc<ReplicationSender> {
@@ -144,15 +147,21 @@ impl ReplicationSender {
     }
 
     async fn serve(
-        &self,
-        env: &ShardEnv,
-        connection: &PeerConnection,
+        self: &Rc<Self>,
+        senders: &Rc<ReplicationSenders>,
+        connection: &Rc<PeerConnection>,
         broker_epoch: BrokerEpoch,
     ) -> ConnectionError {
-        until_broken(vec![
+        let env = &*senders.env;
+        let shared = (Rc::clone(self), Rc::clone(senders), Rc::clone(connection));
+        let (paced, paced_task) = abortable(async move {
+            let (sender, senders, connection) = &shared;
+            sender.paced.run(&senders.env, &senders.memory, sender, connection, true).await
+        });
+        env.host.spawn_background(paced.map(drop));
+        let cause = until_broken(vec![
             self.receive_reports(env, connection).boxed_local(),
-            self.urgent.run(env, self, connection, false).boxed_local(),
-            self.paced.run(env, self, connection, true).boxed_local(),
+            self.urgent.run(env, &senders.memory, self, connection, false).boxed_local(),
             self.retry_after_back_off(env).boxed_local(),
             self.watch_metadata(env, broker_epoch).boxed_local(),
             until_outdated(env, connection).boxed_local(),
@@ -161,7 +170,9 @@ impl ReplicationSender {
                 .send_until_broken(&self.work, || self.fill_frame(env, connection))
                 .boxed_local(),
         ])
-        .await
+        .await;
+        paced_task.abort();
+        cause
     }
 
     /// Queues one frame with what the streams have in memory.
@@ -262,7 +273,7 @@ async fn maintain(senders: Rc<ReplicationSenders>, sender: Rc<ReplicationSender>
         match dial_broker(env, Purpose::Replication, follower).await {
             Ok((connection, broker_epoch)) => {
                 let connected_at = env.host.now();
-                let cause = sender.serve(env, &connection, broker_epoch).await;
+                let cause = sender.serve(&senders, &Rc::new(connection), broker_epoch).await;
                 tracing::debug!(%follower, %cause, "lost the connection to a follower");
                 sender.reset();
                 if env.host.now() - connected_at > LAST_RETRY {

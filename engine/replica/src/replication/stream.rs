@@ -174,8 +174,11 @@ impl FollowerStream {
     }
 
     fn disconnect(self: &Rc<Self>, phase: Phase) {
-        if let Some(Ok(leadership)) = self.partition.upgrade().map(|it| it.leadership()) {
+        if let Some(partition) = self.partition.upgrade()
+            && let Ok(leadership) = partition.leadership()
+        {
             leadership.rules_mut().on_disconnected(self.follower());
+            partition.schedule_inspection();
         }
         self.round.set(self.sender.next_round());
         self.next_page.set(None);

@@ -45,7 +45,7 @@ enum FollowerStatus {
     InSync,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Follower {
     node: NodeId,
     standing: FollowerStatus,
@@ -76,7 +76,7 @@ impl Follower {
 }
 
 /// One unbroken leadership of one partition.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Leader {
     node: NodeId,
     /// The log's end when we took over. An earlier leader may have committed anything below it.
@@ -190,6 +190,17 @@ impl Leader {
     pub fn is_under_replicated(&self) -> bool {
         let mut followers = self.followers.iter();
         followers.any(|follower| follower.standing != FollowerStatus::InSync)
+    }
+
+    /// Whether no review can change anything until a follower reports or the log grows.
+    pub fn is_settled(&self, log_end: Offset) -> bool {
+        self.followers.iter().all(|it| match it.standing {
+            FollowerStatus::InSync => it.holds(log_end),
+            FollowerStatus::Outside => {
+                it.streaming_to.is_none() && (it.acknowledged.is_none() || it.holds(log_end))
+            }
+            FollowerStatus::Closing(_) | FollowerStatus::Joining => false,
+        })
     }
 
     /// The least that any follower is known to hold.

@@ -4,11 +4,15 @@
 //! [`ReplicationRequest`]s and [`ReplicationReport`]s, then streams batches and hears what is
 //! stored. [`Leader`] turns what it hears into the high watermark and into proposals to change the
 //! ISR.
+//!
+//! [`Balancer`] decides which replicas move to another shard of their node.
 
+mod balancer;
 mod leader;
 mod message;
 mod reconcile;
 
+pub use balancer::{Balancer, LoadThresholds, MOVES_AT_ONCE, ReplicaLoad, ReplicaMove, ShardLoad};
 pub use leader::{IsrState, Leader, Proposal};
 pub use message::{
     FollowerState, Position, Push, ReplicationAction, ReplicationReport, ReplicationRequest, Round,

@@ -2,6 +2,7 @@
 
 mod administering;
 mod auto_creation;
+mod balancing;
 mod broken_nodes;
 mod caching;
 mod catching_up;
@@ -17,6 +18,7 @@ mod groups;
 mod growth;
 mod healing;
 mod library;
+mod moving;
 mod name_lookups;
 mod no_majority;
 mod node_limits;

@@ -71,6 +71,14 @@ impl Appends {
         }
     }
 
+    /// Makes room for this many batches.
+    pub(super) fn reserve(&mut self, batches: usize) {
+        self.replies.reserve(batches);
+        if self.options.acks != Acks::None {
+            self.pending_acks.reserve(batches);
+        }
+    }
+
     /// The first batch always passes, so a producer that retries gets everything through.
     fn has_cost_enough(&self, shard: &ShardReplicas) -> bool {
         shard.env.inflated_bytes() - self.inflated_before > MAX_INFLATED
@@ -135,6 +143,7 @@ impl Appends {
         let (sender, outcome) = oneshot::channel();
         self.deferred.push((self.replies.len(), outcome));
         self.replies.push(PartitionReply::error(part.index, 0));
+        let pending = shard.moves.pending_append();
         let (shard, target, options) =
             (Rc::downgrade(shard), Rc::downgrade(partition), self.options);
         partition.log.after_lookup(id, part.records.len(), move || {
@@ -146,7 +155,7 @@ impl Appends {
             part.may_overtake |= shard.first_batches.may_overtake(part.index, &part.records);
             let target = target.as_ref().ok_or(ResponseError::NotLeaderOrFollower);
             later.append(&shard, target, part, shard.env.wall_clock());
-            drop(sender.send(later));
+            drop((pending, sender.send(later)));
         });
     }
 

@@ -1,4 +1,5 @@
-//! Batches that are not appended on the spot: another shard's, and those of a transaction.
+//! Batches that are not appended on the spot: another shard's, those of a transaction, and those of
+//! a replica that is moving.
 
 use std::future::poll_fn;
 use std::rc::Rc;
@@ -6,6 +7,7 @@ use std::rc::Rc;
 use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::Either;
+use skidway_host::LocalFuture;
 use skidway_protocol::produce::PartitionReply;
 use skidway_records::PartitionId;
 use skidway_replica::ShardReplicas;
@@ -16,81 +18,151 @@ use super::appends::{Appends, PartitionBatches, ProduceOptions};
 use super::transactional::{self, Transaction};
 use crate::shard::Shard;
 
-type Replies = SmallVec<[PartitionReply; 1]>;
+/// A shard that gets more than one batch of a request usually gets several.
+const USUAL_BATCHES: usize = 8;
 
-/// The batches of one request that one shard owns.
-#[derive(Default)]
-pub(super) struct ShardBatches {
-    /// Where their replies belong among the request's.
-    pub(super) places: Vec<usize>,
-    pub(super) parts: Vec<(PartitionId, PartitionBatches)>,
+pub(super) type Parts = SmallVec<[(PartitionId, PartitionBatches); 1]>;
+type Places = SmallVec<[u32; 4]>;
+type Replies = SmallVec<[PartitionReply; 1]>;
+type PendingReplies = Either<CallResult<Replies>, LocalFuture<Replies>>;
+
+/// Where batches go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Destination {
+    Shard(usize),
+    /// Whichever shard has this partition once it has moved.
+    Moving(PartitionId),
 }
+
+/// The batches of one request that are to be forwarded, by destination.
+#[derive(Default)]
+pub(super) struct Forwarding(SmallVec<[(Destination, Places, Parts); 1]>);
 
 /// Batches on their way to the shard that owns them. Dropping it cancels nothing.
 pub(super) struct ForwardedAppend {
-    pub(super) places: Vec<usize>,
-    pub(super) replies: Either<CallResult<Replies>, skidway_host::LocalFuture<Replies>>,
+    /// Where their replies belong among the request's.
+    pub(super) places: Places,
+    pub(super) replies: PendingReplies,
 }
 
-impl ForwardedAppend {
-    pub(super) fn send(
-        shard: &Rc<Shard>,
-        owner: usize,
-        ShardBatches { places, parts }: ShardBatches,
-        transaction: Option<Transaction>,
-        options: ProduceOptions,
-    ) -> Self {
-        let job = move |shard| run(shard, transaction, parts, options);
-        if owner != shard.env.index {
-            shard.env.metrics().forwarded_batches.add(places.len());
-            let replies = Either::Left(shard.env.mail.call(owner, job));
-            return Self { places, replies };
+impl Forwarding {
+    pub(super) fn add(
+        &mut self,
+        destination: Destination,
+        place: usize,
+        part: (PartitionId, PartitionBatches),
+    ) {
+        match self.0.iter_mut().find(|(known, ..)| *known == destination) {
+            Some((_, places, parts)) => {
+                places.push(place as u32);
+                parts.reserve(USUAL_BATCHES.saturating_sub(parts.len()));
+                parts.push(part);
+            }
+            None => self.0.push((destination, Places::from_slice(&[place as u32]), [part].into())),
         }
-        let ((sender, receiver), work) = (oneshot::channel(), job(Rc::clone(shard)));
+    }
+
+    /// Sends one message to each shard.
+    #[inline]
+    pub(super) fn send(
+        self,
+        shard: &Rc<Shard>,
+        transaction: Option<&Transaction>,
+        options: ProduceOptions,
+    ) -> SmallVec<[ForwardedAppend; 1]> {
+        if self.0.is_empty() {
+            return SmallVec::new();
+        }
+        let send = |(destination, places, parts)| {
+            let append = ShardAppend { transaction: transaction.cloned(), parts, options };
+            let replies = match destination {
+                Destination::Shard(owner) => append.send(shard, owner),
+                Destination::Moving(id) => append.send_after_move(shard, id),
+            };
+            ForwardedAppend { places, replies }
+        };
+        self.0.into_iter().map(send).collect()
+    }
+}
+
+/// The batches of one request that one shard owns.
+struct ShardAppend {
+    transaction: Option<Transaction>,
+    parts: Parts,
+    options: ProduceOptions,
+}
+
+impl ShardAppend {
+    fn send(self, shard: &Rc<Shard>, owner: usize) -> PendingReplies {
+        if owner != shard.env.index {
+            shard.env.metrics().forwarded_batches.add(self.parts.len());
+            return Either::Left(shard.env.mail.call(owner, move |shard| self.run(shard)));
+        }
+        let ((sender, receiver), work) = (oneshot::channel(), self.run(Rc::clone(shard)));
         let mut task = Box::pin(async move { drop(sender.send(work.await)) });
         // As with mail, the first poll happens at once, which keeps the order of requests.
         if task.as_mut().now_or_never().is_none() {
             shard.env.host.system.spawn(task);
         }
         let replies = receiver.map(|replies| replies.expect("its task runs to the end"));
-        let replies = Either::Right(replies.boxed_local());
-        Self { places, replies }
+        Either::Right(replies.boxed_local())
+    }
+
+    #[cold]
+    fn send_after_move(self, shard: &Rc<Shard>, id: PartitionId) -> PendingReplies {
+        let source = Rc::clone(shard);
+        let send = move || {
+            // If the replica is gone, this shard refuses the batches.
+            let owner = source.replicas.topics.owner(id).unwrap_or(source.env.index);
+            if owner != source.env.index || self.transaction.is_some() {
+                return self.send(&source, owner);
+            }
+            // Not through the append queue, which the connection's next request may have passed.
+            let mut appends = append(&source.replicas, self.parts, self.options);
+            let replies = async move {
+                acknowledge(&source.replicas, &mut appends).await;
+                appends.replies
+            };
+            Either::Right(replies.boxed_local())
+        };
+        Either::Right(shard.replicas.moves.after_move(id, send).boxed_local())
+    }
+
+    async fn run(self, shard: Rc<Shard>) -> Replies {
+        let Self { transaction, parts, options } = self;
+        let pending = shard.replicas.moves.pending_append();
+        let mut appends = match transaction {
+            // Boxed, so that the future of every other forwarded append stays small.
+            Some(it) => {
+                Box::pin(transactional::append(Rc::clone(&shard), it, parts, options)).await
+            }
+            None => {
+                let owner = Rc::clone(&shard.replicas);
+                shard.replicas.append_queue.admit(move || append(&owner, parts, options)).await
+            }
+        };
+        drop(pending);
+        acknowledge(&shard.replicas, &mut appends).await;
+        appends.replies
     }
 }
 
-async fn run(
-    shard: Rc<Shard>,
-    transaction: Option<Transaction>,
-    parts: Vec<(PartitionId, PartitionBatches)>,
-    options: ProduceOptions,
-) -> Replies {
-    let owner = Rc::clone(&shard);
-    let mut appends = match transaction {
-        // Boxed, so that the future of every other forwarded append stays small.
-        Some(transaction) => {
-            Box::pin(transactional::append(owner, transaction, parts, options)).await
-        }
-        None => {
-            shard.replicas.append_queue.admit(move || append(&owner.replicas, parts, options)).await
-        }
-    };
-    let acknowledged = poll_fn(|cx| appends.poll(cx));
-    if shard.env.host.before(options.deadline, acknowledged).await.is_none() {
-        appends.time_out();
-    }
-    appends.replies
-}
-
-fn append(
-    shard: &Rc<ShardReplicas>,
-    parts: Vec<(PartitionId, PartitionBatches)>,
-    options: ProduceOptions,
-) -> Appends {
+fn append(shard: &Rc<ShardReplicas>, parts: Parts, options: ProduceOptions) -> Appends {
     let (mut appends, wall_clock) = (Appends::new(shard, options), shard.env.wall_clock());
+    appends.reserve(parts.len());
     for (id, mut part) in parts {
         part.may_overtake |= shard.first_batches.may_overtake(id.index, &part.records);
         let partition = shard.topics.here(id);
         appends.append(shard, partition.as_ref().map_err(|&e| e), part, wall_clock);
     }
     appends
+}
+
+/// Completes once every reply is decided, or time is up.
+async fn acknowledge(shard: &ShardReplicas, appends: &mut Appends) {
+    let deadline = appends.options.deadline;
+    let acknowledged = poll_fn(|cx| appends.poll(cx));
+    if shard.timers.before(&shard.env.host, deadline, acknowledged).await.is_none() {
+        appends.time_out();
+    }
 }

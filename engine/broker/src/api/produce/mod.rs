@@ -10,18 +10,17 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use futures::FutureExt;
-use futures::future::Either;
 use skidway_host::Instant;
 use skidway_metadata::Flow;
 use skidway_protocol::produce::{self, PartitionReply, Produce};
 use skidway_protocol::{Request, RequestHeader, ResponseError, TopicRef};
 use skidway_records::PartitionId;
-use skidway_replica::{Acks, LocalTopic, ReplicaLocation};
+use skidway_replica::{Acks, LocalTopic};
 use skidway_security::acl::Operation;
 use smallvec::SmallVec;
 
 use self::appends::{Appends, PartitionBatches, ProduceOptions};
-use self::forwarded::{ForwardedAppend, ShardBatches};
+use self::forwarded::{Destination, ForwardedAppend, Forwarding};
 use self::transactional::Transaction;
 use super::access::{Authorizer, Resource, find_topic};
 use super::handler::{endpoints, redirection};
@@ -38,7 +37,7 @@ pub(crate) struct PendingProduce {
     header: RequestHeader,
     topics: SmallVec<[produce::Topic; 1]>,
     here: Appends,
-    elsewhere: Vec<ForwardedAppend>,
+    elsewhere: SmallVec<[ForwardedAppend; 1]>,
     crosses_shards: bool,
     throttle_ms: i32,
     /// Keeps the request's buffer charged while other shards have yet to copy from it, or while
@@ -81,7 +80,8 @@ impl PendingProduce {
                 deadline: now + timeout.max(MIN_TIMEOUT),
             },
         );
-        let mut by_shard: Vec<ShardBatches> = Vec::new();
+        let mut forwarding = Forwarding::default();
+        here.replies.reserve(produce.partitions.len());
         let (mut topics, mut partitions) = (produce.topics, produce.partitions.into_iter());
         let (wall_clock, mut crosses_shards) = (shard.env.wall_clock(), false);
         for named in &mut topics {
@@ -99,39 +99,34 @@ impl PendingProduce {
                 };
                 let routed =
                     topic.as_deref().map_err(|&e| e).and_then(|t| route(t, index, refusal));
-                let routed = match routed {
-                    Ok((_, ReplicaLocation::Here(partition))) if transaction.is_none() => {
-                        Either::Left(Ok(partition))
+                let (id, owner) = match routed {
+                    Ok(routed) => routed,
+                    Err(error) => {
+                        here.append(&shard.replicas, Err(error), part, wall_clock);
+                        continue;
                     }
-                    Ok((id, ReplicaLocation::Here(_))) => Either::Right((id, shard.env.index)),
-                    Ok((id, &ReplicaLocation::Shard(owner))) => Either::Right((id, owner)),
-                    Ok((_, ReplicaLocation::Elsewhere)) => {
-                        Either::Left(Err(ResponseError::NotLeaderOrFollower))
-                    }
-                    Err(error) => Either::Left(Err(error)),
                 };
-                match routed {
-                    Either::Left(partition) => {
-                        here.append(&shard.replicas, partition, part, wall_clock)
-                    }
-                    Either::Right((id, owner)) => {
-                        crosses_shards |= owner != shard.env.index;
-                        by_shard.resize_with(shard.env.node.shards.len(), ShardBatches::default);
-                        by_shard[owner].places.push(here.replies.len());
-                        by_shard[owner].parts.push((id, part));
-                        here.replies.push(PartitionReply::error(index, 0));
-                    }
+                client.routing.note_traffic(owner);
+                let (is_here, is_moving) =
+                    (owner == shard.env.index, shard.replicas.moves.is_moving(id));
+                if is_here && !is_moving && transaction.is_none() {
+                    let partition = shard.replicas.topics.here(id);
+                    here.append(
+                        &shard.replicas,
+                        partition.as_ref().map_err(|&e| e),
+                        part,
+                        wall_clock,
+                    );
+                } else {
+                    crosses_shards |= !is_here;
+                    let to =
+                        if is_moving { Destination::Moving(id) } else { Destination::Shard(owner) };
+                    forwarding.add(to, here.replies.len(), (id, part));
+                    here.replies.push(PartitionReply::error(index, 0));
                 }
             }
         }
-        let elsewhere: Vec<_> = by_shard
-            .into_iter()
-            .enumerate()
-            .filter(|(_, batches)| !batches.parts.is_empty())
-            .map(|(owner, batches)| {
-                ForwardedAppend::send(shard, owner, batches, transaction.clone(), here.options)
-            })
-            .collect();
+        let elsewhere = forwarding.send(shard, transaction.as_ref(), here.options);
         let refused = here.replies.iter().any(|reply| reply.error_code != 0);
         let is_copied = elsewhere.is_empty() && here.deferred.is_empty();
         Ok(Self {
@@ -165,7 +160,7 @@ impl PendingProduce {
         while let Some(forwarded) = self.elsewhere.last_mut() {
             let replies = ready!(forwarded.replies.poll_unpin(cx));
             for (&place, reply) in forwarded.places.iter().zip(replies) {
-                self.here.replies[place] = reply;
+                self.here.replies[place as usize] = reply;
             }
             self.elsewhere.pop();
         }
@@ -207,6 +202,7 @@ impl PendingProduce {
         shard: &Shard,
         client: &Client,
     ) -> Vec<skidway_protocol::Endpoint> {
+        client.routing.note_refusal(shard.env.host.now());
         let mut leaders = Vec::new();
         let mut replies = self.here.replies.iter_mut();
         for named in &self.topics {
@@ -232,17 +228,15 @@ impl PendingProduce {
     }
 }
 
+/// A partition, and the shard that owns it.
 fn route(
     topic: &LocalTopic,
     index: i32,
     refusal: Option<ResponseError>,
-) -> Result<(PartitionId, &ReplicaLocation), ResponseError> {
-    let location = topic.location(index);
-    let location = location.ok_or(ResponseError::UnknownTopicOrPartition)?;
-    refusal.map_or(Ok(()), Err)?;
-    if topic.metadata.is_internal() {
-        Err(ResponseError::InvalidTopicException)
-    } else {
-        Ok((topic.partition_id(index), location))
+) -> Result<(PartitionId, usize), ResponseError> {
+    match (topic.owner(index), refusal) {
+        (Err(error @ ResponseError::UnknownTopicOrPartition), _) | (_, Some(error)) => Err(error),
+        _ if topic.metadata.is_internal() => Err(ResponseError::InvalidTopicException),
+        (owner, None) => Ok((topic.partition_id(index), owner?)),
     }
 }

@@ -12,11 +12,12 @@ use std::time::Duration;
 use skidway_coordinator::driver::add_partitions_to_txn;
 use skidway_protocol::ResponseError;
 use skidway_protocol::produce::Produce;
-use skidway_records::{BatchHeader, PartitionId, Producer, Sequence};
+use skidway_records::{BatchHeader, Producer, Sequence};
 use skidway_replica::{CoordinatorStamp, Partition, ProduceError, VerificationGuard};
 use skidway_storage::AppendError;
 
-use super::appends::{Appends, PartitionBatches, ProduceOptions};
+use super::appends::{Appends, ProduceOptions};
+use super::forwarded::Parts;
 use crate::shard::Shard;
 
 /// From this version on, a producer leaves it to the broker to add its partitions (KIP-890).
@@ -70,7 +71,7 @@ struct Entry {
 pub(super) async fn append(
     shard: Rc<Shard>,
     transaction: Transaction,
-    parts: Vec<(PartitionId, PartitionBatches)>,
+    parts: Parts,
     options: ProduceOptions,
 ) -> Appends {
     let (producer, adds) = (transaction.producer, options.version >= ADDS_SINCE);

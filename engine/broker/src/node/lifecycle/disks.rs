@@ -10,7 +10,7 @@ use skidway_replica::MetadataUpdate;
 use skidway_storage::{DataDir, DataDirs};
 
 use super::BrokerLifecycle;
-use super::log_dirs::LogDirAssignment;
+use super::log_dirs::{LogDirAssignment, Unsaved};
 use super::publisher::MetadataPublisher;
 use crate::shard::Shard;
 
@@ -87,8 +87,13 @@ impl BrokerLifecycle {
         let offline = self.settings.data_dirs.len() - opened + failed.len();
         self.node.metrics.offline_directories.set(offline as u64);
         let update = publisher.advance(image, failed.into());
-        if let Some(locations) = publisher.log_dirs.take_locations() {
-            dirs.save_replica_locations(&self.host, &locations).await;
+        let (unsaved, all) = (publisher.log_dirs.take_unsaved(), || publisher.log_dirs.locations());
+        match unsaved {
+            Unsaved::All => dirs.save_replica_locations(&self.host, &all()).await,
+            Unsaved::Changes(changes) if changes.is_empty() => {}
+            Unsaved::Changes(changes) => {
+                dirs.update_replica_locations(&self.host, &changes, all).await
+            }
         }
         update
     }

@@ -3,11 +3,11 @@
 //! Such a replica is *offline*: no shard has it, and the controller is told to stop believing in it.
 //! It starts again, empty, in another directory only when that can lose nothing.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use skidway_metadata::{Image, Partition, RemainingLog, Resignation};
 use skidway_records::{LeaderEpoch, NodeId, PartitionId, TopicId};
-use skidway_storage::{DirReplicas, ReplicaLocations};
+use skidway_storage::{DirReplicas, LocationChange, ReplicaLocations};
 use uuid::Uuid;
 
 /// The index of the directory that holds the metadata.
@@ -19,9 +19,16 @@ pub(super) struct LogDirAssignment {
     directories: Vec<Directory>,
     online: BTreeMap<PartitionId, usize>,
     offline: BTreeMap<PartitionId, Offline>,
-    /// Whether the list of replica locations on disk is behind.
-    unsaved: bool,
+    unsaved: Unsaved,
     rebuilds: u64,
+}
+
+/// What the list of replica locations on disk lacks.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Unsaved {
+    Changes(Vec<LocationChange>),
+    /// It must be replaced, because it also says which directories have failed.
+    All,
 }
 
 struct Directory {
@@ -68,7 +75,11 @@ impl LogDirAssignment {
             directories: opened.iter().map(directory).collect(),
             online: BTreeMap::new(),
             offline: BTreeMap::new(),
-            unsaved: !locations.0.is_empty(),
+            unsaved: if locations.0.is_empty() {
+                Unsaved::Changes(Vec::new())
+            } else {
+                Unsaved::All
+            },
             rebuilds: 0,
         };
         let mut found = BTreeMap::from_iter(in_main.into_iter().map(|id| (id, opened[MAIN])));
@@ -90,8 +101,12 @@ impl LogDirAssignment {
         self.online.get(&id).copied()
     }
 
-    pub(super) fn is_offline(&self, id: PartitionId) -> bool {
-        self.offline.contains_key(&id)
+    /// How many of the offline replicas count in the `out_of_sync` of this node's load.
+    pub(super) fn offline_out_of_sync(&self, image: &Image) -> usize {
+        let partitions = self.offline.keys().filter_map(|&id| image.partition(id));
+        let is_owed =
+            |it: &Partition| it.replicas.contains(&self.node) && !it.adding.contains(&self.node);
+        partitions.filter(|it| is_owed(it) && !it.isr.contains(&self.node)).count()
     }
 
     pub(super) fn offline_replicas(&self) -> usize {
@@ -106,10 +121,10 @@ impl LogDirAssignment {
         self.directories[directory].is_full = is_full;
     }
 
-    /// Takes a directory's replicas offline, and gives their topics, which must be placed again.
-    pub(super) fn fail(&mut self, directory: usize) -> BTreeSet<TopicId> {
+    /// Takes a directory's replicas offline, and gives them. They must be placed again.
+    pub(super) fn fail(&mut self, directory: usize) -> Vec<PartitionId> {
         if std::mem::replace(&mut self.directories[directory].has_failed, true) {
-            return BTreeSet::new();
+            return Vec::new();
         }
         let held = self.online.iter().filter(|&(_, &home)| home == directory);
         let held: Vec<_> = held.map(|(&id, _)| id).collect();
@@ -117,7 +132,7 @@ impl LogDirAssignment {
             self.remove(id);
             self.take_offline(id, self.directories[directory].id, OfflineState::Unknown);
         }
-        held.into_iter().map(|id| id.topic).collect()
+        held
     }
 
     /// The directory for this node's replica of a partition, unless it has none or that is offline.
@@ -167,11 +182,13 @@ impl LogDirAssignment {
         believed.filter_map(resign).collect()
     }
 
-    /// The list of replica locations, if it has changed. It must be durable before a shard acts on what was placed.
-    pub(super) fn take_locations(&mut self) -> Option<ReplicaLocations> {
-        if !std::mem::take(&mut self.unsaved) {
-            return None;
-        }
+    /// It must be durable before a shard acts on what was placed.
+    pub(super) fn take_unsaved(&mut self) -> Unsaved {
+        std::mem::replace(&mut self.unsaved, Unsaved::Changes(Vec::new()))
+    }
+
+    /// The whole list of replica locations.
+    pub(super) fn locations(&self) -> ReplicaLocations {
         let mut locations = BTreeMap::<Uuid, DirReplicas>::new();
         for (&id, &directory) in self.online.iter().filter(|&(_, &home)| home != MAIN) {
             let holdings = locations.entry(self.directories[directory].id).or_default();
@@ -182,26 +199,38 @@ impl LogDirAssignment {
             holdings.has_failed = true;
             holdings.partitions.push(id);
         }
-        Some(ReplicaLocations(locations))
+        ReplicaLocations(locations)
+    }
+
+    fn note_change(&mut self, partition: PartitionId, directory: Option<Uuid>) {
+        if let Unsaved::Changes(changes) = &mut self.unsaved {
+            changes.push(LocationChange { partition, directory });
+        }
     }
 
     fn settle(&mut self, id: PartitionId, directory: usize) {
         self.online.insert(id, directory);
         self.directories[directory].replicas += 1;
-        self.unsaved |= directory != MAIN;
+        if directory != MAIN {
+            self.note_change(id, Some(self.directories[directory].id));
+        }
     }
 
     fn take_offline(&mut self, id: PartitionId, directory: Uuid, state: OfflineState) {
         self.offline.insert(id, Offline { directory, state });
-        self.unsaved = true;
+        self.unsaved = Unsaved::All;
     }
 
     fn remove(&mut self, id: PartitionId) {
         if let Some(directory) = self.online.remove(&id) {
             self.directories[directory].replicas -= 1;
-            self.unsaved |= directory != MAIN;
+            if directory != MAIN {
+                self.note_change(id, None);
+            }
         }
-        self.unsaved |= self.offline.remove(&id).is_some();
+        if self.offline.remove(&id).is_some() {
+            self.unsaved = Unsaved::All;
+        }
     }
 }
 
@@ -266,7 +295,7 @@ mod tests {
         let mut log_dirs = log_dirs(2);
         log_dirs.place(id(0), then);
         assert_eq!(log_dirs.place(id(1), then), Some(1));
-        assert_eq!(log_dirs.fail(1), [id(1).topic].into());
+        assert_eq!(log_dirs.fail(1), [id(1)]);
         assert_eq!(log_dirs.place(id(1), then), None);
         log_dirs
     }
@@ -288,7 +317,20 @@ mod tests {
         let mut log_dirs = log_dirs(1);
         log_dirs.place(id(0), &partition(0, &[1]));
         log_dirs.forget(id(0).topic);
-        assert_eq!((log_dirs.of(id(0)), log_dirs.take_locations()), (None, None));
+        assert_eq!((log_dirs.of(id(0)), log_dirs.take_unsaved()), (None, Unsaved::Changes(vec![])));
+    }
+
+    #[test]
+    fn a_new_or_deleted_replica_is_one_change_to_the_location_list() {
+        let mut log_dirs = log_dirs(2);
+        let change =
+            |directory| Unsaved::Changes(vec![LocationChange { partition: id(1), directory }]);
+        for index in 0..2 {
+            log_dirs.place(id(index), &partition(0, &[1]));
+        }
+        assert_eq!(log_dirs.take_unsaved(), change(Some(DISKS[1])));
+        log_dirs.forget(id(0).topic);
+        assert_eq!(log_dirs.take_unsaved(), change(None));
     }
 
     #[test]
@@ -304,7 +346,10 @@ mod tests {
             assert_eq!(log_dirs.place(id(1), &unsafe_yet), None);
         }
         assert_eq!(log_dirs.place(id(1), &heard(8, &[2])), Some(0));
-        assert_eq!(log_dirs.take_locations(), Some(ReplicaLocations::default()));
+        assert_eq!(
+            (log_dirs.take_unsaved(), log_dirs.locations()),
+            (Unsaved::All, ReplicaLocations::default())
+        );
     }
 
     #[test]
@@ -313,7 +358,7 @@ mod tests {
         assert_eq!(log_dirs.place(id(1), &heard(6, &[])), None);
         let holdings = DirReplicas { has_failed: true, partitions: vec![id(1)] };
         let locations = ReplicaLocations([(DISKS[1], holdings)].into());
-        assert_eq!(log_dirs.take_locations(), Some(locations));
+        assert_eq!((log_dirs.take_unsaved(), log_dirs.locations()), (Unsaved::All, locations));
         assert_eq!(log_dirs.place(id(1), &partition(7, &[1])), Some(0));
     }
 }

@@ -8,6 +8,7 @@ mod health;
 mod hooks;
 mod life;
 mod log_dirs;
+mod move_requests;
 mod placement;
 mod publisher;
 
@@ -21,6 +22,7 @@ use futures::future::join_all;
 use skidway_controller::ControllerHandle;
 use skidway_host::Host;
 use skidway_metadata::{Image, Resignation};
+use skidway_records::PartitionId;
 use skidway_replica::MetadataUpdate;
 use skidway_settings::Settings;
 use skidway_shard::{ControllerClient, MetadataView, NodeState, ShardMail};
@@ -34,6 +36,7 @@ use super::status::{HealthCell, NotReady};
 use crate::shard::Shard;
 
 pub(crate) use self::life::run;
+pub(crate) use self::move_requests::MoveRequests;
 
 pub(crate) struct BrokerLifecycle {
     host: Host,
@@ -43,6 +46,7 @@ pub(crate) struct BrokerLifecycle {
     controller: Rc<ControllerClient>,
     reported_health: Arc<HealthCell>,
     stats: Arc<StatsRequests>,
+    moves: Arc<MoveRequests>,
     /// Whether the published metadata has this run of the broker unfenced.
     active: Cell<bool>,
     /// Whether it has the broker in the ISR of all its partitions.
@@ -51,6 +55,8 @@ pub(crate) struct BrokerLifecycle {
     stopping: Cell<bool>,
     /// The offline replicas that the controller may still take for complete.
     resignations: RefCell<Vec<Resignation>>,
+    /// The removed replicas that the shards have deleted since the last update.
+    deleted: RefCell<Vec<PartitionId>>,
 }
 
 impl BrokerLifecycle {
@@ -61,6 +67,7 @@ impl BrokerLifecycle {
         node: Arc<NodeState>,
         reported_health: Arc<HealthCell>,
         stats: Arc<StatsRequests>,
+        moves: Arc<MoveRequests>,
     ) -> Rc<Self> {
         Rc::new(Self {
             controller: ControllerClient::new(host.clone(), &settings),
@@ -69,12 +76,14 @@ impl BrokerLifecycle {
             health: HealthState::default(),
             stopping: Cell::new(false),
             resignations: RefCell::default(),
+            deleted: RefCell::default(),
             host,
             mail,
             node,
             settings,
             reported_health,
             stats,
+            moves,
         })
     }
 
@@ -115,6 +124,7 @@ impl BrokerLifecycle {
             identity: Some(control.identity()),
         };
         let mut publisher = MetadataPublisher::new(view, self.node.shards.len(), log_dirs);
+        self.host.spawn(Rc::clone(&self).serve_move_requests());
         loop {
             let (image, index) = (control.image(), control.index());
             // Another process has taken our id, and with it our partitions. The quorum will end us.
@@ -123,21 +133,30 @@ impl BrokerLifecycle {
                 return;
             }
             let failed = disks::failed(&dirs);
+            publisher.on_deleted(self.deleted.take());
             let update = self.place(&dirs, &mut publisher, image, &failed).await;
             self.publish(update, index, &publisher.log_dirs).await;
             control.shards_applied(index);
-            let has_news = || control.index() > index || disks::failed(&dirs) != failed;
+            let has_news = || {
+                control.index() > index
+                    || disks::failed(&dirs) != failed
+                    || !self.deleted.borrow().is_empty()
+            };
             control.changed().until(has_news).await;
         }
     }
 
     /// Shards act on new metadata first, and show it to clients only once all of them have.
-    async fn publish(&self, mut update: MetadataUpdate, index: u64, log_dirs: &LogDirAssignment) {
+    async fn publish(
+        self: &Rc<Self>,
+        mut update: MetadataUpdate,
+        index: u64,
+        log_dirs: &LogDirAssignment,
+    ) {
         update.view.index = index;
         let image = update.view.image.clone();
         self.node.metrics.leader_changes.add(update.leader_changes);
-        let update = Arc::new(update);
-        on_every_shard(self, move |shard| shard.apply(&update)).await;
+        self.apply(update).await;
         // Awaited, since a client that has its reply may next ask any shard, and a shard may read
         // its sockets before its mail.
         let shown = image.clone();
@@ -149,21 +168,34 @@ impl BrokerLifecycle {
         self.report_health();
     }
 
+    /// Completes once every shard has acted on `update`, which waits for no disk.
+    async fn apply(self: &Rc<Self>, update: MetadataUpdate) {
+        let (removed, update) = (update.removed.clone(), Arc::new(update));
+        let apply = move |shard: Rc<Shard>| shard.apply(&update);
+        let shards = 0..self.node.shards.len();
+        let deletions = join_all(shards.map(|shard| self.mail.call(shard, apply.clone())));
+        if removed.is_empty() {
+            deletions.await;
+            return;
+        }
+        let this = Rc::clone(self);
+        self.host.spawn(async move {
+            deletions.await;
+            this.deleted.borrow_mut().extend(removed);
+            this.control().changed().raise();
+        });
+        // A shard starts its jobs in order.
+        on_every_shard(self, async |_| ()).await;
+    }
+
     fn update_metrics(&self, image: &Image, log_dirs: &LogDirAssignment) {
         let (me, metrics) = (self.settings.node_id, &self.node.metrics);
-        let (mut in_sync, mut offline) = (true, 0);
-        for (id, partition) in image.partitions() {
-            // A replica that is still being built has never been in sync, so a restart costs nothing.
-            let owed = partition.replicas.contains(&me) && !partition.adding.contains(&me);
-            // Waiting would not help one that is offline, and the node's others are served.
-            in_sync &= !owed || partition.isr.contains(&me) || log_dirs.is_offline(id);
-            offline += u64::from(partition.leader.is_none());
-        }
         self.active.set(image.is_active(me));
-        self.in_sync.set(in_sync);
+        // Waiting would not help a replica that is offline, and the node's others are served.
+        self.in_sync.set(image.load(me).out_of_sync == log_dirs.offline_out_of_sync(image));
         let active = image.brokers().filter(|broker| image.is_active(broker.id));
         metrics.active_brokers.set(active.count() as u64);
-        metrics.offline_partitions.set(offline);
+        metrics.offline_partitions.set(image.leaderless_partitions() as u64);
         metrics.offline_replicas.set(log_dirs.offline_replicas() as u64);
         metrics.replica_rebuilds.set(log_dirs.rebuilds());
         metrics.metadata_index.set(self.controller.published.get());
