@@ -154,6 +154,7 @@ impl ScaleRun {
                 cluster.block_on(try_join_all(sends))?;
                 cluster.run_for(Duration::from_millis(interval));
             }
+            cluster.run_for(SimNode::METRICS_AGE);
             Ok::<_, Violation>((topics.acknowledged(), cluster.counts()))
         };
         // The first half lets connections and replicas move to the shards where they will stay.

@@ -49,4 +49,7 @@ pub(crate) fn start(env: &Rc<RunEnv>, rng: &mut Rng) {
     if one_in(rng, 4) {
         env.spawn("short-lived producers", Role::Writer, rng, producer::short_lived::run);
     }
+    if env.plan.large.is_some() || one_in(rng, 8) {
+        env.spawn("one-partition producer", Role::Writer, rng, producer::one_partition::run);
+    }
 }

@@ -1,17 +1,12 @@
 //! Checks that the nodes give back the memory that clients and replication took.
 
-use std::time::Duration;
-
 use super::{Check, Violation};
 use crate::{Cluster, SimNode, Status};
-
-/// A gauge may be this old.
-const GAUGE_AGE: Duration = Duration::from_millis(500);
 
 /// Call it once the clients have finished, and before a restart hides a leak.
 pub(crate) fn check_memory(cluster: &Cluster) -> Result<(), Violation> {
     cluster.client().close_idle();
-    cluster.run_for(GAUGE_AGE);
+    cluster.run_for(SimNode::METRICS_AGE);
     let running = || cluster.nodes().filter(|node| node.status() == Status::Running);
     let result = cluster.eventually(|| running().try_for_each(holds_nothing));
     result.map_err(|why| Check::MemoryReturns.fails(why))

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use skidway_broker::{Event, MetricKind, Node, Resources, StoreConfig};
 use skidway_records::NodeId;
@@ -119,6 +120,9 @@ struct Run {
 }
 
 impl SimNode {
+    /// How old the value of a metric may be.
+    pub const METRICS_AGE: Duration = Duration::from_millis(500);
+
     pub(super) fn new(sim: &Sim, spec: NodeSpec) -> Self {
         let machine = sim.machine(&format!("node{}", spec.id));
         Self { machine, spec, run: None, earlier_counts: Counts::default() }

@@ -3,6 +3,7 @@
 //! An idempotent one retries until it is acknowledged. Any other sends each batch once, so that a
 //! duplicate is always the broker's doing.
 
+pub(super) mod one_partition;
 pub(super) mod short_lived;
 
 use std::collections::BTreeMap;
@@ -86,6 +87,11 @@ impl Producer {
             self.identify().await?;
             self.make_batches(1);
         }
+        self.drain().await
+    }
+
+    /// Sends until no batch is left.
+    async fn drain(&mut self) -> Result<(), Violation> {
         while !self.send_round().await? || self.queues.values().any(|it| !it.batches.is_empty()) {
             self.actor.back_off().await?;
         }

@@ -39,6 +39,15 @@ fn clusters_keep_their_promises() {
 }
 
 #[test]
+fn a_large_node_keeps_its_promises() {
+    let report = run(37, Size::OneNode, None);
+    assert_eq!(report.result, Ok(()));
+    for name in ["run: large", "forwarded_batches", "check: acknowledgements and reads verified"] {
+        assert!(report.counts.get(name) > 0, "no {name} in\n{}", report.counts);
+    }
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     for size in [Size::OneNode, Size::Cluster] {
         assert_eq!(run(100, size, None), run(100, size, None));
