@@ -6,6 +6,7 @@
 mod availability;
 mod exposure;
 mod inject;
+mod moves;
 mod repair;
 mod rollback;
 
@@ -28,6 +29,8 @@ pub(crate) struct Nemesis<'a> {
     rng: Rng,
     /// The one node whose files may be destroyed.
     victim: NodeId,
+    /// Whether replicas also move between shards just before and just after other faults begin.
+    moves_around_faults: bool,
     repairs: Repairs,
     exposure: Exposure,
 }
@@ -36,6 +39,7 @@ impl<'a> Nemesis<'a> {
     pub(crate) fn new(cluster: &'a mut Cluster, env: &'a RunEnv, mut rng: Rng) -> Self {
         Self {
             victim: env.plan.multi_dir_node.unwrap_or(one_of(&mut rng, &cluster.ids())),
+            moves_around_faults: rng.bool(),
             cluster,
             env,
             rng,
@@ -61,6 +65,7 @@ impl<'a> Nemesis<'a> {
             }
             let fault = one_of(&mut self.rng, &faults);
             self.inject(fault)?;
+            self.perhaps_move_replicas();
         }
         let quiet_time = self.draw_length();
         self.wait(quiet_time)?;

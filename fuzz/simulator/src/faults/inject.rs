@@ -58,6 +58,7 @@ faults! {
     WipedDisk = "wiped disk",
     OldCopy = "snapshot of a disk",
     Remount = "disk mounted again",
+    MovedReplicas = "replicas moved between shards",
 }
 
 impl Fault {
@@ -84,6 +85,7 @@ impl Nemesis<'_> {
         };
         let length = self.draw_length();
         self.env.before_fault.raise();
+        self.perhaps_move_replicas();
         let head_start = up_to(&mut self.rng, Duration::from_millis(20));
         self.wait(head_start)?;
 
@@ -94,6 +96,7 @@ impl Nemesis<'_> {
             Fault::InterruptedRecovery => return self.interrupt_recovery(node, until),
             Fault::OldCopy => return self.restore_old_copies(),
             Fault::Remount => return self.remount(node),
+            Fault::MovedReplicas => return self.keep_moving_replicas(until),
             Fault::Crash => self.crash(&[node], until),
             Fault::CrashAll => self.crash(&self.cluster.ids(), until),
             Fault::LongAbsence => self.crash(&[node], until + 4 * self.env.plan.session),

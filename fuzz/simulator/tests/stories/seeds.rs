@@ -25,6 +25,7 @@ fn clusters_keep_their_promises() {
     for name in [
         "controller_elections",
         "isr_changes",
+        "moved_replicas",
         "metadata_snapshots",
         "truncations",
         "producer_lookups",
