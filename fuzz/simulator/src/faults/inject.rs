@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use skidway_host::ThreadRole;
 use skidway_records::NodeId;
 use skidway_sim::{DiskOperation, Outage, SimMachine};
 
 use super::{Nemesis, Repair};
-use crate::Violation;
 use crate::history::Time;
 use crate::plan::{Plan, one_in, one_of, up_to};
 use crate::workload::RunEnv;
+use crate::{Status, Violation};
 
 macro_rules! faults {
     ($($variant:ident = $name:literal,)+) => {
@@ -40,6 +41,7 @@ faults! {
     ShutDown = "orderly shutdown",
     LongAbsence = "long absence",
     Pause = "pause",
+    PausedThread = "pause of one thread",
     ClockJump = "clock jump",
     Isolate = "node cut off from its peers",
     CutOneWay = "one-way partition",
@@ -111,6 +113,7 @@ impl Nemesis<'_> {
                 self.cluster.machine(node).pause();
                 self.repairs.at(until, Repair::Resume(node));
             }
+            Fault::PausedThread => self.pause_thread(node, until),
             Fault::SlowLookups => self.slow_lookups(node, until),
             Fault::ClockJump => self.jump_clock(node),
             Fault::Isolate
@@ -177,6 +180,25 @@ impl Nemesis<'_> {
             self.wait(progress)?;
         }
         Ok(())
+    }
+
+    /// The node's other threads go on, as they do when another program takes one core.
+    fn pause_thread(&mut self, id: NodeId, until: Time) {
+        let node = self.cluster.node(id);
+        if node.status() != Status::Running {
+            return;
+        }
+        let mut roles = vec![ThreadRole::Controller];
+        if self.env.plan.nodes.len() > 1 {
+            roles.push(ThreadRole::Lifecycle);
+        }
+        if node.spec.is_broker() {
+            roles.extend([(); 3].map(|()| ThreadRole::Shard(self.rng.usize(..node.spec.shards))));
+        }
+        let role = one_of(&mut self.rng, &roles);
+        tracing::info!("  {role:?}");
+        node.machine.set_thread_paused(role, true);
+        self.repairs.at(until, Repair::Resume(id));
     }
 
     /// Jumps stay far below the hour by which a producer's timestamps may lead a broker's clock.
