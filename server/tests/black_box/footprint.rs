@@ -4,8 +4,11 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use anyhow::ensure;
+use skidway_protocol::messages::FetchRequest;
+use skidway_records::{Codecs, Compression};
 use skidway_test_kit::client::{
-    PRODUCE_VERSION, TopicClient, batch_of, check, fetch_request, produce_request, records_in,
+    Connection, PRODUCE_VERSION, TopicClient, batch_of, check, fetch_request, produce_request,
+    records_in,
 };
 use skidway_test_kit::system::os_result;
 use skidway_test_kit::{Node, eventually};
@@ -28,6 +31,54 @@ fn an_idle_node_takes_under_64_mb() {
     node.create_topic(1, &[]).write(0, b"one");
     let peak = node.peak_memory();
     assert!(peak << 20 < 64_000_000, "it took {peak} MiB");
+}
+
+/// How many MiB `load` adds to the peak memory of a node whose topic has 32 partitions.
+fn growth(shards: usize, load: impl FnOnce(&Node)) -> usize {
+    let node = Node::isolated().with("--memory", "256MiB").with("--shards", shards).started();
+    let mut client = node.create_topic(32, &[]);
+    (0..32).for_each(|index| _ = client.write(index, b"one"));
+    let before = node.peak_memory();
+    load(&node);
+    node.peak_memory() - before
+}
+
+#[test]
+fn waiting_fetches_take_little_memory_on_any_number_of_shards() {
+    const CONSUMERS: usize = 300;
+    let one = |index| fetch_request(index, 1).topics.remove(0).partitions;
+    let mut request = fetch_request(0, 1).with_min_bytes(1).with_max_wait_ms(60_000);
+    request.topics[0].partitions = (0..32).flat_map(one).collect();
+    for shards in [1, 8, 64] {
+        let grown = growth(shards, |node| {
+            let mut consumers = [(); CONSUMERS].map(|()| Connection::open(node.address()).unwrap());
+            let sent = consumers.each_mut().map(|it| it.send(12, &request).unwrap());
+            eventually(|| {
+                ensure!(node.counter("skidway_fetch_requests_total") == CONSUMERS as u64);
+                Ok(())
+            });
+            node.client().write(31, b"two");
+            for (consumer, id) in consumers.iter_mut().zip(sent) {
+                let mut reply = consumer.receive::<FetchRequest>(12, id).unwrap();
+                let last = reply.responses[0].partitions.remove(31);
+                assert_eq!(records_in(last.records.unwrap()), [(1, b"two".to_vec())]);
+            }
+        });
+        assert!(grown < 24 + shards / 2, "{grown} MiB on {shards} shards");
+    }
+}
+
+#[test]
+fn batches_that_inflate_on_every_shard_at_once_take_the_memory_of_one() {
+    let bomb = batch_of(&vec![0; 30 << 20]).compress(Compression::Zstd(1), &mut Codecs::default());
+    let request = produce_request((0..32).map(|index| (index, bomb.bytes().clone())));
+    for shards in [1, 8, 64] {
+        let grown = growth(shards, |node| {
+            let reply = node.client().ask_any(PRODUCE_VERSION, &request).unwrap();
+            check(reply.responses[0].partition_responses[0].error_code).unwrap();
+        });
+        assert!(grown < 80 + 2 * shards, "{grown} MiB on {shards} shards");
+    }
 }
 
 fn write_to_every_partition(client: &mut TopicClient) {
