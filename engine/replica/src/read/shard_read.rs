@@ -113,7 +113,9 @@ async fn read(
             continue;
         };
         let source = Source { partition: &replica, wanted: &wanted.read, limits };
-        let room = allowance.bytes.saturating_sub(result.bytes).min(memory.available());
+        // Other fetches take memory while this one waits for the disk, and it must still leave half.
+        let affordable = memory.for_one_fetch().saturating_sub(result.bytes / 2);
+        let room = allowance.bytes.saturating_sub(result.bytes).min(affordable);
         // Short of memory, consumers still advance, by a batch at a time.
         let is_first = result.bytes == 0 && !limits.withheld && result.lacks.is_none();
         let read = source.read(room, is_first && allowance.first_batch == FirstBatch::Read).await;

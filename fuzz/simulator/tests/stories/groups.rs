@@ -102,7 +102,7 @@ fn a_topics_offsets_go_with_it() {
 
 #[test]
 fn the_largest_group_is_replicated_and_loaded() {
-    let (mut cluster, coordinator) = cluster(&[]);
+    let (mut cluster, coordinator) = cluster(&[("group.memory", "32MiB")]);
     let (group, size) = (GroupId("large".into()), (8 << 20) - 1000);
     let protocol = JoinGroupRequestProtocol::default().with_metadata(vec![7; size].into());
     let join = JoinGroupRequest::default()
