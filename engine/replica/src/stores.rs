@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{join_all, select_all};
 use skidway_host::Histogram;
 use skidway_settings::Settings;
 use skidway_shard::{ControllerClient, Resources, ShardEnv};
@@ -13,7 +13,6 @@ use skidway_storage::{Counters, DataDirs, Store, StoreConfig};
 /// A disk that sits on one operation for this long is not making progress.
 const STALL: Duration = Duration::from_secs(10);
 /// A disk that the node can do without has failed once it has been seen stalled for this long.
-/// It may hold up all of the shard's producers meanwhile.
 const HANG: Duration = Duration::from_secs(5);
 
 /// In the order of [`DataDirs::opened`], so the main directory's is the first.
@@ -86,16 +85,14 @@ impl Stores {
         self.all.iter()
     }
 
-    /// Whether no disk is behind. One request or frame has appends for any of them.
+    /// Whether any disk takes appends.
     #[inline]
     pub fn have_capacity(&self) -> bool {
-        self.all.iter().all(|store| store.has_capacity())
+        self.all.iter().any(|store| store.has_capacity())
     }
 
     pub(super) async fn wait_for_capacity(&self) {
-        while let Some(behind) = self.all.iter().find(|store| !store.has_capacity()) {
-            behind.wait_for_capacity().await;
-        }
+        select_all(self.all.iter().map(|store| Box::pin(store.wait_for_capacity()))).await;
     }
 
     pub(super) fn main_makes_progress(&self) -> bool {

@@ -218,12 +218,12 @@ fn apply_requests(
     let (owner, pending) = (Rc::clone(&shard), shard.moves.pending_append());
     shard.append_queue.admit(move || {
         let _until_applied = (pending, charge);
-        // The append queue lets everything through on a fenced node, whose disk may take nothing.
-        let is_stuck = owner.env.contact.is_fenced() && !owner.stores.have_capacity();
         for (request, batches) in requests {
             tracing::trace!(leader = %receiver.node, ?request);
             let partition = owner.topics.here(request.partition);
-            if is_stuck || !partition.is_ok_and(|it| it.apply_request(receiver, request, batches)) {
+            let partition =
+                partition.ok().filter(|it| !owner.append_queue.must_refuse(it.directory));
+            if !partition.is_some_and(|it| it.apply_request(receiver, request, batches)) {
                 owner.services.reports.send(receiver, reply(request, FollowerState::Refused));
             }
         }

@@ -6,9 +6,10 @@ use skidway_protocol::ResponseError;
 use skidway_protocol::messages::elect_leaders_request::TopicPartitions;
 use skidway_protocol::messages::{DescribeLogDirsRequest, ElectLeadersRequest, TopicName};
 use skidway_sim::Outage;
-use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, NodeSpec, Status};
+use skidway_simulator::{Acks, Cluster, NewTopic, NodeId, NodeSpec, Offset, Status};
 
-use crate::{ONE, orders};
+use crate::raw_client::{self, RawClient};
+use crate::{ONE, batch_of, orders};
 
 const MAIN: &str = NodeSpec::DATA_DIR;
 const SECOND: &str = "/second";
@@ -180,6 +181,78 @@ fn a_failed_disk_costs_only_its_own_replicas_which_are_rebuilt_on_the_other() {
         let gauges = ["offline_directories", "offline_replicas", "replica_rebuilds"];
         assert_eq!(gauges.map(|it| cluster.node(node).metric(it)), [1, 0, 2]);
     }
+}
+
+/// Brokers with one shard, two directories and little memory, whose topic has four partitions.
+fn small_cluster(brokers: i32) -> Cluster {
+    let mut cluster = cluster(brokers, |it| it);
+    for id in cluster.ids() {
+        cluster.shut_down(id);
+        cluster.add(cluster.node(id).spec.clone().shards(1).memory(4 << 20));
+    }
+    cluster.settle();
+    cluster
+}
+
+/// Begins to send a partition 2 MB without waiting for replies, which is more than may be unwritten.
+/// The sizes of the records count up from 10,000.
+fn flood(cluster: &Cluster, index: i32) {
+    let client = RawClient::connect(cluster, cluster.leader_of(("orders", index)), "flood");
+    cluster.client().host().spawn(async move {
+        for size in 10_000..10_200 {
+            let mut request = raw_client::produce(size).with_acks(0);
+            request.topic_data[0].partition_data[0].index = index;
+            client.send(client.frame(9, &request)).await;
+        }
+        std::future::pending().await
+    });
+    cluster.run_for(Duration::from_secs(1));
+}
+
+/// Writes more to a partition than may be unwritten, and gives the time that this took.
+fn time_to_write(cluster: &Cluster, index: i32) -> Duration {
+    let (client, leader) = (cluster.client(), cluster.leader_of(("orders", index)));
+    let (began, batch) = (client.host().now(), batch_of(20_000).finish());
+    for _ in 0..100 {
+        cluster.block_on(client.produce(leader, ("orders", index), &batch, Acks::All)).unwrap();
+    }
+    client.host().now() - began
+}
+
+#[test]
+fn a_disk_that_is_behind_holds_up_no_producer_of_the_other_and_keeps_to_its_memory() {
+    let cluster = small_cluster(1);
+    cluster.machine(ONE).disk().cut_off(SECOND, Outage::Silence);
+    flood(&cluster, 1);
+    let unwritten = cluster.node(ONE).metric("unwritten_bytes");
+    assert!((512 << 10..1 << 20).contains(&unwritten), "{unwritten} bytes");
+    assert!(time_to_write(&cluster, 0) < Duration::from_secs(2));
+    assert_eq!(cluster.node(ONE).metric("offline_directories"), 0);
+}
+
+#[test]
+fn batches_that_wait_for_one_of_two_disks_keep_their_order() {
+    let cluster = small_cluster(1);
+    cluster.machine(ONE).disk().stall(Duration::from_secs(3));
+    flood(&cluster, 1);
+    assert!(cluster.node(ONE).metric("produced_records") < 150);
+    cluster.read(("orders", 1), Offset(200));
+    let values = cluster.read_all(("orders", 1));
+    assert!(values[1..].iter().map(String::len).eq(10_000..10_200));
+}
+
+#[test]
+fn a_follower_with_a_disk_that_is_behind_goes_on_copying_to_the_other() {
+    let cluster = small_cluster(3);
+    // One connection then carries the batches for both disks.
+    let leader = cluster.leader_of(("orders", 0));
+    let slow = *ON_SECOND.iter().find(|&&it| cluster.leader_of(("orders", it)) == leader).unwrap();
+    let follower = cluster.ids().into_iter().find(|&it| it != leader).unwrap();
+    cluster.machine(follower).disk().cut_off(SECOND, Outage::Silence);
+    (0..3).for_each(|_| flood(&cluster, slow));
+    assert!(time_to_write(&cluster, 0) < Duration::from_secs(3));
+    assert!(cluster.partition(("orders", 0)).isr.contains(&follower));
+    assert!(cluster.node(follower).metric("unwritten_bytes") < 3 << 19);
 }
 
 #[test]

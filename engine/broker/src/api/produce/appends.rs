@@ -47,10 +47,12 @@ pub(super) struct Appends {
     pending_acks: SmallVec<[(usize, PendingAck); 1]>,
     /// For the final refusals among the replies, which stand only if this node really leads.
     confirmations: Vec<(usize, LocalFuture<Result<(), ResponseError>>)>,
-    /// The places of the batches whose producers are being looked up on disk, and their outcomes.
+    /// The places of the batches that wait for their disk or for a lookup, and their outcomes.
     pub(super) deferred: Vec<(usize, oneshot::Receiver<Self>)>,
     /// Not for a second time, nor once a transaction's batch has been cleared.
     may_defer: bool,
+    /// Likewise, for a disk that is behind.
+    may_wait_for_disk: bool,
     inflated_before: u64,
     growth: usize,
     explained: usize,
@@ -65,6 +67,7 @@ impl Appends {
             confirmations: Vec::new(),
             deferred: Vec::new(),
             may_defer: !options.is_transactional,
+            may_wait_for_disk: !options.is_transactional,
             inflated_before: shard.env.inflated_bytes(),
             growth: 0,
             explained: 0,
@@ -80,9 +83,9 @@ impl Appends {
     }
 
     /// The first batch always passes, so a producer that retries gets everything through.
-    fn has_cost_enough(&self, shard: &ShardReplicas) -> bool {
+    fn has_cost_enough(&self, shard: &ShardReplicas, partition: &Partition) -> bool {
         shard.env.inflated_bytes() - self.inflated_before > MAX_INFLATED
-            || self.growth > MAX_GROWTH && !shard.stores.have_capacity()
+            || self.growth > MAX_GROWTH && !shard.stores.get(partition.directory).has_capacity()
     }
 
     pub(super) fn append(
@@ -92,10 +95,12 @@ impl Appends {
         part: PartitionBatches,
         now: Timestamp,
     ) {
-        let partition = if self.has_cost_enough(shard) {
-            partition.and(Err(ResponseError::RequestTimedOut))
-        } else {
-            partition
+        let partition = match partition {
+            Ok(it) if self.has_cost_enough(shard, it) => Err(ResponseError::RequestTimedOut),
+            Ok(it) if self.may_wait_for_disk && shard.append_queue.is_behind(it.directory) => {
+                return self.wait_for_disk(shard, it, part);
+            }
+            other => other,
         };
         let offer = ProduceBatch {
             records: &part.records,
@@ -140,23 +145,49 @@ impl Appends {
         id: ProducerId,
         part: PartitionBatches,
     ) {
+        let (bytes, job) = (part.records.len(), self.append_later(shard, partition, part, false));
+        partition.log.after_lookup(id, bytes, move || job(Ok(())));
+    }
+
+    /// Appends `part` once its disk has caught up. Later batches for that disk queue behind it.
+    #[cold]
+    fn wait_for_disk(
+        &mut self,
+        shard: &Rc<ShardReplicas>,
+        partition: &Rc<Partition>,
+        part: PartitionBatches,
+    ) {
+        let (bytes, job) = (part.records.len(), self.append_later(shard, partition, part, true));
+        shard.append_queue.defer(partition.directory, bytes, self.options.deadline, move |turn| {
+            job(turn.or(Err(ResponseError::RequestTimedOut)));
+        });
+    }
+
+    /// Keeps a place for the reply to `part`. The result appends it, or refuses it with an error.
+    fn append_later(
+        &mut self,
+        shard: &Rc<ShardReplicas>,
+        partition: &Rc<Partition>,
+        mut part: PartitionBatches,
+        may_defer: bool,
+    ) -> impl FnOnce(Result<(), ResponseError>) + use<> {
         let (sender, outcome) = oneshot::channel();
         self.deferred.push((self.replies.len(), outcome));
         self.replies.push(PartitionReply::error(part.index, 0));
         let pending = shard.moves.pending_append();
         let (shard, target, options) =
             (Rc::downgrade(shard), Rc::downgrade(partition), self.options);
-        partition.log.after_lookup(id, part.records.len(), move || {
-            let (Some(shard), mut part) = (shard.upgrade(), part) else {
+        move |turn| {
+            let Some(shard) = shard.upgrade() else {
                 return;
             };
             let (mut later, target) = (Self::new(&shard, options), target.upgrade());
-            later.may_defer = false;
+            (later.may_defer, later.may_wait_for_disk) = (may_defer, false);
             part.may_overtake |= shard.first_batches.may_overtake(part.index, &part.records);
-            let target = target.as_ref().ok_or(ResponseError::NotLeaderOrFollower);
+            let target = turn.and(target.as_ref().ok_or(ResponseError::NotLeaderOrFollower));
             later.append(&shard, target, part, shard.env.wall_clock());
             drop((pending, sender.send(later)));
-        });
+        }
     }
 
     /// Takes in what became of the deferred batch at `place`, if anything did.
@@ -166,6 +197,7 @@ impl Appends {
             return;
         };
         self.replies[place] = later.replies.remove(0);
+        self.deferred.extend(later.deferred.pop().map(|(_, outcome)| (place, outcome)));
         self.pending_acks
             .extend(later.pending_acks.pop().map(|(_, pending_ack)| (place, pending_ack)));
         self.confirmations.extend(later.confirmations.pop().map(|(_, it)| (place, it)));

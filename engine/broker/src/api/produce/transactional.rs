@@ -112,6 +112,14 @@ pub(super) async fn append(
     for entry in entries.values() {
         entry.guard.turn().await;
     }
+    let (mut late, queue) = (Vec::new(), &shard.replicas.append_queue);
+    for (id, _) in &parts {
+        if let Ok(directory) = shard.replicas.topics.here(*id).map(|it| it.directory)
+            && queue.wait_for_directory(directory, options.deadline).await.is_err()
+        {
+            late.push(*id);
+        }
+    }
     for (id, part) in &parts {
         if let Some(sender) = BatchHeader::parse(&part.records).ok().and_then(|it| it.producer())
             && let Ok(partition) = shard.replicas.topics.here(*id)
@@ -126,7 +134,11 @@ pub(super) async fn append(
     let appended = shard.replicas.append_queue.admit(move || {
         let (mut appends, wall_clock) = (Appends::new(&owner, options), owner.env.wall_clock());
         for (id, mut part) in parts {
-            let (partition, header) = (owner.topics.here(id), transactional_header(&part.records));
+            let (mut partition, header) =
+                (owner.topics.here(id), transactional_header(&part.records));
+            if late.contains(&id) {
+                partition = Err(ResponseError::RequestTimedOut);
+            }
             if let (Ok(partition), Some(header)) = (&partition, header) {
                 if let Err(refusal) =
                     clear(partition, entries.get(&id), producer, asks, options.version)
