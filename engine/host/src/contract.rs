@@ -160,6 +160,7 @@ macro_rules! contract_tests {
                 tasks::random_numbers_differ_and_use_every_bit,
                 tasks::tasks_start_when_their_spawner_yields,
                 tasks::a_task_that_only_yields_starves_nothing,
+                tasks::background_tasks_and_ordinary_ones_do_not_starve_each_other,
                 tasks::a_task_that_wakes_itself_runs_again,
             ],
             across_threads: [

@@ -4,8 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 use std::{io, iter};
 
 use futures::channel::oneshot;
@@ -19,6 +21,31 @@ use crate::placement::CpuList;
 type Delivery = Box<dyn FnOnce() + Send>;
 
 type Job = Box<dyn FnOnce() -> Delivery + Send>;
+
+/// A pool may always have this many helpers. Any more are extra helpers, which end when idle.
+pub(crate) const OWN_HELPERS: usize = 4;
+/// For all pools together, so that one busy shard of many can keep a disk's queue as full as one
+/// shard alone can.
+const MAX_EXTRA_HELPERS: usize = 256;
+const EXTRA_HELPER_IDLE: Duration = Duration::from_secs(2);
+
+static EXTRA_HELPERS: AtomicUsize = AtomicUsize::new(0);
+
+/// Counts one extra helper until it is dropped.
+struct ExtraHelper;
+
+impl ExtraHelper {
+    fn take() -> Option<Self> {
+        let one_more = |count| (count < MAX_EXTRA_HELPERS).then_some(count + 1);
+        EXTRA_HELPERS.try_update(Relaxed, Relaxed, one_more).ok().map(|_| Self)
+    }
+}
+
+impl Drop for ExtraHelper {
+    fn drop(&mut self) {
+        EXTRA_HELPERS.fetch_sub(1, Relaxed);
+    }
+}
 
 /// One thread's helpers, which are started as they are needed.
 pub(crate) struct BlockingPool {
@@ -113,9 +140,12 @@ impl BlockingPool {
             return Err(io::Error::other("the thread is ending"));
         }
         let mut workers = self.workers.borrow_mut();
-        if workers.len() <= self.outstanding.get() && workers.len() < self.max_workers {
+        workers.retain(|worker| !worker.is_finished());
+        let is_short = workers.len() <= self.outstanding.get() && workers.len() < self.max_workers;
+        let extra = (is_short && workers.len() >= OWN_HELPERS).then(ExtraHelper::take).flatten();
+        if is_short && (workers.len() < OWN_HELPERS || extra.is_some()) {
             let (builder, shared) = (thread::Builder::new(), Arc::clone(&self.shared));
-            let work = move || shared.work(iter::from_fn(|| shared.next_job()));
+            let work = move || shared.work(iter::from_fn(|| shared.next_job(extra.is_some())));
             match builder.name(self.name.into()).spawn(work) {
                 Ok(worker) => workers.push(worker),
                 Err(error) if workers.is_empty() => return Err(error),
@@ -160,9 +190,13 @@ impl PoolState {
         }
     }
 
-    fn next_job(&self) -> Option<Job> {
+    fn next_job(&self, is_extra: bool) -> Option<Job> {
         let is_idle = |queue: &mut JobQueue| queue.jobs.is_empty() && !queue.is_closed;
-        let mut queue = self.changed.wait_while(self.queue(), is_idle).ok()?;
+        let mut queue = if is_extra {
+            self.changed.wait_timeout_while(self.queue(), EXTRA_HELPER_IDLE, is_idle).ok()?.0
+        } else {
+            self.changed.wait_while(self.queue(), is_idle).ok()?
+        };
         queue.jobs.pop_front()
     }
 

@@ -13,7 +13,7 @@ use io_uring::{opcode, types::Fd};
 use skidway_host::{DirEntry, Disk, File, FileLock, IoFuture, OpenMode, Space};
 
 use crate::backend::Backend;
-use crate::blocking::BlockingPool;
+use crate::blocking::{BlockingPool, OWN_HELPERS};
 use crate::data_dir::DataDir;
 use crate::file::LinuxFile;
 use crate::paths::{c_path, file_system, flush_dir, list_dir, mount_id};
@@ -23,12 +23,7 @@ use crate::reactor::Reactor;
 use crate::ring_file::RingFile;
 use crate::sharing::{PRIVATE_FILE, create_private_dir, make_private};
 
-/// Enough for the calls that a ring can't make.
-const MIN_HELPERS: usize = 4;
-
-/// Without a ring, each read or write in flight takes a helper. All shards together have about
-/// `QUEUE_DEPTH` helpers for a disk, and one shard at most `MAX_HELPERS`.
-const QUEUE_DEPTH: usize = 256;
+/// Without a ring, each read or write in flight takes a helper.
 const MAX_HELPERS: usize = 32;
 
 /// How one thread reaches the files of one data directory.
@@ -47,11 +42,10 @@ impl DiskCalls {
         placement: &Placement,
         data_dirs: &[DataDir],
     ) -> io::Result<Self> {
-        let for_data = (QUEUE_DEPTH / placement.shards.len()).clamp(MIN_HELPERS, MAX_HELPERS);
         let calls = |dir: &DataDir| {
             let is_direct = dir.missing_feature.is_none();
             let helpers =
-                if is_direct && backend == Backend::Uring { MIN_HELPERS } else { for_data };
+                if is_direct && backend == Backend::Uring { OWN_HELPERS } else { MAX_HELPERS };
             let pool = Rc::new(BlockingPool::new("disk-call", &placement.cpus, helpers)?);
             Ok(DirCalls { path: dir.path.clone(), pool, is_direct })
         };

@@ -33,7 +33,6 @@ impl Routing {
 
     /// Counts a batch that was written to, or read from, the shard `owner`.
     #[inline]
-    #[allow(dead_code)]
     pub(crate) fn note_traffic(&self, owner: usize) {
         self.affinity.borrow_mut().note(owner);
     }

@@ -51,7 +51,9 @@ async fn accept(
             }
         };
         let address = socket.peer_address();
-        match quota.take(address.ip(), &shard.env.view().settings) {
+        let view = shard.env.view();
+        let other_brokers = view.image.brokers().count().saturating_sub(1);
+        match quota.take(address.ip(), &view.settings, other_brokers) {
             Ok(permit) => {
                 let login = Login::new(&shard.env, &listener, &*socket);
                 let routing = Routing::new(next, shard.env.host.now());

@@ -343,8 +343,10 @@ impl Connection {
         }
         // Stop reading rather than refuse: TCP slows the producer, while an error would make it retry.
         let shard = &self.shard;
-        let over_budget = shard.request_memory.is_short()
-            && self.produces.back().is_some_and(PendingProduce::holds_memory);
+        // From half of the budget on, so that batches which wait for one slow disk cannot take it all.
+        let memory = &shard.request_memory;
+        let over_budget = self.produces.back().is_some_and(PendingProduce::holds_memory)
+            && (memory.is_short() || memory.budget.available() < memory.budget.limit() / 2);
         if over_budget || self.has_enough_pending() {
             return false;
         }

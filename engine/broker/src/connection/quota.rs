@@ -8,8 +8,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use skidway_settings::Settings;
 use skidway_shard::Resources;
 
-/// Descriptors that neither logs nor clients may take: rings, peers, the metadata, HTTP.
+/// Descriptors that neither logs nor clients may take: the controllers' connections, and the metadata.
 const RESERVED_FILES: usize = 64;
+/// Each shard may also have a replication connection to, and one from, each other broker.
+const FILES_FOR_A_PEER: usize = 2;
 
 /// A connection takes up to a quarter of this, whatever the budgets say.
 const MEMORY_FOR_EACH: usize = 32 << 10;
@@ -57,9 +59,11 @@ impl ConnectionQuota {
         &self,
         ip: IpAddr,
         settings: &Settings,
+        other_brokers: usize,
     ) -> Result<ConnectionPermit, ConnectionLimit> {
         // A log that can't open its file would cost far more than a client that must wait.
-        let files = (self.resources.open_files / 2).max(2 * RESERVED_FILES) - RESERVED_FILES;
+        let reserved = RESERVED_FILES + FILES_FOR_A_PEER * self.resources.shards * other_brokers;
+        let files = (self.resources.open_files / 2).saturating_sub(reserved).max(RESERVED_FILES);
         let memory = (self.resources.memory / MEMORY_FOR_EACH).max(1024);
         let (in_all, from_ip) = (settings.max_connections, settings.max_connections_from(ip));
         let mut by_address = lock(&self.taken);
@@ -105,9 +109,10 @@ mod tests {
 
     #[test]
     fn the_scarcer_of_files_and_memory_limits_connections_and_is_named() {
-        for (open_files, most, limit) in [
-            (1024, 448, ConnectionLimit::Files(448)),
-            (1 << 20, 16_384, ConnectionLimit::Memory(16_384)),
+        for (open_files, other_brokers, most, limit) in [
+            (1024, 0, 448, ConnectionLimit::Files(448)),
+            (1024, 10, 408, ConnectionLimit::Files(408)),
+            (1 << 20, 10, 16_384, ConnectionLimit::Memory(16_384)),
         ] {
             let (shards, memory) = (2, 512 << 20);
             let quota = ConnectionQuota::new(Resources {
@@ -117,7 +122,8 @@ mod tests {
                 store_config: skidway_storage::StoreConfig::new,
             });
             let settings = Settings::default();
-            let take = |host: usize| quota.take([10, 0, 0, host as u8].into(), &settings);
+            let take =
+                |host: usize| quota.take([10, 0, 0, host as u8].into(), &settings, other_brokers);
             let taken = Vec::from_iter((0..most).map(|host| take(host).unwrap()));
             assert_eq!(take(0).err(), Some(limit));
             drop(taken);

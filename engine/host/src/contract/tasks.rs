@@ -99,6 +99,21 @@ pub async fn a_task_that_only_yields_starves_nothing(host: Host, site: TestSite)
     assert!(turns.get() > 0);
 }
 
+pub async fn background_tasks_and_ordinary_ones_do_not_starve_each_other(host: Host, _: TestSite) {
+    let steps = Rc::new([const { Cell::new(0) }; 3]);
+    for task in 0..3 {
+        let (system, steps) = (Rc::clone(&host.system), Rc::clone(&steps));
+        let work = async move {
+            while steps.iter().any(|it| it.get() < 100) {
+                steps[task].update(|count| count + 1);
+                system.yield_now().await;
+            }
+        };
+        if task == 0 { host.spawn(work) } else { host.spawn_background(work) }
+    }
+    eventually(&host, || steps.iter().all(|it| it.get() >= 100)).await;
+}
+
 pub async fn a_task_that_wakes_itself_runs_again(_: Host, _: TestSite) {
     let mut polls = 0;
     poll_fn(|cx| {

@@ -14,6 +14,7 @@ mod deposed;
 mod disks;
 mod durability;
 mod fetching;
+mod following_traffic;
 mod groups;
 mod growth;
 mod healing;

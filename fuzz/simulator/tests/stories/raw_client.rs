@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
+use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use skidway_host::Socket;
+use skidway_host::{Host, Socket};
 use skidway_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use skidway_protocol::messages::{FetchRequest, ProduceRequest};
 use skidway_protocol::{ApiRequest, decode_response, encode_request, split_response};
@@ -50,16 +51,39 @@ impl RawClient {
         version: i16,
         it: &R,
     ) -> Option<R::Response> {
-        const ROOM: usize = 64 << 10;
         self.send(self.frame(version, it)).await?;
+        self.receive::<R>(version).await
+    }
+
+    pub(crate) async fn receive<R: ApiRequest>(&mut self, version: i16) -> Option<R::Response> {
         loop {
             if let Some(frame) = split_response(&mut self.unread, 1 << 30).unwrap() {
                 return Some(decode_response(frame, version).unwrap().1);
             }
-            self.unread.reserve(ROOM);
-            let received = poll_fn(|cx| self.socket.poll_recv(cx, &mut self.unread, ROOM));
-            received.await.ok().filter(|&count| count > 0)?;
+            self.read(64 << 10).await?;
         }
+    }
+
+    /// The next reply, of which it reads up to `step` bytes after each `pause`.
+    pub(crate) async fn receive_slowly(
+        &mut self,
+        host: &Host,
+        step: usize,
+        pause: Duration,
+    ) -> Option<Bytes> {
+        loop {
+            if let Some(frame) = split_response(&mut self.unread, 1 << 30).unwrap() {
+                return Some(frame);
+            }
+            host.sleep(pause).await;
+            self.read(step).await?;
+        }
+    }
+
+    async fn read(&mut self, most: usize) -> Option<usize> {
+        self.unread.reserve(most);
+        let received = poll_fn(|cx| self.socket.poll_recv(cx, &mut self.unread, most));
+        received.await.ok().filter(|&count| count > 0)
     }
 }
 

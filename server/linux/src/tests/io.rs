@@ -189,6 +189,23 @@ fn calls_that_run_alone_hold_up_neither_each_other_nor_the_end_of_their_pool() {
 }
 
 #[test]
+fn a_busy_pool_runs_as_many_calls_at_once_as_it_may_have_helpers() {
+    const CALLS: usize = 3 * crate::blocking::OWN_HELPERS;
+    on_a_shard!(async |host, _| {
+        let pool = Rc::new(BlockingPool::new("test", &"0".parse().unwrap(), CALLS).unwrap());
+        host.spawn(pool.deliver_results());
+        let all_running = std::sync::Arc::new(std::sync::Barrier::new(CALLS));
+        let call = |_| {
+            let all_running = all_running.clone();
+            pool.run(move || Ok(all_running.wait().is_leader()))
+        };
+        let leaders = futures::future::try_join_all((0..CALLS).map(call)).await.unwrap();
+        assert_eq!(leaders.iter().filter(|&&it| it).count(), 1);
+        pool.finish();
+    });
+}
+
+#[test]
 fn a_drained_socket_is_known_to_be_so_without_another_call() {
     on_a_shard!(async |host, site| {
         let (client, server) = pair(&host, &site).await;
