@@ -39,7 +39,6 @@ impl Routing {
 
     /// A refused batch keeps a stock client's connection here for a while. This shard's
     /// [`FirstBatches`](skidway_replica::FirstBatches) must see the batches that were sent behind it.
-    #[allow(dead_code)]
     pub(crate) fn note_refusal(&self, now: Instant) {
         if !self.is_aware() {
             self.affinity.borrow_mut().hold(now);
