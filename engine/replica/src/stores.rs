@@ -63,14 +63,14 @@ impl Stores {
         }
     }
 
-    /// Tells the controller's thread when one fails.
+    /// Tells the lifecycle thread when one fails.
     pub(super) fn report_failures(&self, env: &Rc<ShardEnv>) {
         for store in &self.all[1..] {
             let (store, shard) = (Rc::clone(store), Rc::clone(env));
             env.host.spawn(async move {
                 store.failed().await;
                 let tell = |it: &Rc<ControllerClient>| it.on_disk_failure();
-                shard.mail.tell(shard.node.controller_thread(), tell);
+                shard.mail.tell(shard.node.lifecycle_thread(), tell);
             });
         }
     }

@@ -179,7 +179,8 @@ catalogue! {
         pub producer_id_expiration: Duration =
             int("producer.id.expiration.ms", 1).default("86400000").dynamic();
 
-        /// The maximum size of each shard's journal.
+        /// The maximum size of each shard's journal. Together, a directory's journals take at most about
+        /// an eighth of its volume.
         pub journal_bytes: u64 = long("journal.bytes", 16 << 10).default("268435456");
         /// How often a shard writes a checkpoint of its flushed offsets. This limits how much a
         /// restart has to recover.

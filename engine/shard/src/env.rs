@@ -128,13 +128,13 @@ impl ShardEnv {
         self.view_changed.raise();
     }
 
-    /// Runs `job` on the controller's thread.
-    pub fn on_controller_thread<F, J>(&self, job: J) -> impl Future<Output = F::Output> + use<F, J>
+    /// Runs `job` on the lifecycle thread.
+    pub fn on_lifecycle_thread<F, J>(&self, job: J) -> impl Future<Output = F::Output> + use<F, J>
     where
         J: FnOnce(Rc<ControllerClient>) -> F + Send + 'static,
         F: Future<Output: Send> + 'static,
     {
-        self.mail.call(self.node.controller_thread(), job)
+        self.mail.call(self.node.lifecycle_thread(), job)
     }
 
     /// Runs `job` with this node's handle on the controller quorum.
@@ -146,7 +146,7 @@ impl ShardEnv {
         F: Future<Output: Send> + 'static,
     {
         let job = |client: Rc<ControllerClient>| job(Rc::clone(client.control()));
-        self.on_controller_thread(job).await
+        self.on_lifecycle_thread(job).await
     }
 
     /// Has the active controller decide an admin request, and waits until we show the outcome.
@@ -156,7 +156,7 @@ impl ShardEnv {
         deadline: Instant,
     ) -> Result<Bytes, skidway_controller::ControllerError> {
         let job = move |client: Rc<ControllerClient>| client.forward(frame, deadline);
-        self.on_controller_thread(job).await
+        self.on_lifecycle_thread(job).await
     }
 }
 

@@ -34,7 +34,7 @@ pub struct NodeState {
     pub memory: NodeMemory,
     /// What its stores share. The first shard to start makes it.
     pub store_config: OnceLock<StoreConfig>,
-    /// The controller's thread writes them.
+    /// The lifecycle thread writes them.
     pub metrics: NodeMetrics,
     /// By index.
     pub shards: Box<[ShardStatus]>,
@@ -88,8 +88,8 @@ impl NodeState {
         each.fold(0, |all, bits| all | bits)
     }
 
-    /// The number of the controller's thread, for mail.
-    pub fn controller_thread(&self) -> usize {
+    /// The number of the lifecycle thread, for mail.
+    pub fn lifecycle_thread(&self) -> usize {
         self.resources.shards
     }
 

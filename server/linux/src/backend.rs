@@ -56,7 +56,7 @@ pub enum NoUring {
     /// The limit on locked memory, in KiB, is too low.
     #[error(
         "the limit on locked memory (memlock), {0} KiB for all of this user's processes, is too low \
-         for io_uring: it needs 512 KiB for each shard, plus 512 KiB. Raise it with `ulimit -l`, \
+         for io_uring: it needs 512 KiB for each shard, plus 1 MiB. Raise it with `ulimit -l`, \
          `LimitMEMLOCK=infinity` in systemd or `--ulimit memlock=-1` in Docker"
     )]
     LockedMemory(u64),

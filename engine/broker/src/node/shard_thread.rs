@@ -51,7 +51,7 @@ async fn keep_inspecting(shard: Rc<Shard>) {
         let (index, found) = (env.index, inspect(&shard.replicas, interval));
         if std::mem::replace(&mut reported, found.clone()) != found {
             let report = move |it: &Rc<BrokerLifecycle>| it.on_reachability(index, found);
-            env.mail.tell(env.node.controller_thread(), report);
+            env.mail.tell(env.node.lifecycle_thread(), report);
         }
         shard.inspect();
         env.inspect_codecs();

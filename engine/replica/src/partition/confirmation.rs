@@ -56,7 +56,7 @@ impl Partition {
             if confirmed && !is_over() && needs_controller() {
                 let catch_up =
                     move |it: Rc<ControllerClient>| it.catch_up_with_controller(deadline);
-                confirmed = partition.env.on_controller_thread(catch_up).await;
+                confirmed = partition.env.on_lifecycle_thread(catch_up).await;
             }
             if confirmed && !is_over() { Ok(()) } else { Err(ResponseError::NotLeaderOrFollower) }
         }

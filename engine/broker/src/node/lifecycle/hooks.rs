@@ -35,7 +35,7 @@ impl BrokerHooks {
 
     fn on_lifecycle_thread(&self, job: Job<Host>) -> JobResult {
         let run = |it: Rc<BrokerLifecycle>| job(it.host.clone());
-        Box::pin(self.mail.call(self.node.controller_thread(), run))
+        Box::pin(self.mail.call(self.node.lifecycle_thread(), run))
     }
 }
 

@@ -145,7 +145,7 @@ pub async fn ask_transaction<T: Send + 'static>(
 
 /// A producer id that nobody has had.
 pub async fn producer_id(env: &ShardEnv) -> Result<ProducerId, ResponseError> {
-    let id = env.on_controller_thread(ControllerClient::producer_id).await;
+    let id = env.on_lifecycle_thread(ControllerClient::producer_id).await;
     // Clients retry this one, as they would while Kafka waits for a block of ids.
     id.ok_or(ResponseError::CoordinatorLoadInProgress)
 }
