@@ -9,20 +9,24 @@ use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
 
 use mimalloc::MiMalloc;
+use skidway_host::BLOCK;
+use skidway_simulator::Heap;
 
 thread_local! {
-    /// It wraps on a thread that frees what another allocated.
-    static HELD: Cell<usize> = const { Cell::new(0) };
+    /// These wrap on a thread that frees what another allocated.
+    static SLABS: Cell<usize> = const { Cell::new(0) };
+    static OTHER: Cell<usize> = const { Cell::new(0) };
 }
 
-/// The bytes that this thread has allocated and not freed.
-pub(crate) fn heap_bytes() -> usize {
-    HELD.get()
+/// What this thread has allocated and not freed.
+pub(crate) fn heap() -> Heap {
+    Heap { slabs: SLABS.get(), other: OTHER.get() }
 }
 
 #[inline]
-fn count(freed: usize, allocated: usize) {
-    HELD.set(HELD.get().wrapping_sub(freed).wrapping_add(allocated));
+fn count(layout: Layout, freed: usize, allocated: usize) {
+    let held = if layout.align() > BLOCK { &SLABS } else { &OTHER };
+    held.set(held.get().wrapping_sub(freed).wrapping_add(allocated));
 }
 
 struct CountingAllocator;
@@ -34,28 +38,28 @@ static ALLOCATOR: CountingAllocator = CountingAllocator;
 unsafe impl GlobalAlloc for CountingAllocator {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        count(0, layout.size());
+        count(layout, 0, layout.size());
         // SAFETY: the caller's promise is passed on.
         unsafe { MiMalloc.alloc(layout) }
     }
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        count(0, layout.size());
+        count(layout, 0, layout.size());
         // SAFETY: the caller's promise is passed on.
         unsafe { MiMalloc.alloc_zeroed(layout) }
     }
 
     #[inline]
     unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        count(layout.size(), 0);
+        count(layout, layout.size(), 0);
         // SAFETY: the caller's promise is passed on.
         unsafe { MiMalloc.dealloc(start, layout) }
     }
 
     #[inline]
     unsafe fn realloc(&self, start: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        count(layout.size(), size);
+        count(layout, layout.size(), size);
         // SAFETY: the caller's promise is passed on.
         unsafe { MiMalloc.realloc(start, layout, size) }
     }

@@ -65,7 +65,7 @@ impl<'a> Nemesis<'a> {
             }
             let fault = one_of(&mut self.rng, &faults);
             self.inject(fault)?;
-            self.perhaps_move_replicas();
+            self.move_during_fault()?;
         }
         let quiet_time = self.draw_length();
         self.wait(quiet_time)?;

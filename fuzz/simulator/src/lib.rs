@@ -26,5 +26,5 @@ pub use plan::Size;
 pub use probe::Probe;
 pub use program::Program;
 pub use run::{Report, run, run_library};
-pub use scale::{Scale, ScaleReport, run_scale};
+pub use scale::{Heap, Scale, ScaleReport, run_scale};
 pub use skidway_records::{NodeId, Offset};

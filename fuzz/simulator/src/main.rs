@@ -192,7 +192,7 @@ fn measure_at_scale(options: &Options) -> ExitCode {
         batches: batches.get(),
     };
     let (seed, start) = (options.seeds.start, Instant::now());
-    match run_scale(scale, seed, options.log, allocator::heap_bytes) {
+    match run_scale(scale, seed, options.log, allocator::heap) {
         Ok(report) => {
             println!("{report}\nSeed {seed} took {:.1?}.", start.elapsed());
             ExitCode::SUCCESS

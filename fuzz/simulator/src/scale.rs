@@ -38,6 +38,15 @@ pub struct Scale {
     pub batches: usize,
 }
 
+/// The bytes that a thread has allocated and not freed.
+#[derive(Clone, Copy, Debug)]
+pub struct Heap {
+    /// In the slabs that chunks are cut from. Only the part that is charged takes real memory.
+    pub slabs: usize,
+    /// In everything else.
+    pub other: usize,
+}
+
 /// Which partitions a producer has batches for at one time.
 #[derive(Clone, Copy)]
 enum Pattern {
@@ -61,21 +70,18 @@ impl Pattern {
 
 /// Runs a cluster of this scale, and checks that it keeps every record that it acknowledged.
 ///
-/// `heap_bytes` gives the bytes that the calling thread has allocated and not freed.
+/// `heap` gives that of the calling thread.
 pub fn run_scale(
     scale: Scale,
     seed: u64,
     logs: Option<Level>,
-    heap_bytes: fn() -> usize,
+    heap: fn() -> Heap,
 ) -> Result<ScaleReport, Violation> {
     let mut cluster = Cluster::new(seed);
     if let Some(level) = logs {
         cluster.sim().show_logs(level);
     }
-    let heap_before = heap_bytes();
-    let memory = |cluster: &Cluster, when| {
-        measure_memory(cluster, when, heap_bytes().saturating_sub(heap_before))
-    };
+    let memory = |cluster: &Cluster, when| measure_memory(cluster, when, heap());
     (1..=scale.nodes).for_each(|id| cluster.add(node_spec(scale, id)));
     settle(&cluster)?;
     let mut memories = vec![memory(&cluster, "without topics")];
@@ -216,14 +222,15 @@ fn count_connections(cluster: &Cluster) -> Connections {
     }
 }
 
-fn measure_memory(cluster: &Cluster, when: &'static str, heap: usize) -> Memory {
+fn measure_memory(cluster: &Cluster, when: &'static str, heap: Heap) -> Memory {
     let charged = |node: &SimNode| node.handle().map_or(0, |it| it.memory().whole.used());
     let charged: Vec<_> = cluster.nodes().map(charged).collect();
     let disks: usize = cluster.nodes().map(|node| node.machine.disk().heap_bytes()).sum();
     Memory {
         when,
         mean_charged: charged.iter().sum::<usize>() / charged.len(),
-        mean_heap: heap.saturating_sub(disks) / charged.len(),
+        mean_heap: heap.other.saturating_sub(disks) / charged.len(),
+        mean_slabs: heap.slabs / charged.len(),
         most_charged: charged.into_iter().max().unwrap_or(0),
     }
 }

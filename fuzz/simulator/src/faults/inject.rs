@@ -87,7 +87,7 @@ impl Nemesis<'_> {
         };
         let length = self.draw_length();
         self.env.before_fault.raise();
-        self.perhaps_move_replicas();
+        self.move_before_fault();
         let head_start = up_to(&mut self.rng, Duration::from_millis(20));
         self.wait(head_start)?;
 

@@ -7,7 +7,7 @@ use skidway_records::PartitionId;
 use super::Nemesis;
 use crate::Violation;
 use crate::history::Time;
-use crate::plan::{one_of, up_to};
+use crate::plan::{one_in, one_of, up_to};
 
 impl Nemesis<'_> {
     /// Asks for moves in quick succession, so that some begin before the last have ended.
@@ -20,11 +20,19 @@ impl Nemesis<'_> {
         Ok(())
     }
 
-    /// In some runs, starts moves that the coming fault interrupts, or that meet the last one.
-    pub(super) fn perhaps_move_replicas(&mut self) {
-        if self.moves_around_faults && self.rng.bool() {
+    /// In some runs, starts moves for the coming fault to interrupt.
+    pub(super) fn move_before_fault(&mut self) {
+        if self.moves_around_faults {
             self.move_replicas();
         }
+    }
+
+    /// In the same runs, at times moves replicas under the fault that has just begun.
+    pub(super) fn move_during_fault(&mut self) -> Result<(), Violation> {
+        if self.moves_around_faults && one_in(&mut self.rng, 3) {
+            self.keep_moving_replicas(self.env.now() + self.env.plan.session / 4)?;
+        }
+        Ok(())
     }
 
     /// Asks every broker to move its replicas of a few partitions, and does not wait.

@@ -39,7 +39,9 @@ pub(super) struct Memory {
     pub(super) when: &'static str,
     pub(super) mean_charged: usize,
     pub(super) most_charged: usize,
+    /// Without the slabs.
     pub(super) mean_heap: usize,
+    pub(super) mean_slabs: usize,
 }
 
 pub(super) struct Failover {
@@ -74,10 +76,14 @@ impl fmt::Display for ScaleReport {
         }
         writeln!(f, "An idle node's threads send {:.0} messages a second.\n", self.idle_messages)?;
 
-        row(f, "MiB a node", ["mean charged", "most charged", "mean heap"])?;
+        row(f, "MiB a node", ["mean charged", "most charged", "mean heap", "mean slabs"])?;
         for it in &self.memories {
             let mib = |bytes| format!("{:.1}", bytes as f64 / f64::from(1 << 20));
-            row(f, it.when, [it.mean_charged, it.most_charged, it.mean_heap].map(mib))?;
+            row(
+                f,
+                it.when,
+                [it.mean_charged, it.most_charged, it.mean_heap, it.mean_slabs].map(mib),
+            )?;
         }
 
         writeln!(f)?;
