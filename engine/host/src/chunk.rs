@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use crate::copy::{LARGE_COPY, copy_past_cache};
 use crate::pool::{LARGEST_RANGE, RELEASE_PAGES, Region, SMALLEST_SLAB, SlabOffset, Taken};
 use crate::{BLOCK, Budget, Charge};
 
@@ -87,6 +88,16 @@ impl Chunk {
     #[inline]
     pub fn extend_from_slice(&mut self, bytes: &[u8]) {
         self.spare()[..bytes.len()].write_copy_of_slice(bytes);
+        self.filled += bytes.len();
+    }
+
+    /// As [`Chunk::extend_from_slice`], for bytes that the disk is the first to read.
+    #[inline]
+    pub fn extend_for_disk(&mut self, bytes: &[u8]) {
+        if bytes.len() < LARGE_COPY {
+            return self.extend_from_slice(bytes);
+        }
+        copy_past_cache(bytes, &mut self.spare()[..bytes.len()]);
         self.filled += bytes.len();
     }
 

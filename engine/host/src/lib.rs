@@ -6,6 +6,7 @@
 mod chunk;
 #[cfg(feature = "contract")]
 pub mod contract;
+mod copy;
 mod disk;
 pub mod document;
 mod histogram;

@@ -67,7 +67,7 @@ impl BatchRange {
     #[inline]
     pub(crate) fn push(&mut self, header: &BatchHeader, body: &[u8]) {
         self.chunk.extend_from_slice(header.as_bytes());
-        self.chunk.extend_from_slice(body);
+        self.chunk.extend_for_disk(body);
         self.accept(header);
     }
 
