@@ -1,32 +1,48 @@
 //! Reads a coordinator's partition from its start.
 
+use std::rc::Rc;
+
+use futures::lock::Mutex;
 use skidway_records::{Batches, CheckedBatch, Codecs, Record};
+use skidway_replica::ShardReplicas;
 use skidway_storage::ReadError;
 
 use super::context::in_context;
-use super::shard::ShardCoordinators;
 use super::writer::{PartitionWriter, RETRY};
 use crate::{Context, RecordError};
 
 /// As much as is replayed before other tasks get a turn.
 const READ_BYTES: usize = 128 << 10;
 
+/// What the coordinators that are loading on one shard share.
+pub(crate) struct Loads {
+    replicas: Rc<ShardReplicas>,
+    /// Held for one step, so that many coordinators hold up the shard no longer than one.
+    turn: Mutex<()>,
+}
+
+impl Loads {
+    pub(crate) fn new(replicas: Rc<ShardReplicas>) -> Self {
+        Self { replicas, turn: Mutex::new(()) }
+    }
+}
+
 /// Gives `replay` every batch up to the log's end, or ends with `None` at one that it refuses. Serving
 /// part of a log would undo what was acknowledged, so damage is waited out until it is repaired.
 pub(crate) async fn read_log(
-    shard: &ShardCoordinators,
+    loads: &Loads,
     writer: &PartitionWriter,
     mut replay: impl FnMut(&CheckedBatch, &mut Codecs) -> Result<(), RecordError>,
 ) -> Option<()> {
     let (partition, log) = (writer.partition.id, &writer.partition.log);
-    let end = log.end();
+    let (shard, end) = (&loads.replicas, log.end());
     // The last leader may have acknowledged any of it, and none may be shown before it is committed.
-    writer.replicated(&shard.replicas, end).await;
+    writer.replicated(shard, end).await;
     let mut next = log.start();
     while next < end {
         match log.read(next, end, READ_BYTES, true).await {
             Ok(read) => {
-                let _turn = shard.load_turn.lock().await;
+                let _turn = loads.turn.lock().await;
                 let mut batches = read.slices.iter().cloned().flat_map(Batches::new);
                 let replayed = batches.try_for_each(|batch| {
                     let batch = batch.or(Err(RecordError::Malformed))?;
@@ -51,9 +67,10 @@ pub(crate) async fn read_log(
 }
 
 /// Calls `step` until it gives false, with a turn for other tasks after each call.
-pub(crate) async fn in_steps(shard: &ShardCoordinators, mut step: impl FnMut(Context) -> bool) {
+pub(crate) async fn in_steps(loads: &Loads, mut step: impl FnMut(Context) -> bool) {
+    let shard = &loads.replicas;
     loop {
-        let _turn = shard.load_turn.lock().await;
+        let _turn = loads.turn.lock().await;
         if !in_context(&shard.env, &mut step) {
             return;
         }

@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
-use futures::lock::Mutex;
 use skidway_metadata::Image;
 use skidway_replica::{MetadataUpdate, ShardReplicas};
 use skidway_shard::{PerShard, RpcClients, ShardEnv};
 
 use super::groups::Groups;
+use super::load::Loads;
 use super::transactions::Transactions;
 
 /// A shard's coordinators of groups and of transactions.
@@ -17,8 +17,7 @@ pub struct ShardCoordinators {
     pub(super) brokers: RpcClients,
     pub(super) groups: Groups,
     pub(super) transactions: Transactions,
-    /// Held for one step of loading, so that many coordinators hold up the shard no longer than one.
-    pub(super) load_turn: Mutex<()>,
+    pub(super) loads: Loads,
 }
 
 impl PerShard for ShardCoordinators {
@@ -37,7 +36,7 @@ impl ShardCoordinators {
             brokers: RpcClients::default(),
             groups: Groups::new(memory.groups.for_thread()),
             transactions: Transactions::new(memory.transactions.for_thread()),
-            load_turn: Mutex::new(()),
+            loads: Loads::new(Rc::clone(replicas)),
         })
     }
 

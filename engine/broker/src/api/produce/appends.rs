@@ -9,7 +9,7 @@ use futures::channel::oneshot;
 use skidway_host::{Instant, LocalFuture};
 use skidway_protocol::ResponseError;
 use skidway_protocol::produce::{ErrorDetail, PartitionReply};
-use skidway_records::{ProducerId, Timestamp};
+use skidway_records::{PartitionId, ProducerId, Timestamp};
 use skidway_replica::{Acks, Partition, PendingAck, ProduceBatch, ProduceError, ShardReplicas};
 use skidway_storage::AppendError;
 use smallvec::SmallVec;
@@ -39,6 +39,9 @@ pub(super) struct PartitionBatches {
     pub(super) records: Bytes,
     pub(super) may_overtake: bool,
 }
+
+/// The batches of a request that go to one shard.
+pub(super) type Parts = SmallVec<[(PartitionId, PartitionBatches); 1]>;
 
 /// The replies to some batches, and the acknowledgements that they still wait for.
 pub(super) struct Appends {

@@ -14,14 +14,13 @@ use skidway_replica::ShardReplicas;
 use skidway_shard::CallResult;
 use smallvec::SmallVec;
 
-use super::appends::{Appends, PartitionBatches, ProduceOptions};
+use super::appends::{Appends, PartitionBatches, Parts, ProduceOptions};
 use super::transactional::{self, Transaction};
 use crate::shard::Shard;
 
 /// A shard that gets more than one batch of a request usually gets several.
 const USUAL_BATCHES: usize = 8;
 
-pub(super) type Parts = SmallVec<[(PartitionId, PartitionBatches); 1]>;
 type Places = SmallVec<[u32; 4]>;
 type Replies = SmallVec<[PartitionReply; 1]>;
 type PendingReplies = Either<CallResult<Replies>, LocalFuture<Replies>>;

@@ -16,8 +16,7 @@ use skidway_records::{BatchHeader, Producer, Sequence};
 use skidway_replica::{CoordinatorStamp, Partition, ProduceError, VerificationGuard};
 use skidway_storage::AppendError;
 
-use super::appends::{Appends, ProduceOptions};
-use super::forwarded::Parts;
+use super::appends::{Appends, Parts, ProduceOptions};
 use crate::shard::Shard;
 
 /// From this version on, a producer leaves it to the broker to add its partitions (KIP-890).

@@ -43,12 +43,12 @@ impl StateMachine for GroupRules {
     }
 
     async fn load(shard: &ShardCoordinators, writer: &PartitionWriter) -> Option<Self> {
-        let loader = load(shard, writer).await?;
+        let loader = load(&shard.loads, writer).await?;
         let (memory, seed) = (shard.groups.memory.clone(), shard.env.host.system.random());
         let config = config(&shard.env.settings);
         let mut resuming = in_context(&shard.env, |cx| loader.resume(cx, config, memory, seed));
         let deleted = shard.groups.collect_deleted_topics();
-        in_steps(shard, |cx| resuming.step(cx)).await;
+        in_steps(&shard.loads, |cx| resuming.step(cx)).await;
         let finish = |cx: Context| {
             let mut rules = resuming.finish(cx);
             rules.on_topics_deleted(cx, &Vec::from_iter(deleted.take()));

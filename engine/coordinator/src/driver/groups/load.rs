@@ -3,14 +3,13 @@
 use skidway_records::Marker;
 
 use crate::Loader;
-use crate::driver::load::{each_record, read_log};
-use crate::driver::shard::ShardCoordinators;
+use crate::driver::load::{Loads, each_record, read_log};
 use crate::driver::writer::PartitionWriter;
 
 /// The groups as of the log's end, or `None` if a record cannot be understood.
-pub(super) async fn load(shard: &ShardCoordinators, writer: &PartitionWriter) -> Option<Loader> {
+pub(super) async fn load(loads: &Loads, writer: &PartitionWriter) -> Option<Loader> {
     let mut loader = Loader::default();
-    read_log(shard, writer, |batch, codecs| {
+    read_log(loads, writer, |batch, codecs| {
         let header = batch.header();
         let producer = header.producer().filter(|_| header.is_transactional());
         each_record(batch, codecs, |key, record| match producer {

@@ -51,14 +51,14 @@ impl StateMachine for TransactionRules {
 
     async fn load(shard: &ShardCoordinators, writer: &PartitionWriter) -> Option<Self> {
         let mut loader = Loader::default();
-        read_log(shard, writer, |batch, codecs| {
+        read_log(&shard.loads, writer, |batch, codecs| {
             each_record(batch, codecs, |key, record| loader.replay(key, record.value))
         })
         .await?;
         let (config, memory) =
             (transaction_config(&shard.env.settings), shard.transactions.memory.clone());
         let mut resuming = in_context(&shard.env, |cx| loader.resume(cx, config, memory));
-        in_steps(shard, |cx| resuming.step(cx)).await;
+        in_steps(&shard.loads, |cx| resuming.step(cx)).await;
         shard.env.metrics().transaction_coordinator_loads.add(1);
         Some(Self {
             rules: in_context(&shard.env, |cx| resuming.finish(cx)),
