@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use skidway_controller::api::{Failure, topic_name};
 use skidway_metadata::Topic;
@@ -32,25 +33,28 @@ impl Api for Request {
         for topic in request.topics.iter().flatten() {
             asked.entry(&topic.name).or_default().extend(&topic.partition_indexes);
         }
-        let wanted = |name: &str, index| {
-            request.topics.is_none() || asked.get(name).is_some_and(|it| it.contains(&index))
-        };
         let image = call.shard.env.image();
-        let topics: Vec<_> = match request.topics {
+        let of_asked =
+            |(name, indexes): (&str, BTreeSet<i32>)| moves(image.topic_named(name)?, indexes);
+        let of_all = |topic: &Arc<Topic>| moves(topic, 0..topic.partitions.len() as i32);
+        let topics = match request.topics {
             _ if image.reassigning_partitions() == 0 => Vec::new(),
-            Some(_) => asked.keys().filter_map(|name| image.topic_named(name)).collect(),
-            None => image.topics().collect(),
+            Some(_) => asked.into_iter().filter_map(of_asked).collect(),
+            None => image.topics().filter_map(of_all).collect(),
         };
-        let topics = topics.iter().filter_map(|it| moves(it, |index| wanted(&it.name, index)));
-        Response::default().with_error_message(None).with_topics(topics.collect())
+        Response::default().with_error_message(None).with_topics(topics)
     }
 }
 
-fn moves(topic: &Topic, wanted: impl Fn(i32) -> bool) -> Option<OngoingTopicReassignment> {
-    let moving = topic.iter().filter(|(id, it)| it.is_reassigning() && wanted(id.index));
-    let partitions = moving.map(|(id, partition)| {
+/// The reassignments of those of `indexes` that exist.
+fn moves(
+    topic: &Topic,
+    indexes: impl IntoIterator<Item = i32>,
+) -> Option<OngoingTopicReassignment> {
+    let existing = indexes.into_iter().filter_map(|index| Some((index, topic.partition(index)?)));
+    let partitions = existing.filter(|(_, it)| it.is_reassigning()).map(|(index, partition)| {
         OngoingPartitionReassignment::default()
-            .with_partition_index(id.index)
+            .with_partition_index(index)
             .with_replicas(broker_ids(&partition.replicas))
             .with_adding_replicas(broker_ids(&partition.adding))
             .with_removing_replicas(broker_ids(&partition.removing))
