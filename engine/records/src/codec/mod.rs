@@ -121,7 +121,8 @@ impl Codecs {
         self.reviewed = (total, if total == before { reviews.saturating_add(1) } else { 0 });
         if self.reviewed.1 == IDLE_REVIEWS {
             self.inflater.release();
-            self.compressor = Compressor { total: self.compressor.total, ..Compressor::default() };
+            let total = std::mem::take(&mut self.compressor).total;
+            self.compressor.total = total;
         }
     }
 
