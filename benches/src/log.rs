@@ -136,10 +136,15 @@ pub fn append_replicated(records: usize) -> impl Workload {
 /// Appends a small batch to each partition, and awaits the journal's round. That includes the
 /// simulator's own work.
 pub fn commit(partitions: usize) -> impl Workload {
-    AppendWorkload::new(partitions, SMALL, validated, |shard, batch| {
+    let mut workload = AppendWorkload::new(partitions, SMALL, validated, |shard, batch| {
         shard.append(batch);
         shard.flush();
-    })
+    });
+    // A new journal fills its second file with zeros once its first is half full. These rounds bring
+    // that into the warm-up.
+    workload.refill();
+    (0..ROUND / 2).for_each(|_| workload.operate());
+    workload
 }
 
 /// Reads up to 16 KiB from a random one of 10,000 small batches in memory.
