@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from engine import Container, Names, new_host, round_trip
-from processes import PORT, brokers
+from processes import PORT, brokers, wait_until
 
 
 def answers(address: str, port: int) -> bool:
@@ -31,6 +31,11 @@ def test_which_families_a_listener_answers_on(kafka: bool, names: Names, tmp_pat
         f"listener.security.protocol.map={','.join(protocols)}",
     ]
     with brokers(tmp_path, 1, *settings, kafka=kafka):
+        # Kafka opens its listeners one after another, and is taken for ready at the first.
+        wait_until(
+            lambda: all(answers("127.0.0.1", port) or answers("::1", port) for port in ports),
+            "every listener is open",
+        )
         found = [(answers("127.0.0.1", port), answers("::1", port)) for port in ports]
     both, ipv4, ipv6 = (True, True), (True, False), (False, True)
     # Kafka binds only one of a name's addresses, and takes IPv4's wildcard for IPv6's.
