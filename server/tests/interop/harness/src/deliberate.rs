@@ -100,10 +100,6 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
     ),
     ("Topic configs of Kafka 3 and older", &["create-topics: message.format.version=2.8.*"]),
     (
-        "A Fetch's `max_bytes`",
-        &["fetch: 194 bytes in all.*[0].records: Kafka b\"0..3 *; 3..4 *, Skidway b\"0..3 *"],
-    ),
-    (
         "A Fetch past the end of a follower",
         &[
             "cluster-fetch: past the end from a follower.*.error_code: Kafka 1, Skidway 6",
