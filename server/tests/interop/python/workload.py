@@ -139,6 +139,10 @@ class Workload:
         consumer.assign([TopicPartition(TOPIC, partition, 0) for partition in PARTITIONS])
         while not self._stop_consuming.is_set():
             for message in consumer.consume(1000, 0.1):
-                assert message.error() is None
+                error = message.error()
+                # A pod's name goes with the pod. The client reports that itself, and carries on.
+                if error is not None and error.code() == KafkaError._RESOLVE:
+                    continue
+                assert error is None, error
                 _note(history, message)
         consumer.close()
