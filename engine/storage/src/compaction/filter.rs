@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use skidway_records::{CheckedBatch, Codecs, LeaderEpoch, Offset, ProducerId, Record, Timestamp};
+use skidway_records::{CheckedBatch, Codecs, LeaderEpoch, Offset, ProducerId, Timestamp};
 
 use super::keys::KeyMap;
 use crate::empty_batch::{MAX_SPAN, span};
@@ -146,10 +146,12 @@ impl BatchFilter {
         codecs: &mut Codecs,
     ) -> Option<(Vec<bool>, bool)> {
         let is_expired = batch.header().delete_horizon().is_some_and(|horizon| horizon <= self.now);
-        let (mut keep_flags, mut has_tombstone) = (Vec::new(), false);
-        for record in batch.records(codecs).ok()? {
-            let record = record.ok()?;
-            let mut stays = self.is_current(&record);
+        let (mut keep_flags, mut has_tombstone, mut is_readable) = (Vec::new(), false, true);
+        let records = batch.records(codecs).ok()?;
+        let records = records.map_while(|it| it.inspect_err(|_| is_readable = false).ok());
+        self.keys.get_all(records, |record, latest| {
+            // A record without a key, from before the topic was compacted, is removed, as in Kafka.
+            let mut stays = record.key.is_some() && latest.is_none_or(|it| it <= record.offset);
             if stays && record.value.is_none() && record.offset < self.mapped_to {
                 stays = !is_expired || self.held_from.is_some_and(|held| held <= record.offset);
                 has_tombstone |= stays;
@@ -158,13 +160,7 @@ impl BatchFilter {
                 }
             }
             keep_flags.push(stays);
-        }
-        Some((keep_flags, has_tombstone))
-    }
-
-    /// A record without a key, from before the topic was compacted, is removed, as in Kafka.
-    fn is_current(&self, record: &Record<'_>) -> bool {
-        let is_remembered = |key| self.keys.get(key).is_none_or(|latest| latest <= record.offset);
-        record.key.is_some_and(is_remembered)
+        });
+        is_readable.then_some((keep_flags, has_tombstone))
     }
 }

@@ -66,6 +66,9 @@ impl Compactor<'_> {
         let wanted = KeyMap::memory_for(records).min(env.config.compaction_bytes);
         let memory = self.take_memory(wanted).await;
         let mut keys = KeyMap::new(dirty.start, records, memory.bytes(), env.random());
+        while keys.clear_some() {
+            env.host.system.yield_now().await;
+        }
         let mapped_to = self.map_keys(&inputs, dirty.start, &mut keys).await?;
 
         let filter = BatchFilter::new(keys, mapped_to, now, millis(settings.delete_retention));
@@ -119,10 +122,8 @@ impl Compactor<'_> {
                 }
                 let codecs = &mut *self.env.codecs.borrow_mut();
                 let records = batch.records(codecs).into_iter().flatten();
-                let mut records = records.map_while(Result::ok).filter(|it| it.offset >= from);
-                let refused =
-                    records.find(|it| it.key.is_some_and(|key| !keys.insert(key, it.offset)));
-                full_at = refused.map(|record| record.offset);
+                let records = records.map_while(Result::ok).filter(|it| it.offset >= from);
+                full_at = keys.insert_all(records);
                 Some(full_at.is_none())
             };
             self.rewriter.walk(input, start.await, insert).await?;

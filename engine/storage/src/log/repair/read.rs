@@ -101,6 +101,9 @@ impl RepairReader<'_> {
         let count = count.sum::<usize>().max(1);
         let mut keys = KeyMap::new(base, count, count * MEMORY_PER_KEY, self.env.random());
         let _charge = self.env.key_maps.charge(keys.memory());
+        while keys.clear_some() {
+            self.env.host.system.yield_now().await;
+        }
         self.each_key(batches, |key, _| _ = keys.insert(key, base));
         // After a compaction pass, later reads for repair can skip this search.
         self.state.borrow_mut().manifest.cleaned.purge_at = Some(self.env.now());
