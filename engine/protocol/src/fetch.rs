@@ -104,6 +104,13 @@ impl Partition {
         }
     }
 
+    /// Whether it asks nothing of the client but to go on reading.
+    pub fn is_ordinary(&self) -> bool {
+        self.error_code == 0
+            && self.preferred_read_replica.is_none()
+            && self.diverging_epoch.is_none()
+    }
+
     /// The bytes in its records.
     pub fn records_size(&self) -> usize {
         self.records.iter().map(Bytes::len).sum()

@@ -22,7 +22,7 @@ const STARVED_PAUSE: Duration = Duration::from_millis(100);
 /// The waits for a replica that is moving between shards double from one to the other.
 const FIRST_MOVE_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_MOVE_PAUSE: Duration = Duration::from_millis(100);
-/// How far they may pass the deadline. An answer without the replica has none of its offsets.
+/// How far they may pass the deadline, unless the read has something else to tell.
 const MOVE_GRACE: Duration = Duration::from_secs(1);
 
 /// A read that waits until its partitions have enough bytes between them, or time is up.
@@ -63,9 +63,8 @@ impl DelayedRead {
     }
 
     /// An answer for each partition that was added, in that order, and the charges to hold until
-    /// the records are sent. A replica that is moving between shards may have an answer with
-    /// neither an error nor offsets. It calls `on_records` with the shard of each partition that
-    /// had records.
+    /// the records are sent. It calls `on_records` with the shard of each partition that had
+    /// records.
     pub async fn run(
         self,
         shard: &Rc<ShardReplicas>,
@@ -78,16 +77,19 @@ impl DelayedRead {
         }
         loop {
             let exchange = Exchange::begin(shard, routes, limits);
-            let result = exchange.finish().await;
+            let mut result = exchange.finish().await;
             let plan = &exchange.plan;
             if !awaits_retry(&shard.env, &result, &plan.limits, &mut move_pause).await {
                 let answers = plan.routes.wanted().iter().zip(&result.partitions);
                 for (wanted, _) in answers.filter(|(_, answer)| !answer.records.is_empty()) {
                     on_records(plan.routes.owner(wanted.part()));
                 }
+                if result.met_move {
+                    Box::pin(fill_in_offsets(shard, plan, &mut result.partitions)).await;
+                }
                 return (result.partitions, result.charges);
             }
-            (routes, limits) = (route_again(shard, plan), plan.limits.clone());
+            (routes, limits) = (route(shard, plan.routes.wanted().iter()), plan.limits.clone());
         }
     }
 }
@@ -106,11 +108,8 @@ async fn awaits_retry(
         env.metrics().starved_fetches.add(1);
         return await_memory(env, bytes, limits.is_proven, limits.deadline).await;
     }
-    let is_empty = |it: &fetch::Partition| {
-        it.error_code == 0 && it.diverging_epoch.is_none() && it.preferred_read_replica.is_none()
-    };
     let must_retry = result.met_move
-        && result.partitions.iter().all(is_empty)
+        && result.partitions.iter().all(fetch::Partition::is_ordinary)
         && env.host.now() < limits.deadline + MOVE_GRACE;
     if must_retry {
         env.host.sleep(*move_pause).await;
@@ -133,9 +132,37 @@ async fn await_memory(env: &ShardEnv, bytes: usize, is_proven: bool, deadline: I
     }
 }
 
-fn route_again(shard: &ShardReplicas, plan: &ReadPlan) -> Routes {
-    let mut routes = Routes::with_capacity(plan.routes.wanted().len());
-    for wanted in plan.routes.wanted() {
+/// Asks the replicas that were between shards for their offsets alone, since a consumer takes its
+/// lag from every answer. One that is slow to arrive gets an error which the consumer retries.
+async fn fill_in_offsets(
+    shard: &Rc<ShardReplicas>,
+    plan: &ReadPlan,
+    answers: &mut [fetch::Partition],
+) {
+    let (host, mut pause) = (&shard.env.host, FIRST_MOVE_PAUSE);
+    let is_unanswered = |it: &fetch::Partition| it.is_ordinary() && it.high_watermark < 0;
+    let mut missing = Vec::from_iter(plan.routes.wanted().iter().zip(answers));
+    loop {
+        missing.retain(|(_, answer)| is_unanswered(answer));
+        if missing.is_empty() || pause > LONGEST_MOVE_PAUSE {
+            break;
+        }
+        host.sleep(pause).await;
+        pause *= 2;
+        let limits =
+            ReadLimits { min_bytes: 0, max_bytes: 0, withheld: true, ..plan.limits.clone() };
+        let routes = route(shard, missing.iter().map(|&(wanted, _)| wanted));
+        let result = Exchange::begin(shard, routes, limits).finish().await;
+        missing.iter_mut().zip(result.partitions).for_each(|((_, old), new)| **old = new);
+    }
+    for (_, answer) in missing {
+        answer.error_code = ResponseError::NotLeaderOrFollower.code();
+    }
+}
+
+fn route<'a>(shard: &ShardReplicas, all: impl ExactSizeIterator<Item = &'a Wanted>) -> Routes {
+    let mut routes = Routes::with_capacity(all.len());
+    for wanted in all {
         // Any shard can answer for a replica that has left the node.
         let owner = shard.topics.owner(wanted.id).unwrap_or(shard.env.index);
         routes.add(owner, wanted.id, wanted.read);

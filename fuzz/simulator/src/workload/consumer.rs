@@ -278,6 +278,11 @@ impl Consumer {
             data.high_watermark,
             data.preferred_read_replica.0
         );
+        require!(
+            Check::CommittedRead,
+            data.high_watermark >= 0,
+            "node {node} answered for {partition:?} with neither an error nor a high watermark"
+        );
         if let Some(follower) = NodeId::from_wire(data.preferred_read_replica.0) {
             self.cursors.entry(partition).and_modify(|it| it.follower = Some(follower));
         }

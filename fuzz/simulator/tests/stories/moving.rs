@@ -113,6 +113,28 @@ fn a_pipelining_producer_and_a_consumer_notice_no_move() {
 }
 
 #[test]
+fn a_fetch_with_records_of_another_partition_has_the_offsets_of_the_moving_one() {
+    let cluster = trio_with(|it| it.shards(SHARDS), orders().partitions(2));
+    for partition in [ORDERS, (ORDERS.0, 1)] {
+        cluster.produce(partition, "paid", Acks::All).unwrap();
+    }
+    cluster.run_for(SECOND);
+    let leader = cluster.leader_of(ORDERS);
+    let (mut consumer, mut request) = (RawClient::connect(&cluster, leader, "consumer"), fetch(1));
+    let with_records = fetch(0).topics[0].partitions[0].clone().with_partition(1);
+    request.topics[0].partitions.push(with_records);
+    while_moving(&cluster, async {
+        for _ in 0..2000 {
+            let reply = consumer.call(12, &request).await.unwrap();
+            let answers = reply.responses[0].partitions.iter();
+            let offsets = answers.map(|it| (it.error_code, it.high_watermark, it.log_start_offset));
+            assert_eq!(Vec::from_iter(offsets), [(0, 1, 0); 2]);
+        }
+    });
+    assert!(cluster.node(leader).metric("moved_replicas") >= 10);
+}
+
+#[test]
 fn an_acknowledgement_that_waits_for_a_follower_outlasts_its_leaders_moves() {
     let cluster = trio();
     let (id, leader, host) =

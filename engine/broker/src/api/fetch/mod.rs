@@ -14,7 +14,7 @@ use skidway_records::PartitionId;
 use skidway_replica::{DelayedRead, ReadLimits};
 use skidway_security::acl::Operation;
 
-use self::session::{FetchContext, is_ordinary};
+use self::session::FetchContext;
 use super::access::{Authorizer, find_topic};
 use super::handler::{Call, Response, Route, endpoints, redirection};
 use crate::client::fetch_session::CachedPartition;
@@ -70,7 +70,7 @@ async fn fetch(call: &Call) -> Result<(Response, Option<Instant>), BadRequest> {
     // Its next request starts only once the socket has taken this reply.
     call.client.has_fetched.update(|before| before || !charges.is_empty());
     let pause =
-        pause.filter(|_| partitions.iter().all(|it| is_ordinary(it) && it.records.is_empty()));
+        pause.filter(|_| partitions.iter().all(|it| it.is_ordinary() && it.records.is_empty()));
     let pieces = encode(call, context, partitions, meter, forwarded);
     Ok((Response { pieces, charges }, pause))
 }

@@ -86,13 +86,9 @@ impl FetchContext {
         let entries = std::mem::replace(&mut self.entries, Vec::with_capacity(answers.len()));
         for (mut entry, answer) in entries.into_iter().zip(answers) {
             let state = [answer.high_watermark, answer.last_stable_offset, answer.log_start_offset];
-            let (ordinary, has_records) = (is_ordinary(&answer), !answer.records.is_empty());
-            // A replica that is moving between shards has no offsets to tell.
-            let is_moving = ordinary && answer.high_watermark < 0;
-            let unchanged = is_moving || ordinary && !has_records && entry.told == Some(state);
-            if !is_moving {
-                entry.told = ordinary.then_some(state);
-            }
+            let (ordinary, has_records) = (answer.is_ordinary(), !answer.records.is_empty());
+            let unchanged = ordinary && !has_records && entry.told == Some(state);
+            entry.told = ordinary.then_some(state);
             if !(self.incremental && unchanged) {
                 news.push((entry.topic.clone(), answer));
             }
@@ -113,13 +109,6 @@ impl FetchContext {
         client.fetch_session.replace(Some(session));
         id
     }
-}
-
-/// Whether `answer` asks nothing of the client but to go on reading.
-pub(super) fn is_ordinary(answer: &fetch::Partition) -> bool {
-    answer.error_code == 0
-        && answer.preferred_read_replica.is_none()
-        && answer.diverging_epoch.is_none()
 }
 
 impl FetchSession {
