@@ -161,10 +161,11 @@ impl Pool {
         }
     }
 
-    /// Finds out what has not been needed since the last call, for [`Pool::release_unused`].
-    pub fn review(&mut self) {
+    /// Finds out what has not been needed since the last call, for [`Pool::release_unused`]. It
+    /// keeps `reserved` bytes of that, which its owner expects to need.
+    pub fn review(&mut self, reserved: usize) {
         self.longest = [self.longest[1], 0];
-        self.unused = self.least_free.saturating_sub(self.most_free());
+        self.unused = self.least_free.saturating_sub(self.most_free()).saturating_sub(reserved);
         self.least_free = self.free_bytes();
     }
 
@@ -373,7 +374,7 @@ mod tests {
 
     fn rest(pool: &mut Pool) {
         for _ in 0..2 {
-            pool.review();
+            pool.review(0);
             while pool.release_unused() {}
         }
     }
@@ -441,7 +442,7 @@ mod tests {
                     pool.give_back(at, len);
                 }
                 match upkeep {
-                    0 => pool.review(),
+                    0 => pool.review(0),
                     1 => _ = pool.release_unused(),
                     2 => _ = pool.release_free(),
                     _ => {}

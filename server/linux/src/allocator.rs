@@ -170,7 +170,7 @@ mod tests {
         drop(large);
         assert!(is_resident(address));
         for _ in 0..2 {
-            budget.pool().unwrap().review();
+            budget.pool().unwrap().review(0);
         }
         assert!(budget.pool().unwrap().release_unused());
         assert!(!is_resident(address));

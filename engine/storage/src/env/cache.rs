@@ -21,6 +21,9 @@ const COLD_LIFETIME: Duration = Duration::from_secs(10);
 const MAX_READ_AHEAD: usize = 128 << 20;
 /// Two levels of [`Pressure`] are a sixteenth of the memory apart, or this much if that is less.
 const MAX_PRESSURE_STEP: usize = 512 << 20;
+/// Pages cost more to get from the kernel than to fill. So when records are deleted, a store keeps
+/// the memory that it would fill again in this many reviews, at its present rate.
+const RESERVED_REVIEWS: u64 = 24;
 /// The most that is evicted before other tasks get a turn.
 const RANGES_PER_TURN: usize = 1024;
 const BYTES_PER_TURN: usize = 32 << 20;
@@ -93,6 +96,7 @@ pub(crate) struct Cache {
     is_pinned: Cell<bool>,
     /// The use of `memory` after the last [`Cache::shrink`].
     last_used: Cell<usize>,
+    appended_at_review: Cell<u64>,
     reported: RefCell<Reported>,
 }
 
@@ -124,6 +128,7 @@ impl Cache {
             is_among_oldest: Cell::new(true),
             is_pinned: Cell::new(false),
             last_used: Cell::new(0),
+            appended_at_review: Cell::new(0),
             reported: RefCell::new(Reported {
                 clean: node.clean.for_thread().charge(0),
                 pinned: node.pinned.for_thread().charge(0),
@@ -243,9 +248,17 @@ impl Cache {
         self.pools().filter_map(Budget::pool).for_each(|mut pool| pool.tick());
     }
 
-    /// Has [`Cache::give_back`] release the memory that was not needed since the last call.
-    pub(crate) fn review_pools(&self) {
-        self.pools().filter_map(Budget::pool).for_each(|mut pool| pool.review());
+    /// Has [`Cache::give_back`] release the memory that was not needed since the last call, except
+    /// for what the appends of the next `RESERVED_REVIEWS` would take again. `appended` is the
+    /// store's total.
+    pub(crate) fn review_pools(&self, appended: u64) {
+        let recent = appended - self.appended_at_review.replace(appended);
+        let reserved = if self.pressure() < Pressure::Full { recent * RESERVED_REVIEWS } else { 0 };
+        for (budget, reserved) in [(&self.memory, reserved as usize), (&self.read_buffers, 0)] {
+            if let Some(mut pool) = budget.pool() {
+                pool.review(reserved);
+            }
+        }
     }
 
     /// One short step of giving memory back to the machine. Says whether to take another.

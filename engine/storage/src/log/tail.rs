@@ -12,6 +12,9 @@ use crate::env::StoreEnv;
 use crate::env::eviction::QueueEntry;
 use crate::manifest::Segment;
 
+/// How many of the last ranges are looked at one by one.
+const NEAR_END: usize = 4;
+
 struct TailRange {
     range: BatchRange,
     state: RangeState,
@@ -95,7 +98,7 @@ impl Tail {
         let is_before = |entry: &TailRange| {
             (entry.range.segment, entry.range.end.position) <= (base, positions.start)
         };
-        let mut ranges = self.0.range(self.0.partition_point(is_before)..);
+        let mut ranges = self.0.range(self.partition_point_near_end(is_before)..);
         let (mut pieces, mut next) = (Vec::new(), positions.start);
         while next < positions.end {
             let range = &ranges.next()?.range;
@@ -111,12 +114,19 @@ impl Tail {
 
     /// Counts the ranges up to `stored` as clean. `enqueue` gets the first offset of each.
     pub(super) fn clean(&mut self, stored: Offset, mut enqueue: impl FnMut(Offset) -> QueueEntry) {
-        let first = self.0.partition_point(|entry| !entry.is_dirty());
+        let first = self.partition_point_near_end(|entry| !entry.is_dirty());
         let ranges = self.0.range_mut(first..);
         for entry in ranges.take_while(|entry| entry.range.end.offset <= stored) {
             let _entry = enqueue(entry.range.first.offset).holding(entry.range.capacity());
             entry.state = RangeState::Clean { _entry };
         }
+    }
+
+    /// The writer wants one of the last ranges, and a search of all would miss the CPU's caches.
+    #[inline]
+    fn partition_point_near_end(&self, is_before: impl Fn(&TailRange) -> bool) -> usize {
+        let near = self.0.iter().rev().take(NEAR_END).position(&is_before);
+        near.map_or_else(|| self.0.partition_point(is_before), |after| self.0.len() - after)
     }
 
     /// Drops the clean ranges up to the one that starts at `first`.

@@ -48,7 +48,7 @@ async fn tick(env: &StoreEnv, queues: &WriteQueues, logs: &OpenLogs, ticked: &Si
             env.open_files.close_idle();
         }
         if count.is_multiple_of(TICKS_UNTIL_RELEASE) || cache.pressure() >= Pressure::Full {
-            cache.review_pools();
+            cache.review_pools(env.appended_bytes());
         }
         ticked.raise();
     }

@@ -113,6 +113,23 @@ fn memory_goes_back_within_30_seconds_of_a_backlog_being_read_or_records_deleted
 }
 
 #[test]
+fn a_shard_keeps_the_memory_of_deleted_records_only_if_its_appends_will_soon_fill_it() {
+    for (batch, is_kept) in [(BATCH, true), (1000, false)] {
+        let (node, whole) = sharing(1, |_| {});
+        fill(&node, &whole, 0, MEMORY * 5 / 8);
+        node.wait(node.log(0).delete());
+        let mut least = usize::MAX;
+        for _ in 0..30 {
+            node.produce(&node.log(1), 1, batch);
+            node.sim.run_for(seconds(1));
+            least = least.min(whole.used());
+        }
+        let expected = if is_kept { MEMORY / 2..MEMORY } else { 0..MEMORY / 8 };
+        assert!(expected.contains(&least), "{least} bytes with batches of {batch}");
+    }
+}
+
+#[test]
 fn readers_of_a_backlog_on_every_shard_keep_to_a_few_buffers_and_evict_no_tail() {
     let (mut node, whole) = sharing(8, |node| node.config.read_ahead_bytes = 64 << 10);
     (0..32).for_each(|index| drop(node.produce(&node.log(index), 10, BATCH)));
