@@ -31,8 +31,12 @@ impl Benchmark for Backlog {
         backlog.run(Limit::writing(trial.options.limit().bytes))?;
         let topic = trial.topic_in(case.tier, BULK.partitions);
         let mut bystander = trial.generator(topic, BYSTANDER)?;
-        trial.warm(|_| Ok(bystander.run_during(|| backlog.drain(CONSUMERS))?.0))?;
+        trial.warm(|_| Ok(bystander.run_during(|| backlog.drain(CONSUMERS, None))?.0))?;
         Ok(Box::new(Draining { backlog, bystander }))
+    }
+
+    fn needs_full_cache(&self) -> bool {
+        false
     }
 
     fn probe(&self, comparison: &Comparison<'_>, case: &Case) -> Result<()> {
@@ -71,6 +75,7 @@ impl Draining {
 
 impl Runner for Draining {
     fn run(&mut self, trial: &mut Trial<'_>, case: &Case) -> Result<()> {
+        const PACED: Metric = Metric::new("MB/s drained, with a limit", &[]);
         const COLD: Metric = Metric::new("% read from the disk", &[]);
         const QUIET: Metric = Metric::new("produce p99 when quiet, ms", &[]);
         const DISTURBED: Metric = Metric::new("produce p99 meanwhile, ms", &[]);
@@ -82,7 +87,8 @@ impl Runner for Draining {
         let quiet = trial.sample(case, |limit| self.bystander.run(limit))?.outcome;
         let node = trial.process_ids()[0];
         let before = usage::bytes_read(node)?;
-        let sample = trial.meter(|| self.bystander.run_during(|| self.backlog.drain(CONSUMERS)))?;
+        let drain = || self.backlog.drain(CONSUMERS, trial.options.backlog_rate);
+        let sample = trial.meter(|| self.bystander.run_during(drain))?;
         let from_disk = (usage::bytes_read(node)? - before) as f64;
         trial.note_doubts(case, &sample.loaded);
         trial.blame(case, &sample.loaded);
@@ -91,7 +97,8 @@ impl Runner for Draining {
         trial.record(case, LATE, milliseconds_at(&disturbed.lateness, 0.99));
         let [quiet, disturbed] = [quiet, disturbed].map(|it| milliseconds_at(&it.latency, 0.99));
         let bytes = drained.bytes as f64;
-        trial.record(case, RATE, bytes / 1e6 / drained.elapsed.as_secs_f64());
+        let rate = if trial.options.backlog_rate.is_some() { PACED } else { RATE };
+        trial.record(case, rate, bytes / 1e6 / drained.elapsed.as_secs_f64());
         trial.record(case, COLD, 100.0 * from_disk / bytes);
         if from_disk < 0.9 * bytes {
             trial.note(case, "part of the backlog came from a cache, which flatters it");

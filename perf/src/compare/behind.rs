@@ -50,6 +50,10 @@ impl Benchmark for Behind {
     fn tiers(&self) -> Tiers {
         Tiers::Defaults
     }
+
+    fn needs_full_cache(&self) -> bool {
+        false
+    }
 }
 
 /// Fills a new topic, and returns its writer and the bytes written.
@@ -72,7 +76,7 @@ fn counted_disk_reads(trial: &Trial<'_>) -> Result<Option<f64>> {
 impl Consumer {
     fn read(self, trial: &Trial<'_>, writer: &Generator, bytes: u64) -> Result<()> {
         match self {
-            Self::Generator => writer.drain(1).map(drop),
+            Self::Generator => writer.drain(1, None).map(drop),
             Self::KafkasTool => Tools::new(bytes)?.read(trial, writer.topic()).map(drop),
         }
     }

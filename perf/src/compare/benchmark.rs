@@ -44,6 +44,11 @@ pub(super) trait Benchmark {
     fn tiers(&self) -> Tiers {
         Tiers::Asked
     }
+
+    /// Whether it measures appends, which cost less once Skidway's cache is full.
+    fn needs_full_cache(&self) -> bool {
+        true
+    }
 }
 
 /// One broker's part in a benchmark. Its topics are deleted for it.
@@ -145,6 +150,9 @@ impl<'a> Participant<'a> {
 
     fn prepare(&mut self, benchmark: &dyn Benchmark, case: &Case) {
         self.runner = self.attempt(case, |trial| {
+            if benchmark.needs_full_cache() {
+                trial.fill_cache()?;
+            }
             let runner = benchmark.prepare(trial, case)?;
             trial.ready_page_cache()?;
             Ok(runner)

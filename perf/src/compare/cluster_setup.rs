@@ -13,6 +13,8 @@ use crate::system::usage;
 const KAFKA_PROMPT_DELETION: [(&str, &str); 2] =
     [("log.segment.delete.delay.ms", "1000"), ("log.initial.task.delay.ms", "1000")];
 
+/// Enough to cache the lag in `behind`, and little enough to fill before each case.
+const TUNED_MEMORY_MIB: u64 = 1536;
 pub(super) const CONFINED_MEMORY_MIB: u32 = 256;
 pub(super) const CONFINED_OPEN_FILES: u32 = 1024;
 pub(super) const MANY_CLIENTS_MEMORY_MIB: u32 = 512;
@@ -130,7 +132,8 @@ impl Implementation {
         };
         match self {
             Self::Skidway(_) => {
-                format!("Skidway: defaults{}", list(&comparison.options.skidway_set))
+                let set = list(&comparison.options.skidway_set);
+                format!("Skidway: defaults, with at most {TUNED_MEMORY_MIB} MiB under load{set}")
             }
             Self::Portable(_) => "Portable: Skidway with --io portable".into(),
             Self::Baseline(_) => {
@@ -157,10 +160,11 @@ impl Implementation {
         match self {
             Self::Skidway(skidway) | Self::Portable(skidway) | Self::Baseline(skidway) => {
                 let skidway = setup.configure(skidway.clone());
-                if layout.nodes > 1 {
+                if layout.nodes > 1 || setup.is_tuned() {
                     // Each would otherwise fill a quarter of the machine's memory with its cache.
-                    let mebibytes = (usage::machine_memory()? / 4 / u64::from(layout.nodes)) >> 20;
-                    layout = layout.set("memory", &format!("{mebibytes}MiB"));
+                    let share = usage::machine_memory()? / 4 / u64::from(layout.nodes);
+                    let most = if setup.is_tuned() { TUNED_MEMORY_MIB } else { u64::MAX };
+                    layout = layout.set("memory", &format!("{}MiB", most.min(share >> 20)));
                 }
                 layout.settings.extend_from_slice(&comparison.options.skidway_set);
                 Cluster::start(&skidway, &layout)

@@ -91,6 +91,9 @@ pub struct Options {
     /// Records a second in the latency workloads [default: half of Kafka's top rate]
     #[arg(long, value_name = "RATE", value_parser = value_parser!(u32).range(1..=10_000_000))]
     pub(super) latency_rate: Option<u32>,
+    /// MB a second that the backlog is read at [default: as many as the broker gives]
+    #[arg(long, value_name = "RATE", value_parser = value_parser!(u32).range(1..=100_000))]
+    pub(super) backlog_rate: Option<u32>,
     /// The length of the retention workload in each tier
     #[arg(long, default_value = "1200", value_parser = seconds, value_name = "SECONDS")]
     pub(super) retention_seconds: Duration,

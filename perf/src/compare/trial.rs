@@ -202,6 +202,25 @@ impl<'a> Trial<'a> {
         !compilers.is_empty()
     }
 
+    /// Fills Skidway's cache, as that of a node that has been running for a while is. The first
+    /// time costs page faults, and is reported as a case of its own.
+    pub(super) fn fill_cache(&mut self) -> Result<()> {
+        const FIRST: Metric = Metric::new("MB per broker CPU-second", &[]);
+        if self.subject == Subject::Kafka {
+            return Ok(());
+        }
+        let (is_first, nodes) = (self.topics_named == 0, self.cluster.nodes.len());
+        let bytes = self.counter("skidway_memory_budget_bytes")? as u64 / nodes as u64;
+        let topic = self.topic_in(Tier::Cached, 16);
+        let mut generator = self.generator(topic, Shape::BULK)?;
+        let sample = self.meter(|| generator.run(Limit::writing(bytes)))?;
+        if is_first && nodes == 1 {
+            let efficiency = sample.per_cpu_second(sample.outcome.bytes as f64 / 1e6);
+            self.record("bulk, cached, while the cache first fills", FIRST, efficiency);
+        }
+        Ok(())
+    }
+
     /// Gives a broker that writes through the page cache free pages that are cheap to use.
     pub(super) fn ready_page_cache(&self) -> Result<()> {
         if self.subject == Subject::Kafka {

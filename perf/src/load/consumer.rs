@@ -44,6 +44,8 @@ pub(super) struct ConsumerRun {
     pub(super) pace: Option<Pace>,
     /// Whether they yield the CPU to any producer that wants it.
     pub(super) is_low_priority: bool,
+    /// The most bytes a second that each of them reads.
+    pub(super) max_rate: Option<f64>,
 }
 
 /// The offset up to which each partition must be read.
@@ -123,6 +125,10 @@ impl<'a> Fetcher<'a> {
             interrupt::check()?;
             if self.fetch(run, &mut consumed)? || ends.get().is_none() {
                 last_progress = Instant::now();
+            }
+            if let Some(rate) = run.max_rate {
+                let due = Duration::from_secs_f64(consumed.bytes as f64 / rate);
+                thread::sleep(due.saturating_sub(run.start.elapsed()));
             }
             ensure!(
                 last_progress.elapsed() < REQUEST_TIMEOUT,

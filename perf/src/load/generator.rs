@@ -152,16 +152,18 @@ impl Generator {
             .with_context(|| format!("reading {:?} back", self.topic.name))
     }
 
-    /// Reads and checks all that it wrote, as fast as consumers that share out the partitions can.
-    /// They never keep a producer on their CPU waiting.
-    pub fn drain(&self, consumers: i32) -> Result<Consumed> {
+    /// Reads and checks all that it wrote, with consumers that share out the partitions, at no more
+    /// than `megabytes` a second together. They never keep a producer on their CPU waiting.
+    pub fn drain(&self, consumers: i32, megabytes: Option<u32>) -> Result<Consumed> {
         let mut fetchers = Vec::new();
         for consumer in 0..consumers {
             let mut audits = self.audits(&self.work.payload);
             audits.retain(|partition, _| partition % consumers == consumer);
             fetchers.extend(Fetcher::connect(&self.admin, &self.topic, audits)?);
         }
-        let run = ConsumerRun { start: Instant::now(), pace: None, is_low_priority: true };
+        let max_rate = megabytes.map(|it| f64::from(it) * 1e6 / fetchers.len() as f64);
+        let run =
+            ConsumerRun { start: Instant::now(), pace: None, is_low_priority: true, max_rate };
         Ok(consumer::consume(fetchers, &run, || Ok(((), self.ends())))?.1)
     }
 
@@ -190,7 +192,12 @@ impl Generator {
             fetchers.extend(Fetcher::connect(&self.admin, &self.topic, audits)?);
         }
         let start = Instant::now() + HEAD_START;
-        let run = ConsumerRun { start, pace: self.pace_from(start), is_low_priority: false };
+        let run = ConsumerRun {
+            start,
+            pace: self.pace_from(start),
+            is_low_priority: false,
+            max_rate: None,
+        };
         let (outcome, consumed) = consumer::consume(fetchers, &run, || {
             thread::sleep(start.saturating_duration_since(Instant::now()));
             Ok((self.produce(start, limit, stop_flags)?, self.ends()))
