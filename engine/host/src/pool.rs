@@ -2,8 +2,8 @@
 //!
 //! A reused block costs no page fault. And the kernel faults in and pins a huge page at a fraction of
 //! the cost of 512 small ones. But the first touch of a huge page stalls the thread, for milliseconds
-//! if a hypervisor has to back it. So a pool takes huge pages only under a load at which small ones
-//! would be costly.
+//! if a hypervisor has to back it. So a pool takes huge pages only if those stalls end soon, or under a
+//! load so heavy that requests queue anyway.
 //!
 //! A pool charges its node for all that it has touched, in use or not. To give memory back it *retires*
 //! a slab: it cuts nothing more from it, and releases each range that is or becomes free. So one
@@ -24,8 +24,11 @@ pub const HUGE_PAGE: usize = 2 << 20;
 pub(crate) const SMALLEST_SLAB: usize = 256 << 10;
 const LARGEST_SLAB: usize = 32 << 20;
 pub(crate) const LARGEST_RANGE: usize = 4 << 20;
-/// A pool is busy if its owner fills this much between two ticks, or two of its largest slabs.
+/// A pool is busy if its owner fills this much between two ticks, or two of its largest slabs, and
+/// also half of the pool. So a pool that keeps growing is busy for only two ticks.
 const BUSY_BYTES: usize = 16 << 20;
+/// A pool of any size grows by huge pages if its owner fills this much between two ticks.
+const HEAVY_BYTES: usize = 128 << 20;
 /// A pool may leave this fraction of its memory free, because the ranges are too short to use.
 const FRAGMENTATION_DIVISOR: usize = 8;
 
@@ -154,7 +157,8 @@ impl Pool {
     pub fn tick(&mut self) {
         self.filled_by_tick = [self.filled_by_tick[1], self.filled];
         let is_small = |(_, slab): &(_, &Slab)| !slab.is_huge() && !slab.is_retired;
-        if self.wants_huge_pages()
+        if self.is_busy()
+            && self.wants_huge_pages()
             && let Some((&number, _)) = self.slabs.iter().find(is_small)
         {
             self.retire(number);
@@ -212,10 +216,18 @@ impl Pool {
         self.working_room().max(self.in_use / FRAGMENTATION_DIVISOR)
     }
 
-    fn wants_huge_pages(&self) -> bool {
+    fn recently_filled(&self) -> usize {
         let [earlier, last] = self.filled_by_tick;
-        let filled = (self.filled - last).max(last - earlier);
-        filled >= BUSY_BYTES.min(2 * self.largest_slab) as u64
+        (self.filled - last).max(last - earlier) as usize
+    }
+
+    fn is_busy(&self) -> bool {
+        let least = BUSY_BYTES.min(2 * self.largest_slab);
+        self.recently_filled() >= least.max(self.resident.bytes / 2)
+    }
+
+    fn wants_huge_pages(&self) -> bool {
+        (self.is_busy() || self.recently_filled() >= HEAVY_BYTES)
             && self.resident.bytes.min(self.largest_slab) >= 2 * HUGE_PAGE
     }
 
@@ -394,6 +406,28 @@ mod tests {
         assert!((0..5).all(|_| takes_huge(&mut pool, BUSY_BYTES)));
         assert!(pool.slabs.values().all(|slab| slab.is_huge() != slab.is_retired));
         assert_eq!([0, 0].map(|it| takes_huge(&mut pool, it)), [true, false]);
+    }
+
+    #[test]
+    fn a_pool_that_keeps_growing_takes_huge_pages_only_at_first_unless_its_load_is_heavy() {
+        let huge_mebibytes = |mebibytes_a_tick: [usize; 2]| {
+            let (mut pool, _) = pool_of(4096 * MIB);
+            for count in [[mebibytes_a_tick[0]; 10], [mebibytes_a_tick[1]; 10]].concat() {
+                for _ in 0..count {
+                    pool.note_filled(pool.filled + MIB as u64);
+                    pool.take(MIB).unwrap();
+                }
+                pool.tick();
+            }
+            let bytes = |is_counted: fn(&Slab) -> bool| {
+                pool.slabs.values().filter(|it| is_counted(it)).map(|it| it.in_use).sum::<usize>()
+            };
+            assert!(bytes(|it| it.is_retired) <= BUSY_BYTES, "it would touch them all again");
+            bytes(Slab::is_huge) / MIB
+        };
+        assert!((50..=100).contains(&huge_mebibytes([50, 50])));
+        assert!(huge_mebibytes([128, 128]) >= 19 * 128);
+        assert!(huge_mebibytes([50, 128]) >= 9 * 128);
     }
 
     #[test]
