@@ -59,6 +59,7 @@ pub struct Partition {
 
 impl Produce {
     /// Reads the body of a Produce request.
+    #[inline]
     pub fn read(request: &Request) -> Result<Self, DecodeError> {
         let (frame, version) = (request.frame(), request.header().version);
         if !VERSIONS.contains(&version) {
@@ -196,12 +197,18 @@ impl Reply<'_> {
 
 #[inline]
 fn write_partition(writer: &mut Writer<'_>, partition: &PartitionReply, version: i16) {
-    writer.out.put_i32(partition.index);
-    writer.out.put_i16(partition.error_code);
-    writer.out.put_i64(partition.base_offset);
-    writer.out.put_i64(partition.log_append_time);
+    // In one piece, since each write to `out` waits for the length that the last one stored.
+    let mut numbers = [0; 30];
+    let mut rest = &mut numbers[..];
+    rest.put_i32(partition.index);
+    rest.put_i16(partition.error_code);
+    rest.put_i64(partition.base_offset);
+    rest.put_i64(partition.log_append_time);
+    rest.put_i64(partition.log_start_offset);
     if version >= LOG_START_SINCE {
-        writer.out.put_i64(partition.log_start_offset);
+        writer.out.extend_from_slice(&numbers);
+    } else {
+        writer.out.extend_from_slice(&numbers[..numbers.len() - size_of::<i64>()]);
     }
     let detail = partition.detail.as_deref();
     if version >= ERROR_DETAIL_SINCE {

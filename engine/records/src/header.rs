@@ -92,6 +92,8 @@ pub enum BatchError {
 /// A copy of a batch's first [`HEADER_SIZE`] bytes, with a known format, codec and a possible
 /// length. Nothing else about it has been checked.
 #[derive(Clone, Copy, PartialEq, Eq)]
+// Aligned, so that it is copied in whole words, which the CPU can forward to the next read.
+#[repr(align(8))]
 pub struct BatchHeader([u8; HEADER_SIZE]);
 
 impl BatchHeader {

@@ -248,6 +248,8 @@ impl Connection {
 
     /// Finishes and starts requests until one is blocked.
     fn work(&mut self, cx: &mut Context<'_>, now: Instant) -> Result<Blocked, BadRequest> {
+        // Requests that came together share one reading.
+        let mut wall_clock = None;
         loop {
             self.finish_requests(cx, now)?;
             if self.client.routing.is_review_due() {
@@ -282,8 +284,9 @@ impl Connection {
                     Some(api::answer_bare_token(shard, client, frame.into()).boxed_local());
             } else if is_produce {
                 let request = self.admit(frame, now)?;
+                let time = *wall_clock.get_or_insert_with(|| self.shard.env.wall_clock());
                 let produce =
-                    PendingProduce::start(&self.shard, &self.client, &request, lease, now)?;
+                    PendingProduce::start(&self.shard, &self.client, &request, lease, now, time)?;
                 self.produces.push_back(produce);
                 self.started.push_back((ApiKey::Produce, now));
             } else {
@@ -422,7 +425,7 @@ impl Connection {
         if self.check_memory(now, blocked)? {
             next = next.min(now + CHECK_INTERVAL);
         }
-        self.timer.wake_by(cx, &self.shard.env.host, next);
+        self.timer.wake_by(cx, &self.shard.env.host, now, next);
         Ok(())
     }
 

@@ -103,6 +103,7 @@ impl RequestBuffer {
     }
 
     /// Takes the first `size` bytes, which have all come.
+    #[inline]
     pub(super) fn take(&mut self, size: usize) -> (Bytes, Rc<Lease>) {
         let frame = self.buffer.split_to(size).freeze();
         let lease = self.lease.clone().expect("a buffer has a lease");

@@ -12,12 +12,17 @@ pub(super) struct DeadlineTimer {
 }
 
 impl DeadlineTimer {
-    /// Has the task woken at `deadline` or earlier.
-    pub(super) fn wake_by(&mut self, cx: &mut Context<'_>, host: &Host, deadline: Instant) {
-        if let Some((at, timer)) = &mut self.timer
-            && *at <= deadline
-            && timer.poll_unpin(cx).is_pending()
-        {
+    /// Has the task, which must always be the same, woken at `deadline` or earlier. `now` is from
+    /// this poll of it.
+    #[inline]
+    pub(super) fn wake_by(
+        &mut self,
+        cx: &mut Context<'_>,
+        host: &Host,
+        now: Instant,
+        deadline: Instant,
+    ) {
+        if self.timer.as_ref().is_some_and(|&(at, _)| now < at && at <= deadline) {
             return;
         }
         let mut timer = host.clock.sleep_until(deadline);

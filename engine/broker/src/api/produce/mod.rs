@@ -14,7 +14,7 @@ use skidway_host::Instant;
 use skidway_metadata::Flow;
 use skidway_protocol::produce::{self, PartitionReply, Produce};
 use skidway_protocol::{Request, RequestHeader, ResponseError, TopicRef};
-use skidway_records::PartitionId;
+use skidway_records::{PartitionId, Timestamp};
 use skidway_replica::{Acks, LocalTopic};
 use skidway_security::acl::Operation;
 use smallvec::SmallVec;
@@ -46,12 +46,14 @@ pub(crate) struct PendingProduce {
 }
 
 impl PendingProduce {
+    #[inline]
     pub(crate) fn start(
         shard: &Rc<Shard>,
         client: &Client,
         request: &Request,
         lease: Rc<Lease>,
         now: Instant,
+        wall_clock: Timestamp,
     ) -> Result<Self, BadRequest> {
         let (header, produce) = (request.header(), Produce::read(request)?);
         shard.env.metrics().produce_requests.add(1);
@@ -83,7 +85,7 @@ impl PendingProduce {
         let mut forwarding = Forwarding::default();
         here.replies.reserve(produce.partitions.len());
         let (mut topics, mut partitions) = (produce.topics, produce.partitions.into_iter());
-        let (wall_clock, mut crosses_shards) = (shard.env.wall_clock(), false);
+        let mut crosses_shards = false;
         for named in &mut topics {
             let topic = allowed
                 .and_then(|()| find_topic(shard, access.as_ref(), Operation::Write, &named.topic));

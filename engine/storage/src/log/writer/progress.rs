@@ -87,8 +87,11 @@ impl Progress {
 
     /// The round that must be flushed for `flush_wanted` to be reached.
     pub(super) fn round_to_flush(&self) -> Option<u64> {
+        if self.flushed >= self.flush_wanted {
+            return None;
+        }
         let after = self.spans.partition_point(|span| span.from < self.flush_wanted);
-        Some(self.spans[after.checked_sub(1)?].round).filter(|_| self.flushed < self.flush_wanted)
+        Some(self.spans[after.checked_sub(1)?].round)
     }
 
     /// Notes how far the segments and the journal have got. Says whether anything moved.
