@@ -119,6 +119,8 @@ pub enum RequestKind {
     Heartbeat,
     /// It looks.
     Read,
+    /// It looks, and a client acts on what it finds, so a replaced coordinator must not answer.
+    ConfirmedRead,
     /// It seldom writes, so it is worth trying while the log takes nothing.
     RareWrite,
     /// It writes.
@@ -214,7 +216,7 @@ impl<R: StateMachine> ActiveCoordinator<R> {
     pub(crate) fn admit(&self, kind: RequestKind) -> Result<(), ResponseError> {
         let backlog = self.look(R::backlog)?;
         let is_possible = match kind {
-            RequestKind::Heartbeat | RequestKind::Read => true,
+            RequestKind::Heartbeat | RequestKind::Read | RequestKind::ConfirmedRead => true,
             RequestKind::RareWrite => backlog < MAX_BACKLOG,
             RequestKind::Write => backlog < MAX_BACKLOG && self.writer.can_commit(),
         };

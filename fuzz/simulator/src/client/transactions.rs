@@ -209,19 +209,12 @@ impl Client {
     }
 
     /// The offset of `group` in partition 0 of `topic`, if no transaction has one pending.
-    ///
-    /// A deposed coordinator gives stale answers. A consumer avoids that by joining the group
-    /// first. This function avoids it by first committing an offset for partition 1.
     pub async fn stable_offset(
         &self,
         node: NodeId,
         group: &StrBytes,
         topic: &str,
     ) -> Result<Option<i64>, ClientError> {
-        let probe = commit_request(group.clone(), (topic, 1), 0);
-        let reply = self.call(node, 8, &probe).await?;
-        ClientError::check(reply.topics[0].partitions[0].error_code, None)?;
-
         let topic = OffsetFetchRequestTopic::default()
             .with_name(topic_name(topic))
             .with_partition_indexes(vec![0]);

@@ -13,14 +13,12 @@ use fastrand::Rng;
 use skidway_protocol::ResponseError::*;
 use skidway_protocol::messages::OffsetFetchRequest;
 
-use self::client::{CoordinatorClient, Membership, group_id};
+use self::client::{CoordinatorClient, group_id};
 use self::history::GroupHistory;
 use super::{Actor, Role, RunEnv};
 use crate::{ClientError, Violation};
 
-/// The two have one hash in Java, and so one coordinator.
-const GROUP: &str = "Aa";
-const NEIGHBOUR: &str = "BB";
+const GROUP: &str = "members";
 
 pub(super) fn start(env: &Rc<RunEnv>, rng: &mut Rng) {
     let (history, is_classic) = (Rc::new(RefCell::new(GroupHistory::new(env))), rng.bool());
@@ -48,11 +46,6 @@ async fn audit(mut client: CoordinatorClient) -> Result<(), Violation> {
 
 async fn audit_once(client: &mut CoordinatorClient) -> Result<bool, Violation> {
     let acknowledged = client.history.borrow().acknowledged.clone();
-    // A deposed coordinator gives stale reads. One that has just accepted a commit does not.
-    let outsider = Membership::default();
-    if client.send_commit(NEIGHBOUR, &outsider, 0, 0).await?.is_err() {
-        return Ok(false);
-    }
     let request = OffsetFetchRequest::default().with_group_id(group_id(GROUP)).with_topics(None);
     let Ok(reply) = client.call(7, &request, |it| it.error_code, &[]).await? else {
         return Ok(false);

@@ -31,7 +31,7 @@ fn new_producer(cluster: &Cluster) -> Producer {
 }
 
 /// Keeps `node` from running, and from hearing of it, until others have taken over.
-fn depose(cluster: &Cluster, node: NodeId) {
+pub(crate) fn depose(cluster: &Cluster, node: NodeId) {
     cluster.machine(node).pause();
     cluster.isolate(node);
     cluster.run_for(Duration::from_secs(4));

@@ -5,12 +5,14 @@ use std::time::Duration;
 use skidway_protocol::ResponseError::{self, *};
 use skidway_protocol::messages::alter_configs_request::AlterConfigsResource;
 use skidway_protocol::messages::join_group_request::JoinGroupRequestProtocol;
+use skidway_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
 use skidway_protocol::messages::{
     AlterConfigsRequest, DeleteTopicsRequest, DescribeGroupsRequest, FindCoordinatorRequest,
     GroupId, JoinGroupRequest, OffsetFetchRequest, SyncGroupRequest, TopicName,
 };
 use skidway_simulator::{ClientError, Cluster, NodeId, NodeSpec, commit_request};
 
+use crate::deposed::depose;
 use crate::{ORDERS, orders, trio_with};
 
 const LOG: (&str, i32) = ("__consumer_offsets", 0);
@@ -46,6 +48,33 @@ fn stored(cluster: &Cluster) -> Option<i64> {
 }
 
 #[test]
+fn a_deposed_coordinator_does_not_give_an_offset_that_its_successor_has_replaced() {
+    let (cluster, old) = cluster(&[]);
+    depose(&cluster, old);
+    cluster.eventually(|| commit(&cluster, cluster.leader_of(LOG), 2)).unwrap();
+    cluster.machine(old).resume();
+    assert_eq!(fetch(&cluster, old), Err(Some(NotCoordinator)));
+    assert_eq!(stored(&cluster), Some(2));
+}
+
+#[test]
+fn the_groups_of_one_offset_fetch_share_their_round_trips() {
+    let (cluster, coordinator) = cluster(&[]);
+    let time_to_fetch = |count: usize| {
+        let names = Vec::from_iter((0..count).map(|it| GroupId(format!("group-{it}").into())));
+        let ask = |name: &GroupId| OffsetFetchRequestGroup::default().with_group_id(name.clone());
+        let request = OffsetFetchRequest::default().with_groups(names.iter().map(ask).collect());
+        let start = cluster.sim().elapsed();
+        let groups = cluster.call(coordinator, 8, &request).unwrap().groups;
+        assert!(groups.iter().all(|it| it.error_code == 0));
+        assert!(groups.iter().map(|it| &it.group_id).eq(&names));
+        cluster.sim().elapsed() - start
+    };
+    let (one, many) = (time_to_fetch(1), time_to_fetch(2000));
+    assert!(many < 50 * one, "{many:?} against {one:?}");
+}
+
+#[test]
 fn a_commit_survives_power_loss_on_every_node_even_where_topics_cache_writes() {
     let (mut cluster, coordinator) = cluster(&[("log.write.caching", "true")]);
     commit(&cluster, coordinator, 2).unwrap();
@@ -65,11 +94,20 @@ fn a_coordinator_that_is_cut_off_neither_acknowledges_nor_shows_a_commit() {
     let (cluster, old) = cluster(&[("offsets.commit.timeout.ms", "200")]);
     cluster.isolate(old);
     assert_eq!(commit(&cluster, old, 2), Err(Some(CoordinatorNotAvailable)));
-    assert_eq!(fetch(&cluster, old), Err(Some(CoordinatorNotAvailable)));
+    assert_eq!(fetch(&cluster, old), Err(Some(NotCoordinator)));
     cluster.run_for(Duration::from_secs(5));
     cluster.heal();
     cluster.settle();
     assert_eq!(stored(&cluster), Some(1));
+}
+
+#[test]
+fn a_coordinator_that_is_confirmed_shows_no_commit_before_it_is_flushed() {
+    let (cluster, coordinator) = cluster(&[("offsets.commit.timeout.ms", "200")]);
+    cluster.machine(coordinator).disk().stall(Duration::from_secs(1));
+    assert_eq!(commit(&cluster, coordinator, 2), Err(Some(CoordinatorNotAvailable)));
+    assert_eq!(fetch(&cluster, coordinator), Err(Some(CoordinatorNotAvailable)));
+    assert_eq!(stored(&cluster), Some(2));
 }
 
 #[test]

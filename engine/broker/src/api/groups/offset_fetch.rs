@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
+use futures::{StreamExt, stream};
 use skidway_coordinator::driver::{RequestKind, ask_group};
 use skidway_coordinator::{MemberRef, Offsets};
 use skidway_protocol::ResponseError;
@@ -21,6 +22,9 @@ use super::fields::{distinct, text, topic_name};
 use crate::api::access::Resource::{Group, Topic};
 use crate::api::access::{Authorization, Authorizer, GROUP_DENIED, TOPIC_DENIED};
 use crate::api::handler::{Api, Call};
+
+/// Each group waits for a round trip to its coordinator's followers, which these many share.
+const GROUPS_AT_ONCE: usize = 256;
 
 impl Api for OffsetFetchRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=9;
@@ -67,10 +71,10 @@ impl Api for OffsetFetchRequest {
         if call.version < 8 {
             return fetch_one_group(call, request).await;
         }
-        let mut groups = Vec::new();
-        for group in distinct(&request.groups, |group| &group.group_id) {
-            groups.push(fetch(call, group.clone(), request.require_stable).await);
-        }
+        let groups = stream::iter(distinct(&request.groups, |group| &group.group_id))
+            .map(|group| fetch(call, group.clone(), request.require_stable))
+            .buffered(GROUPS_AT_ONCE);
+        let groups = groups.collect().await;
         OffsetFetchResponse::default().with_groups(groups)
     }
 }
@@ -119,18 +123,18 @@ async fn fetch(
 ) -> OffsetFetchResponseGroup {
     let group = asked.group_id.0.clone();
     let response = OffsetFetchResponseGroup::default().with_group_id(asked.group_id.clone());
-    let topics =
-        ask_group(&call.shard.coordinators, group, RequestKind::Read, move |rules, _, group| {
-            let sender = MemberRef {
-                member: asked.member_id.as_deref().unwrap_or_default(),
-                instance: None,
-                generation: asked.member_epoch,
-            };
-            rules.offsets(group, sender).map(|offsets| match &asked.topics {
-                Some(topics) => chosen(offsets, topics, stable),
-                None => all(offsets, stable),
-            })
-        });
+    let (coordinators, kind) = (&call.shard.coordinators, RequestKind::ConfirmedRead);
+    let topics = ask_group(coordinators, group, kind, move |rules, _, group| {
+        let sender = MemberRef {
+            member: asked.member_id.as_deref().unwrap_or_default(),
+            instance: None,
+            generation: asked.member_epoch,
+        };
+        rules.offsets(group, sender).map(|offsets| match &asked.topics {
+            Some(topics) => chosen(offsets, topics, stable),
+            None => all(offsets, stable),
+        })
+    });
     match topics.await.flatten() {
         Ok(topics) => response.with_topics(topics),
         Err(error) => response.with_error_code(error.code()),

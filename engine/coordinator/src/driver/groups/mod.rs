@@ -102,6 +102,10 @@ pub async fn ask_group<R: GroupResult>(
                     coordinator: GroupCoordinator,
                     group: StrBytes| async move {
         coordinator.admit(kind)?;
+        if kind == RequestKind::ConfirmedRead {
+            // Before the job, so that its result takes no memory during the wait.
+            coordinator.confirm().await?;
+        }
         let result = coordinator.with(&shard, |it, cx| job(&mut it.rules, cx, &group))?;
         if kind != RequestKind::Heartbeat {
             coordinator.committed(&group).await?;

@@ -89,15 +89,9 @@ impl CoordinatorClient {
         Ok(*self.coordinator.insert(node.await?))
     }
 
-    pub(super) async fn send_commit(
-        &mut self,
-        group: &'static str,
-        member: &Membership,
-        slot: Slot,
-        offset: usize,
-    ) -> Attempt<()> {
+    async fn send_commit(&mut self, member: &Membership, slot: Slot, offset: usize) -> Attempt<()> {
         let (name, id) = self.history.borrow().partitions[slot].clone();
-        let request = commit_request(group.into(), (&name, id.index), offset as i64)
+        let request = commit_request(GROUP.into(), (&name, id.index), offset as i64)
             .with_member_id(member.id.clone())
             .with_generation_id_or_member_epoch(member.generation.unwrap_or(-1));
         let code = |reply: &OffsetCommitResponse| reply.topics[0].partitions[0].error_code;
@@ -121,7 +115,7 @@ impl CoordinatorClient {
         let slot = one_of(&mut self.actor.rng, &member.slots);
         let successor = self.history.borrow().successor(slot, generation, &self.actor.name);
         let offset = self.history.borrow_mut().begin_commit(slot);
-        let outcome = self.send_commit(GROUP, member, slot, offset).await?;
+        let outcome = self.send_commit(member, slot, offset).await?;
         self.history.borrow_mut().end_commit(offset, &outcome);
         require!(
             Check::OneOwner,
