@@ -140,6 +140,7 @@ impl ConsumerGroup {
         self.review_permissions(&id, &request.permissions, env);
         self.assign(env);
         let has_changed = self.reconcile(&id, request, env);
+        self.members.note_report(&id, request.owned.as_ref(), has_changed);
         self.members.renew_session(&id, env);
         let current = &self.member(&id).current;
         let assigned = || current.assigned.keys().copied().collect();
@@ -195,9 +196,12 @@ impl ConsumerGroup {
 
     /// Moves the member one step towards its target. Returns whether its assignment changed.
     fn reconcile(&mut self, id: &Text, request: &Heartbeat, env: &mut GroupEnv) -> bool {
-        let Member { target, current, .. } = self.member(id);
+        let Member { target, current, is_acquiring, .. } = self.member(id);
+        // A member that joins again has dropped whatever it was acquiring.
+        let (owned, is_acquiring) =
+            (request.owned.as_ref(), *is_acquiring && request.epoch != JOINING);
         let is_held = |partition: &_| self.members.is_held(partition);
-        let Some(next) = current.step(target, self.target_epoch, request.owned.as_ref(), is_held)
+        let Some(next) = current.step(target, self.target_epoch, owned, is_acquiring, is_held)
         else {
             return false;
         };

@@ -94,11 +94,15 @@ impl CurrentAssignment {
     }
 
     /// The next step towards `target`, if any: first revoke partitions, then take free ones.
+    ///
+    /// A member that `is_acquiring` may yet take a partition that is missing from `owned`. So it
+    /// has given that up only once it has been told to, and has reported again.
     pub(super) fn step(
         &self,
         target: &Partitions,
         target_epoch: i32,
         owned: Option<&Partitions>,
+        is_acquiring: bool,
         is_held: impl Fn(&PartitionId) -> bool,
     ) -> Option<Self> {
         let may_own = |id: &PartitionId| owned.is_none_or(|owned| owned.contains(id));
@@ -107,7 +111,7 @@ impl CurrentAssignment {
         }
         let (assigned, revoking): (BTreeMap<_, _>, BTreeMap<_, _>) =
             self.assigned.clone().into_iter().partition(|(id, _)| target.contains(id));
-        if revoking.keys().any(may_own) {
+        if revoking.keys().any(|id| is_acquiring || may_own(id)) {
             return Some(Self { state: MemberState::Revoking, assigned, revoking, ..*self });
         }
         let previous_epoch =
@@ -138,6 +142,8 @@ pub(super) struct Member {
     pub(super) expires: Instant,
     /// The deadline for giving up partitions, while it is revoking.
     pub(super) revoke_by: Instant,
+    /// Whether this coordinator has given it partitions that it has not yet reported as its own.
+    pub(super) is_acquiring: bool,
     /// Unknown until its first heartbeat to this coordinator.
     pub(super) denied: Option<DeniedTopics>,
 }

@@ -71,6 +71,16 @@ impl ConsumerMembers {
         }
     }
 
+    /// Notes what a heartbeat reported as `owned`, and whether its reply changes the assignment.
+    pub(super) fn note_report(&mut self, id: &str, owned: Option<&Partitions>, has_changed: bool) {
+        if let Some(member) = self.by_id.get_mut(id) {
+            member.is_acquiring = match owned {
+                Some(owned) => member.current.assigned.keys().any(|id| !owned.contains(id)),
+                None => member.is_acquiring || has_changed,
+            };
+        }
+    }
+
     fn edit<R>(&mut self, id: &Text, edit: impl FnOnce(&mut Member) -> R) -> R {
         self.weight -= self.by_id.get(id).map_or(0, |it| id.len() + it.weight());
         let member = self.by_id.entry(id.clone()).or_default();

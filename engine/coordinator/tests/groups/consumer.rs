@@ -27,6 +27,38 @@ fn a_partition_moves_only_once_its_owner_has_let_go_even_across_a_failover() {
     assert_eq!(bench.state(), "Stable");
 }
 
+/// Java's consumer reports nothing while it looks up a topic's name, and then takes all it was given.
+#[test]
+fn a_member_that_is_still_acquiring_a_partition_has_not_let_it_go() {
+    let mut bench = Bench::new();
+    let (all, kept) = (bench.partitions("a", 0..4), bench.partitions("a", 0..2));
+    bench.beat(enter("x")).unwrap();
+    bench.beat(enter("y")).unwrap();
+    let told = bench.beat(owning("x", 2, Partitions::new())).unwrap();
+    assert_eq!((told.epoch, told.assignment), (2, Some(kept.clone())));
+    for report in [beat("x", 2), owning("x", 2, all)] {
+        assert_eq!(bench.beat(report).unwrap().epoch, 2);
+        assert_eq!(bench.beat(beat("y", 3)).unwrap().assignment, None);
+    }
+    assert_eq!(bench.beat(owning("x", 2, kept)).unwrap().epoch, 3);
+    assert_eq!(bench.beat(beat("y", 3)).unwrap().assignment, Some(bench.partitions("a", 2..4)));
+}
+
+#[test]
+fn a_member_that_has_dropped_a_partition_or_joins_again_need_not_be_asked_for_it() {
+    for rejoins in [false, true] {
+        let mut bench = Bench::new();
+        bench.beat(enter("x")).unwrap();
+        if !rejoins {
+            bench.beat(owning("x", 2, bench.partitions("a", 0..4))).unwrap();
+        }
+        bench.beat(enter("y")).unwrap();
+        let report = if rejoins { enter("x") } else { owning("x", 2, Partitions::new()) };
+        assert_eq!(bench.beat(report).unwrap().epoch, 3);
+        assert_eq!(bench.beat(beat("y", 3)).unwrap().assignment, Some(bench.partitions("a", 2..4)));
+    }
+}
+
 #[test]
 fn a_member_that_will_not_let_go_is_removed_at_its_rebalance_timeout() {
     let mut bench = handover();
