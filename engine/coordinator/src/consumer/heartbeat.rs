@@ -196,10 +196,10 @@ impl ConsumerGroup {
 
     /// Moves the member one step towards its target. Returns whether its assignment changed.
     fn reconcile(&mut self, id: &Text, request: &Heartbeat, env: &mut GroupEnv) -> bool {
-        let Member { target, current, is_acquiring, .. } = self.member(id);
+        let Member { target, current, has_acknowledged, .. } = self.member(id);
         // A member that joins again has dropped whatever it was acquiring.
-        let (owned, is_acquiring) =
-            (request.owned.as_ref(), *is_acquiring && request.epoch != JOINING);
+        let is_acquiring = !has_acknowledged && request.epoch != JOINING;
+        let owned = request.owned.as_ref();
         let is_held = |partition: &_| self.members.is_held(partition);
         let Some(next) = current.step(target, self.target_epoch, owned, is_acquiring, is_held)
         else {

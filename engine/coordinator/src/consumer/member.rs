@@ -142,8 +142,8 @@ pub(super) struct Member {
     pub(super) expires: Instant,
     /// The deadline for giving up partitions, while it is revoking.
     pub(super) revoke_by: Instant,
-    /// Whether this coordinator has given it partitions that it has not yet reported as its own.
-    pub(super) is_acquiring: bool,
+    /// Whether it has told this coordinator that it owns all of its current assignment.
+    pub(super) has_acknowledged: bool,
     /// Unknown until its first heartbeat to this coordinator.
     pub(super) denied: Option<DeniedTopics>,
 }

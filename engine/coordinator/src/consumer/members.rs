@@ -74,9 +74,9 @@ impl ConsumerMembers {
     /// Notes what a heartbeat reported as `owned`, and whether its reply changes the assignment.
     pub(super) fn note_report(&mut self, id: &str, owned: Option<&Partitions>, has_changed: bool) {
         if let Some(member) = self.by_id.get_mut(id) {
-            member.is_acquiring = match owned {
-                Some(owned) => member.current.assigned.keys().any(|id| !owned.contains(id)),
-                None => member.is_acquiring || has_changed,
+            member.has_acknowledged = match owned {
+                Some(owned) => member.current.assigned.keys().all(|id| owned.contains(id)),
+                None => member.has_acknowledged && !has_changed,
             };
         }
     }

@@ -45,6 +45,16 @@ fn a_member_that_is_still_acquiring_a_partition_has_not_let_it_go() {
 }
 
 #[test]
+fn a_new_coordinator_assumes_that_a_member_is_still_acquiring() {
+    let mut bench = Bench::new();
+    bench.beat(enter("x")).unwrap();
+    bench.beat(enter("y")).unwrap();
+    bench.fail_over();
+    assert_eq!(bench.beat(owning("x", 2, Partitions::new())).unwrap().epoch, 2);
+    assert_eq!(bench.beat(beat("y", 3)).unwrap().assignment, None);
+}
+
+#[test]
 fn a_member_that_has_dropped_a_partition_or_joins_again_need_not_be_asked_for_it() {
     for rejoins in [false, true] {
         let mut bench = Bench::new();
