@@ -9,6 +9,7 @@ mod group_offsets;
 mod groups;
 mod offsets;
 mod replicas;
+mod reports;
 mod topics;
 #[cfg(feature = "sasl")]
 mod users;

@@ -9,6 +9,7 @@ mod client;
 mod connection;
 mod error;
 mod node;
+mod report;
 mod shard;
 
 pub use error::NodeError;

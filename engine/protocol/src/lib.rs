@@ -14,6 +14,7 @@ mod frame;
 mod guard;
 pub mod produce;
 pub mod release;
+pub mod report;
 mod request;
 mod response;
 mod routing;

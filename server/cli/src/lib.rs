@@ -22,6 +22,7 @@ mod password;
 mod phrases;
 mod produce;
 mod recover;
+mod reports;
 mod table;
 mod target;
 mod topic;

@@ -1,7 +1,7 @@
 //! The Kafka APIs, one to a file. Each declares its versions, authorizes, routes and translates;
 //! the rules live elsewhere.
 
-mod access;
+pub(crate) mod access;
 mod admin;
 mod api_versions;
 mod delete_records;

@@ -56,6 +56,11 @@ pub(crate) struct Exchange {
     pub(crate) challenge: Option<Arc<Challenge>>,
 }
 
+/// Whether ACLs bind `principal`.
+pub(crate) fn is_restricted(settings: &Settings, principal: &Principal) -> bool {
+    settings.authorizes && !settings.super_users.iter().any(|name| name == principal.as_str())
+}
+
 impl Login {
     /// For a connection that has just been accepted.
     pub(crate) fn new(env: &ShardEnv, listener: &Arc<Listener>, socket: &dyn Socket) -> Self {
@@ -106,8 +111,7 @@ impl Login {
     }
 
     fn enter(&mut self, settings: &Settings, principal: Principal, until: Instant) {
-        let is_super = settings.super_users.iter().any(|name| name == principal.as_str());
-        self.is_restricted = settings.authorizes && !is_super;
+        self.is_restricted = is_restricted(settings, &principal);
         (self.caller.principal, self.stage, self.deadline) =
             (principal, LoginStage::Authenticated, until);
     }

@@ -11,15 +11,18 @@ use std::sync::Arc;
 
 use skidway_host::{Host, Machine, Notifier, ThreadRole, mail};
 use skidway_metadata::Image;
-use skidway_records::PartitionId;
+use skidway_records::{NodeId, PartitionId};
+use skidway_report::{Query, ReportError, wire};
+use skidway_security::acl::Caller;
 use skidway_settings::Settings;
 use skidway_shard::{Metric, NodeMemory, NodeState, Resources, ShardEnv, ShardMail};
 
 use self::controller_thread::ControllerThread;
-use self::lifecycle::{BrokerLifecycle, MoveRequests};
+use self::lifecycle::{BrokerLifecycle, MoveRequests, NodeRequests, ReportRequests};
 use self::shard_thread::ShardThread;
 use self::stats::{StatsRequests, StatsSnapshot};
 use self::status::{Event, Health, HealthCell};
+use crate::report::peers;
 use crate::shard::SharedByShards;
 
 /// A running node. Dropping the handle leaves it running.
@@ -27,8 +30,7 @@ use crate::shard::SharedByShards;
 pub struct Node {
     shared: Arc<NodeState>,
     health: Arc<HealthCell>,
-    stats: Arc<StatsRequests>,
-    moves: Arc<MoveRequests>,
+    requests: NodeRequests,
     stop: Arc<dyn Notifier>,
 }
 
@@ -45,8 +47,11 @@ pub fn start(
     let node = Node {
         shared: Arc::new(NodeState::new(resources, &settings)),
         health: Arc::default(),
-        stats: Arc::new(StatsRequests::new(machine.notifier()?)),
-        moves: Arc::new(MoveRequests::new(machine.notifier()?)),
+        requests: NodeRequests {
+            stats: Arc::new(StatsRequests::new(machine.notifier()?)),
+            moves: Arc::new(MoveRequests::new(machine.notifier()?)),
+            reports: Arc::new(ReportRequests::new(machine.notifier()?)),
+        },
         stop: machine.notifier()?,
     };
 
@@ -71,10 +76,10 @@ pub fn start(
         };
         machine.spawn(ThreadRole::Shard(index), Box::new(main))?;
     }
-    let Node { shared, health, stats, moves, stop } = node.clone();
+    let Node { shared, health, requests, stop } = node.clone();
     let main = move |host: Host| {
         let mail = ShardMail::open(host.clone(), last);
-        let lifecycle = BrokerLifecycle::new(host, mail, settings, shared, health, stats, moves);
+        let lifecycle = BrokerLifecycle::new(host, mail, settings, shared, health, requests);
         Box::pin(lifecycle::run(lifecycle, stop.listen(), Box::new(on_event))) as _
     };
     let role = if controller.is_some() { ThreadRole::Lifecycle } else { ThreadRole::Controller };
@@ -91,7 +96,7 @@ impl Node {
     /// Asks it to move its replica of a partition to the shard with this number, modulo their count.
     /// Nothing happens if it has no such replica, or that cannot move now.
     pub fn move_replica(&self, partition: PartitionId, shard: usize) {
-        self.moves.ask(partition, shard);
+        self.requests.moves.ask(partition, shard);
     }
 
     /// How it is.
@@ -102,12 +107,25 @@ impl Node {
     /// Has `recipient` called on the lifecycle thread, where it must not block, once the node
     /// has recovered and every shard has answered. It replaces one whose snapshot has not begun.
     pub fn stats(&self, recipient: impl FnOnce(StatsSnapshot) + Send + 'static) {
-        self.stats.ask(Box::new(recipient));
+        self.requests.stats.ask(Box::new(recipient));
+    }
+
+    /// Asks `broker`, which may be this node, and waits at most a few seconds. That broker applies
+    /// its ACLs to `caller`; without one, none apply.
+    pub fn report<Q: Query>(
+        &self,
+        broker: NodeId,
+        caller: Option<Caller>,
+        query: Q,
+    ) -> impl Future<Output = Result<Q::Report, ReportError>> + use<Q> {
+        let request = peers::request(caller.as_ref(), wire::encode_query(&query));
+        let outcome = self.requests.reports.ask(broker, request);
+        async { wire::decode_report::<Q>(&outcome.await?) }
     }
 
     /// The latest metadata that it has, once it has recovered.
     pub fn image(&self) -> Option<Image> {
-        self.stats.image()
+        self.requests.stats.image()
     }
 
     /// Its budget for memory, and the parts of that.

@@ -143,7 +143,8 @@ async fn collect_stats(
         };
         let began = host.now();
         let replicas = join_all(shards().map(|shard| mail.call(shard, replica_stats)));
-        let disks = join_all(paths.iter().map(|path| disk_stats(host, path.clone(), dirs)));
+        let disks =
+            join_all(paths.iter().map(|path| disk_stats(host, path.clone(), dirs.opened())));
         let (replicas, disks) = join(replicas, disks).await;
         let replicas = NodeReplicaStats::new(replicas);
         let snapshots = shards().map(|shard| {
@@ -163,9 +164,13 @@ async fn collect_stats(
     }
 }
 
-async fn disk_stats(host: &Host, path: PathBuf, dirs: &DataDirs) -> DiskStats {
+pub(crate) async fn disk_stats(
+    host: &Host,
+    path: PathBuf,
+    opened: impl IntoIterator<Item = &DataDir>,
+) -> DiskStats {
     let works = |dir: &DataDir| dir.path() == path && !dir.has_failed();
-    let is_online = dirs.opened().iter().any(works);
+    let is_online = opened.into_iter().any(works);
     let space =
         if is_online { host.within(DISK_TIMEOUT, host.disk.space(&path)).await } else { None };
     DiskStats { space: space.and_then(Result::ok).flatten(), path, is_online }

@@ -23,16 +23,23 @@ use self::request_times::RequestTimes;
 use self::sessions::SaslSessions;
 use crate::client::accounts::Accounts;
 use crate::client::throttle::ShardQuotas;
+use crate::report::RunningReports;
+use crate::report::topics::EarlierLoads;
 
 /// What the front ends of all shards share.
 pub(crate) struct SharedByShards {
     accounts: Arc<Accounts>,
     request_queue: Arc<RequestQueue>,
+    earlier_loads: Arc<EarlierLoads>,
 }
 
 impl SharedByShards {
     pub(crate) fn new(resources: Resources) -> Self {
-        Self { accounts: Arc::default(), request_queue: RequestQueue::new(resources.shards) }
+        Self {
+            accounts: Arc::default(),
+            request_queue: RequestQueue::new(resources.shards),
+            earlier_loads: Arc::default(),
+        }
     }
 }
 
@@ -51,6 +58,8 @@ pub(crate) struct Shard {
     pub(crate) password_hasher: PasswordHasher,
     pub(crate) sessions: SaslSessions,
     pub(crate) load: ShardLoad,
+    pub(crate) reports: RunningReports,
+    pub(crate) earlier_loads: Arc<EarlierLoads>,
 }
 
 /// Long enough for connections to send the acknowledgements that the last flush released.
@@ -71,6 +80,8 @@ impl Shard {
             password_hasher: PasswordHasher::default(),
             sessions: SaslSessions::default(),
             load: ShardLoad::new(Rc::clone(&env)),
+            reports: RunningReports::default(),
+            earlier_loads: Arc::clone(&shared.earlier_loads),
             env,
             replicas,
         })

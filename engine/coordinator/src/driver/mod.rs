@@ -22,7 +22,7 @@ pub use self::groups::lag::{GroupLag, GroupStats, TopicLag, group_stats};
 pub use self::groups::transactions::{Transaction, ask_group_in_transaction};
 pub use self::groups::{ask_and_wait, ask_group, list_groups};
 pub use self::routing::{coordinator_of, list_all, partition_of};
-pub use self::rpc::serve_broker;
+pub use self::rpc::serve_call;
 pub use self::shard::ShardCoordinators;
 pub use self::transactions::add_partitions::add_partitions_to_txn;
 pub use self::transactions::coordinator::TransactionRules;

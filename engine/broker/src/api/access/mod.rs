@@ -15,6 +15,7 @@ use skidway_security::acl::{CLUSTER, Caller, Operation, ResourceType};
 use skidway_shard::MetadataView;
 
 use crate::client::Client;
+use crate::client::login::is_restricted;
 use crate::shard::Shard;
 
 pub(crate) use self::members::permissions;
@@ -102,6 +103,15 @@ impl Authorizer {
         Some(Self { shard: Rc::clone(shard), view: shard.env.view(), caller })
     }
 
+    /// As [`Authorizer::of`], for a user who has logged in elsewhere than on a connection.
+    pub(crate) fn of_caller(shard: &Rc<Shard>, caller: Caller) -> Option<Self> {
+        is_restricted(&shard.env.settings, &caller.principal).then(|| Self {
+            shard: Rc::clone(shard),
+            view: shard.env.view(),
+            caller,
+        })
+    }
+
     pub(super) fn image(&self) -> &Image {
         &self.view.image
     }
@@ -114,7 +124,7 @@ impl Authorizer {
     }
 
     /// For what the client did not name, or has another way to: a no leaves no trace.
-    pub(super) fn allows(&self, operation: Operation, resource: Resource) -> bool {
+    pub(crate) fn allows(&self, operation: Operation, resource: Resource) -> bool {
         let (kind, name) = resource.in_acls();
         let authorization = self.image().acls().decision(&self.caller, operation, kind, name);
         authorization.unwrap_or(self.shard.env.settings.allow_without_acls)

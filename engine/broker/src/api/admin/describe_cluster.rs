@@ -1,4 +1,4 @@
-//! DescribeCluster.
+//! DescribeCluster, which also carries the queries for [reports](crate::report).
 
 use std::ops::RangeInclusive;
 
@@ -12,6 +12,7 @@ use super::access::filter_cluster_operations;
 use super::fields::{CLUSTER_OPERATIONS, cluster_id, controller_id, is_listed};
 use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
+use crate::report;
 
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
@@ -27,6 +28,10 @@ impl Api for DescribeClusterRequest {
     }
 
     async fn handle(call: &Call, request: Self) -> DescribeClusterResponse {
+        if let Some(query) = request.unknown_tagged_fields.get(&skidway_protocol::report::TAG) {
+            let access = Authorizer::of(&call.shard, &call.client);
+            return report::response(report::answer(&call.shard, access, query).await);
+        }
         let mut response = DescribeClusterResponse::default();
         if request.endpoint_type != BROKERS {
             let error = match request.endpoint_type {

@@ -7,13 +7,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use skidway_controller::{Hooks, Job, JobResult};
-use skidway_coordinator::driver::serve_broker;
+use skidway_coordinator::driver::serve_call;
 use skidway_host::{Host, Instant};
-use skidway_peer::{Accepted, Purpose};
+use skidway_peer::{Accepted, PeerConnection, Purpose, rpc};
+use skidway_protocol::{ApiKey, Request};
+use skidway_records::NodeId;
 use skidway_replica::receive_replication;
 use skidway_shard::{NodeState, ShardEnv, ShardMail, attach_broker};
 
 use super::BrokerLifecycle;
+use crate::report;
 use crate::shard::Shard;
 
 /// A shard that hasn't run its regular inspection for this long is stuck, not merely busy.
@@ -84,10 +87,19 @@ fn serve(shard: &Rc<Shard>, accepted: Accepted) {
     let (purpose, node) = (accepted.purpose, accepted.node);
     match (attach_broker(&shard.env.host, accepted), purpose) {
         (Ok(connection), Purpose::Calls) => {
-            let coordinators = Rc::clone(&shard.coordinators);
-            shard.env.host.spawn(serve_broker(coordinators, node, connection));
+            shard.env.host.spawn(serve_calls(Rc::clone(shard), node, connection));
         }
         (Ok(connection), _) => receive_replication(&shard.replicas, node, connection),
         (Err(error), _) => tracing::warn!(%error, "cannot take over a connection from a broker"),
     }
+}
+
+/// Serves a connection that `node` has opened for requests, until it fails.
+async fn serve_calls(shard: Rc<Shard>, node: NodeId, connection: PeerConnection) {
+    let route = |request: &Request| match request.header().api {
+        ApiKey::DescribeCluster => report::peers::serve(&shard, request),
+        _ => serve_call(&shard.coordinators, request),
+    };
+    let cause = rpc::serve(&shard.env.host, connection, route).await;
+    tracing::debug!(%node, %cause, "lost the connection for requests from a node");
 }

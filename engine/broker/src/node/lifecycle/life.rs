@@ -110,6 +110,7 @@ async fn live(
     }
     host.spawn(Rc::clone(lifecycle).watch_health());
     host.spawn(Rc::clone(lifecycle).serve_stats(Arc::clone(dirs)));
+    host.spawn(Rc::clone(lifecycle).serve_report_requests());
     let announce = async {
         lifecycle.joined().await;
         on_event(Event::Serving);

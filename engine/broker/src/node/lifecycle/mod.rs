@@ -11,6 +11,7 @@ mod log_dirs;
 mod move_requests;
 mod placement;
 mod publisher;
+mod report_requests;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -37,6 +38,15 @@ use crate::shard::Shard;
 
 pub(crate) use self::life::run;
 pub(crate) use self::move_requests::MoveRequests;
+pub(crate) use self::report_requests::ReportRequests;
+
+/// What the program that runs a node may ask of it, from any thread.
+#[derive(Clone)]
+pub(crate) struct NodeRequests {
+    pub(crate) stats: Arc<StatsRequests>,
+    pub(crate) moves: Arc<MoveRequests>,
+    pub(crate) reports: Arc<ReportRequests>,
+}
 
 pub(crate) struct BrokerLifecycle {
     host: Host,
@@ -45,8 +55,7 @@ pub(crate) struct BrokerLifecycle {
     settings: Settings,
     controller: Rc<ControllerClient>,
     reported_health: Arc<HealthCell>,
-    stats: Arc<StatsRequests>,
-    moves: Arc<MoveRequests>,
+    requests: NodeRequests,
     /// Whether the published metadata has this run of the broker unfenced.
     active: Cell<bool>,
     /// Whether it has the broker in the ISR of all its partitions.
@@ -66,8 +75,7 @@ impl BrokerLifecycle {
         settings: Settings,
         node: Arc<NodeState>,
         reported_health: Arc<HealthCell>,
-        stats: Arc<StatsRequests>,
-        moves: Arc<MoveRequests>,
+        requests: NodeRequests,
     ) -> Rc<Self> {
         Rc::new(Self {
             controller: ControllerClient::new(host.clone(), &settings),
@@ -82,8 +90,7 @@ impl BrokerLifecycle {
             node,
             settings,
             reported_health,
-            stats,
-            moves,
+            requests,
         })
     }
 
@@ -203,7 +210,7 @@ impl BrokerLifecycle {
 
     async fn serve_stats(self: Rc<Self>, dirs: Arc<DataDirs>) {
         let disks = (&self.settings.data_dirs[..], &*dirs);
-        self.stats.serve(&self.host, &self.mail, &self.node, disks, self.control()).await;
+        self.requests.stats.serve(&self.host, &self.mail, &self.node, disks, self.control()).await;
     }
 
     async fn watch_health(self: Rc<Self>) {

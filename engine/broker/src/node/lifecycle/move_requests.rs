@@ -33,9 +33,9 @@ impl MoveRequests {
 
 impl BrokerLifecycle {
     pub(super) async fn serve_move_requests(self: Rc<Self>) {
-        let notifier = Arc::clone(&self.moves.notifier).listen();
+        let notifier = Arc::clone(&self.requests.moves.notifier).listen();
         loop {
-            let asked = std::mem::take(&mut *self.moves.asked());
+            let asked = std::mem::take(&mut *self.requests.moves.asked());
             for (id, shard) in asked {
                 let to = shard % self.node.shards.len();
                 drop(self.mail.call(to, move |it: Rc<ShardReplicas>| it.move_replica(id, to)));
