@@ -3,14 +3,15 @@
 use std::io;
 use std::rc::Rc;
 
-use skidway_host::Socket;
+use skidway_host::{Instant, Socket};
 
-use super::quota;
+use super::{Connection, quota};
 use crate::client::fetch_session::FetchSession;
 use crate::client::login::{Login, LoginStage};
 use crate::client::routing::Routing;
 use crate::client::throttle::Throttle;
 use crate::shard::Shard;
+use crate::shard::request_memory::SMALL;
 
 /// All that a connection takes from shard to shard, beside its socket.
 pub(super) struct ConnectionHandoff {
@@ -39,6 +40,41 @@ impl ConnectionHandoff {
             is_proven: false,
             unread: Vec::new(),
         }
+    }
+}
+
+impl Connection {
+    /// The shard that it is leaving for. It takes along no more than any connection may hold
+    /// unasked, or clients could pile requests on one shard past its budget.
+    pub(super) fn destination(&self) -> Option<usize> {
+        self.client.routing.destination().filter(|_| self.request_buffer.bytes().len() <= SMALL)
+    }
+
+    pub(super) fn move_to(self, destination: usize) {
+        let Self { shard, client, socket, permit, request_buffer, .. } = self;
+        let handoff = ConnectionHandoff {
+            permit,
+            login: client.login.borrow().clone(),
+            routing: client.routing.moved(shard.env.host.now()),
+            throttle: client.throttle.moved(),
+            fetch_session: client.fetch_session.take(),
+            has_fetched: client.has_fetched.get(),
+            is_proven: request_buffer.is_proven(),
+            unread: request_buffer.bytes().into(),
+        };
+        shard.env.metrics().moved_connections.add(1);
+        hand_to(&shard, destination, socket, handoff);
+    }
+
+    /// A connection goes to the shard that has most of its traffic. It goes back to its first shard
+    /// when this one is overloaded, so that connections are spread as evenly as they were accepted.
+    #[cold]
+    pub(super) fn review_shard(&self, now: Instant) {
+        let (here, load) = (self.shard.env.index, &self.shard.load);
+        self.client.routing.review(now, |busiest, first| {
+            let better = busiest.filter(|&shard| shard != here && load.has_room(shard));
+            better.or_else(|| (first != here && load.sheds_to(first)).then_some(first))
+        });
     }
 }
 
