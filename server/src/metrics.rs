@@ -1,5 +1,6 @@
 //! What `/metrics` reports.
 
+mod clients;
 mod page;
 
 use std::cmp::Reverse;
@@ -28,6 +29,7 @@ pub(crate) fn encode(monitor: &Monitor, viewer: &Viewer) -> String {
     if let Some((_, stats)) = &monitor.stats {
         latencies(&mut page, stats);
         disk(&mut page, stats);
+        clients::encode(&mut page, stats, viewer);
         topics(&mut page, stats, viewer);
         groups(&mut page, stats, viewer);
     }

@@ -1,7 +1,7 @@
 //! Which names of topics and groups the status page and the metrics may show.
 
 use skidway_metadata::Acls;
-use skidway_security::acl::{Caller, Operation, ResourceType};
+use skidway_security::acl::{CLUSTER, Caller, Operation, ResourceType};
 
 /// The names that a response may have.
 pub(crate) enum Viewer {
@@ -22,6 +22,10 @@ impl Viewer {
 
     pub(crate) fn sees_group(&self, id: &str) -> bool {
         self.sees(ResourceType::Group, id)
+    }
+
+    pub(crate) fn sees_cluster(&self) -> bool {
+        self.sees(ResourceType::Cluster, CLUSTER)
     }
 
     fn sees(&self, kind: ResourceType, name: &str) -> bool {

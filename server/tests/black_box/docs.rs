@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::ensure;
 use skidway_settings::{Definition, node_definitions, topic_definitions};
+use skidway_test_kit::client::fetch_request;
 use skidway_test_kit::http::get;
 use skidway_test_kit::{CertificateAuthority, Node, eventually};
 
@@ -54,9 +55,12 @@ fn the_table_of_metrics_is_what_a_node_serves() {
     node.start();
     node.client().create(1, 1, &[]);
     node.client().commit("readers", 0, 0);
+    // There is no such partition, and only an error that has happened has a series.
+    node.client().ask_any(11, &fetch_request(1, 0)).unwrap();
     let served = eventually(|| {
         let (_, served) = get(node.http_address(), "/metrics")?;
         ensure!(served.contains("readers") && served.contains("skidway_disk_size_bytes"));
+        ensure!(served.contains("skidway_request_errors"));
         Ok(served)
     });
     let row = |family: &str| {

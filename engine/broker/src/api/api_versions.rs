@@ -39,6 +39,8 @@ fn answer(call: &Call) -> Result<Response, BadRequest> {
         response.api_keys = others.chain([produce]).collect();
         response.api_keys.sort_by_key(|entry| entry.api_key);
         if call.version >= 3 {
+            let (name, version) = (&request.client_software_name, &request.client_software_version);
+            call.client.stats.set_software(name, version);
             list_features(&mut response, call.shard.env.view().image.format());
         }
         if let Some(wanted_shard) = shards::asked_for(&request) {
@@ -48,7 +50,7 @@ fn answer(call: &Call) -> Result<Response, BadRequest> {
     } else {
         response.error_code = ResponseError::InvalidRequest.code();
     }
-    Response::encode(&call.shard, header, &response)
+    Response::encode(call, header, &response)
 }
 
 fn list_features(response: &mut ApiVersionsResponse, version: FormatVersion) {

@@ -14,12 +14,13 @@ use skidway_records::PartitionId;
 use skidway_replica::DoubtedLeaderships;
 
 use super::access::{Authorization, Authorizer};
+use super::error_codes::ErrorCodes;
 use crate::client::Client;
 use crate::error::BadRequest;
 use crate::shard::Shard;
 
 /// One API: a request, with its permissions and its handler.
-pub(crate) trait Api: ApiRequest + 'static {
+pub(crate) trait Api: ApiRequest<Response: ErrorCodes> + 'static {
     /// What ApiVersions advertises.
     const VERSIONS: RangeInclusive<i16>;
 
@@ -44,6 +45,14 @@ impl Call {
         let doubted = self.shard.replicas.doubted_leaderships().await?;
         self.client.redirect.on_doubtful_answer(self.shard.env.host.now());
         Some(doubted)
+    }
+
+    /// Counts `code` among the errors in the reply, unless it is 0.
+    #[inline]
+    pub(super) fn count_error(&self, code: i16) {
+        if code != 0 {
+            self.shard.request_errors.record(&self.client, self.request.header().api, code);
+        }
     }
 
     /// Where this client should look for `broker`, if that has the client's listener.
@@ -82,7 +91,7 @@ impl Route {
                         Authorization::Refuse(response) => response,
                         authorization => authorization.finish(A::handle(&call, request).await),
                     };
-                    Response::encode(&call.shard, call.request.header(), &response)
+                    Response::encode(&call, call.request.header(), &response)
                 })
             },
         }
@@ -90,15 +99,20 @@ impl Route {
 }
 
 impl Response {
+    pub(crate) fn size(&self) -> usize {
+        self.pieces.iter().map(Bytes::len).sum()
+    }
+
     pub(super) fn encode(
-        shard: &Shard,
+        call: &Call,
         header: RequestHeader,
-        response: &(impl Encodable + HeaderVersion),
+        response: &(impl Encodable + HeaderVersion + ErrorCodes),
     ) -> Result<Self, BadRequest> {
+        response.visit_error_codes(&mut |code| call.count_error(code));
         let mut frame = BytesMut::new();
         encode_response(&mut frame, header, response)?;
         Ok(Self {
-            charges: vec![shard.env.reply_memory.charge(frame.capacity())],
+            charges: vec![call.shard.env.reply_memory.charge(frame.capacity())],
             pieces: vec![frame.freeze()],
         })
     }

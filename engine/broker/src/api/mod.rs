@@ -6,6 +6,7 @@ mod admin;
 mod api_versions;
 mod delete_records;
 mod describe_producers;
+mod error_codes;
 mod fetch;
 mod groups;
 pub(crate) mod handler;

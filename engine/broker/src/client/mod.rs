@@ -4,9 +4,13 @@ pub(crate) mod accounts;
 pub(crate) mod affinity;
 pub(crate) mod fetch_session;
 pub(crate) mod login;
+pub(crate) mod ranking;
 pub(crate) mod redirect;
 pub(crate) mod routing;
+pub(crate) mod stats;
+pub(crate) mod table;
 pub(crate) mod throttle;
+mod usage;
 
 use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
@@ -15,6 +19,7 @@ use self::fetch_session::FetchSession;
 use self::login::Login;
 use self::redirect::MetadataRedirect;
 use self::routing::Routing;
+use self::stats::ConnectionStats;
 use self::throttle::Throttle;
 
 /// Who is at the other end. Every handler is given it.
@@ -28,5 +33,6 @@ pub(crate) struct Client {
     pub(crate) has_fetched: Cell<bool>,
     pub(crate) routing: Routing,
     pub(crate) redirect: MetadataRedirect,
+    pub(crate) stats: ConnectionStats,
     pub(crate) throttle: Throttle,
 }

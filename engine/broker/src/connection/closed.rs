@@ -30,7 +30,20 @@ pub(super) enum Closed {
 }
 
 impl Connection {
+    /// Adds its last counts to those of its client, unless it goes on elsewhere.
+    fn close_stats(&self, closed: &Closed) {
+        match closed {
+            Closed::Moved(_) => return,
+            Closed::BadRequest(BadRequest::Unacknowledged(_)) => {}
+            // No reply had an error for it.
+            Closed::BadRequest(_) => self.client.stats.count_error(),
+            _ => {}
+        }
+        self.client.close(&self.shard.active_clients.table, self.shard.env.host.now());
+    }
+
     pub(super) fn report(&self, closed: &Closed) {
+        self.close_stats(closed);
         let (address, login) = (self.client.address, self.client.login.borrow());
         let metrics = self.shard.env.metrics();
         metrics.connections.subtract(1);

@@ -35,7 +35,9 @@ impl Connection {
         }
         if let Some(until) = self.client.muted_until(&self.shard.quotas, now) {
             // Its quota may be lifted meanwhile.
-            next = next.min(until).min(now + CHECK_INTERVAL);
+            let until = until.min(now + CHECK_INTERVAL);
+            self.client.count_muted(&self.shard.active_clients, now, until);
+            next = next.min(until);
         }
         if self.check_memory(now, blocked)? {
             next = next.min(now + CHECK_INTERVAL);

@@ -9,6 +9,7 @@ use super::{Connection, quota};
 use crate::client::fetch_session::FetchSession;
 use crate::client::login::{Login, LoginStage};
 use crate::client::routing::Routing;
+use crate::client::stats::ConnectionStats;
 use crate::client::throttle::Throttle;
 use crate::shard::Shard;
 use crate::shard::request_memory::SMALL;
@@ -18,6 +19,7 @@ pub(super) struct ConnectionHandoff {
     pub(super) permit: quota::ConnectionPermit,
     pub(super) login: Login,
     pub(super) routing: Routing,
+    pub(super) stats: ConnectionStats,
     pub(super) throttle: Throttle,
     pub(super) fetch_session: Option<FetchSession>,
     pub(super) has_fetched: bool,
@@ -34,6 +36,7 @@ impl ConnectionHandoff {
             permit,
             login,
             routing,
+            stats: ConnectionStats::default(),
             throttle: Throttle::default(),
             fetch_session: None,
             has_fetched: false,
@@ -56,6 +59,7 @@ impl Connection {
             permit,
             login: client.login.borrow().clone(),
             routing: client.routing.moved(shard.env.host.now()),
+            stats: client.stats.moved(),
             throttle: client.throttle.moved(),
             fetch_session: client.fetch_session.take(),
             has_fetched: client.has_fetched.get(),

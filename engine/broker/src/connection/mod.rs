@@ -88,6 +88,7 @@ fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, handoff: ConnectionHandoff)
         has_fetched: Cell::new(handoff.has_fetched),
         routing: handoff.routing,
         redirect: MetadataRedirect::default(),
+        stats: handoff.stats,
         throttle: handoff.throttle,
     });
     let memory = &shard.request_memory;
@@ -109,6 +110,7 @@ fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, handoff: ConnectionHandoff)
         timer: DeadlineTimer::default(),
     };
     shard.env.metrics().connections.add(1);
+    connection.client.mark_active(&shard.active_clients, connection.active_at);
     shard.env.host.spawn(async move {
         let Connection { shard, client, .. } = &connection;
         let begin = poll_fn(|cx| Poll::Ready(SaslSession::begin(shard, client, cx.waker())));
@@ -213,6 +215,7 @@ impl Connection {
             let (frame, lease) = self.request_buffer.take(size);
             let frame = frame.slice(LENGTH_SIZE..);
             self.shard.env.metrics().requests.add(1);
+            self.client.count_request(size);
             self.active_at = now;
             if is_token {
                 self.started.push_back((ApiKey::SaslAuthenticate, now));
@@ -250,6 +253,7 @@ impl Connection {
     #[inline]
     fn admit(&self, frame: Bytes, now: Instant) -> Result<Request, BadRequest> {
         let request = Request::parse(frame)?;
+        self.client.identify(&self.shard.active_clients, &request, now);
         self.client.login.borrow().admit(request.header().api, now)?;
         Ok(request)
     }
@@ -258,7 +262,10 @@ impl Connection {
         while let Some(produce) = self.produces.front_mut()
             && produce.poll(cx, now).is_ready()
         {
-            produce.reply(&self.shard, &self.client, self.response_queue.buffer())?;
+            let buffer = self.response_queue.buffer();
+            let before = buffer.len();
+            produce.reply(&self.shard, &self.client, buffer)?;
+            self.client.count_reply(&self.shard.active_clients, buffer.len() - before, now);
             self.response_queue.charge_buffer(&self.shard.env.reply_memory);
             self.produces.pop_front();
             self.time_request(now);
@@ -268,7 +275,9 @@ impl Connection {
             && let Poll::Ready(response) = answering.poll_unpin(cx)
         {
             (self.answering, self.answering_charge, self.client_holds_memory) = (None, None, false);
-            self.response_queue.push(response?);
+            let response = response?;
+            self.client.count_reply(&self.shard.active_clients, response.size(), now);
+            self.response_queue.push(response);
             // Many are answered within the turn in which they start.
             self.time_request(self.shard.env.host.now());
             self.active_at = now;

@@ -13,12 +13,14 @@ use skidway_controller::ControllerHandle;
 use skidway_coordinator::driver::{GroupStats, group_stats};
 use skidway_host::{Histogram, Host, Notifier, Space};
 use skidway_metadata::Image;
-use skidway_protocol::ApiKey;
+use skidway_protocol::{ApiKey, ResponseError};
 use skidway_records::{NodeId, PartitionId, TopicId};
 use skidway_replica::{NodeReplicaStats, ReplicaStats, Traffic, replica_stats};
+use skidway_report::clients::ClientsReport;
 use skidway_shard::{NodeState, ShardMail};
 use skidway_storage::{DataDir, DataDirs};
 
+use crate::report::clients::for_metrics;
 use crate::shard::Shard;
 
 /// A disk that hangs must not hide everything else.
@@ -36,6 +38,8 @@ pub struct StatsSnapshot {
     pub voters: Vec<NodeId>,
     /// The data directories, in the order in which they were given.
     pub disks: Vec<DiskStats>,
+    /// The busiest pairs of client id and user.
+    pub clients: ClientsReport,
     /// By index.
     pub shards: Vec<ShardStats>,
     replicas: NodeReplicaStats,
@@ -55,6 +59,8 @@ pub struct DiskStats {
 pub struct ShardStats {
     /// For each API that it was asked, the time from starting on a request to having its reply.
     pub requests: Vec<(ApiKey, Histogram)>,
+    /// How many of each error its replies have had.
+    pub errors: Vec<(ApiKey, ResponseError, u64)>,
     /// The time that the disk took for each kind of operation.
     pub disk: [(&'static str, Histogram); 3],
     /// By topic.
@@ -151,13 +157,15 @@ async fn collect_stats(
             let replicas = replicas.clone();
             mail.call(shard, |shard| shard_stats(shard, replicas))
         });
-        let shards = join_all(snapshots).await;
+        let clients = join_all(shards().take(1).map(|shard| mail.call(shard, for_metrics)));
+        let (shards, mut clients) = join(join_all(snapshots), clients).await;
         recipient(StatsSnapshot {
             took: host.now() - began,
             image: control.image(),
             controller: control.leader(),
             voters: control.membership().voters().map(|it| it.node).collect(),
             disks,
+            clients: clients.pop().unwrap_or_default(),
             shards,
             replicas,
         });
@@ -180,6 +188,7 @@ async fn shard_stats(shard: Rc<Shard>, replicas: NodeReplicaStats) -> ShardStats
     ShardStats {
         groups: group_stats(&shard.coordinators, &replicas).await,
         requests: shard.request_times.all(),
+        errors: shard.request_errors.all(),
         disk: shard.replicas.stores.disk_latencies(),
         traffic: shard.replicas.traffic(),
     }

@@ -1,5 +1,6 @@
 //! Answering the queries of the command line and the console, one to a file.
 
+pub(crate) mod clients;
 mod load;
 pub(crate) mod peers;
 mod replicas;
@@ -29,6 +30,7 @@ pub(crate) const MAX_ROWS: usize = 1000;
 const MAX_RUNNING: usize = 32;
 
 const QUERIES: &[Route] = &[
+    Route::of::<skidway_report::clients::ClientsQuery>(),
     Route::of::<node::LoadQuery>(),
     Route::of::<node::ReplicasQuery>(),
     Route::of::<node::TopicsQuery>(),

@@ -1,7 +1,9 @@
 //! A shard's front end: what its connections share.
 
+pub(crate) mod active_clients;
 pub(crate) mod load;
 pub(crate) mod password_hasher;
+pub(crate) mod request_errors;
 pub(crate) mod request_memory;
 pub(crate) mod request_times;
 pub(crate) mod sessions;
@@ -16,12 +18,15 @@ use skidway_replica::{MetadataUpdate, ShardReplicas};
 use skidway_shard::{Recipients, Resources, ShardEnv};
 use skidway_storage::DataDirs;
 
+use self::active_clients::ActiveClients;
 use self::load::ShardLoad;
 use self::password_hasher::PasswordHasher;
+use self::request_errors::RequestErrors;
 use self::request_memory::{RequestMemory, RequestQueue};
 use self::request_times::RequestTimes;
 use self::sessions::SaslSessions;
 use crate::client::accounts::Accounts;
+use crate::client::table::ClientTable;
 use crate::client::throttle::ShardQuotas;
 use crate::report::RunningReports;
 use crate::report::topics::EarlierLoads;
@@ -30,6 +35,7 @@ use crate::report::topics::EarlierLoads;
 pub(crate) struct SharedByShards {
     accounts: Arc<Accounts>,
     request_queue: Arc<RequestQueue>,
+    clients: Arc<ClientTable>,
     earlier_loads: Arc<EarlierLoads>,
 }
 
@@ -38,6 +44,7 @@ impl SharedByShards {
         Self {
             accounts: Arc::default(),
             request_queue: RequestQueue::new(resources.shards),
+            clients: Arc::default(),
             earlier_loads: Arc::default(),
         }
     }
@@ -55,6 +62,8 @@ pub(crate) struct Shard {
     pub(crate) session_slots: Budget,
     pub(crate) quotas: ShardQuotas,
     pub(crate) request_times: RequestTimes,
+    pub(crate) request_errors: RequestErrors,
+    pub(crate) active_clients: Rc<ActiveClients>,
     pub(crate) password_hasher: PasswordHasher,
     pub(crate) sessions: SaslSessions,
     pub(crate) load: ShardLoad,
@@ -77,6 +86,8 @@ impl Shard {
             session_slots: memory.session_slots.for_thread(),
             quotas: ShardQuotas::new(Rc::clone(&env), Arc::clone(&shared.accounts)),
             request_times: RequestTimes::new(),
+            request_errors: RequestErrors::default(),
+            active_clients: ActiveClients::new(Rc::clone(&env), Arc::clone(&shared.clients)),
             password_hasher: PasswordHasher::default(),
             sessions: SaslSessions::default(),
             load: ShardLoad::new(Rc::clone(&env)),
@@ -92,6 +103,7 @@ impl Shard {
         let mut recipients = self.replicas.recipients();
         recipients.push(Box::new(Rc::clone(&self.coordinators)));
         recipients.push(Box::new(Rc::clone(&self.request_memory)));
+        recipients.push(Box::new(Rc::clone(&self.active_clients)));
         recipients.push(Box::new(Rc::clone(self)));
         recipients
     }
@@ -101,6 +113,7 @@ impl Shard {
         let metrics = self.env.metrics();
         self.coordinators.inspect();
         self.load.measure();
+        self.active_clients.inspect();
         metrics.request_memory_bytes.set(self.request_memory.budget.used_here() as u64);
         metrics.cross_shard_messages.set(self.env.mail.messages_sent());
     }

@@ -57,6 +57,7 @@ async fn fetch(call: &Call) -> Result<(Response, Option<Instant>), BadRequest> {
     let context = match context {
         Ok(context) => context,
         Err(error) => {
+            call.count_error(error.code());
             let reply = fetch::Reply { error_code: error.code(), ..fetch::Reply::default() };
             let (pieces, charges) = (reply.encode(call.request.header()), Vec::new());
             return Ok((Response { pieces, charges }, None));
@@ -85,8 +86,10 @@ fn encode(
     let (shard, header) = (&call.shard, call.request.header());
     let mut leaders = Vec::new();
     for (entry, partition) in context.entries().iter().zip(&mut partitions) {
-        if partition.error_code != 0
-            && let Ok(id) = partition_id(shard, entry)
+        if partition.error_code == 0 {
+            continue;
+        }
+        if let Ok(id) = partition_id(shard, entry)
             && call.version >= 16
         {
             partition.current_leader = redirection(shard, id, partition.error_code);
@@ -96,6 +99,7 @@ fn encode(
         if partition.error_code == ResponseError::KafkaStorageError.code() && call.version < 6 {
             partition.error_code = ResponseError::NotLeaderOrFollower.code();
         }
+        call.count_error(partition.error_code);
     }
     let bytes = || partitions.iter().map(fetch::Partition::records_size).sum();
     let reply = fetch::Reply {

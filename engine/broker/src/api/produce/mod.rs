@@ -180,7 +180,10 @@ impl PendingProduce {
         let endpoints = match (self.here.options.acks, failed) {
             (Acks::None, None) => return Ok(()),
             // A closed connection is the only thing that such a producer would notice.
-            (Acks::None, Some(reply)) => return Err(BadRequest::Unacknowledged(reply.error_code)),
+            (Acks::None, Some(reply)) => {
+                self.count_errors(shard, client);
+                return Err(BadRequest::Unacknowledged(reply.error_code));
+            }
             (_, None) => Vec::new(),
             (_, Some(_)) => self.explain_errors(shard, client),
         };
@@ -226,7 +229,15 @@ impl PendingProduce {
                 }
             }
         }
+        self.count_errors(shard, client);
         endpoints(shard, client, leaders.into_iter())
+    }
+
+    #[cold]
+    fn count_errors(&self, shard: &Shard, client: &Client) {
+        for reply in self.here.replies.iter().filter(|reply| reply.error_code != 0) {
+            shard.request_errors.record(client, self.header.api, reply.error_code);
+        }
     }
 }
 
