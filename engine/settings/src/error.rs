@@ -139,6 +139,9 @@ pub enum SettingsError {
         "group.consumer.heartbeat.interval.ms must be less than group.consumer.session.timeout.ms"
     )]
     ConsumerHeartbeatIntervalTooLong,
+    /// A mistyped path would cordon nothing.
+    #[error("cordoned.log.dirs names {}, which is not one of log.dirs", Escaped(.0))]
+    UnknownCordonedDir(String),
     /// No classic member could join.
     #[error("group.min.session.timeout.ms must not be more than group.max.session.timeout.ms")]
     EmptySessionTimeoutRange,

@@ -8,6 +8,7 @@
 //! dynamic configs, the cluster's dynamic configs, the node's start-up settings, the default.
 
 mod address;
+mod cordon;
 mod definition;
 mod describe;
 mod error;
@@ -27,6 +28,7 @@ mod validation;
 mod value;
 
 pub use address::{Address, Voter};
+pub use cordon::CordonedDirs;
 pub use definition::{ConfigType, Definition};
 pub use describe::{Described, Synonym};
 pub use error::{ConfigError, SettingsError};

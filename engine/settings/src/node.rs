@@ -23,7 +23,7 @@ use crate::value::{
     FromValue, Value, connection_overrides, is_rack_aware_selector, memory_size, one_of,
     optional_memory_size, which_listed,
 };
-use crate::{Address, Voter};
+use crate::{Address, CordonedDirs, Voter};
 
 const COORDINATOR_MEMORY: &str = "a sixth of `memory`, but at most `256MiB`";
 
@@ -214,6 +214,9 @@ catalogue! {
         /// When a broker has been down for this long, its replicas are rebuilt on other brokers. -1
         /// means never.
         pub heal_after: Option<Duration> = long("replica.heal.after.ms", -1).default("900000");
+        /// The entries of `log.dirs` that get no new replicas, or `*` for all of them. Set it for one
+        /// broker at a time.
+        pub cordoned_dirs: CordonedDirs = list("cordoned.log.dirs").default("").dynamic();
 
         /// A follower that has not caught up for this long is removed from the in-sync replicas.
         pub replica_lag_time_max: Duration = long("replica.lag.time.max.ms", 1).default("30000");
@@ -334,8 +337,6 @@ catalogue! {
         _ = long("replica.alter.log.dirs.io.max.bytes.per.second", 0).default(NO_LIMIT).dynamic();
         /// Must be the first of `log.dirs`, where a new node puts its metadata.
         _ = string("metadata.log.dir").unset("the first of `log.dirs`");
-        /// Must be empty: any data directory may get new replicas.
-        _ = list("cordoned.log.dirs").only("", "any data directory may get new replicas").dynamic();
         /// Must be `true`: a topic is always compacted if its `cleanup.policy` includes `compact`.
         _ = boolean("log.cleaner.enable").only("true", COMPACTION_IS_ON);
         /// Must not be 0. Otherwise it has no effect: each shard compacts its own partitions.

@@ -70,7 +70,9 @@ impl Settings {
         let broker = self.heartbeat_interval >= self.session_timeout;
         let consumer = self.consumer_heartbeat_interval >= self.consumer_session_timeout;
         let classic = self.group_min_session_timeout > self.group_max_session_timeout;
+        let cordoned = self.cordoned_dirs.first_unknown(&self.data_dirs);
         let errors = [
+            cordoned.map(|it| SettingsError::UnknownCordonedDir(it.display().to_string())),
             broker.then_some(SettingsError::HeartbeatIntervalTooLong),
             consumer.then_some(SettingsError::ConsumerHeartbeatIntervalTooLong),
             classic.then_some(SettingsError::EmptySessionTimeoutRange),

@@ -1,10 +1,12 @@
 //! Dynamic configs of topics and brokers.
 
-use skidway_metadata::{ConfigResource, Configs, Image, MIN_ISR, MetadataRecord, size_of_configs};
+use skidway_metadata::{
+    ConfigResource, Configs, FormatVersion, Image, MIN_ISR, MetadataRecord, size_of_configs,
+};
 use skidway_protocol::ResponseError::{
     BrokerIdNotRegistered, InvalidConfig, InvalidRequest, PolicyViolation, UnknownTopicId,
 };
-use skidway_settings::{check_broker_config, check_topic_config};
+use skidway_settings::{CordonedDirs, check_broker_config, check_topic_config};
 
 use super::{AdminContext, AdminResult, Because};
 use crate::rules::{Defaults, reconcile, reconcile_all};
@@ -67,6 +69,9 @@ pub(super) fn changes(
     for (name, value) in wanted {
         if old.get(name) != Some(value) {
             check(resource, name, value)?;
+            if name == CordonedDirs::NAME {
+                check_cordon(image, resource, &CordonedDirs::parse(value))?;
+            }
             records.push(record(name, Some(value)));
         }
     }
@@ -91,4 +96,26 @@ fn check(resource: ConfigResource, name: &str, value: &str) -> AdminResult {
         _ => (check_broker_config(name, value), InvalidRequest),
     };
     checked.map_err(|error| kind.because(error.to_string()))
+}
+
+fn check_cordon(image: &Image, resource: ConfigResource, dirs: &CordonedDirs) -> AdminResult {
+    let name = CordonedDirs::NAME;
+    if dirs.is_empty() {
+        return Ok(());
+    }
+    let ConfigResource::Broker(id) = resource else {
+        let message = format!("{name} cannot be set for all brokers at once: name one broker.");
+        return Err(InvalidRequest.because(message));
+    };
+    // A controller of the first release would place replicas there all the same.
+    if image.format() < FormatVersion::V2 {
+        let message = format!("{name} needs cluster version 2: finish the upgrade first.");
+        return Err(InvalidConfig.because(message));
+    }
+    let known = image.broker(id).map(|it| &it.profile.log_dirs).filter(|it| !it.is_empty());
+    known.and_then(|known| dirs.first_unknown(known)).map_or(Ok(()), |unknown| {
+        Err(InvalidRequest.because(format!(
+            "Invalid entry in {name}: {unknown:?} is not one of the log.dirs of broker {id}."
+        )))
+    })
 }

@@ -52,8 +52,9 @@ pub fn elect_leader(cx: &mut AdminContext, id: PartitionId, election: Election) 
 /// Starts moving a partition to `target`. Its old replicas go once the new ones are in sync.
 pub fn reassign(cx: &mut AdminContext, id: PartitionId, target: &[NodeId]) -> AdminResult {
     let image = cx.draft.image();
-    let resized = find(image, id)?.target().len() != target.len();
-    check_assignment(image, target)?;
+    let partition = find(image, id)?;
+    let resized = partition.target().len() != target.len();
+    check_assignment(image, target, &partition.replicas)?;
     // The operator has now stated a replication factor, which growth must not undo.
     if let Some(topic) = image.topic(id.topic).filter(|topic| topic.grows && resized) {
         cx.draft.push(MetadataRecord::TopicChanged {
@@ -101,8 +102,12 @@ pub fn unregister_broker(cx: &mut AdminContext, node: NodeId) -> AdminResult {
     Ok(())
 }
 
-/// Checks the replicas that an operator names for one partition.
-pub(super) fn check_assignment(image: &Image, replicas: &[NodeId]) -> AdminResult {
+/// Checks the replicas that an operator names for one partition, which is on `present` so far.
+pub(super) fn check_assignment(
+    image: &Image,
+    replicas: &[NodeId],
+    present: &[NodeId],
+) -> AdminResult {
     let refuse = |what: String| {
         let message = format!("The manual partition assignment includes {what}.");
         Err(InvalidReplicaAssignment.because(message))
@@ -114,6 +119,9 @@ pub(super) fn check_assignment(image: &Image, replicas: &[NodeId]) -> AdminResul
     for &node in replicas {
         if image.broker(node).is_none() {
             return refuse(format!("broker {node}, but no such broker is registered"));
+        }
+        if !present.contains(&node) && image.is_cordoned(node) {
+            return refuse(format!("broker {node}, but all its log directories are cordoned"));
         }
         if !seen.insert(node) {
             return refuse(format!("the broker {node} more than once"));

@@ -27,7 +27,7 @@ pub(crate) const AUTOMATIC_REPLICAS: usize = 3;
 
 /// The replicas that a topic gets if neither it nor a setting gives their number.
 pub fn automatic_replicas(image: &Image) -> usize {
-    image.brokers().count().clamp(1, AUTOMATIC_REPLICAS)
+    image.uncordoned_brokers().count().clamp(1, AUTOMATIC_REPLICAS)
 }
 
 const MAX_NAME_LENGTH: usize = 249;
@@ -218,7 +218,7 @@ fn check_assignments(
         return Err(InvalidPartitions.because("A topic needs at least one partition."));
     }
     for replicas in assignments {
-        check_assignment(image, replicas)?;
+        check_assignment(image, replicas, &[])?;
         let (found, expected) = (replicas.len(), *expected.get_or_insert(replicas.len()));
         if found != expected {
             return Err(InvalidReplicaAssignment.because(format!(
@@ -245,13 +245,21 @@ fn place(
     replicas: usize,
 ) -> AdminResult<Vec<Nodes>> {
     check_room(image, partitions)?;
-    let registered = image.brokers().count();
-    let obstacle = if !image.brokers().any(|broker| image.is_active(broker.id)) {
-        "All brokers are currently fenced.".into()
-    } else if replicas > registered {
+    let usable = image.uncordoned_brokers().count();
+    let (or_all, or_some) = if usable < image.brokers().count() {
+        (
+            ", or have all their log directories cordoned",
+            " or some brokers have all their log directories cordoned",
+        )
+    } else {
+        ("", "")
+    };
+    let obstacle = if !image.uncordoned_brokers().any(|broker| image.is_active(broker.id)) {
+        format!("All brokers are currently fenced{or_all}.")
+    } else if replicas > usable {
         format!(
             "The target replication factor of {replicas} cannot be reached because only \
-             {registered} broker(s) are registered."
+             {usable} broker(s) are registered{or_some}."
         )
     } else {
         let rules = Defaults::new(&controller.settings, image).for_configs(configs);

@@ -284,6 +284,7 @@ impl<'a> Builder<'a> {
 
     fn can_take(&self, node: NodeId, most_builds: usize) -> bool {
         self.image.is_active(node)
+            && !self.image.is_cordoned(node)
             && self.sessions.has_room(node)
             && self.building.get(&node).is_none_or(|&n| n < most_builds)
     }

@@ -14,6 +14,8 @@ struct Candidate<'a> {
     id: NodeId,
     rack: Option<&'a str>,
     active: bool,
+    /// It gets nothing, but the replicas that it has still count for its rack.
+    is_cordoned: bool,
     of_topic: Load,
     of_others: Load,
 }
@@ -25,6 +27,7 @@ impl<'a> ReplicaPlacer<'a> {
             id: broker.id,
             rack: broker.profile.rack.as_deref(),
             active: image.is_active(broker.id),
+            is_cordoned: image.is_cordoned(broker.id),
             of_topic: Load::default(),
             of_others: image.load(broker.id),
         };
@@ -45,7 +48,7 @@ impl<'a> ReplicaPlacer<'a> {
     /// broker in another rack beats an active one in the same.
     pub(crate) fn partition(&mut self, count: usize, min_isr: usize) -> Nodes {
         self.rng.shuffle(&mut self.brokers);
-        let leader = self.brokers.iter().min_by_key(|broker| {
+        let leader = self.brokers.iter().filter(|it| !it.is_cordoned).min_by_key(|broker| {
             let Candidate { of_topic, of_others, .. } = broker;
             (!broker.active, of_topic.preferred, of_others.preferred, of_topic.replicas)
         });
@@ -85,7 +88,7 @@ impl<'a> ReplicaPlacer<'a> {
     ) -> Option<NodeId> {
         let (taken, free): (Vec<_>, Vec<_>) =
             self.brokers.iter().partition(|broker| replicas.contains(&broker.id));
-        let free = free.into_iter().filter(|broker| allowed(broker));
+        let free = free.into_iter().filter(|broker| !broker.is_cordoned && allowed(broker));
         let best = free.min_by_key(|broker| {
             let neighbours = taken.iter().filter(|other| other.rack == broker.rack);
             let loads = (broker.of_topic.replicas, broker.of_others.replicas);

@@ -22,7 +22,7 @@ pub(super) struct Watchlist {
 impl Watchlist {
     pub(super) fn follow(&mut self, image: &Image) {
         let racks = Racks::new(image.brokers().map(|it| (it.id, it.profile.rack.as_deref())));
-        let full_size = image.brokers().count().min(AUTOMATIC_REPLICAS);
+        let full_size = image.uncordoned_brokers().count().min(AUTOMATIC_REPLICAS);
         if (&racks, full_size) != (&self.racks, self.full_size) {
             *self = Self { racks, full_size, ..Self::default() };
         }

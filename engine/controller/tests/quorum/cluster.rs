@@ -131,6 +131,8 @@ impl Node {
             min_isr: None,
             write_caching: false,
             release: None,
+            log_dirs: Vec::new(),
+            cordoned_dirs: Default::default(),
         };
         self.control.register(Registration {
             node: id,

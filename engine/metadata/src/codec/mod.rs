@@ -6,6 +6,7 @@ mod security;
 
 use flatbuffers::{FlatBufferBuilder, WIPOffset};
 use skidway_records::{PartitionId, TopicId};
+use skidway_settings::CordonedDirs;
 use uuid::Uuid;
 
 pub use record::{decode_entry, encode_entry};
@@ -72,6 +73,8 @@ fn put_profile(builder: &mut Builder, profile: &Profile) -> WIPOffset<fb::Profil
         };
         fb::Listener::create(builder, &args)
     }));
+    let Profile { log_dirs, cordoned_dirs, .. } = profile;
+    let log_dirs = Vec::from_iter(log_dirs.iter().map(|it| builder.create_string(it)));
     let args = fb::ProfileArgs {
         incarnation: Some(&put_id(profile.incarnation.0)),
         directory: Some(&put_id(profile.directory.0)),
@@ -83,6 +86,9 @@ fn put_profile(builder: &mut Builder, profile: &Profile) -> WIPOffset<fb::Profil
         min_isr: profile.min_isr,
         write_caching: profile.write_caching,
         release: profile.release.as_ref().map(|it| builder.create_string(it)),
+        log_dirs: (!log_dirs.is_empty()).then(|| builder.create_vector(&log_dirs)),
+        cordoned_dirs: (!cordoned_dirs.is_empty())
+            .then(|| builder.create_string(&cordoned_dirs.to_string())),
     };
     fb::Profile::create(builder, &args)
 }
@@ -102,5 +108,7 @@ fn get_profile(profile: fb::Profile) -> Profile {
         min_isr: profile.min_isr(),
         write_caching: profile.write_caching(),
         release: profile.release().map(Into::into),
+        log_dirs: profile.log_dirs().into_iter().flatten().map(Into::into).collect(),
+        cordoned_dirs: CordonedDirs::parse(profile.cordoned_dirs().unwrap_or_default()),
     }
 }

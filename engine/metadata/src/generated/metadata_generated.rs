@@ -1344,6 +1344,8 @@ impl<'a> Profile<'a> {
   pub const VT_MIN_ISR: ::flatbuffers::VOffsetT = 18;
   pub const VT_WRITE_CACHING: ::flatbuffers::VOffsetT = 20;
   pub const VT_RELEASE: ::flatbuffers::VOffsetT = 22;
+  pub const VT_LOG_DIRS: ::flatbuffers::VOffsetT = 24;
+  pub const VT_CORDONED_DIRS: ::flatbuffers::VOffsetT = 26;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -1355,6 +1357,8 @@ impl<'a> Profile<'a> {
     args: &'args ProfileArgs<'args>
   ) -> ::flatbuffers::WIPOffset<Profile<'bldr>> {
     let mut builder = ProfileBuilder::new(_fbb);
+    if let Some(x) = args.cordoned_dirs { builder.add_cordoned_dirs(x); }
+    if let Some(x) = args.log_dirs { builder.add_log_dirs(x); }
     if let Some(x) = args.release { builder.add_release(x); }
     builder.add_newest_format(args.newest_format);
     builder.add_oldest_format(args.oldest_format);
@@ -1439,6 +1443,20 @@ impl<'a> Profile<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Profile::VT_RELEASE, None)}
   }
+  #[inline]
+  pub fn log_dirs(&self) -> Option<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<&'a str>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<&'a str>>>>(Profile::VT_LOG_DIRS, None)}
+  }
+  #[inline]
+  pub fn cordoned_dirs(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Profile::VT_CORDONED_DIRS, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Profile<'_> {
@@ -1457,6 +1475,8 @@ impl ::flatbuffers::Verifiable for Profile<'_> {
      .visit_field::<u16>("min_isr", Self::VT_MIN_ISR, false)?
      .visit_field::<bool>("write_caching", Self::VT_WRITE_CACHING, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("release", Self::VT_RELEASE, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<&'_ str>>>>("log_dirs", Self::VT_LOG_DIRS, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("cordoned_dirs", Self::VT_CORDONED_DIRS, false)?
      .finish();
     Ok(())
   }
@@ -1472,6 +1492,8 @@ pub struct ProfileArgs<'a> {
     pub min_isr: Option<u16>,
     pub write_caching: bool,
     pub release: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub log_dirs: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<&'a str>>>>,
+    pub cordoned_dirs: Option<::flatbuffers::WIPOffset<&'a str>>,
 }
 impl<'a> Default for ProfileArgs<'a> {
   #[inline]
@@ -1487,6 +1509,8 @@ impl<'a> Default for ProfileArgs<'a> {
       min_isr: None,
       write_caching: false,
       release: None,
+      log_dirs: None,
+      cordoned_dirs: None,
     }
   }
 }
@@ -1537,6 +1561,14 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ProfileBuilder<'a, 'b, A> {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Profile::VT_RELEASE, release);
   }
   #[inline]
+  pub fn add_log_dirs(&mut self, log_dirs: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<&'b  str>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Profile::VT_LOG_DIRS, log_dirs);
+  }
+  #[inline]
+  pub fn add_cordoned_dirs(&mut self, cordoned_dirs: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Profile::VT_CORDONED_DIRS, cordoned_dirs);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ProfileBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     ProfileBuilder {
@@ -1568,6 +1600,8 @@ impl ::core::fmt::Debug for Profile<'_> {
       ds.field("min_isr", &self.min_isr());
       ds.field("write_caching", &self.write_caching());
       ds.field("release", &self.release());
+      ds.field("log_dirs", &self.log_dirs());
+      ds.field("cordoned_dirs", &self.cordoned_dirs());
       ds.finish()
   }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 use skidway_records::NodeId;
-use skidway_settings::Settings;
+use skidway_settings::{CordonedDirs, Settings};
 
 use crate::{BrokerEpoch, DirectoryId, FormatVersion, Incarnation};
 
@@ -58,6 +58,10 @@ pub struct Profile {
     pub write_caching: bool,
     /// Its release, if it registered since version 2.
     pub release: Option<String>,
+    /// Its `log.dirs`, if it registered since version 2.
+    pub log_dirs: Vec<String>,
+    /// The `cordoned.log.dirs` that it started with, if it registered since version 2.
+    pub cordoned_dirs: CordonedDirs,
 }
 
 impl Profile {
@@ -81,6 +85,8 @@ impl Profile {
             min_isr: settings.is_set(MIN_ISR).then_some(min_isr),
             write_caching: defaults.write_caching,
             release: Some(crate::RELEASE.into()),
+            log_dirs: settings.data_dirs.iter().map(|it| it.display().to_string()).collect(),
+            cordoned_dirs: settings.cordoned_dirs.clone(),
         }
     }
 
@@ -98,6 +104,8 @@ impl Profile {
     pub fn at(mut self, format: FormatVersion) -> Self {
         if format < FormatVersion::V2 {
             self.release = None;
+            self.log_dirs.clear();
+            self.cordoned_dirs = CordonedDirs::default();
         }
         self
     }

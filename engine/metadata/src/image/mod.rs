@@ -17,7 +17,7 @@ use std::sync::Arc;
 use imbl::{OrdMap, OrdSet, Vector};
 use skidway_records::{NodeId, PartitionId, ProducerId, TopicId};
 use skidway_security::scram::{Credential, Hash};
-use skidway_settings::Settings;
+use skidway_settings::{CordonedDirs, Settings};
 
 pub use acls::Acls;
 pub use apply::size_of_configs;
@@ -97,6 +97,21 @@ impl Image {
     /// Whether the broker may be elected and join ISRs.
     pub fn is_active(&self, id: NodeId) -> bool {
         self.state_of(id) == BrokerState::Active
+    }
+
+    /// Whether all of the broker's data directories are cordoned, so that it gets no new replica.
+    pub fn is_cordoned(&self, id: NodeId) -> bool {
+        self.broker(id).is_some_and(|Broker { profile, .. }| {
+            match self.configs(ConfigResource::Broker(id)).get(CordonedDirs::NAME) {
+                Some(dynamic) => CordonedDirs::parse(dynamic).covers(&profile.log_dirs),
+                None => profile.cordoned_dirs.covers(&profile.log_dirs),
+            }
+        })
+    }
+
+    /// The brokers that may be given new replicas, fenced or not, by id.
+    pub fn uncordoned_brokers(&self) -> impl Iterator<Item = &Broker> {
+        self.brokers().filter(|broker| !self.is_cordoned(broker.id))
     }
 
     /// Whether a replica's log can be read: its broker is active, and its disk has not failed.

@@ -58,6 +58,15 @@ fn errors_escape_the_controller_listener_name() {
 }
 
 #[test]
+fn only_data_directories_can_be_cordoned() {
+    let cordon = |dirs| Settings::from_pairs([("log.dirs", "/a,/b"), ("cordoned.log.dirs", dirs)]);
+    let covers = |dirs| cordon(dirs).unwrap().cordoned_dirs.covers(&["/a", "/b"]);
+    assert_eq!(["", "/a", "/b/, /a", "*"].map(covers), [false, false, true, true]);
+    assert!(cordon("/c").unwrap_err().to_string().contains("names /c, which is not one of"));
+    assert!(cordon("*,/a").unwrap_err().to_string().contains("list nothing beside it"));
+}
+
+#[test]
 fn a_kafka_setting_that_matters_passes_only_if_it_says_what_skidway_does() {
     for (name, same, different, cause) in [
         ("log.cleaner.enable", "TRUE", "false", "compaction"),
@@ -66,7 +75,6 @@ fn a_kafka_setting_that_matters_passes_only_if_it_says_what_skidway_does() {
         ("remote.log.storage.system.enable", "false", "true", "tiered"),
         ("log.local.retention.ms", "-2", "3600000", "tiered"),
         ("log.local.retention.bytes", "-2", "1000000", "tiered"),
-        ("cordoned.log.dirs", "", "*", "new replicas"),
         ("max.connection.creation.rate", "2147483647", "100", "max.connections"),
         ("client.quota.callback.class", "", "a.Quotas", "plug-in"),
         ("controller.quorum.auto.join.enable", "false", "true", "add-controller"),

@@ -1,5 +1,6 @@
 //! Stories and properties of the rules, on a controller with no log and no network.
 
+mod cordons;
 mod elections;
 mod moves;
 mod offline;
