@@ -6,11 +6,14 @@
 
 mod access;
 mod acl;
+mod broker_reports;
 mod brokers;
+mod clients;
 mod cluster;
 mod consume;
 mod deletion;
 mod failure;
+mod figures;
 mod format;
 mod group;
 mod inspect;
@@ -25,6 +28,7 @@ mod recover;
 mod reports;
 mod table;
 mod target;
+mod top;
 mod topic;
 mod user;
 mod values;
@@ -54,6 +58,12 @@ pub enum Command {
     Group(CommandGroup<group::Command>),
     /// See how a cluster is, and move replicas between its brokers
     Cluster(CommandGroup<cluster::Command>),
+    /// See who is connected, and how busy each client is
+    #[command(after_help = clients::EXAMPLES)]
+    Clients(SingleCommand<clients::Arguments>),
+    /// Watch the load of brokers, shards, topics, clients and groups
+    #[command(after_help = top::KEYS)]
+    Top(SingleCommand<top::Arguments>),
     /// List, create and delete users, and change their passwords
     #[command(after_help = user::EXAMPLES)]
     User(CommandGroup<user::Command>),
@@ -112,6 +122,8 @@ impl Command {
             Self::Consume(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Group(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Cluster(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
+            Self::Clients(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
+            Self::Top(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::User(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Acl(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Inspect(it) => run_and_report(it.json, async |out| inspect::run(&it, out).await),

@@ -1,13 +1,16 @@
 //! Columns for people, which `grep` and `awk` can read too.
 
+use std::ops::Range;
+
 use indicatif::HumanBytes;
 use skidway_text::Printable;
+use unicode_width::UnicodeWidthChar;
 
 use crate::phrases;
 
-const BOLD: &str = "\x1b[1m";
-const RED: &str = "\x1b[31m";
-const PLAIN: &str = "\x1b[0m";
+pub(crate) const BOLD: &str = "\x1b[1m";
+pub(crate) const RED: &str = "\x1b[31m";
+pub(crate) const PLAIN: &str = "\x1b[0m";
 
 pub(crate) struct Table {
     /// The first is the heading, unless it is a table of facts.
@@ -51,6 +54,43 @@ impl Table {
         self.rows.push(row);
     }
 
+    /// How many rows it has under its heading.
+    pub(crate) fn len(&self) -> usize {
+        self.rows.len() - 1
+    }
+
+    /// Drops the other rows under its heading.
+    pub(crate) fn keep_rows(&mut self, rows: Range<usize>) {
+        self.rows.truncate(rows.end + 1);
+        self.rows.drain(1..rows.start + 1);
+    }
+
+    /// Shortens the longest texts, but not below their headings, until its lines fit `width`.
+    pub(crate) fn fit(&mut self, width: usize) {
+        let column = |index: usize| self.rows.iter().map(move |row| &row[index]);
+        let indexes = 0..self.rows[0].len();
+        let widest = |index| column(index).map(Cell::width).max().unwrap_or(0);
+        let mut widths = Vec::from_iter(indexes.clone().map(widest));
+        let texts = Vec::from_iter(indexes.filter(|&it| !column(it).any(|cell| cell.is_number)));
+        let total = widths.iter().sum::<usize>() + 2 * (widths.len() - 1);
+        for _ in width..total {
+            let spare = |index: usize| widths[index] - self.rows[0][index].width();
+            let longest = texts.iter().copied().max_by_key(|&index| spare(index));
+            let Some(index) = longest.filter(|&index| spare(index) > 0) else { break };
+            widths[index] -= 1;
+        }
+        for (cell, &width) in self.rows.iter_mut().flat_map(|row| row.iter_mut().zip(&widths)) {
+            if cell.width() > width {
+                let mut used = 0;
+                let fits = |&c: &char| {
+                    used += columns(c);
+                    used < width
+                };
+                cell.text = cell.text.chars().take_while(fits).chain(['…']).collect();
+            }
+        }
+    }
+
     pub(crate) fn render(&self, styled: bool) -> String {
         let column = |index: usize| self.rows.iter().map(move |row| &row[index]);
         let columns = Vec::from_iter((0..self.rows[0].len()).map(|index| {
@@ -88,7 +128,11 @@ impl Cell {
         Self::number(HumanBytes(bytes).to_string())
     }
 
-    fn number(text: String) -> Self {
+    pub(crate) fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub(crate) fn number(text: String) -> Self {
         Self { is_number: true, ..text.into() }
     }
 
@@ -97,8 +141,13 @@ impl Cell {
     }
 
     fn width(&self) -> usize {
-        self.text.chars().count()
+        self.text.chars().map(columns).sum()
     }
+}
+
+/// How many columns of a terminal a character takes.
+pub(crate) fn columns(c: char) -> usize {
+    c.width().unwrap_or(0)
 }
 
 impl From<&str> for Cell {

@@ -1,6 +1,7 @@
 //! The commands other than `serve`, as a person or a script runs them.
 
 mod access;
+mod clients;
 mod cluster;
 mod connecting;
 mod groups;
@@ -8,6 +9,7 @@ mod inspect;
 mod records;
 mod recover;
 mod released;
+mod top;
 mod topics;
 
 use std::fs::{self, File};
