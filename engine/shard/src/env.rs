@@ -9,7 +9,7 @@ use futures::future::{Either, join_all};
 use skidway_controller::ControllerHandle;
 use skidway_host::{Host, Instant, Signal};
 use skidway_metadata::{Image, Sender};
-use skidway_records::{NodeId, ThreadCodecs, Timestamp};
+use skidway_records::{NodeId, PartitionId, ThreadCodecs, Timestamp};
 use skidway_settings::Settings;
 
 use crate::contact::ClusterContact;
@@ -115,6 +115,13 @@ impl ShardEnv {
     /// The metadata to tell clients. Every shard has applied it, so acting on it works at once.
     pub fn image(&self) -> Image {
         self.published.borrow().clone()
+    }
+
+    /// A partition as operators know it: `topic-index`.
+    pub fn partition_name(&self, id: PartitionId) -> String {
+        let view = self.view.borrow();
+        let topic = view.image.topic(id.topic).map_or("(deleted topic)", |it| &it.name);
+        format!("{topic}-{}", id.index)
     }
 
     /// This run of the broker, as the controller knows it.

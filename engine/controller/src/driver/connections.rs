@@ -3,7 +3,7 @@
 //! Every node dials every voter, so two voters have two connections. Either carries anything.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::future::poll_fn;
 use std::io;
 use std::rc::Rc;
@@ -23,13 +23,19 @@ const BURST: usize = 32;
 pub(crate) struct ControlConnections {
     /// At most one in each direction, both to the same run of the node, the newer last.
     by_node: RefCell<BTreeMap<NodeId, Vec<Rc<ControlConnection>>>>,
+    /// The nodes whose last connection has ended.
+    lost: RefCell<BTreeSet<NodeId>>,
     /// For the frames under way on all connections together.
     memory: Budget,
 }
 
 impl Default for ControlConnections {
     fn default() -> Self {
-        Self { by_node: RefCell::default(), memory: Budget::new(2 * LIMITS.payload + (64 << 20)) }
+        Self {
+            by_node: RefCell::default(),
+            lost: RefCell::default(),
+            memory: Budget::new(2 * LIMITS.payload + (64 << 20)),
+        }
     }
 }
 
@@ -85,6 +91,9 @@ pub(crate) async fn serve(driver: &Rc<Driver>, peer: Peer, dialed: bool, socket:
     }
     super::generations::tell(driver, &connection);
     driver.connections.add(&connection);
+    if driver.connections.lost.borrow_mut().remove(&node) {
+        tracing::info!("regained the connection to node {node}");
+    }
     driver.update(|quorum| quorum.connected(connection.peer.clone()));
     driver.connected();
 
@@ -99,6 +108,7 @@ pub(crate) async fn serve(driver: &Rc<Driver>, peer: Peer, dialed: bool, socket:
     });
     if remaining.is_none() {
         driver.contact.on_disconnected(node, connection.has_missed_a_ping());
+        driver.connections.lost.borrow_mut().insert(node);
         tracing::info!("lost the connection to node {node}: {error}");
         driver.spawn(|driver| super::dial::probe(driver, node));
     }

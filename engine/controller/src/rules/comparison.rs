@@ -61,7 +61,7 @@ impl Reports {
                 self.confirmed(&image, id, |since| now - since >= settings.session_timeout)
             };
             if let Some(best) = best.filter(|&node| image.is_active(node)) {
-                tracing::info!("broker {best} has the best log of {}-{}", topic.name, id.index);
+                tracing::debug!("broker {best} has the best log of {}-{}", topic.name, id.index);
                 revise(draft, &defaults, id, |revision| {
                     if topic.has_cached_writes && partition.eligible.is_empty() {
                         revision.allow_loss();

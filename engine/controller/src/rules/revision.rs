@@ -281,7 +281,6 @@ impl Revision<'_> {
         if self.rules.unclean_election && !can_compare {
             let mut candidates = next.last_known.iter().chain(&next.replicas);
             if let Some(&node) = candidates.find(|node| has_usable_replica(node)) {
-                tracing::warn!("unclean election of broker {node}: records may be lost");
                 self.elect_uncleanly(node);
             }
         }

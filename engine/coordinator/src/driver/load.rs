@@ -51,7 +51,7 @@ pub(crate) async fn read_log(
                 if let Err(error) = replayed {
                     let topic = shard.env.view().image.topic(partition.topic)?.name.clone();
                     tracing::error!(
-                        "partition {} of {topic} cannot be coordinated: after offset {next}, {error}",
+                        "{topic}-{} cannot be coordinated: after offset {next}, {error}",
                         partition.index
                     );
                     return None;

@@ -132,7 +132,7 @@ pub(crate) async fn move_replica(
         return Err(MoveError::Refused);
     }
     if let Err(cause) = release(&shard, store, &partition).await {
-        tracing::debug!(partition = ?id, %cause, "abandoned a move to another shard");
+        tracing::debug!(partition = partition.name(), %cause, "abandoned a move to another shard");
         resume_everywhere(&shard, id, None);
         return Err(cause);
     }

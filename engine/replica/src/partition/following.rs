@@ -209,7 +209,7 @@ impl Partition {
         log.set_purged_below(push.purged_below);
         if !batches.is_empty() {
             if let Err(error) = log.append_replicated(batches, self.env.wall_clock(), push.flush) {
-                tracing::debug!(partition = ?self.id, %error, "cannot append what the leader sent");
+                tracing::debug!(partition = self.name(), %error, "cannot append what the leader sent");
                 self.note_refusal(&error);
                 return false;
             }
@@ -249,9 +249,7 @@ impl Partition {
 
     /// As operators know it: `topic-index`.
     pub fn name(&self) -> String {
-        let view = self.env.view();
-        let topic = view.image.topic(self.id.topic).map_or("", |it| &it.name);
-        format!("{topic}-{}", self.id.index)
+        self.env.partition_name(self.id)
     }
 
     fn stage_producers(self: &Rc<Self>, following: Rc<Following>, start: Offset, page: Bytes) {

@@ -219,7 +219,10 @@ fn apply_requests(
     shard.append_queue.admit(move || {
         let _until_applied = (pending, charge);
         for (request, batches) in requests {
-            tracing::trace!(leader = %receiver.node, ?request);
+            tracing::trace!(
+                partition = owner.env.partition_name(request.partition),
+                leader = %receiver.node, round = ?request.round, action = ?request.action,
+            );
             let partition = owner.topics.here(request.partition);
             let partition =
                 partition.ok().filter(|it| !owner.append_queue.must_refuse(it.directory));

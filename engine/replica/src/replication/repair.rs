@@ -33,7 +33,7 @@ pub(crate) async fn repair(partition: &Partition) {
             }
         }
         let Some(damage) = partition.log.damage().pop() else {
-            return tracing::info!(partition = ?partition.id, "repaired from another replica");
+            return tracing::info!(partition = partition.name(), "repaired from another replica");
         };
         // Nobody can supply what isn't committed, and followers can't get past it while we lead.
         failures += 1;
@@ -70,7 +70,7 @@ async fn repair_from_node(
         match partition.log.repair_from(from, &mut source).await {
             Ok(()) | Err(RepairError::NotSupplied | RepairError::Outdated) => {}
             Err(error) => {
-                tracing::warn!(partition = ?partition.id, %node, %error, "cannot repair with the batches of another replica");
+                tracing::warn!(partition = partition.name(), %node, %error, "cannot repair with the batches of another replica");
             }
         }
         broken.take().map_or(Ok(()), Err)?;

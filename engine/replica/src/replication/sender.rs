@@ -215,7 +215,10 @@ impl ReplicationSender {
                 self.heard.set(true);
             }
             for report in reports {
-                tracing::trace!(follower = %self.follower, ?report);
+                tracing::trace!(
+                    partition = env.partition_name(report.partition),
+                    follower = %self.follower, round = ?report.round, state = ?report.state,
+                );
                 let stream = self.streams.borrow().get(&report.partition).and_then(Weak::upgrade);
                 match (report.state, stream) {
                     (FollowerState::Resume, _) => self.paced.resume(),

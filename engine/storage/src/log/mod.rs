@@ -46,6 +46,7 @@ use skidway_records::{
 };
 
 use self::append::Appender;
+pub(crate) use self::cleaner::retention::Expiry;
 use self::cleaner::{compactor::Compactor, retention::Retention, rewriter::SegmentRewriter};
 use self::files::LogFiles;
 pub(crate) use self::open_logs::OpenLogs;
@@ -545,17 +546,18 @@ impl Log {
     }
 
     /// The periodic check of retention and of the expiry of producers.
-    pub(crate) fn sweep(&self, forget_producers_until: Timestamp) {
+    pub(crate) fn sweep(&self, forget_producers_until: Timestamp) -> Option<Expiry> {
         if self.state.borrow().mode != Mode::Open {
-            return;
+            return None;
         }
-        let has_new_start = self.retention.apply();
+        let expiry = self.retention.apply();
         self.spill.expire(forget_producers_until);
         self.retention.delete_expired_if_due();
         self.transactions.reread_if_due();
-        if has_new_start {
+        if expiry.is_some() {
             self.state.notify(|observer, id| observer.progressed(id));
         }
+        expiry
     }
 
     fn leave_store(&self) {

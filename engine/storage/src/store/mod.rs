@@ -5,6 +5,7 @@ mod compactor;
 mod deleter;
 mod disk_space;
 mod drain;
+mod retention_log;
 mod spiller;
 mod timers;
 

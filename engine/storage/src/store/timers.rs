@@ -7,6 +7,7 @@ use futures::future::join5;
 use skidway_host::Signal;
 use skidway_records::Timestamp;
 
+use super::retention_log::log_expiries;
 use crate::config::millis;
 use crate::env::StoreEnv;
 use crate::env::cache::Pressure;
@@ -102,9 +103,11 @@ async fn sweep(env: &StoreEnv, logs: &OpenLogs, producer_expiry: &Cell<Duration>
         env.host.sleep(env.config.retention_check_interval).await;
         env.txn_index_cache.clear();
         let forget_until = Timestamp(env.now().0.saturating_sub(millis(producer_expiry.get())));
+        let mut expiries = Vec::new();
         for some in logs.all().chunks(LOGS_PER_TURN) {
-            some.iter().for_each(|log| log.sweep(forget_until));
+            expiries.extend(some.iter().filter_map(|log| log.sweep(forget_until)));
             env.host.system.yield_now().await;
         }
+        log_expiries(expiries);
     }
 }

@@ -19,7 +19,7 @@ pub(super) struct HealthState {
     links: RefCell<BTreeMap<usize, Reachability>>,
     /// What the shards were last told.
     status: RefCell<ContactStatus>,
-    unreachable: RefCell<Nodes>,
+    pub(super) unreachable: RefCell<Nodes>,
     fault: Cell<Option<NotReady>>,
 }
 

@@ -128,6 +128,7 @@ async fn live(
     // So that the shards can tell waiting clients who leads now.
     let informed = lifecycle.controller.shards_have(control.index());
     host.within(Duration::from_millis(200), informed).await;
+    lifecycle.partition_log.borrow_mut().log();
     outcome
 }
 

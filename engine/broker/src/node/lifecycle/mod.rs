@@ -9,6 +9,7 @@ mod hooks;
 mod life;
 mod log_dirs;
 mod move_requests;
+mod partition_log;
 mod placement;
 mod publisher;
 mod report_requests;
@@ -31,6 +32,7 @@ use skidway_storage::DataDirs;
 
 use self::health::HealthState;
 use self::log_dirs::LogDirAssignment;
+use self::partition_log::PartitionLog;
 use self::publisher::MetadataPublisher;
 use super::stats::StatsRequests;
 use super::status::{HealthCell, NotReady};
@@ -61,6 +63,7 @@ pub(crate) struct BrokerLifecycle {
     /// Whether it has the broker in the ISR of all its partitions.
     in_sync: Cell<bool>,
     health: HealthState,
+    partition_log: RefCell<PartitionLog>,
     stopping: Cell<bool>,
     /// The offline replicas that the controller may still take for complete.
     resignations: RefCell<Vec<Resignation>>,
@@ -82,6 +85,7 @@ impl BrokerLifecycle {
             active: Cell::new(false),
             in_sync: Cell::new(false),
             health: HealthState::default(),
+            partition_log: RefCell::default(),
             stopping: Cell::new(false),
             resignations: RefCell::default(),
             deleted: RefCell::default(),
@@ -170,6 +174,8 @@ impl BrokerLifecycle {
         on_every_shard(self, async move |shard| shard.env.publish(shown)).await;
         self.controller.published.set(index);
         self.update_metrics(&image, log_dirs);
+        let unreachable = self.health.unreachable.borrow().clone();
+        self.partition_log.borrow_mut().follow(&image, &self.settings, &unreachable);
         self.resignations.replace(log_dirs.resignations(&image));
         self.controller.changed.raise();
         self.report_health();
@@ -225,6 +231,7 @@ impl BrokerLifecycle {
         let (control, node) = (self.control(), &self.node);
         let is_broker = self.settings.roles.broker;
         self.share_contact();
+        self.partition_log.borrow_mut().log_if_due(self.host.now());
         self.reported_health.set_readiness(if self.stopping.get() {
             Err(NotReady::Stopping)
         } else if let Some(fault) = self.diagnose() {

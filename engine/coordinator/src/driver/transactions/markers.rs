@@ -73,7 +73,7 @@ pub(super) async fn send_markers(
         if shard.env.host.now() >= warn_at {
             warn_at = shard.env.host.now() + 10 * SLOW;
             tracing::warn!(
-                id = ?decision.id, %topic, partition, %error,
+                id = ?decision.id, partition = format!("{topic}-{partition}"), %error,
                 "a transaction cannot complete until this partition takes its marker"
             );
         }

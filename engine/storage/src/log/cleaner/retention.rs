@@ -1,15 +1,16 @@
 //! Raising a log's start, and removing the segments before it.
 
 use std::cell::RefCell;
+use std::ops::Range;
 use std::rc::Rc;
 
 use skidway_host::BLOCK;
-use skidway_records::Offset;
+use skidway_records::{Offset, Timestamp};
 
 use crate::config::millis;
 use crate::env::StoreEnv;
 use crate::log::files::LogFiles;
-use crate::log::state::{Mode, SharedState};
+use crate::log::state::{LogState, Mode, SharedState};
 use crate::log::writer::SegmentWriter;
 use crate::manifest::Segment;
 
@@ -20,6 +21,35 @@ pub(crate) struct Retention {
     writer: Rc<SegmentWriter>,
     /// Segments that are out of the manifest, but whose files remain.
     expired: RefCell<Vec<Segment>>,
+}
+
+/// What one check of retention has deleted from a log.
+pub(crate) struct Expiry {
+    /// As `topic-index`.
+    pub(crate) partition: String,
+    pub(crate) offsets: Range<Offset>,
+    pub(crate) bytes: u64,
+    /// The configs whose limits were passed.
+    pub(crate) cause: &'static str,
+}
+
+impl Expiry {
+    fn new(state: &LogState, offsets: Range<Offset>, now: Timestamp) -> Self {
+        let (name, limit) = (&state.manifest.name, state.config().retention.map(millis));
+        let segments = state.manifest.segments.iter().filter(|it| !it.is_empty());
+        let gone =
+            segments.filter(|it| offsets.start < it.end.offset && it.end.offset <= offsets.end);
+        let is_old = |it: &Segment| {
+            limit.is_some_and(|limit| now.0.saturating_sub(it.latest_time().0) > limit)
+        };
+        let cause = match (gone.clone().any(is_old), gone.clone().all(is_old)) {
+            (_, true) => "retention.ms",
+            (true, false) => "retention.ms,retention.bytes",
+            (false, false) => "retention.bytes",
+        };
+        let partition = format!("{}-{}", name.topic(), name.partition.index);
+        Self { partition, bytes: gone.map(Segment::size).sum(), offsets, cause }
+    }
 }
 
 impl Retention {
@@ -33,11 +63,12 @@ impl Retention {
         }
     }
 
-    /// Applies retention, rolls by age, and frees what an idle log holds. Says whether the start rose.
-    pub(in crate::log) fn apply(&self) -> bool {
+    /// Applies retention, rolls by age, and frees what an idle log holds. Says if the start rose.
+    pub(in crate::log) fn apply(&self) -> Option<Expiry> {
         let (state, now) = (&mut *self.state.borrow_mut(), self.env.now());
         let start = state.manifest.retained_from(now, state.config());
-        let moved = std::mem::replace(&mut state.manifest.start, start) < start;
+        let earlier = std::mem::replace(&mut state.manifest.start, start);
+        let expiry = (earlier < start).then(|| Expiry::new(state, earlier..start, now));
         state.tail.evict_before(start);
         let active = state.manifest.active();
         let idle_for = now.0.saturating_sub(active.last_append.0);
@@ -50,14 +81,14 @@ impl Retention {
         } else if idle_for >= millis(self.env.config.checkpoint_interval) {
             self.writer.trim(BLOCK as u64);
         }
-        if moved {
+        if expiry.is_some() {
             self.writer.note_change();
         }
         for segment in &mut state.manifest.segments {
             segment.index.unload_if_unused();
         }
         self.writer.schedule(state);
-        moved
+        expiry
     }
 
     pub(in crate::log) fn advance_start(&self, offset: Offset) -> impl Future<Output = ()> + '_ {
