@@ -5,46 +5,57 @@
 //!
 //! Only the thread of [`start_writer`] waits for standard error. So call [`flush`] before an exit.
 
+mod control;
+mod levels;
 mod queue;
+mod recent;
 
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::fmt::{self, Write};
-use std::sync::{Mutex, OnceLock, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, UNIX_EPOCH};
 use std::{env, io, panic, process, thread};
 
 use serde_json::Value;
+use skidway_broker::{AUDIT_TARGET, NodeLog};
+use skidway_report::events::EventReport;
 use skidway_settings::LogFormat;
 use skidway_text::PrintableJson;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::time::{FormatTime, SystemTime};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::prelude::*;
 
-use self::queue::LineQueue;
+use self::control::LogControl;
+use self::levels::Levels;
+use self::queue::{Lane, LineQueue};
 
 /// How long the end of the process waits for whoever reads the log.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
-static QUEUE: LineQueue = LineQueue::new(1 << 20);
+/// Of the message or of one field of an event that is remembered.
+const MAX_REMEMBERED_BYTES: usize = 4096;
+
+/// One request can make 10,000 changes.
+static QUEUE: LineQueue = LineQueue::new(1 << 20, 16 << 20);
 /// Set by [`start`].
 static FORMAT: OnceLock<LogFormat> = OnceLock::new();
 
 /// From now on events are queued.
-pub(crate) fn start(format: LogFormat) {
+pub(crate) fn start(format: LogFormat) -> Arc<dyn NodeLog> {
     FORMAT.get_or_init(|| format);
     skidway_linux::flush_log_with(flush);
     let stated = env::var("RUST_LOG").ok().filter(|text| !text.is_empty());
-    let filter = stated.and_then(|text| text.parse::<Targets>().ok());
-    let default_filter = || {
-        let others = Targets::new().with_default(Level::WARN);
-        others.with_target("skidway", Level::INFO)
-    };
-    let lines = LineLayer { format, queue: &QUEUE };
-    tracing_subscriber::registry().with(lines).with(filter.unwrap_or_else(default_filter)).init();
+    let levels = Levels::new(stated.and_then(|text| text.parse().ok()));
+    if !levels.has_audit_trail {
+        let warning = LogEntry::now(Level::WARN, "RUST_LOG switches the audit trail off".into());
+        QUEUE.push(Lane::Audit, warning.line(format).into());
+    }
+    let (control, filter) = LogControl::new(levels);
+    let lines = LineLayer { format, queue: &QUEUE, control: Arc::clone(&control) };
+    tracing_subscriber::registry().with(filter).with(lines).init();
     // The usual hook would wait for standard error, with the node's other threads still running.
     panic::set_hook(Box::new(move |panic| {
         let (thread, backtrace) = (thread::current(), Backtrace::capture());
@@ -55,6 +66,7 @@ pub(crate) fn start(format: LogFormat) {
         last_line(report);
         process::abort();
     }));
+    control
 }
 
 /// Starts the thread that writes the log, on the CPUs of the calling thread, unless it runs already.
@@ -89,23 +101,40 @@ pub(crate) fn last_line(error: String) {
     match FORMAT.get() {
         // `eprintln!` would panic if the reader has gone.
         None => _ = io::Write::write_all(&mut io::stderr(), format!("error: {error}\n").as_bytes()),
-        Some(LogFormat::Text) => QUEUE.push(format!("error: {error}\n").into()),
-        Some(&format) => QUEUE.push(LogEntry::now(Level::ERROR, error).line(format).into()),
+        Some(LogFormat::Text) => QUEUE.push(Lane::Ordinary, format!("error: {error}\n").into()),
+        Some(&format) => {
+            QUEUE.push(Lane::Ordinary, LogEntry::now(Level::ERROR, error).line(format).into())
+        }
     }
     flush();
 }
 
-/// Queues one line for each event.
+/// Queues one line for each event, and remembers those from `INFO` on.
 struct LineLayer {
     format: LogFormat,
     queue: &'static LineQueue,
+    control: Arc<LogControl>,
 }
 
 impl<S: Subscriber> Layer<S> for LineLayer {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut entry = LogEntry::now(*event.metadata().level(), String::new());
+        let metadata = event.metadata();
+        let is_audit = metadata.target() == AUDIT_TARGET;
+        let mut entry = LogEntry::now(*metadata.level(), String::new());
         event.record(&mut entry);
-        self.queue.push(entry.line(self.format).into());
+        if self.control.is_written(metadata) {
+            let lane = if is_audit { Lane::Audit } else { Lane::Ordinary };
+            self.queue.push(lane, entry.line(self.format).into());
+        }
+        if *metadata.level() <= Level::INFO {
+            // An audit event's message is its action. Any other's name is its place in the code.
+            let outcome = entry.fields.iter().find(|it| it.0 == "outcome");
+            let kind = match outcome.filter(|_| is_audit) {
+                Some((_, outcome)) => format!("{} {outcome}", entry.message),
+                None => metadata.name().into(),
+            };
+            self.control.remember(kind, entry.into_report(is_audit));
+        }
     }
 }
 
@@ -121,6 +150,25 @@ impl LogEntry {
         let mut time = String::new();
         let _ = SystemTime.format_time(&mut Writer::new(&mut time));
         Self { time, level: level.as_str(), message, fields: Vec::new() }
+    }
+
+    fn into_report(self, is_audit: bool) -> EventReport {
+        let text = |value: Value| {
+            let mut text = if let Value::String(text) = value { text } else { value.to_string() };
+            if text.len() > MAX_REMEMBERED_BYTES {
+                text.replace_range(text.floor_char_boundary(MAX_REMEMBERED_BYTES).., "...");
+            }
+            text.shrink_to_fit();
+            text
+        };
+        let fields = self.fields.into_iter().map(|(name, value)| (name.into(), text(value)));
+        EventReport {
+            time: UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64),
+            level: self.level.into(),
+            is_audit,
+            message: text(self.message.into()),
+            fields: fields.collect(),
+        }
     }
 
     fn line(&self, format: LogFormat) -> String {
@@ -195,8 +243,9 @@ mod tests {
 
     /// What is logged of an event that has `name` in its message and in a field.
     fn logged(format: LogFormat, name: &str) -> String {
-        let queue = Box::leak(Box::new(LineQueue::new(usize::MAX)));
-        let (lines, mut written) = (LineLayer { format, queue }, Vec::new());
+        let queue = Box::leak(Box::new(LineQueue::new(usize::MAX, 0)));
+        let (control, _) = LogControl::new(Levels::new(None));
+        let (lines, mut written) = (LineLayer { format, queue, control }, Vec::new());
         tracing::subscriber::with_default(tracing_subscriber::registry().with(lines), || {
             tracing::warn!(group = name, count = 3, "joined {name}");
         });

@@ -13,7 +13,7 @@ use std::{fs, io, thread};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use skidway_broker::{Event, Node, NodeError, Resources};
+use skidway_broker::{Event, Node, NodeError, NodeLog, Resources};
 use skidway_linux::{Backend, DataDir, LinuxMachine, StartError};
 use skidway_settings::{Address, Settings};
 use tracing::{info, warn};
@@ -33,9 +33,9 @@ pub(crate) fn main(arguments: &ServeArguments) -> ExitCode {
             print_check_result(&plan);
             return Ok(());
         }
-        logging::start(plan.settings.log_format);
+        let log = logging::start(plan.settings.log_format);
         plan.settings = plan.settings.with_secrets(secrets);
-        run(plan, certificates)
+        run(plan, certificates, log)
     });
     let Err(error) = outcome else {
         logging::flush();
@@ -58,7 +58,11 @@ fn print_check_result(plan: &StartupPlan) {
 }
 
 /// Runs a node until it is told to stop, or fails.
-fn run(plan: StartupPlan, certificates: Arc<Certificates>) -> Result<(), ServeError> {
+fn run(
+    plan: StartupPlan,
+    certificates: Arc<Certificates>,
+    log: Arc<dyn NodeLog>,
+) -> Result<(), ServeError> {
     let (settings, placement) = (&plan.settings, &plan.placement);
     // From here on a signal is handled once the node has started, and does not kill it half way.
     let signals = Signals::new([SIGTERM, SIGINT])?;
@@ -94,7 +98,7 @@ fn run(plan: StartupPlan, certificates: Arc<Certificates>) -> Result<(), ServeEr
     let report = move |event| drop(sender.send(event));
     let access = http::HttpAccess::new(settings);
     let secured = TlsMachine { plain: &machine, certificates };
-    let node = skidway_broker::start(&secured, settings.clone(), resources, report)?;
+    let node = skidway_broker::start(&secured, settings.clone(), resources, Some(log), report)?;
     log_backend(&machine);
     let node_info = NodeInfo {
         node_id: settings.node_id,

@@ -26,6 +26,8 @@ pub enum Resource {
     Broker(i32),
     /// The defaults for every broker that has no value of its own.
     AllBrokers,
+    /// One broker's loggers. Their values are levels, such as `DEBUG`, and last until it restarts.
+    BrokerLoggers(i32),
 }
 
 impl Resource {
@@ -34,6 +36,7 @@ impl Resource {
             Self::Topic(name) => (2, text(name)),
             Self::Broker(id) => (4, id.to_string().into()),
             Self::AllBrokers => (4, StrBytes::default()),
+            Self::BrokerLoggers(id) => (8, id.to_string().into()),
         }
     }
 }
@@ -44,6 +47,7 @@ impl fmt::Display for Resource {
             Self::Topic(name) => write!(f, "topic {name:?}"),
             Self::Broker(id) => write!(f, "broker {id}"),
             Self::AllBrokers => f.write_str("all brokers"),
+            Self::BrokerLoggers(id) => write!(f, "the loggers of broker {id}"),
         }
     }
 }
@@ -72,6 +76,8 @@ pub enum ConfigSource {
     Broker,
     /// It was set on [`Resource::AllBrokers`].
     AllBrokers,
+    /// It is a level of [`Resource::BrokerLoggers`].
+    BrokerLoggers,
     /// The broker was started with it.
     StartUp,
     /// It has not been set.
@@ -91,6 +97,7 @@ impl Config {
                 3 => ConfigSource::AllBrokers,
                 4 => ConfigSource::StartUp,
                 5 => ConfigSource::Default,
+                6 => ConfigSource::BrokerLoggers,
                 _ => ConfigSource::Unknown,
             },
             is_read_only: config.read_only,
@@ -187,7 +194,7 @@ impl Admin {
         request: R,
     ) -> Result<R::Response> {
         match *resource {
-            Resource::Broker(id) => {
+            Resource::Broker(id) | Resource::BrokerLoggers(id) => {
                 self.client.call(Route::general(id), versions, |_| request).await
             }
             _ => self.client.call_any(versions, |_| request).await,

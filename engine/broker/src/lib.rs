@@ -12,7 +12,9 @@ mod node;
 mod report;
 mod shard;
 
+pub use api::audit::AUDIT_TARGET;
 pub use error::NodeError;
+pub use node::log::{LogLevel, NodeLog, ROOT_LOGGER};
 pub use node::stats::{DiskStats, ShardStats, StatsSnapshot};
 pub use node::status::{Addresses, Event, Health, NotReady};
 pub use node::{Node, start};

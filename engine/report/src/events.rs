@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::Query;
 
-/// Asks for a node's latest events. It takes `Describe` on the cluster.
+/// Asks for a node's latest events. It takes `Alter` on the cluster, since events name everything.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct EventsQuery {
-    /// Keeps those whose message or fields contain this.
+    /// Keeps those whose message or fields contain this, or that have this `name=value`.
     pub filter: String,
     /// Keeps only the audit trail.
     pub audit_only: bool,
@@ -39,7 +39,7 @@ pub struct EventReport {
     pub time: i64,
     /// `INFO`, `WARN` or `ERROR`.
     pub level: String,
-    /// Whether it is an administrative change, with a principal among its fields.
+    /// Whether it is a part of the audit trail.
     pub is_audit: bool,
     /// What happened.
     pub message: String,

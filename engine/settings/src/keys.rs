@@ -112,6 +112,13 @@ pub fn is_known(name: &str) -> bool {
     NodeKey::find(name).is_some() || kafka_keys::is_ignored(name) || kafka_keys::is_security(name)
 }
 
+/// Whether a value that a client gives for `name` may be shown. That of an unknown name may not,
+/// nor that of one which cannot change at run time, as all that hold secrets.
+pub fn is_public(name: &str) -> bool {
+    let dynamic = || Some(NodeKey::find(name).filter(|key| key.is_dynamic())?.definition);
+    topic_definition(name).or_else(dynamic).is_some_and(|it| it.kind != ConfigType::Password)
+}
+
 /// Whether a topic config or a node setting is a list, to which items can be appended.
 pub fn is_list(name: &str) -> bool {
     let definition = topic_definition(name).or_else(|| Some(NodeKey::find(name)?.definition));

@@ -33,8 +33,8 @@ pub use definition::{ConfigType, Definition};
 pub use describe::{Described, Synonym};
 pub use error::{ConfigError, SettingsError};
 pub use keys::{
-    check_broker_config, check_topic_config, is_known, is_list, node_definitions, same_setting,
-    topic_definitions,
+    check_broker_config, check_topic_config, is_known, is_list, is_public, node_definitions,
+    same_setting, topic_definitions,
 };
 pub use layers::Source;
 pub use listeners::Listener;

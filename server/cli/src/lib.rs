@@ -12,6 +12,7 @@ mod clients;
 mod cluster;
 mod consume;
 mod deletion;
+mod events;
 mod failure;
 mod figures;
 mod format;
@@ -19,6 +20,7 @@ mod group;
 mod inspect;
 mod interrupt;
 mod json_record;
+mod log_level;
 mod moves;
 mod output;
 mod password;
@@ -64,6 +66,12 @@ pub enum Command {
     /// Watch the load of brokers, shards, topics, clients and groups
     #[command(after_help = top::KEYS)]
     Top(SingleCommand<top::Arguments>),
+    /// Show what has lately happened in the cluster, and who changed what
+    #[command(after_help = events::EXAMPLES)]
+    Events(SingleCommand<events::Arguments>),
+    /// Show and change how much the brokers log
+    #[command(after_help = log_level::EXAMPLES)]
+    LogLevel(CommandGroup<log_level::Command>),
     /// List, create and delete users, and change their passwords
     #[command(after_help = user::EXAMPLES)]
     User(CommandGroup<user::Command>),
@@ -124,6 +132,8 @@ impl Command {
             Self::Cluster(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Clients(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Top(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
+            Self::Events(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
+            Self::LogLevel(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::User(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Acl(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Inspect(it) => run_and_report(it.json, async |out| inspect::run(&it, out).await),

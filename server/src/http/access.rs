@@ -111,10 +111,10 @@ impl HttpAccess {
         let Some(host) = unknown else {
             return Ok(());
         };
-        if self.unknown_host_log.has_room() {
+        if let Some(not_logged) = self.unknown_host_log.admit() {
             let host = String::from_utf8_lossy(&host.as_bytes()[..host.len().min(256)]);
             tracing::warn!(
-                ip = %client.ip, %host,
+                ip = %client.ip, %host, not_logged,
                 "showed an HTTP client no topics or groups: its host is not in http.allowed.hosts"
             );
         }
@@ -132,10 +132,10 @@ impl HttpAccess {
         if self.passwords.check((ip, user), password, credentials).await {
             return Ok(());
         }
-        if self.failed_login_log.has_room() {
+        if let Some(not_logged) = self.failed_login_log.admit() {
             // An unknown name may be a password typed in the wrong field, so it is not logged.
             let user = credentials.first().map(|_| user);
-            tracing::warn!(%ip, user, "an HTTP login failed");
+            tracing::warn!(%ip, user, not_logged, "an HTTP login failed");
         }
         Err(AccessError::WrongPassword)
     }
@@ -153,19 +153,21 @@ fn password_in(request: &Request) -> Option<(String, Secret)> {
 struct LogRateLimit {
     interval: Duration,
     last: Cell<Option<Instant>>,
+    dropped: Cell<u64>,
 }
 
 impl LogRateLimit {
     fn every(interval: Duration) -> Self {
-        Self { interval, last: Cell::new(None) }
+        Self { interval, last: Cell::new(None), dropped: Cell::new(0) }
     }
 
-    /// Whether to log one more line, which is then counted.
-    fn has_room(&self) -> bool {
-        let has_room = self.last.get().is_none_or(|it| it.elapsed() >= self.interval);
-        if has_room {
-            self.last.set(Some(Instant::now()));
+    /// If there is room for one more line: for how many there was none since the last.
+    fn admit(&self) -> Option<u64> {
+        if self.last.get().is_some_and(|it| it.elapsed() < self.interval) {
+            self.dropped.update(|count| count + 1);
+            return None;
         }
-        has_room
+        self.last.set(Some(Instant::now()));
+        Some(self.dropped.take())
     }
 }

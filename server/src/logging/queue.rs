@@ -9,9 +9,15 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
+/// Each has a limit of its own, so that a flood of other lines cannot push out the audit trail.
+#[derive(Clone, Copy)]
+pub(super) enum Lane {
+    Ordinary,
+    Audit,
+}
+
 /// Any thread may [`push`](Self::push). One thread runs [`write_to`](Self::write_to).
 pub(super) struct LineQueue {
-    max_bytes: usize,
     /// Never held during I/O.
     state: Mutex<State>,
     pushed: Condvar,
@@ -19,37 +25,57 @@ pub(super) struct LineQueue {
 }
 
 struct State {
-    lines: VecDeque<Vec<u8>>,
-    bytes: usize,
-    /// How many lines were dropped just before the first of `lines`.
-    dropped: u64,
+    /// By [`Lane`].
+    lanes: [Lines; 2],
+    /// How many lines have been pushed, and how many of them have been taken or said to be dropped.
+    pushed: u64,
+    passed: u64,
     /// Whether a line is queued or being written.
     is_busy: bool,
 }
 
-impl LineQueue {
-    pub(super) const fn new(max_bytes: usize) -> Self {
-        let state = State { lines: VecDeque::new(), bytes: 0, dropped: 0, is_busy: false };
-        Self {
-            max_bytes,
-            state: Mutex::new(state),
-            pushed: Condvar::new(),
-            emptied: Condvar::new(),
-        }
+struct Lines {
+    /// Each with the number of lines that were pushed before it.
+    numbered: VecDeque<(u64, Vec<u8>)>,
+    bytes: usize,
+    max_bytes: usize,
+}
+
+impl Lines {
+    const fn new(max_bytes: usize) -> Self {
+        Self { numbered: VecDeque::new(), bytes: 0, max_bytes }
     }
 
-    /// Queues a line, and drops the oldest ones if there is no room for it.
-    pub(super) fn push(&self, line: Vec<u8>) {
+    fn pop(&mut self) -> Option<(u64, Vec<u8>)> {
+        self.numbered.pop_front().inspect(|(_, line)| self.bytes -= line.len())
+    }
+}
+
+impl State {
+    /// The oldest line, and how many lines were dropped just before it.
+    fn pop(&mut self) -> Option<(u64, Vec<u8>)> {
+        let waiting = self.lanes.iter_mut().filter(|lane| !lane.numbered.is_empty());
+        let (number, line) = waiting.min_by_key(|lane| lane.numbered[0].0)?.pop()?;
+        Some((number - std::mem::replace(&mut self.passed, number + 1), line))
+    }
+}
+
+impl LineQueue {
+    pub(super) const fn new(ordinary_bytes: usize, audit_bytes: usize) -> Self {
+        let lanes = [Lines::new(ordinary_bytes), Lines::new(audit_bytes)];
+        let state = State { lanes, pushed: 0, passed: 0, is_busy: false };
+        Self { state: Mutex::new(state), pushed: Condvar::new(), emptied: Condvar::new() }
+    }
+
+    /// Queues a line, and drops the oldest ones of its lane if there is no room for it.
+    pub(super) fn push(&self, lane: Lane, line: Vec<u8>) {
         let mut state = self.lock();
-        while state.bytes + line.len() > self.max_bytes
-            && let Some(oldest) = state.lines.pop_front()
-        {
-            state.bytes -= oldest.len();
-            state.dropped += 1;
-        }
-        state.bytes += line.len();
-        state.lines.push_back(line);
-        state.is_busy = true;
+        let number = state.pushed;
+        let lines = &mut state.lanes[lane as usize];
+        while lines.bytes + line.len() > lines.max_bytes && lines.pop().is_some() {}
+        lines.bytes += line.len();
+        lines.numbered.push_back((number, line));
+        (state.pushed, state.is_busy) = (number + 1, true);
         drop(state);
         self.pushed.notify_one();
     }
@@ -69,8 +95,8 @@ impl LineQueue {
     /// Writes what is queued on the calling thread. It is for a process that could not start the
     /// log's thread.
     pub(super) fn write_queued(&self, mut out: impl Write) {
-        let lines = std::mem::take(&mut self.lock().lines);
-        lines.iter().for_each(|line| write_line(&mut out, line));
+        let lines = Vec::from_iter(std::iter::from_fn(|| self.lock().pop()));
+        lines.iter().for_each(|(_, line)| write_line(&mut out, line));
     }
 
     /// Waits until every line is written, but no longer than `limit`.
@@ -82,9 +108,8 @@ impl LineQueue {
     fn pop(&self) -> (u64, Vec<u8>) {
         let mut state = self.lock();
         loop {
-            if let Some(line) = state.lines.pop_front() {
-                state.bytes -= line.len();
-                return (std::mem::take(&mut state.dropped), line);
+            if let Some(next) = state.pop() {
+                return next;
             }
             state.is_busy = false;
             self.emptied.notify_all();
@@ -119,14 +144,25 @@ mod tests {
 
     #[test]
     fn a_full_queue_keeps_the_newest_lines_and_counts_the_others() {
-        let queue = LineQueue::new(6);
+        let queue = LineQueue::new(6, 6);
         for line in ["aa", "bb", "cc", "dddd"] {
-            queue.push(line.into());
+            queue.push(Lane::Ordinary, line.into());
         }
         assert_eq!(queue.pop(), (2, "cc".into()));
         assert_eq!(queue.pop(), (0, "dddd".into()));
-        queue.push("ee".into());
-        queue.push("longer than the limit".into());
+        queue.push(Lane::Ordinary, "ee".into());
+        queue.push(Lane::Ordinary, "longer than the limit".into());
         assert_eq!(queue.pop(), (1, "longer than the limit".into()));
+    }
+
+    #[test]
+    fn other_lines_do_not_push_out_the_audit_trail() {
+        let queue = LineQueue::new(2, 2);
+        queue.push(Lane::Ordinary, "aa".into());
+        queue.push(Lane::Audit, "bb".into());
+        for line in ["cc", "dd", "ee"] {
+            queue.push(Lane::Ordinary, line.into());
+        }
+        assert_eq!([queue.pop(), queue.pop()], [(1, "bb".into()), (2, "ee".into())]);
     }
 }

@@ -1,5 +1,6 @@
 //! Listeners, TLS, logins, ACLs, and nodes that make sure of each other.
 
+mod audit;
 mod http;
 mod logins;
 mod peers;

@@ -19,6 +19,7 @@ const VERSIONS: RangeInclusive<i16> = 0..=4;
 pub(super) const ROUTE: Route = Route {
     key: ApiKey::ApiVersions as i16,
     versions: VERSIONS,
+    is_audited: false,
     answer: |call| Box::pin(async move { answer(&call) }),
 };
 

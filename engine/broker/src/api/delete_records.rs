@@ -19,12 +19,14 @@ use skidway_security::acl::Operation::Delete;
 use super::handler::{Api, Call};
 use crate::api::access::Resource::Topic;
 use crate::api::access::{Authorization, Authorizer};
+use crate::api::audit::{self, Audit};
 
 /// Stands for the high watermark.
 const EVERYTHING: i64 = -1;
 
 impl Api for DeleteRecordsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=2;
+    const AUDIT: Audit<Self> = Some(audit::begin);
 
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let denied = access.remove_denied(&mut self.topics, Delete, |it| Topic(&it.name));

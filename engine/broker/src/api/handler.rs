@@ -14,6 +14,7 @@ use skidway_records::PartitionId;
 use skidway_replica::DoubtedLeaderships;
 
 use super::access::{Authorization, Authorizer};
+use super::audit::Audit;
 use super::error_codes::ErrorCodes;
 use crate::client::Client;
 use crate::error::BadRequest;
@@ -23,6 +24,9 @@ use crate::shard::Shard;
 pub(crate) trait Api: ApiRequest<Response: ErrorCodes> + 'static {
     /// What ApiVersions advertises.
     const VERSIONS: RangeInclusive<i16>;
+
+    /// Set for an API that can make an administrative change.
+    const AUDIT: Audit<Self> = None;
 
     /// Takes out the parts that `access` doesn't allow.
     fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self>;
@@ -72,6 +76,7 @@ pub(crate) struct Response {
 pub(crate) struct Route {
     pub(super) key: i16,
     pub(super) versions: RangeInclusive<i16>,
+    pub(super) is_audited: bool,
     pub(super) answer: fn(Call) -> LocalFuture<Result<Response, BadRequest>>,
 }
 
@@ -80,9 +85,11 @@ impl Route {
         Self {
             key: A::KEY,
             versions: <A as Api>::VERSIONS,
+            is_audited: A::AUDIT.is_some(),
             answer: |call| {
                 Box::pin(async move {
                     let mut request: A = call.request.decode()?;
+                    let audit = A::AUDIT.and_then(|begin| begin(&request, &call));
                     let authorization = Authorizer::of(&call.shard, &call.client)
                         .map_or(Authorization::Pass, |access| {
                             request.authorize(&access, call.version)
@@ -91,6 +98,9 @@ impl Route {
                         Authorization::Refuse(response) => response,
                         authorization => authorization.finish(A::handle(&call, request).await),
                     };
+                    if let Some(audit) = audit {
+                        audit.finish(&response).await;
+                    }
                     Response::encode(&call, call.request.header(), &response)
                 })
             },

@@ -4,6 +4,7 @@
 pub(crate) mod access;
 mod admin;
 mod api_versions;
+pub(crate) mod audit;
 mod delete_records;
 mod describe_producers;
 mod error_codes;
@@ -48,6 +49,11 @@ const ROUTES: &[Route] = &[
 /// Every API but Produce, which connections drive themselves so that requests can overlap.
 fn routes() -> impl Iterator<Item = &'static Route> {
     ROUTES.iter().chain(admin::ROUTES).chain(groups::ROUTES).chain(transactions::ROUTES)
+}
+
+/// Whether requests of this API can be administrative changes.
+pub(crate) fn is_audited(api: ApiKey) -> bool {
+    routes().any(|route| route.key == api as i16 && route.is_audited)
 }
 
 /// Starts on any request but a produce.

@@ -20,12 +20,14 @@ use skidway_security::acl::Operation::{Alter, ClusterAction};
 use super::handler::{Api, Call};
 use crate::api::access::Resource::Cluster;
 use crate::api::access::{Authorization, Authorizer};
+use crate::api::audit::{self, Audit};
 
 /// The request has no timeout of its own. This is within the 30 seconds that clients wait.
 const TIMEOUT: Duration = Duration::from_secs(25);
 
 impl Api for WriteTxnMarkersRequest {
     const VERSIONS: RangeInclusive<i16> = 1..=1;
+    const AUDIT: Audit<Self> = Some(audit::begin);
 
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         if access.allows(ClusterAction, Cluster) {

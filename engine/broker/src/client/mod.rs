@@ -21,6 +21,7 @@ use self::redirect::MetadataRedirect;
 use self::routing::Routing;
 use self::stats::ConnectionStats;
 use self::throttle::Throttle;
+use crate::api::audit::GroupActivity;
 
 /// Who is at the other end. Every handler is given it.
 pub(crate) struct Client {
@@ -31,6 +32,7 @@ pub(crate) struct Client {
     pub(crate) fetch_session: RefCell<Option<FetchSession>>,
     /// Whether it has been given records.
     pub(crate) has_fetched: Cell<bool>,
+    pub(crate) groups: GroupActivity,
     pub(crate) routing: Routing,
     pub(crate) redirect: MetadataRedirect,
     pub(crate) stats: ConnectionStats,

@@ -86,6 +86,7 @@ fn serve(shard: &Rc<Shard>, socket: Box<dyn Socket>, handoff: ConnectionHandoff)
         local_address: socket.local_address(),
         fetch_session: RefCell::new(handoff.fetch_session),
         has_fetched: Cell::new(handoff.has_fetched),
+        groups: <_>::default(),
         routing: handoff.routing,
         redirect: MetadataRedirect::default(),
         stats: handoff.stats,
@@ -179,6 +180,8 @@ impl Connection {
         matches!(blocked, Blocked::OnBytes(_))
             && self.produces.is_empty()
             && self.response_queue.is_empty()
+            // The audit trail needs the outcome of a change, even if its client does not.
+            && !self.started.front().is_some_and(|it| api::is_audited(it.0))
     }
 
     fn is_at_rest(&self) -> bool {

@@ -2,6 +2,7 @@
 
 mod controller_thread;
 mod lifecycle;
+pub(crate) mod log;
 mod shard_thread;
 pub(crate) mod stats;
 pub(crate) mod status;
@@ -19,6 +20,7 @@ use skidway_shard::{Metric, NodeMemory, NodeState, Resources, ShardEnv, ShardMai
 
 use self::controller_thread::ControllerThread;
 use self::lifecycle::{BrokerLifecycle, MoveRequests, NodeRequests, ReportRequests};
+use self::log::NodeLog;
 use self::shard_thread::ShardThread;
 use self::stats::{StatsRequests, StatsSnapshot};
 use self::status::{Event, Health, HealthCell};
@@ -36,11 +38,13 @@ pub struct Node {
 
 /// Starts a node's threads on `machine`, and returns without waiting for them.
 ///
-/// `on_event` is called on the lifecycle thread, and must not block.
+/// `on_event` is called on the lifecycle thread, and must not block. Without a `log`, clients see
+/// no events and cannot change log levels.
 pub fn start(
     machine: &dyn Machine,
     settings: Settings,
     mut resources: Resources,
+    log: Option<Arc<dyn NodeLog>>,
     on_event: impl Fn(Event) + Send + Sync + 'static,
 ) -> io::Result<Node> {
     resources.shards = if settings.roles.broker { resources.shards.max(1) } else { 0 };
@@ -55,7 +59,7 @@ pub fn start(
         stop: machine.notifier()?,
     };
 
-    let by_shards = Arc::new(SharedByShards::new(resources));
+    let by_shards = Arc::new(SharedByShards::new(resources, log));
     let controller = ControllerThread::index(&settings, &node.shared);
     let mut mailboxes = mail::connect(machine, controller.unwrap_or(resources.shards) + 1)?;
     if let Some(mailbox) = controller.map(|index| mailboxes.remove(index)) {

@@ -1,6 +1,7 @@
 //! Answering the queries of the command line and the console, one to a file.
 
 pub(crate) mod clients;
+mod events;
 mod load;
 pub(crate) mod peers;
 mod replicas;
@@ -31,6 +32,7 @@ const MAX_RUNNING: usize = 32;
 
 const QUERIES: &[Route] = &[
     Route::of::<skidway_report::clients::ClientsQuery>(),
+    Route::of::<skidway_report::events::EventsQuery>(),
     Route::of::<node::LoadQuery>(),
     Route::of::<node::ReplicasQuery>(),
     Route::of::<node::TopicsQuery>(),

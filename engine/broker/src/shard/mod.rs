@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use skidway_coordinator::driver::ShardCoordinators;
-use skidway_host::Budget;
+use skidway_host::{Budget, Instant};
 use skidway_replica::{MetadataUpdate, ShardReplicas};
 use skidway_shard::{Recipients, Resources, ShardEnv};
 use skidway_storage::DataDirs;
@@ -25,9 +25,11 @@ use self::request_errors::RequestErrors;
 use self::request_memory::{RequestMemory, RequestQueue};
 use self::request_times::RequestTimes;
 use self::sessions::SaslSessions;
+use crate::api::audit::RefusalLimit;
 use crate::client::accounts::Accounts;
 use crate::client::table::ClientTable;
 use crate::client::throttle::ShardQuotas;
+use crate::node::log::NodeLog;
 use crate::report::RunningReports;
 use crate::report::topics::EarlierLoads;
 
@@ -35,15 +37,17 @@ use crate::report::topics::EarlierLoads;
 pub(crate) struct SharedByShards {
     accounts: Arc<Accounts>,
     request_queue: Arc<RequestQueue>,
+    log: Option<Arc<dyn NodeLog>>,
     clients: Arc<ClientTable>,
     earlier_loads: Arc<EarlierLoads>,
 }
 
 impl SharedByShards {
-    pub(crate) fn new(resources: Resources) -> Self {
+    pub(crate) fn new(resources: Resources, log: Option<Arc<dyn NodeLog>>) -> Self {
         Self {
             accounts: Arc::default(),
             request_queue: RequestQueue::new(resources.shards),
+            log,
             clients: Arc::default(),
             earlier_loads: Arc::default(),
         }
@@ -65,6 +69,8 @@ pub(crate) struct Shard {
     pub(crate) request_errors: RequestErrors,
     pub(crate) active_clients: Rc<ActiveClients>,
     pub(crate) password_hasher: PasswordHasher,
+    pub(crate) log: Option<Arc<dyn NodeLog>>,
+    pub(crate) audit_refusals: RefusalLimit,
     pub(crate) sessions: SaslSessions,
     pub(crate) load: ShardLoad,
     pub(crate) reports: RunningReports,
@@ -89,6 +95,8 @@ impl Shard {
             request_errors: RequestErrors::default(),
             active_clients: ActiveClients::new(Rc::clone(&env), Arc::clone(&shared.clients)),
             password_hasher: PasswordHasher::default(),
+            log: shared.log.clone(),
+            audit_refusals: RefusalLimit::default(),
             sessions: SaslSessions::default(),
             load: ShardLoad::new(Rc::clone(&env)),
             reports: RunningReports::default(),
@@ -116,6 +124,16 @@ impl Shard {
         self.active_clients.inspect();
         metrics.request_memory_bytes.set(self.request_memory.budget.used_here() as u64);
         metrics.cross_shard_messages.set(self.env.mail.messages_sent());
+        self.log_dropped_lines(self.env.host.now());
+    }
+
+    /// Says how many lines the rate limits have kept out of the log, if that is due by `now`.
+    fn log_dropped_lines(&self, now: Instant) {
+        self.audit_refusals.summarize(now);
+        if let Some(count) = self.env.log_rate_limit.take_dropped(now) {
+            let shard = self.env.index;
+            tracing::warn!(count, shard, "too many denials and failed connections to log each");
+        }
     }
 
     /// Takes in new metadata. The future ends when the removed replicas are off the disk.
@@ -133,5 +151,6 @@ impl Shard {
     pub(crate) async fn close(self: Rc<Self>) {
         self.replicas.close().await;
         self.env.host.sleep(FINAL_REPLY_DELAY).await;
+        self.log_dropped_lines(Instant::NEVER);
     }
 }

@@ -34,7 +34,7 @@ pub fn resolve(image: &Image, (kind, name): Named) -> Result<ConfigResource, Fai
             id.map(ConfigResource::Broker).ok_or_else(|| Failure::invalid(message()))
         }
         _ => Err(Failure::invalid(format!(
-            "Resource type {kind} is not supported: only topics and brokers have configs."
+            "Resource type {kind} is not supported here: only topics and brokers are."
         ))),
     }
 }

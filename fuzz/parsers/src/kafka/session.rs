@@ -60,7 +60,7 @@ impl Session {
         let mut session = Self {
             topic: Uuid::nil(),
             sent: Vec::new(),
-            node: skidway_broker::start(&machine, settings, resources, |_| {}).unwrap(),
+            node: skidway_broker::start(&machine, settings, resources, None, |_| {}).unwrap(),
             machine,
             client: sim.machine("client").host(),
             socket: None,

@@ -144,7 +144,7 @@ impl SimNode {
                 ending.get_or_init(|| result.map_or_else(failed, |()| Status::Stopped));
             }
         };
-        let node = skidway_broker::start(&self.machine, settings, resources, on_event)
+        let node = skidway_broker::start(&self.machine, settings, resources, None, on_event)
             .expect("a simulated machine can always start threads");
         self.run = Some(Run { node, ended });
     }

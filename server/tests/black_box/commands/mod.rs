@@ -4,6 +4,7 @@ mod access;
 mod clients;
 mod cluster;
 mod connecting;
+mod events;
 mod groups;
 mod inspect;
 mod records;

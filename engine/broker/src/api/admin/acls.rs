@@ -16,6 +16,7 @@ use skidway_security::acl::Operation::{Alter, Describe};
 use super::access::require_cluster;
 use super::forward::forward;
 use crate::api::access::{Authorization, Authorizer};
+use crate::api::audit::{self, Audit};
 use crate::api::handler::{Api, Call};
 
 impl Api for DescribeAclsRequest {
@@ -50,6 +51,7 @@ impl Api for DescribeAclsRequest {
 
 impl Api for CreateAclsRequest {
     const VERSIONS: RangeInclusive<i16> = Self::SERVED_VERSIONS;
+    const AUDIT: Audit<Self> = Some(audit::begin);
 
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Alter, |failure| self.fail(&failure))
@@ -65,6 +67,7 @@ impl Api for CreateAclsRequest {
 
 impl Api for DeleteAclsRequest {
     const VERSIONS: RangeInclusive<i16> = Self::SERVED_VERSIONS;
+    const AUDIT: Audit<Self> = Some(audit::begin);
 
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Alter, |failure| self.fail(&failure))

@@ -9,10 +9,12 @@ use skidway_security::acl::Operation;
 use super::access::{configured, merge, topic_denied};
 use super::forward::forward;
 use crate::api::access::{Authorization, Authorizer};
+use crate::api::audit::{self, Audit};
 use crate::api::handler::{Api, Call};
 
 impl Api for AlterConfigsRequest {
     const VERSIONS: RangeInclusive<i16> = Self::SERVED_VERSIONS;
+    const AUDIT: Audit<Self> = Some(audit::begin);
 
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let refused = access.remove_denied(&mut self.resources, Operation::AlterConfigs, |it| {

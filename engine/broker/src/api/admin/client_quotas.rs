@@ -16,6 +16,7 @@ use skidway_security::acl::Operation;
 use super::access::require_cluster;
 use super::forward::forward;
 use crate::api::access::{Authorization, Authorizer};
+use crate::api::audit::{self, Audit};
 use crate::api::handler::{Api, Call};
 
 impl Api for DescribeRequest {
@@ -51,6 +52,7 @@ impl Api for DescribeRequest {
 
 impl Api for AlterRequest {
     const VERSIONS: RangeInclusive<i16> = Self::SERVED_VERSIONS;
+    const AUDIT: Audit<Self> = Some(audit::begin);
 
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Operation::AlterConfigs, |failure| self.fail(&failure))

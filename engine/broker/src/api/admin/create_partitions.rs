@@ -10,10 +10,12 @@ use super::access::merge;
 use super::forward::forward;
 use crate::api::access::Resource::Topic;
 use crate::api::access::{Authorization, Authorizer};
+use crate::api::audit::{self, Audit};
 use crate::api::handler::{Api, Call};
 
 impl Api for CreatePartitionsRequest {
     const VERSIONS: RangeInclusive<i16> = Self::SERVED_VERSIONS;
+    const AUDIT: Audit<Self> = Some(audit::begin);
 
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let denied = access.remove_denied(&mut self.topics, Alter, |it| Topic(&it.name));

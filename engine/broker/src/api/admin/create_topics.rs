@@ -18,11 +18,13 @@ use super::access::topic_denied;
 use super::forward::forward;
 use crate::api::access::Resource::{Cluster, Topic};
 use crate::api::access::{Authorization, Authorizer, TOPIC_DENIED};
+use crate::api::audit::{self, Audit};
 use crate::api::handler::{Api, Call};
 use crate::shard::Shard;
 
 impl Api for CreateTopicsRequest {
     const VERSIONS: RangeInclusive<i16> = Self::SERVED_VERSIONS;
+    const AUDIT: Audit<Self> = Some(audit::begin);
 
     fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self> {
         let mut denied = Self::default();

@@ -13,10 +13,12 @@ use super::access::{merge, name_of, topic_denied};
 use super::forward::forward;
 use crate::api::access::Resource::{Cluster, Topic};
 use crate::api::access::{Authorization, Authorizer};
+use crate::api::audit::{self, Audit};
 use crate::api::handler::{Api, Call};
 
 impl Api for DeleteTopicsRequest {
     const VERSIONS: RangeInclusive<i16> = Self::SERVED_VERSIONS;
+    const AUDIT: Audit<Self> = Some(audit::begin);
 
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         if access.allows(Delete, Cluster) {

@@ -15,6 +15,7 @@ use skidway_security::acl::Operation;
 use skidway_settings::{ConfigType, Described, Settings, Synonym};
 
 use super::access::{configured, denied};
+use super::broker_loggers::{self, BROKER_LOGGER};
 use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
@@ -42,12 +43,17 @@ impl Api for DescribeConfigsRequest {
         let mut results = Vec::new();
         // Answering each once keeps the reply in proportion to the metadata.
         for resource in distinct(&request.resources, |it| (it.resource_type, &it.resource_name)) {
-            let mut described = describe(&image, &settings, resource);
             let keys = resource.configuration_keys.as_deref().unwrap_or_default();
             let wanted =
                 |it: &Described| keys.is_empty() || keys.iter().any(|key| **key == *it.name);
-            let configs = described.iter_mut().flat_map(std::mem::take).filter(wanted);
-            let configs = configs.map(|config| entry(&request, config)).collect();
+            let mut described = if resource.resource_type == BROKER_LOGGER {
+                broker_loggers::describe(&call.shard, resource)
+            } else {
+                describe(&image, &settings, resource).map(|configs| {
+                    configs.into_iter().filter(wanted).map(|it| entry(&request, it)).collect()
+                })
+            };
+            let configs = described.as_mut().map(std::mem::take).unwrap_or_default();
             let (code, message) = Failure::fields(described);
             results.push(
                 DescribeConfigsResult::default()

@@ -10,10 +10,12 @@ use super::access::denied;
 use super::forward::forward;
 use crate::api::access::Resource::Cluster;
 use crate::api::access::{Authorization, Authorizer};
+use crate::api::audit::{self, Audit};
 use crate::api::handler::{Api, Call};
 
 impl Api for ElectLeadersRequest {
     const VERSIONS: RangeInclusive<i16> = Self::SERVED_VERSIONS;
+    const AUDIT: Audit<Self> = Some(audit::begin);
 
     fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self> {
         Authorization::whole(access.check(Alter, Cluster), |code| {

@@ -9,12 +9,15 @@ use skidway_protocol::messages::{
 use skidway_security::acl::Operation;
 
 use super::access::{configured, merge, topic_denied};
+use super::broker_loggers::{self, BROKER_LOGGER};
 use super::forward::forward;
 use crate::api::access::{Authorization, Authorizer};
+use crate::api::audit::{self, Audit};
 use crate::api::handler::{Api, Call};
 
 impl Api for Request {
     const VERSIONS: RangeInclusive<i16> = Self::SERVED_VERSIONS;
+    const AUDIT: Audit<Self> = Some(audit::begin);
 
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let refused = access.remove_denied(&mut self.resources, Operation::AlterConfigs, |it| {
@@ -27,7 +30,17 @@ impl Api for Request {
         merge::<Self, _>(self.resources.is_empty(), refusals, |it| &mut it.responses)
     }
 
-    async fn handle(call: &Call, request: Self) -> Response {
-        forward(call, &request, None).await
+    async fn handle(call: &Call, mut request: Self) -> Response {
+        let loggers = request.resources.extract_if(.., |it| it.resource_type == BROKER_LOGGER);
+        let loggers = Vec::from_iter(loggers);
+        // Levels must change without a controller too: that is when an operator wants more lines.
+        let mut response = if request.resources.is_empty() && !loggers.is_empty() {
+            Response::default()
+        } else {
+            forward(call, &request, None).await
+        };
+        let altered = broker_loggers::alter(&call.shard, &loggers, request.validate_only);
+        response.responses.extend(altered);
+        response
     }
 }

@@ -24,6 +24,7 @@ use super::hide_leaders::hide_leaders;
 use super::topic_metadata::{Found, describe_topics};
 use crate::api::access::Resource::{self, Cluster};
 use crate::api::access::{Authorization, Authorizer, TOPIC_DENIED};
+use crate::api::audit::{self, Audit};
 use crate::api::handler::{Api, Call};
 use crate::shard::Shard;
 
@@ -32,6 +33,7 @@ const FIRST_WITH_IDS: i16 = 12;
 
 impl Api for MetadataRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=13;
+    const AUDIT: Audit<Self> = Some(audit::begin);
 
     fn authorize(&mut self, access: &Authorizer, version: i16) -> Authorization<Self> {
         let creates =
@@ -93,7 +95,7 @@ impl Api for MetadataRequest {
         let may_create =
             request.allow_auto_topic_creation && call.shard.env.settings.auto_create_topics;
         if let Some((asked, found)) = asked.zip(found.as_mut()).filter(|_| may_create)
-            && create_missing(&call.shard, found).await
+            && create_missing(call, found).await
         {
             // A group's leader that is told of no partitions assigns none, and may never ask again.
             image = call.shard.env.image();
@@ -169,8 +171,8 @@ fn look_up(image: &Image, asked: &[MetadataRequestTopic]) -> Vec<Found> {
 }
 
 /// Returns whether the controller answered, so that this node's image may have more topics now.
-async fn create_missing(shard: &Shard, found: &[Found]) -> bool {
-    let settings = &shard.env.settings;
+async fn create_missing(call: &Call, found: &[Found]) -> bool {
+    let settings = &call.shard.env.settings;
     // What this broker was not told is left to the controller's settings.
     let partitions = settings.is_set("num.partitions").then_some(settings.num_partitions);
     let replicas = settings.default_replication_factor.map(|count| count as i16);
@@ -186,7 +188,15 @@ async fn create_missing(shard: &Shard, found: &[Found]) -> bool {
     });
     let at_once = MAX_NEW_PARTITIONS / settings.num_partitions as usize;
     let topics: Vec<_> = topics.take(at_once).collect();
-    !topics.is_empty() && create_implicitly(shard, topics).await.is_some()
+    if topics.is_empty() {
+        return false;
+    }
+    let audit = audit::begin_auto_creation(call, &topics);
+    let Some(reply) = create_implicitly(&call.shard, topics).await else {
+        return false;
+    };
+    audit.finish(&reply).await;
+    true
 }
 
 fn add_owners(shard: &Shard, answer: &mut MetadataResponseTopic) {

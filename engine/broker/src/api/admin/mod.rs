@@ -5,6 +5,7 @@ mod access;
 mod acls;
 mod alter_configs;
 mod alter_partition_reassignments;
+pub(super) mod broker_loggers;
 mod client_quotas;
 mod create_partitions;
 mod create_topics;

@@ -16,10 +16,12 @@ use super::access::require_cluster;
 use super::fields::cluster_id;
 use super::forward::deadline;
 use crate::api::access::{Authorization, Authorizer};
+use crate::api::audit::{self, Audit};
 use crate::api::handler::{Api, Call};
 
 impl Api for AddRaftVoterRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=0;
+    const AUDIT: Audit<Self> = Some(audit::begin);
 
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Alter, |Failure { code, message }| {
@@ -45,6 +47,7 @@ impl Api for AddRaftVoterRequest {
 
 impl Api for RemoveRaftVoterRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=0;
+    const AUDIT: Audit<Self> = Some(audit::begin);
 
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Alter, |Failure { code, message }| {

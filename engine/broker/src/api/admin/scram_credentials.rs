@@ -21,6 +21,7 @@ use super::access::{denied, require_cluster};
 use super::forward::forward;
 use crate::api::access::Resource::Cluster;
 use crate::api::access::{Authorization, Authorizer};
+use crate::api::audit::{self, Audit};
 use crate::api::handler::{Api, Call};
 
 impl Api for DescribeRequest {
@@ -72,6 +73,7 @@ impl Api for DescribeRequest {
 
 impl Api for AlterRequest {
     const VERSIONS: RangeInclusive<i16> = Self::SERVED_VERSIONS;
+    const AUDIT: Audit<Self> = Some(audit::begin);
 
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         require_cluster(access, Alter, |failure| self.fail(&failure))

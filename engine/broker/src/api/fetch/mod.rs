@@ -25,6 +25,7 @@ use crate::shard::Shard;
 pub(super) const ROUTE: Route = Route {
     key: ApiKey::Fetch as i16,
     versions: fetch::VERSIONS,
+    is_audited: false,
     answer: |call| Box::pin(answer(call)),
 };
 

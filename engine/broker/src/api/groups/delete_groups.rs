@@ -10,10 +10,12 @@ use skidway_security::acl::Operation::Delete;
 use super::fields::{code, distinct};
 use crate::api::access::Resource::Group;
 use crate::api::access::{Authorization, Authorizer, GROUP_DENIED};
+use crate::api::audit::{self, Audit};
 use crate::api::handler::{Api, Call};
 
 impl Api for DeleteGroupsRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=2;
+    const AUDIT: Audit<Self> = Some(audit::begin);
 
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let denied = access.remove_denied(&mut self.groups_names, Delete, |id| Group(id));

@@ -23,6 +23,7 @@ impl Api for HeartbeatRequest {
     }
 
     async fn handle(call: &Call, request: Self) -> HeartbeatResponse {
+        call.client.groups.note_member();
         let (group, permissions) = (request.group_id.0.clone(), permissions(call));
         let coordinators = &call.shard.coordinators;
         let result =

@@ -28,6 +28,7 @@ impl Api for JoinGroupRequest {
     }
 
     async fn handle(call: &Call, request: Self) -> JoinGroupResponse {
+        call.client.groups.note_member();
         let (version, client, permissions) = (call.version, client(call), permissions(call));
         let (group, member) = (request.group_id.clone(), request.member_id.clone());
         let Some(session_timeout) = duration(request.session_timeout_ms) else {

@@ -13,10 +13,12 @@ use skidway_security::acl::Operation::Read;
 use super::fields::code;
 use crate::api::access::Resource::Group;
 use crate::api::access::{Authorization, Authorizer};
+use crate::api::audit::{self, Audit};
 use crate::api::handler::{Api, Call};
 
 impl Api for LeaveGroupRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=5;
+    const AUDIT: Audit<Self> = Some(audit::begin);
 
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         Authorization::whole(access.check(Read, Group(&self.group_id)), |code| {

@@ -16,10 +16,12 @@ use skidway_security::acl::Operation::Read;
 use super::fields::{codes, duration, new_offset};
 use crate::api::access::Resource::{Group, Topic};
 use crate::api::access::{Authorization, Authorizer, TOPIC_DENIED};
+use crate::api::audit::{self, Audit};
 use crate::api::handler::{Api, Call};
 
 impl Api for OffsetCommitRequest {
     const VERSIONS: RangeInclusive<i16> = 2..=9;
+    const AUDIT: Audit<Self> = Some(audit::begin);
 
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         let allowed = access.check(Read, Group(&self.group_id));

@@ -13,10 +13,12 @@ use skidway_security::acl::Operation::{Delete, Read};
 use super::fields::code;
 use crate::api::access::Resource::{Group, Topic};
 use crate::api::access::{Authorization, Authorizer, GROUP_DENIED, TOPIC_DENIED};
+use crate::api::audit::{self, Audit};
 use crate::api::handler::{Api, Call};
 
 impl Api for OffsetDeleteRequest {
     const VERSIONS: RangeInclusive<i16> = 0..=0;
+    const AUDIT: Audit<Self> = Some(audit::begin);
 
     fn authorize(&mut self, access: &Authorizer, _: i16) -> Authorization<Self> {
         if access.check(Delete, Group(&self.group_id)).is_err() {

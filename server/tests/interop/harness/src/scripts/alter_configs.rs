@@ -6,7 +6,7 @@ use skidway_protocol::messages::{
     incremental_alter_configs_request as incremental,
 };
 
-use super::describe_configs::{BROKER, Resource, TOPIC, note_overrides};
+use super::describe_configs::{BROKER, LOGGERS, Resource, TOPIC, note_overrides};
 use super::setup::text;
 use crate::session::Session;
 
@@ -128,6 +128,20 @@ pub(super) fn incremental(s: &mut Session) -> Result<()> {
     for (step, changes) in changes {
         s.ask(step, &edits((BROKER, ""), &changes))?;
         note_overrides(s, &format!("after {step}"), (BROKER, ""))?;
+    }
+    let levels = [
+        ("a level", "1", (SET, "root", Some("WARN"))),
+        ("a level in lower case", "1", (SET, "root", Some("warn"))),
+        ("no level", "1", (SET, "root", None)),
+        ("an unknown logger", "1", (SET, "no.such.logger", Some("WARN"))),
+        ("deleting an unknown logger", "1", (DELETE, "no.such.logger", None)),
+        ("deleting the root logger", "1", (DELETE, "root", None)),
+        ("appending to a logger", "1", (APPEND, "root", Some("WARN"))),
+        ("another broker's logger", "7", (SET, "root", Some("WARN"))),
+        ("all brokers' logger", "", (SET, "root", Some("WARN"))),
+    ];
+    for (step, broker, change) in levels {
+        s.ask(step, &edits((LOGGERS, broker), &[change]).with_validate_only(true))?;
     }
     s.ask("an unknown operation", &edits(topic, &[(9, "retention.ms", Some("1"))]))
 }

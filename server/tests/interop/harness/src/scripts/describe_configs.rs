@@ -12,6 +12,7 @@ pub(super) type Resource<'a> = (i8, &'a str);
 
 pub(super) const TOPIC: i8 = 2;
 pub(super) const BROKER: i8 = 4;
+pub(super) const LOGGERS: i8 = 8;
 
 pub(super) fn request((kind, name): Resource<'_>, keys: Option<&[&str]>) -> DescribeConfigsRequest {
     let resource = DescribeConfigsResource::default()
@@ -81,6 +82,13 @@ pub(super) fn run(s: &mut Session) -> Result<()> {
     s.ask("all brokers", &request((BROKER, ""), Some(keys)))?;
     s.ask("another broker", &request((BROKER, "7"), Some(keys)))?;
     s.ask("a bad broker name", &request((BROKER, "one"), Some(keys)))?;
+    // The harness gives Kafka another level.
+    s.ask_and("the root logger", &request((LOGGERS, "1"), Some(&["root"])), |_, reply| {
+        reply.results[0].configs.iter_mut().for_each(|it| it.value = None);
+    })?;
+    for name in ["7", "one", ""] {
+        s.ask(&format!("the loggers of {name:?}"), &request((LOGGERS, name), Some(&["root"])))?;
+    }
     s.ask("an unknown type", &request((99, "a"), None))?;
     s.ask("no resources", &DescribeConfigsRequest::default())
 }
