@@ -26,6 +26,8 @@ impl Admin {
         fn quorum() -> Result<Quorum>;
         fn log_dirs(broker: i32) -> Result<Vec<LogDir>>;
         fn unregister_broker(broker: i32) -> Result<()>;
+        fn add_voter(voter: &super::NewVoter) -> Result<()>;
+        fn remove_voter(id: i32) -> Result<()>;
         fn versions() -> Result<Option<Versions>>;
         fn upgrade(version: i16) -> Result<()>;
 
@@ -63,6 +65,15 @@ impl Admin {
             -> Result<PerPartition<()>>;
         fn elect_leaders(election: Election, partitions: impl IntoIterator<Item = TopicPartition>)
             -> Result<PerPartition<()>>;
+        fn eligible_replicas(topic: &str)
+            -> Result<BTreeMap<TopicPartition, super::EligibleReplicas>>;
+
+        fn transactions() -> Result<Vec<super::TransactionListing>>;
+        fn transaction(id: &str) -> Result<super::Transaction>;
+        fn fence_producer(id: &str) -> Result<()>;
+        fn open_transactions(partitions: impl IntoIterator<Item = TopicPartition>)
+            -> Result<Vec<super::OpenTransaction>>;
+        fn abort_open_transaction(open: &super::OpenTransaction) -> Result<()>;
 
         fn acls() -> Result<Vec<Acl>>;
         fn create_acls(acls: impl IntoIterator<Item = Acl>) -> Result<()>;

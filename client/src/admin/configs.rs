@@ -166,7 +166,8 @@ impl Admin {
         Ok(configs)
     }
 
-    /// Makes all of `changes` or none, and leaves other settings alone.
+    /// Makes all of `changes` or none, and leaves other settings alone. Skidway also takes
+    /// changes for a broker that is down.
     pub async fn alter_configs(
         &self,
         resource: &Resource,
@@ -179,11 +180,23 @@ impl Admin {
             .with_configs(changes.into_iter().map(|it| it.to_wire()).collect());
         let request = IncrementalAlterConfigsRequest::default().with_resources(vec![altered]);
         let attempt = || async {
-            let response = self.call_about(resource, 0..=1, request.clone()).await?;
+            let response = if self.is_down(resource).await? {
+                self.client.call_any(0..=1, |_| request.clone()).await?
+            } else {
+                self.call_about(resource, 0..=1, request.clone()).await?
+            };
             let result = only(response.responses)?;
             check(result.error_code, &result.error_message)
         };
         self.with_retries(attempt).await.map_err(|error| error.context(resource))
+    }
+
+    /// Whether `resource` is a broker that clients do not see.
+    async fn is_down(&self, resource: &Resource) -> Result<bool> {
+        let Resource::Broker(id) = resource else {
+            return Ok(false);
+        };
+        Ok(!self.client.refreshed().await?.brokers.contains_key(id))
     }
 
     /// Only a broker itself knows, and can check, its own settings.

@@ -8,12 +8,15 @@ mod configs;
 mod group_offsets;
 mod groups;
 mod offsets;
+mod open_transactions;
 mod replicas;
 mod reports;
 mod topics;
+mod transactions;
 #[cfg(feature = "sasl")]
 mod users;
 mod versions;
+mod voters;
 
 #[cfg(feature = "tokio")]
 pub(crate) mod blocking;
@@ -31,11 +34,14 @@ pub use self::acls::{Acl, Operation, ResourceType};
 pub use self::cluster::{Broker, Cluster, LogDir, Quorum, QuorumMember};
 pub use self::configs::{Config, ConfigChange, ConfigSource, Resource};
 pub use self::groups::{Group, GroupListing, Member};
-pub use self::replicas::{Election, Reassignment};
+pub use self::open_transactions::OpenTransaction;
+pub use self::replicas::{Election, EligibleReplicas, Reassignment};
 pub use self::topics::{NewTopic, Partition, Topic};
+pub use self::transactions::{Transaction, TransactionListing};
 #[cfg(feature = "sasl")]
 pub use self::users::{Credential, NewUser, User};
 pub use self::versions::Versions;
+pub use self::voters::NewVoter;
 use crate::client::{Client, StopOnDrop};
 use crate::config::Settings;
 use crate::types::{by_topic, text};

@@ -167,7 +167,10 @@ async fn delete_at(
     Ok(answers.collect())
 }
 
-fn leader_of(id: &TopicPartition, topics: &BTreeMap<String, Result<Topic>>) -> Result<i32> {
+pub(super) fn leader_of(
+    id: &TopicPartition,
+    topics: &BTreeMap<String, Result<Topic>>,
+) -> Result<i32> {
     let topic = topics.get(id.topic()).ok_or_else(missing_entry)?;
     let partitions = &topic.as_ref().map_err(Error::clone)?.partitions;
     let unknown = || Error::broker(ResponseError::UnknownTopicOrPartition.code(), None);

@@ -6,13 +6,15 @@ use skidway_protocol::ResponseError;
 use skidway_protocol::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
 };
+use skidway_protocol::messages::describe_topic_partitions_request::{Cursor, TopicRequest};
 use skidway_protocol::messages::elect_leaders_request::TopicPartitions;
 use skidway_protocol::messages::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, BrokerId,
-    ElectLeadersRequest, ElectLeadersResponse, ListPartitionReassignmentsRequest,
+    DescribeTopicPartitionsRequest, ElectLeadersRequest, ElectLeadersResponse,
+    ListPartitionReassignmentsRequest,
 };
 
-use super::{Admin, PerPartition, by_topic, check, ids};
+use super::{Admin, PerPartition, by_topic, check, ids, only, topic_name};
 use crate::{Error, Result, TopicPartition};
 
 /// A partition that is moving to other brokers.
@@ -37,6 +39,16 @@ pub enum Election {
     Preferred,
     /// Any live replica, if it has no leader. This can lose acknowledged records.
     Unclean,
+}
+
+/// The replicas outside a partition's ISR that may hold all of its committed records.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EligibleReplicas {
+    /// Those that are known to, and so may lead.
+    pub eligible: Vec<i32>,
+    /// Those that did, but may have lost some since.
+    pub last_known: Vec<i32>,
 }
 
 impl Admin {
@@ -110,6 +122,36 @@ impl Admin {
             .with_topic_partitions(Some(topics))
             .with_timeout_ms(self.broker_timeout_ms());
         self.call(1..=2, request, read_elections).await
+    }
+
+    /// For each partition of `topic`, the brokers that it waits for if it has no leader.
+    pub async fn eligible_replicas(
+        &self,
+        topic: &str,
+    ) -> Result<BTreeMap<TopicPartition, EligibleReplicas>> {
+        let (mut found, mut first) = (BTreeMap::new(), 0);
+        loop {
+            let cursor = Cursor::default().with_topic_name(topic_name(topic));
+            let request = DescribeTopicPartitionsRequest::default()
+                .with_topics(vec![TopicRequest::default().with_name(topic_name(topic))])
+                .with_cursor(Some(cursor.with_partition_index(first)));
+            let page = self.call(0..=0, request, |reply| {
+                let it = only(reply.topics)?;
+                Error::check(it.error_code, None).map(|()| (it.partitions, reply.next_cursor))
+            });
+            let about = |error: Error| error.context(format_args!("topic {topic:?}"));
+            let (partitions, next) = page.await.map_err(about)?;
+            found.extend(partitions.into_iter().map(|it| {
+                let [eligible, last_known] = [it.eligible_leader_replicas, it.last_known_elr]
+                    .map(|brokers| ids(&brokers.unwrap_or_default()));
+                let id = TopicPartition::new(topic, it.partition_index);
+                (id, EligibleReplicas { eligible, last_known })
+            }));
+            match next {
+                Some(next) if next.partition_index > first => first = next.partition_index,
+                _ => return Ok(found),
+            }
+        }
     }
 }
 
