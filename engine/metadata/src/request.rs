@@ -182,4 +182,10 @@ pub enum RegistrationError {
     /// The broker is too old or too new for the cluster.
     #[error("the cluster has format version {}: run a Skidway release that supports it", .0.0)]
     UnsupportedFormat(FormatVersion),
+    /// The broker was unregistered while it was cordoned. Since version 2.
+    #[error(
+        "broker {0} was decommissioned: choose another --node-id or, to let it join again, run \
+         `skidway cluster decommission {0} --cancel`"
+    )]
+    Decommissioned(NodeId),
 }

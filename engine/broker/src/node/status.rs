@@ -57,18 +57,22 @@ pub enum NotReady {
     /// Some of its replicas are out of sync.
     #[error("catching up with its partitions' leaders")]
     CatchingUp,
+    /// It is no broker of its cluster any more, and waits to be stopped.
+    #[error("decommissioned")]
+    Decommissioned,
     /// It has been asked to stop.
     #[error("shutting down")]
     Stopping,
 }
 
-const READINESS: [Result<(), NotReady>; 8] = [
+const READINESS: [Result<(), NotReady>; 9] = [
     Err(NotReady::Recovering),
     Err(NotReady::Joining),
     Err(NotReady::CutOff),
     Err(NotReady::CannotConnect),
     Err(NotReady::DiskStalled),
     Err(NotReady::CatchingUp),
+    Err(NotReady::Decommissioned),
     Err(NotReady::Stopping),
     Ok(()),
 ];

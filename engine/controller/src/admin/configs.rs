@@ -28,6 +28,10 @@ pub fn set_configs(
         ConfigResource::Topic(id) if image.topic(id).is_none() => {
             return Err(UnknownTopicId.because(format!("There is no topic with id {id}.")));
         }
+        // Its cordon is all that it has, and deleting that lets it register again.
+        ConfigResource::Broker(id)
+            if image.is_decommissioned(id)
+                && (wanted.is_empty() || wanted == image.configs(resource)) => {}
         ConfigResource::Broker(id) if image.broker(id).is_none() => {
             return Err(BrokerIdNotRegistered.because(format!("No node with id {id} found.")));
         }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use skidway_metadata::{Image, MetadataRecord, Partition};
+use skidway_metadata::{ConfigResource, Image, MetadataRecord, Partition};
 use skidway_protocol::ResponseError::{
     BrokerIdNotRegistered, ElectionNotNeeded, EligibleLeadersNotAvailable,
     InvalidReplicaAssignment, NoReassignmentInProgress, PreferredLeaderNotAvailable,
     UnknownTopicOrPartition,
 };
 use skidway_records::{NodeId, PartitionId};
+use skidway_settings::CordonedDirs;
 
 use super::{AdminContext, AdminResult, Because};
 use crate::rules::{self, Defaults, Revision, reconcile_all};
@@ -92,12 +93,22 @@ pub fn cancel_reassignment(cx: &mut AdminContext, id: PartitionId) -> AdminResul
 }
 
 /// Forgets a broker that is gone for good. Its replicas are rebuilt elsewhere without further wait.
+/// One that is cordoned becomes [decommissioned](Image::is_decommissioned).
 pub fn unregister_broker(cx: &mut AdminContext, node: NodeId) -> AdminResult {
     if cx.draft.image().broker(node).is_none() {
         let message = format!("Broker ID {node} is not currently registered");
         return Err(BrokerIdNotRegistered.because(message));
     }
+    let is_cordoned = cx.draft.image().is_cordoned(node);
     cx.draft.push(MetadataRecord::BrokerUnregistered(node));
+    // Or a supervisor that restarts the node would bring it back, to be given replicas again.
+    if is_cordoned {
+        cx.draft.push(MetadataRecord::ConfigSet {
+            resource: ConfigResource::Broker(node),
+            name: CordonedDirs::NAME.into(),
+            value: Some("*".into()),
+        });
+    }
     reconcile_all(cx.draft, &cx.controller.settings);
     Ok(())
 }

@@ -69,7 +69,12 @@ pub(crate) async fn run(driver: Rc<Driver>, registration: Registration) {
             driver.changed.until(|| driver.index.get() >= registered.index).await;
             driver.session.registered.set(Some(registered));
             driver.changed.raise();
-            send_heartbeat(&driver, registered.epoch).await
+            let refusal = send_heartbeat(&driver, registered.epoch).await;
+            // Were it to exit, a supervisor would start it again and again.
+            if driver.image.borrow().is_decommissioned(driver.node) {
+                return tracing::warn!("this node has been decommissioned, and may be stopped");
+            }
+            refusal
         }
         Err(refusal) => refusal,
     };

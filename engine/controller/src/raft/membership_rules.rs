@@ -142,7 +142,7 @@ pub(super) fn refusal(member: &Member, peer: &Peer, listed: &Voters) -> Option<H
         reason: format!(
             "node id {node} is already in use by the voter at {address}, directory id {}: choose \
              another --node-id or, if that voter is gone for good, remove it first with \
-             kafka-metadata-quorum remove-controller",
+             `skidway voter remove {node}`",
             skidway_peer::codec::kafka_text(member.directory)
         ),
     })

@@ -24,6 +24,9 @@ pub(super) fn register(
     if let Some(previous) = previous.filter(|it| it.profile.incarnation == profile.incarnation) {
         return Ok(previous.epoch);
     }
+    if before.is_decommissioned(*node) {
+        return Err(RegistrationError::Decommissioned(*node));
+    }
     if !profile.formats.contains(&before.format()) {
         return Err(RegistrationError::UnsupportedFormat(before.format()));
     }

@@ -134,7 +134,7 @@ fn another_node_cannot_take_the_id_of_a_voter_that_is_down() {
     let disks = cluster.voter_disks(1);
     cluster.crash(3);
     cluster.try_start(9, &[("node.id", "3")]).unwrap();
-    assert!(cluster.refused(9).contains("remove-controller"));
+    assert!(cluster.refused(9).contains("skidway voter remove"));
     cluster.start(3);
     cluster.settle();
     assert_eq!(cluster.voter_disks(1), disks);

@@ -115,6 +115,9 @@ impl Reply {
             Self::Refused(RegistrationError::UnsupportedFormat(FormatVersion(format))) => {
                 member!(b, Answer::UnsupportedFormat, fb::UnsupportedFormatArgs { format: *format })
             }
+            Self::Refused(RegistrationError::Decommissioned(node)) => {
+                member!(b, Answer::Decommissioned, fb::DecommissionedArgs { node: node.0 })
+            }
         };
         let args = fb::ReplyArgs { answer_type, answer: Some(answer) };
         let root = fb::Reply::create(b, &args);
@@ -136,6 +139,8 @@ impl Reply {
             Self::Refused(RegistrationError::StaleEpoch)
         } else if let Some(answer) = root.answer_as_unsupported_format() {
             Self::Refused(RegistrationError::UnsupportedFormat(FormatVersion(answer.format())))
+        } else if let Some(answer) = root.answer_as_decommissioned() {
+            Self::Refused(RegistrationError::Decommissioned(NodeId(answer.node())))
         } else {
             return Err(DecodeError::Invalid("kind of reply"));
         })

@@ -450,10 +450,10 @@ pub struct AskUnionTableOffset {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_ANSWER: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_ANSWER: u8 = 6;
+pub const ENUM_MAX_ANSWER: u8 = 7;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_ANSWER: [Answer; 7] = [
+pub const ENUM_VALUES_ANSWER: [Answer; 8] = [
   Answer::NONE,
   Answer::Done,
   Answer::Registered,
@@ -461,6 +461,7 @@ pub const ENUM_VALUES_ANSWER: [Answer; 7] = [
   Answer::ProducerIds,
   Answer::StaleEpoch,
   Answer::UnsupportedFormat,
+  Answer::Decommissioned,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -475,9 +476,10 @@ impl Answer {
   pub const ProducerIds: Self = Self(4);
   pub const StaleEpoch: Self = Self(5);
   pub const UnsupportedFormat: Self = Self(6);
+  pub const Decommissioned: Self = Self(7);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 6;
+  pub const ENUM_MAX: u8 = 7;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Done,
@@ -486,6 +488,7 @@ impl Answer {
     Self::ProducerIds,
     Self::StaleEpoch,
     Self::UnsupportedFormat,
+    Self::Decommissioned,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -497,6 +500,7 @@ impl Answer {
       Self::ProducerIds => Some("ProducerIds"),
       Self::StaleEpoch => Some("StaleEpoch"),
       Self::UnsupportedFormat => Some("UnsupportedFormat"),
+      Self::Decommissioned => Some("Decommissioned"),
       _ => None,
     }
   }
@@ -6976,6 +6980,102 @@ impl ::core::fmt::Debug for UnsupportedFormat<'_> {
       ds.finish()
   }
 }
+pub enum DecommissionedOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Decommissioned<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Decommissioned<'a> {
+  type Inner = Decommissioned<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Decommissioned<'a> {
+  pub const VT_NODE: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Decommissioned { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args DecommissionedArgs
+  ) -> ::flatbuffers::WIPOffset<Decommissioned<'bldr>> {
+    let mut builder = DecommissionedBuilder::new(_fbb);
+    builder.add_node(args.node);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn node(&self) -> i32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(Decommissioned::VT_NODE, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Decommissioned<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<i32>("node", Self::VT_NODE, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct DecommissionedArgs {
+    pub node: i32,
+}
+impl<'a> Default for DecommissionedArgs {
+  #[inline]
+  fn default() -> Self {
+    DecommissionedArgs {
+      node: 0,
+    }
+  }
+}
+
+pub struct DecommissionedBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> DecommissionedBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_node(&mut self, node: i32) {
+    self.fbb_.push_slot::<i32>(Decommissioned::VT_NODE, node, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> DecommissionedBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    DecommissionedBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Decommissioned<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Decommissioned<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Decommissioned");
+      ds.field("node", &self.node());
+      ds.finish()
+  }
+}
 pub enum ReplyOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -7109,6 +7209,20 @@ impl<'a> Reply<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn answer_as_decommissioned(&self) -> Option<Decommissioned<'a>> {
+    if self.answer_type() == Answer::Decommissioned {
+      let u = self.answer();
+      // Safety:
+      // Created from a valid Table for this object
+      // Which contains a valid union in this slot
+      Some(unsafe { Decommissioned::init_from_table(u) })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for Reply<'_> {
@@ -7125,6 +7239,7 @@ impl ::flatbuffers::Verifiable for Reply<'_> {
           Answer::ProducerIds => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ProducerIds>>("Answer::ProducerIds", pos),
           Answer::StaleEpoch => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<StaleEpoch>>("Answer::StaleEpoch", pos),
           Answer::UnsupportedFormat => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<UnsupportedFormat>>("Answer::UnsupportedFormat", pos),
+          Answer::Decommissioned => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Decommissioned>>("Answer::Decommissioned", pos),
           _ => Ok(()),
         }
      })?
@@ -7217,6 +7332,13 @@ impl ::core::fmt::Debug for Reply<'_> {
         },
         Answer::UnsupportedFormat => {
           if let Some(x) = self.answer_as_unsupported_format() {
+            ds.field("answer", &x)
+          } else {
+            ds.field("answer", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Answer::Decommissioned => {
+          if let Some(x) = self.answer_as_decommissioned() {
             ds.field("answer", &x)
           } else {
             ds.field("answer", &"InvalidFlatbuffer: Union discriminant does not match value.")

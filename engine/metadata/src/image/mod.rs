@@ -109,6 +109,13 @@ impl Image {
         })
     }
 
+    /// Whether the broker was unregistered while it was cordoned. Its cordon then stays, and keeps
+    /// it from registering again.
+    pub fn is_decommissioned(&self, id: NodeId) -> bool {
+        self.broker(id).is_none()
+            && self.configs(ConfigResource::Broker(id)).contains_key(CordonedDirs::NAME)
+    }
+
     /// The brokers that may be given new replicas, fenced or not, by id.
     pub fn uncordoned_brokers(&self) -> impl Iterator<Item = &Broker> {
         self.brokers().filter(|broker| !self.is_cordoned(broker.id))

@@ -124,7 +124,7 @@ pub(super) fn requests() -> [Request; 9] {
     ]
 }
 
-pub(super) fn replies() -> [Reply; 6] {
+pub(super) fn replies() -> [Reply; 7] {
     let ids = skidway_records::ProducerId;
     [
         Reply::Done,
@@ -133,6 +133,7 @@ pub(super) fn replies() -> [Reply; 6] {
         Reply::ProducerIds(ids(1000)..ids(2000)),
         Reply::Refused(RegistrationError::StaleEpoch),
         Reply::Refused(RegistrationError::UnsupportedFormat(FormatVersion(2))),
+        Reply::Refused(RegistrationError::Decommissioned(NodeId(3))),
     ]
 }
 

@@ -234,6 +234,8 @@ impl BrokerLifecycle {
         self.partition_log.borrow_mut().log_if_due(self.host.now());
         self.reported_health.set_readiness(if self.stopping.get() {
             Err(NotReady::Stopping)
+        } else if is_broker && control.image().is_decommissioned(self.settings.node_id) {
+            Err(NotReady::Decommissioned)
         } else if let Some(fault) = self.diagnose() {
             Err(fault)
         } else if is_broker && !self.active.get() || !is_broker && control.leader().is_none() {

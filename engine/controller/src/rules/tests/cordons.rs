@@ -68,3 +68,24 @@ fn a_broker_is_cordoned_once_all_of_its_directories_are() {
     let for_all = rig.configure(ConfigResource::AllBrokers, &[("cordoned.log.dirs", "*")]);
     assert_eq!(for_all.unwrap_err().kind, ResponseError::InvalidRequest);
 }
+
+#[test]
+fn a_broker_that_is_unregistered_while_cordoned_stays_out_until_its_cordon_is_deleted() {
+    let mut rig = Rig::new(3);
+    cordon(&mut rig, 3, "*").unwrap();
+    for node in [2, 3] {
+        rig.running.remove(&node);
+        rig.unregister(node);
+    }
+    rig.image = Image::decode(&rig.image.encode()).unwrap();
+    rig.start(2);
+    let register = Request::Register(rig.registration(3));
+    assert_eq!(rig.ask(register), Reply::Refused(RegistrationError::Decommissioned(NodeId(3))));
+
+    let broker = ConfigResource::Broker(NodeId(3));
+    let refusal = rig.configure(broker, &[("log.retention.ms", "1")]).unwrap_err();
+    assert_eq!(refusal.kind, ResponseError::BrokerIdNotRegistered);
+    rig.admin(|cx| admin::set_configs(cx, broker, &Configs::new())).unwrap();
+    rig.start(3);
+    assert!(rig.image.is_active(NodeId(3)) && !rig.image.is_cordoned(NodeId(3)));
+}
