@@ -183,7 +183,8 @@ impl Admin {
             let response = if self.is_down(resource).await? {
                 self.client.call_any(0..=1, |_| request.clone()).await?
             } else {
-                self.call_about(resource, 0..=1, request.clone()).await?
+                let called = self.call_about(resource, 0..=1, request.clone()).await;
+                called.inspect_err(|_| self.client.refresh())?
             };
             let result = only(response.responses)?;
             check(result.error_code, &result.error_message)
@@ -196,7 +197,8 @@ impl Admin {
         let Resource::Broker(id) = resource else {
             return Ok(false);
         };
-        Ok(!self.client.refreshed().await?.brokers.contains_key(id))
+        let is_listed = self.client.metadata().brokers.contains_key(id);
+        Ok(!is_listed && !self.client.refreshed().await?.brokers.contains_key(id))
     }
 
     /// Only a broker itself knows, and can check, its own settings.

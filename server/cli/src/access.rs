@@ -78,6 +78,8 @@ pub(crate) struct Flags {
 pub(crate) struct ClientSecurity {
     pub(crate) tls: Option<Tls>,
     pub(crate) login: Option<Login>,
+    /// Who brokers take the caller for, unless a certificate decides that.
+    pub(crate) principal: Option<String>,
     /// The brokers that the properties file names.
     pub(crate) bootstrap: Option<String>,
 }
@@ -116,7 +118,10 @@ impl Flags {
         let file = config.map(properties::read).transpose()?;
         let chosen = self.layer().over(variables()?.over(file.unwrap_or_default()));
         let (tls, login) = (chosen.tls()?, chosen.login()?);
-        Ok(ClientSecurity { tls, login, bootstrap: chosen.bootstrap })
+        let anonymous = chosen.certificate.is_none().then_some("ANONYMOUS");
+        let user = chosen.user.as_deref().filter(|_| login.is_some()).or(anonymous);
+        let principal = user.map(|name| format!("User:{name}"));
+        Ok(ClientSecurity { tls, login, principal, bootstrap: chosen.bootstrap })
     }
 
     fn layer(&self) -> AccessOptions {

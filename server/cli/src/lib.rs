@@ -10,6 +10,7 @@ mod broker_reports;
 mod brokers;
 mod clients;
 mod cluster;
+mod config;
 mod consume;
 mod deletion;
 mod events;
@@ -32,8 +33,10 @@ mod table;
 mod target;
 mod top;
 mod topic;
+mod transaction;
 mod user;
 mod values;
+mod voter;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -48,7 +51,7 @@ use self::target::Target;
 /// Every command of `skidway` but `serve` and `completions`.
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Create, list, describe, alter and delete topics
+    /// Create, list, describe, alter, trim and delete topics
     Topic(CommandGroup<topic::Command>),
     /// Send lines, or JSON Lines, to a topic
     #[command(after_help = produce::EXAMPLES)]
@@ -58,7 +61,10 @@ pub enum Command {
     Consume(SingleCommand<consume::Arguments>),
     /// List, describe, reset and delete consumer groups
     Group(CommandGroup<group::Command>),
-    /// See how a cluster is, and move replicas between its brokers
+    /// List, describe and abort transactions, and find those that hang
+    #[command(after_help = transaction::EXAMPLES)]
+    Transaction(CommandGroup<transaction::Command>),
+    /// See how a cluster is, move replicas and leaders, and retire nodes
     Cluster(CommandGroup<cluster::Command>),
     /// See who is connected, and how busy each client is
     #[command(after_help = clients::EXAMPLES)]
@@ -72,10 +78,15 @@ pub enum Command {
     /// Show and change how much the brokers log
     #[command(after_help = log_level::EXAMPLES)]
     LogLevel(CommandGroup<log_level::Command>),
+    /// Show and change the configs of brokers while they run
+    #[command(after_help = config::EXAMPLES)]
+    Config(CommandGroup<config::Command>),
+    /// List, add and remove the nodes that elect the controller
+    Voter(CommandGroup<voter::Command>),
     /// List, create and delete users, and change their passwords
     #[command(after_help = user::EXAMPLES)]
     User(CommandGroup<user::Command>),
-    /// List, add and remove the rules for who may do what
+    /// List, add, remove, export and apply the rules for who may do what
     #[command(after_help = acl::EXAMPLES)]
     Acl(CommandGroup<acl::Command>),
     /// Check a stopped node's files, and change none
@@ -129,11 +140,14 @@ impl Command {
             Self::Produce(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Consume(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Group(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
+            Self::Transaction(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Cluster(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Clients(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Top(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Events(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::LogLevel(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
+            Self::Config(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
+            Self::Voter(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::User(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Acl(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Inspect(it) => run_and_report(it.json, async |out| inspect::run(&it, out).await),

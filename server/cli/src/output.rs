@@ -128,6 +128,14 @@ pub(crate) fn confirm(question: impl Display) -> Result {
     ask_yes_or_no(question)
 }
 
+/// Asks before a step that a script too must confirm, with `--yes`.
+pub(crate) fn require_consent(is_given: bool, question: impl Display) -> Result {
+    if is_given {
+        return Ok(());
+    }
+    ask_yes_or_no(question).map_err(|failure| failure.hint("in a script, give --yes"))
+}
+
 /// Asks even without a terminal. The end of the input means no.
 pub(crate) fn ask_yes_or_no(question: impl Display) -> Result {
     let question = question.to_string();

@@ -4,6 +4,9 @@ use std::fmt::Display;
 
 use indicatif::HumanCount;
 
+/// How every `--dry-run` ends.
+pub(crate) const DRY_RUN: &str = "This was a dry run: nothing has changed.";
+
 /// As in "1 record" and "1,200 records".
 pub(crate) fn count(number: impl TryInto<u64>, noun: &str) -> String {
     let number = number.try_into().unwrap_or(0);

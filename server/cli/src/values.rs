@@ -31,6 +31,11 @@ pub(crate) fn time(text: &str) -> Parsed<i64> {
     time_before(SystemTime::now(), text)
 }
 
+/// Milliseconds since 1970.
+pub(crate) fn unix_now() -> i64 {
+    UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+}
+
 fn time_before(now: SystemTime, text: &str) -> Parsed<i64> {
     let text = text.trim();
     let time = if let Ok(ago) = humantime::parse_duration(text) {

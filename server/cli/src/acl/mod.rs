@@ -1,5 +1,8 @@
 //! `skidway acl`.
 
+mod apply;
+mod file;
+mod lockout;
 mod rules;
 
 use clap::Subcommand;
@@ -17,7 +20,9 @@ pub(crate) const EXAMPLES: &str = "Examples:
   skidway acl add billing --consumer --topic orders --group billing
   skidway acl add '*' --deny --operation write,delete --topic audit- --prefix
   skidway acl list --topic orders
-  skidway acl remove billing --all";
+  skidway acl remove billing --all
+  skidway acl export > acls.csv
+  skidway acl apply acls.csv --prune --dry-run";
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -47,6 +52,10 @@ pub enum Command {
         #[arg(short, long)]
         yes: bool,
     },
+    /// Print every ACL as CSV, for `apply`
+    Export,
+    /// Add the ACLs of a CSV file, and with --prune remove all others
+    Apply(apply::Arguments),
 }
 
 impl Command {
@@ -65,6 +74,15 @@ impl Command {
                     "There are no such ACLs. `skidway acl add` makes some.",
                 )
             }
+            Self::Export => {
+                let acls = target.admin().await?.acls().await?;
+                if out.is_json {
+                    out.json(&described(&acls))
+                } else {
+                    out.bytes(&file::write(&acls)?)
+                }
+            }
+            Self::Apply(it) => it.run(target, out).await,
             Self::Add(grant) => {
                 let acls = grant.acls()?;
                 acls.iter().try_for_each(rules::check)?;

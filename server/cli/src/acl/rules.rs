@@ -209,7 +209,7 @@ pub(super) fn principal(text: &str) -> Result<String, &'static str> {
     }
 }
 
-fn host(text: &str) -> Result<String, &'static str> {
+pub(super) fn host(text: &str) -> Result<String, &'static str> {
     if text == "*" || text.parse::<IpAddr>().is_ok() {
         Ok(text.into())
     } else {

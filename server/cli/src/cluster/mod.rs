@@ -1,5 +1,7 @@
 //! `skidway cluster`.
 
+mod decommission;
+mod elect;
 mod status;
 mod upgrade;
 
@@ -29,7 +31,7 @@ pub enum Command {
         #[command(flatten)]
         options: moves::MoveOptions,
     },
-    /// Move every replica off some brokers, so that they can be retired
+    /// Move every replica off some brokers, which stay in the cluster
     Drain {
         /// Their node ids
         #[arg(required = true, value_name = "ID")]
@@ -37,6 +39,10 @@ pub enum Command {
         #[command(flatten)]
         options: moves::MoveOptions,
     },
+    /// Retire a node for good: cordon it, drain it, take its vote away, and unregister it
+    Decommission(decommission::Arguments),
+    /// Give partitions back to their preferred leaders, or force a leader on offline ones
+    Elect(elect::Arguments),
     /// Remove all replication throttles, such as those of a rebalance that was killed
     Unthrottle,
     /// Raise the cluster's version, once every node runs the new release. There is no way back
@@ -50,11 +56,13 @@ impl Command {
             Self::Status { all, check } => {
                 return status::run(admin, target, out, all, check).await;
             }
+            Self::Decommission(it) => return it.run(admin, target, out).await,
+            Self::Elect(it) => return it.run(admin, out).await,
             Self::Upgrade => return upgrade::run(admin, out).await,
             Self::Unthrottle => return moves::unthrottle(admin, out).await,
             Self::Rebalance { topic, options } => (moves::Goal::Rebalance(topic), options),
             Self::Drain { brokers, options } => (moves::Goal::Drain(brokers), options),
         };
-        moves::run(admin, target, out, &goal, &options).await
+        moves::run(admin, target, out, goal, &options).await
     }
 }

@@ -1,9 +1,8 @@
 //! `skidway cluster status`.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
 
-use futures::future::join3;
+use futures::future::join4;
 use serde_json::{Value, json};
 use skidway_client::admin::{
     Broker, Cluster, LogDir, Partition, Quorum, QuorumMember, Reassignment, Topic, Versions,
@@ -14,19 +13,17 @@ use skidway_metadata::Nodes;
 use skidway_records::NodeId;
 
 use super::upgrade;
-use crate::brokers::{disks, live};
+use crate::brokers::{cordoned, disks, live};
 use crate::failure::{Failure, FailureKind, Result};
 use crate::output::Output;
 use crate::phrases::count;
 use crate::table::{Cell, Table, row};
 use crate::target::Target;
 use crate::topic::problem_of;
+use crate::voter::{is_silent, lag};
 
 /// How many partitions with problems are shown without `--all`.
 const MAX_ROWS: usize = 20;
-
-/// A voter that the active controller has not heard from for this long is taken to be down.
-const SILENT_AFTER: Duration = Duration::from_secs(10);
 
 /// Everything that `status` shows. The parts that need the active controller may be missing.
 struct ClusterStatus {
@@ -37,6 +34,7 @@ struct ClusterStatus {
     versions: Option<Versions>,
     moving: BTreeMap<TopicPartition, Reassignment>,
     disks: BTreeMap<i32, Result<Vec<LogDir>>>,
+    cordoned: BTreeSet<i32>,
 }
 
 /// One broker's state, and what it holds.
@@ -78,8 +76,9 @@ impl ClusterStatus {
         let controlled = async { Ok((admin.quorum().await?, admin.reassignments().await?)) };
         let controlled = tokio::time::timeout(target.connect_timeout(), controlled);
         let versions = tokio::time::timeout(target.connect_timeout(), admin.versions());
-        let (controlled, versions, disks) =
-            join3(controlled, versions, disks(admin, target, live(&cluster))).await;
+        let disks = disks(admin, target, live(&cluster));
+        let (controlled, versions, disks, cordoned) =
+            join4(controlled, versions, disks, cordoned(admin, target, &cluster)).await;
         let (quorum, moves) = match controlled {
             Ok(Ok((quorum, moves))) => (Ok(quorum), moves),
             Ok(Err(failure)) => (Err(failure), Vec::new()),
@@ -96,6 +95,7 @@ impl ClusterStatus {
             versions: versions.ok().and_then(Result::ok).flatten(),
             moving,
             disks,
+            cordoned,
         })
     }
 
@@ -201,6 +201,7 @@ impl ClusterStatus {
                 "rack": it.broker.rack, "state": it.state, "leaders": it.leaders,
                 "replicas": it.replicas, "out_of_sync": it.out_of_sync,
                 "bytes": it.bytes, "free_bytes": it.free_bytes,
+                "cordoned": self.cordoned.contains(&it.broker.id),
                 "release": versions.and_then(|all| all.releases.get(&it.broker.id)),
             })
         });
@@ -271,7 +272,9 @@ impl ClusterStatus {
             } else {
                 format!("{host}:{port}")
             };
-            let state = Cell::from(it.state).red_if(it.state != "up");
+            let is_cordoned = it.state == "up" && self.cordoned.contains(id);
+            let state = if is_cordoned { "cordoned" } else { it.state };
+            let state = Cell::from(state).red_if(it.state != "up");
             let in_sync = Cell::from(it.replicas - it.out_of_sync).red_if(it.out_of_sync > 0);
             let (data, free) = (it.bytes.map(Cell::size), it.free_bytes.map(Cell::size));
             row!(
@@ -308,16 +311,4 @@ impl ClusterStatus {
             more => out.line(format!("and {more} more, which --all shows")),
         }
     }
-}
-
-fn lag(quorum: &Quorum, voter: &QuorumMember) -> Option<i64> {
-    Some(quorum.high_watermark.saturating_sub(voter.end_offset?).max(0))
-}
-
-/// Times are by the active controller's clock. Its own entry is the latest, and so gives the
-/// current time.
-fn is_silent(quorum: &Quorum, voter: &QuorumMember) -> bool {
-    let now = quorum.voters.iter().filter_map(|it| it.last_heard).max();
-    let silence = now.zip(voter.last_heard).map(|(now, heard)| now - heard);
-    voter.id != quorum.leader && silence.is_none_or(|it| it >= SILENT_AFTER.as_millis() as i64)
 }

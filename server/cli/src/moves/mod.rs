@@ -1,8 +1,9 @@
-//! `skidway cluster rebalance` and `drain`: [`layout`], [`plan`], [`throttle`], move, and tidy up.
+//! The commands that move replicas: [`layout`], [`plan`], [`throttle`], move, and tidy up.
 
 mod layout;
 mod mover;
 mod plan;
+mod resize;
 mod throttle;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,20 +11,21 @@ use std::time::{Duration, Instant};
 
 use clap::{Args, value_parser};
 use indicatif::{HumanBytes, HumanDuration};
-use serde_json::json;
-use skidway_client::Admin;
+use serde_json::{Value, json};
 use skidway_client::admin::{Election, Partition, Resource};
+use skidway_client::{Admin, TopicPartition};
 
-use self::layout::read_layout;
+use self::layout::{Reading, read_layout};
 use self::mover::Mover;
 pub(crate) use self::plan::Goal;
 use self::plan::{Assignment, Layout, Move, bytes_to_copy};
+pub(crate) use self::resize::plan_resize;
 use self::throttle::Throttles;
 use crate::brokers::live;
 use crate::failure::{Failure, Result};
 use crate::interrupt::Interrupt;
 use crate::output::{Output, print_notice};
-use crate::phrases::{count, list};
+use crate::phrases::{DRY_RUN, count, list};
 use crate::table::{Cell, Table, row};
 use crate::target::Target;
 use crate::{topic, values};
@@ -37,7 +39,7 @@ const UNTHROTTLE: &str = "`skidway cluster unthrottle` removes all throttles";
 pub struct MoveOptions {
     /// Show the plan, and change nothing
     #[arg(long)]
-    dry_run: bool,
+    pub(crate) dry_run: bool,
     /// The most bytes a second that each broker sends or receives for these moves
     #[arg(long, value_name = "SIZE", default_value = "50MiB", value_parser = values::rate)]
     throttle: u64,
@@ -46,44 +48,137 @@ pub struct MoveOptions {
     parallel: u16,
 }
 
+/// The moves that reach a goal.
+pub(crate) struct Plan {
+    goal: Goal,
+    layout: Layout,
+    moves: Vec<Move>,
+}
+
+impl Plan {
+    /// Fails if the goal cannot be reached now.
+    pub(crate) async fn make(admin: &Admin, target: &Target, goal: Goal) -> Result<Self> {
+        let Reading { layout, moving, free_bytes } = read_layout(admin, target, &goal).await?;
+        let planned = match &goal {
+            Goal::Rebalance(_) => plan::rebalance(&layout),
+            Goal::Drain(brokers) => plan::drain(&layout, brokers).map_err(too_few_brokers)?,
+            Goal::Resize(topic, count) => plan::resize(&layout, topic, *count).map_err(|it| {
+                let (id, count) = (&it.id, *count);
+                let message =
+                    format!("too few brokers are up and not cordoned for {count} replicas of {id}");
+                Failure::failed(message).hint("`skidway cluster status` shows the brokers")
+            })?,
+        };
+        let mut planned = BTreeMap::from_iter(planned.into_iter().map(|it| (it.id.clone(), it)));
+        // A move under way is taken over if the plan changes it, or has to wait for it.
+        let moves = Vec::from_iter(layout.partitions.iter().filter_map(|it| {
+            let planned = planned.remove(&it.id);
+            let Some(under_way) = moving.get(&it.id) else {
+                return planned;
+            };
+            let is_awaited = match &goal {
+                Goal::Rebalance(_) => false,
+                Goal::Drain(drained) => drained.iter().any(|id| under_way.replicas.contains(id)),
+                Goal::Resize(topic, _) => it.id.topic() == topic,
+            };
+            let from = under_way.replicas.iter().filter(|id| !under_way.adding.contains(id));
+            is_awaited.then(|| Move {
+                id: it.id.clone(),
+                from: from.copied().collect(),
+                to: planned.map_or_else(|| it.replicas.clone(), |it| it.to),
+                bytes: it.bytes,
+            })
+        }));
+        for (&id, &free) in &free_bytes {
+            // A broker that a move is under way to has some of it already.
+            let taken = intake(moves.iter().filter(|it| !moving.contains_key(&it.id)), id);
+            let given = moves.iter().filter(|it| it.from.contains(&id) && !it.to.contains(&id));
+            let needed =
+                taken.saturating_sub(given.map(|it| it.bytes).fold(0, u64::saturating_add));
+            if needed > free {
+                let (needed, free) = (HumanBytes(needed), HumanBytes(free));
+                let message = format!("broker {id} would get {needed}, and has only {free} free");
+                return Err(Failure::failed(message).hint("free some space, or add a broker"));
+            }
+        }
+        Ok(Self { goal, layout, moves })
+    }
+
+    /// How many partitions move.
+    pub(crate) fn len(&self) -> usize {
+        self.moves.len()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.moves.is_empty()
+    }
+
+    /// The partitions that will span fewer racks than they do.
+    pub(crate) fn losing_a_rack(&self) -> Vec<&TopicPartition> {
+        let racks = |ids: &[i32]| {
+            let known = ids.iter().filter_map(|id| self.layout.brokers.get(id)?.rack.as_ref());
+            BTreeSet::from_iter(known).len()
+        };
+        self.moves.iter().filter(|it| racks(&it.to) < racks(&it.from)).map(|it| &it.id).collect()
+    }
+
+    /// Shows it to a person.
+    pub(crate) fn show(&self, out: &mut Output, options: &MoveOptions) -> Result {
+        if out.is_json || self.is_empty() {
+            return Ok(());
+        }
+        show(out, &self.layout, &self.moves, options)
+    }
+
+    pub(crate) async fn carry_out(
+        &self,
+        admin: &Admin,
+        target: &Target,
+        options: &MoveOptions,
+        interrupt: &Interrupt,
+    ) -> Result {
+        let Self { goal, layout, moves } = self;
+        execute(admin, target, layout, moves, options, interrupt).await?;
+        interrupt.or(verify_and_elect(admin, target, layout, moves, goal)).await
+    }
+
+    pub(crate) fn to_json(&self, options: &MoveOptions) -> Value {
+        let listed = self.moves.iter().map(|it| {
+            json!({
+                "topic": it.id.topic(), "partition": it.id.partition(),
+                "from": it.from, "to": it.to, "bytes": it.bytes_to_copy(),
+            })
+        });
+        json!({
+            "dry_run": options.dry_run, "bytes": bytes_to_copy(&self.moves),
+            "moves": Vec::from_iter(listed),
+        })
+    }
+}
+
+/// `skidway cluster rebalance` and `drain`.
 pub(crate) async fn run(
     admin: &Admin,
     target: &Target,
     out: &mut Output,
-    goal: &Goal,
+    goal: Goal,
     options: &MoveOptions,
 ) -> Result {
-    let layout = read_layout(admin, target, goal).await?;
-    let moves = match goal {
-        Goal::Rebalance(_) => plan::rebalance(&layout),
-        Goal::Drain(brokers) => plan::drain(&layout, brokers).map_err(too_few_brokers)?,
-    };
-    if !out.is_json && !moves.is_empty() {
-        show(out, &layout, &moves, options)?;
-    }
+    let plan = Plan::make(admin, target, goal).await?;
+    plan.show(out, options)?;
     if !options.dry_run {
-        execute(admin, target, &layout, &moves, options).await?;
-        verify_and_elect(admin, target, &layout, &moves, goal).await?;
+        plan.carry_out(admin, target, options, &Interrupt::catch()?).await?;
     }
-    let listed = moves.iter().map(|it| {
-        json!({
-            "topic": it.id.topic(), "partition": it.id.partition(),
-            "from": it.from, "to": it.to, "bytes": it.bytes_to_copy(),
-        })
-    });
-    let value = json!({ "dry_run": options.dry_run, "bytes": bytes_to_copy(&moves), "moves": Vec::from_iter(listed) });
-    let moved = format!("Moved {}.", count(moves.len(), "partition"));
-    let sentence = match goal {
-        _ if options.dry_run && !moves.is_empty() => {
-            "This was a dry run: nothing has changed.".into()
-        }
-        Goal::Rebalance(_) if moves.is_empty() => {
+    let moved = format!("Moved {}.", count(plan.len(), "partition"));
+    let sentence = match &plan.goal {
+        _ if options.dry_run && !plan.is_empty() => DRY_RUN.into(),
+        Goal::Drain(brokers) => format!("{moved} No replica is left on broker {}.", list(brokers)),
+        _ if plan.is_empty() => {
             "Nothing needs to move: the brokers are as even as they can be.".into()
         }
-        Goal::Rebalance(_) => moved,
-        Goal::Drain(brokers) => format!("{moved} No replica is left on broker {}.", list(brokers)),
+        _ => moved,
     };
-    out.done(sentence, &value)
+    out.done(sentence, &plan.to_json(options))
 }
 
 pub(crate) async fn unthrottle(admin: &Admin, out: &mut Output) -> Result {
@@ -104,7 +199,13 @@ pub(crate) async fn unthrottle(admin: &Admin, out: &mut Output) -> Result {
 fn too_few_brokers(partition: &Assignment) -> Failure {
     let (id, replicas) = (&partition.id, count(partition.replicas.len(), "replica"));
     Failure::failed(format!("{id} has {replicas}, and fewer live brokers than that would remain"))
-        .hint("add a broker first")
+        .hint("add a broker first, or lower the number with `skidway topic alter --replicas`")
+}
+
+/// The bytes that `broker` copies.
+fn intake<'a>(moves: impl Iterator<Item = &'a Move>, broker: i32) -> u64 {
+    let taken = moves.filter(|it| it.adding().any(|to| to == broker));
+    taken.map(|it| it.bytes).fold(0, u64::saturating_add)
 }
 
 fn show(out: &mut Output, layout: &Layout, moves: &[Move], options: &MoveOptions) -> Result {
@@ -125,7 +226,7 @@ fn show(out: &mut Output, layout: &Layout, moves: &[Move], options: &MoveOptions
             let before = layout.partitions.iter().filter(|it| counts(&it.replicas)).count();
             let gained = moves.iter().filter(|it| counts(&it.to)).count();
             let lost = moves.iter().filter(|it| counts(&it.from)).count();
-            format!("{before} -> {}", before + gained - lost)
+            format!("{before} -> {}", (before + gained).saturating_sub(lost))
         };
         let (replicas, leaders) =
             (change(&|it| it.contains(id)), change(&|it| it.first() == Some(id)));
@@ -134,11 +235,7 @@ fn show(out: &mut Output, layout: &Layout, moves: &[Move], options: &MoveOptions
     out.line("")?;
     out.table(&table)?;
 
-    let intake = |id| {
-        let taken = moves.iter().filter(|it| it.adding().any(|to| to == id));
-        taken.map(|it| it.bytes).fold(0, u64::saturating_add)
-    };
-    let most = layout.brokers.keys().copied().map(intake).max().unwrap_or(0);
+    let most = layout.brokers.keys().map(|&id| intake(moves.iter(), id)).max().unwrap_or(0);
     let time = HumanDuration(Duration::from_secs(most.div_ceil(options.throttle).max(1)));
     let (bytes, rate) = (HumanBytes(bytes_to_copy(moves)), HumanBytes(options.throttle));
     out.line("")?;
@@ -154,13 +251,13 @@ async fn execute(
     layout: &Layout,
     moves: &[Move],
     options: &MoveOptions,
+    interrupt: &Interrupt,
 ) -> Result {
-    let interrupt = Interrupt::catch()?;
     let up = Vec::from_iter(layout.brokers.iter().filter(|it| it.1.is_live).map(|it| *it.0));
     let (mut throttles, mut mover) = (Throttles::default(), Mover::new(admin, target, moves));
     let mut outcome = throttles.apply(admin, moves, &up, options.throttle).await;
     if outcome.is_ok() {
-        outcome = mover.run(options.parallel.into(), &interrupt).await;
+        outcome = mover.run(options.parallel.into(), interrupt).await;
     }
     if let Err(failure) = outcome {
         let done =
@@ -195,7 +292,9 @@ async fn verify_and_elect(
     let wanted = BTreeMap::from_iter(moves.iter().map(|it| (&it.id, &it.to)));
     let is_off_plan = |it: &&Partition| {
         let is_left = matches!(goal, Goal::Drain(drained) if drained.iter().any(|id| it.replicas.contains(id)));
-        is_left || wanted.get(&it.id).is_some_and(|&to| *to != it.replicas)
+        // The controller may have begun to move it on.
+        let lacks = |to: &&Vec<i32>| to.iter().any(|id| !it.replicas.contains(id));
+        is_left || wanted.get(&it.id).is_some_and(lacks)
     };
     // The broker that answers may hear of the last move a little after the controller.
     let start = Instant::now();
@@ -214,7 +313,7 @@ async fn verify_and_elect(
     };
     let free = layout.partitions.iter().filter(|it| match goal {
         Goal::Rebalance(_) => !it.is_pinned,
-        Goal::Drain(_) => wanted.contains_key(&it.id),
+        Goal::Drain(_) | Goal::Resize(..) => wanted.contains_key(&it.id),
     });
     let free = BTreeSet::from_iter(free.map(|it| &it.id));
     let not_preferred = partitions.into_iter().filter(|it| {

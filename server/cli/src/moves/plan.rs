@@ -18,8 +18,14 @@ pub(super) struct Layout {
 pub(super) struct Broker {
     /// Those without one share a rack, as they do when the controller places a topic.
     pub(super) rack: Option<String>,
-    /// Whether it may be given replicas.
     pub(super) is_live: bool,
+    pub(super) is_cordoned: bool,
+}
+
+impl Broker {
+    pub(super) fn takes_replicas(&self) -> bool {
+        self.is_live && !self.is_cordoned
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -27,6 +33,7 @@ pub(super) struct Assignment {
     pub(super) id: TopicPartition,
     /// The preferred leader comes first.
     pub(super) replicas: Vec<i32>,
+    pub(super) in_sync: Vec<i32>,
     pub(super) bytes: u64,
     /// Whether [`rebalance`] must leave it alone.
     pub(super) is_pinned: bool,
@@ -56,6 +63,8 @@ pub(crate) enum Goal {
     /// Of these topics, or of all if there are none.
     Rebalance(Vec<String>),
     Drain(Vec<i32>),
+    /// Give each partition of this topic this many replicas.
+    Resize(String, usize),
 }
 
 pub(super) fn bytes_to_copy(moves: &[Move]) -> u64 {
@@ -95,6 +104,31 @@ pub(super) fn drain<'a>(layout: &'a Layout, drained: &[i32]) -> Result<Vec<Move>
     Ok(plan.into_moves())
 }
 
+/// The moves that give each partition of `topic` `count` replicas, or else a partition for which
+/// there are too few brokers. Replicas are only added or only removed.
+pub(super) fn resize<'a>(
+    layout: &'a Layout,
+    topic: &str,
+    count: usize,
+) -> Result<Vec<Move>, &'a Assignment> {
+    let mut plan = Planner::new(layout);
+    let partitions = layout.partitions.iter().enumerate();
+    for (index, partition) in partitions.filter(|(_, it)| it.id.topic() == topic) {
+        while plan.replicas[index].len() < count {
+            let to = plan.best_broker(index, |_| true).ok_or(partition)?;
+            plan.replicas[index].push(to);
+            plan.count(index, to, 1);
+        }
+        while plan.replicas[index].len() > count
+            && let Some(from) = plan.least_needed(index)
+        {
+            plan.replicas[index].retain(|&id| id != from);
+            plan.count(index, from, -1);
+        }
+    }
+    Ok(plan.into_moves())
+}
+
 /// What is being counted and evened.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Measure {
@@ -107,6 +141,7 @@ type Loads = BTreeMap<i32, usize>;
 
 struct Planner<'a> {
     layout: &'a Layout,
+    /// The brokers that may be given replicas.
     live: Vec<i32>,
     /// Each partition's replicas, as planned so far.
     replicas: Vec<Vec<i32>>,
@@ -117,7 +152,7 @@ struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     fn new(layout: &'a Layout) -> Self {
-        let live = layout.brokers.iter().filter(|(_, broker)| broker.is_live);
+        let live = layout.brokers.iter().filter(|(_, broker)| broker.takes_replicas());
         let mut plan = Self {
             layout,
             live: live.map(|(&id, _)| id).collect(),
@@ -180,6 +215,16 @@ impl<'a> Planner<'a> {
         free.min_by_key(|&id| {
             let loads = (self.load(Some(self.topic(index)), id), self.load(None, id));
             (self.replicas_in_rack(index, id, &staying), loads)
+        })
+    }
+
+    /// The replica to remove. One that is in sync goes only when no other is left to go.
+    fn least_needed(&self, index: usize) -> Option<i32> {
+        let (partition, replicas) = (&self.layout.partitions[index], &self.replicas[index]);
+        replicas.iter().copied().max_by_key(|&id| {
+            let loads = (self.load(Some(self.topic(index)), id), self.load(None, id));
+            let is_unfit = (!partition.in_sync.contains(&id), !self.live.contains(&id));
+            (is_unfit, self.replicas_in_rack(index, id, |_| true), id != replicas[0], loads)
         })
     }
 

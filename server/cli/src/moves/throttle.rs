@@ -17,7 +17,7 @@ const REPLICAS: [&str; 2] =
 const MAX_VALUE: usize = i16::MAX as usize;
 
 /// The leaders' value and the followers', where they are set.
-type Values = [Option<String>; 2];
+pub(super) type Values = [Option<String>; 2];
 
 /// What has been changed, and what it was before.
 #[derive(Default)]
@@ -99,7 +99,7 @@ fn names(resource: &Resource) -> ([&'static str; 2], ConfigSource) {
     }
 }
 
-async fn read(admin: &Admin, resource: &Resource) -> Result<Values> {
+pub(super) async fn read(admin: &Admin, resource: &Resource) -> Result<Values> {
     let ((names, source), configs) = (names(resource), admin.configs(resource).await?);
     let own = |name| configs.iter().find(|it| it.name == name && it.source == source);
     Ok(names.map(|name| own(name)?.value.clone()))

@@ -7,7 +7,7 @@ use skidway_test_kit::{Cluster, Node, eventually};
 use super::{numbers, skidway};
 
 /// Brokers in these racks. The first is the only voter, and none is fenced for being slow.
-fn cluster_in(racks: &[&str]) -> Cluster {
+pub(super) fn cluster_in(racks: &[&str]) -> Cluster {
     let mut roles = vec!["broker"; racks.len()];
     roles[0] = Cluster::COMBINED;
     let mut cluster = Cluster::isolated(&roles);
@@ -29,11 +29,11 @@ pub(super) fn await_status(node: &Node, holds: impl Fn(&Value) -> bool) -> Value
 }
 
 /// One field of every broker.
-fn column(status: &Value, name: &str) -> Value {
+pub(super) fn column(status: &Value, name: &str) -> Value {
     status["brokers"].as_array().unwrap().iter().map(|it| it[name].clone()).collect()
 }
 
-fn assert_unthrottled(node: &Node) {
+pub(super) fn assert_unthrottled(node: &Node) {
     assert_eq!(skidway(node, "cluster unthrottle").json(), json!({ "unthrottled": [] }));
 }
 

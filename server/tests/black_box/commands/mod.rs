@@ -1,17 +1,21 @@
 //! The commands other than `serve`, as a person or a script runs them.
 
 mod access;
+mod acl_files;
 mod clients;
 mod cluster;
 mod connecting;
+mod decommission;
 mod events;
 mod groups;
 mod inspect;
 mod records;
 mod recover;
 mod released;
+mod routine;
 mod top;
 mod topics;
+mod transactions;
 
 use std::fs::{self, File};
 use std::io::Read;

@@ -4,11 +4,13 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 fn layout(racks: &[&str], topics: &[&[&[i32]]]) -> Layout {
-    let broker = |rack: &&str| Broker { rack: Some(rack.to_string()), is_live: true };
+    let broker =
+        |rack: &&str| Broker { rack: Some(rack.to_string()), is_live: true, is_cordoned: false };
     let partitions = topics.iter().enumerate().flat_map(|(topic, partitions)| {
         (0..).zip(*partitions).map(move |(index, replicas)| Assignment {
             id: TopicPartition::new(topic.to_string(), index),
             replicas: replicas.to_vec(),
+            in_sync: replicas.to_vec(),
             bytes: 100 - index as u64,
             is_pinned: false,
         })
@@ -27,7 +29,9 @@ fn random(seed: u64, racks: usize, with_problems: bool) -> Layout {
     for id in 1..=count as i32 {
         let rack = Some(rng.usize(..racks).to_string());
         let is_live = !with_problems || rng.u8(..6) > 0;
-        layout.brokers.insert(id, Broker { rack, is_live });
+        layout
+            .brokers
+            .insert(id, Broker { rack, is_live, is_cordoned: with_problems && rng.u8(..6) == 0 });
     }
     for topic in 0..rng.u8(1..6) {
         let factor = rng.usize(1..=count.min(4));
@@ -37,6 +41,7 @@ fn random(seed: u64, racks: usize, with_problems: bool) -> Layout {
             layout.partitions.push(Assignment {
                 id: TopicPartition::new(topic.to_string(), index),
                 replicas: pool[..factor].to_vec(),
+                in_sync: pool[if with_problems { rng.usize(..factor) } else { 0 }..factor].to_vec(),
                 bytes: rng.u64(..1000),
                 is_pinned: with_problems && rng.u8(..8) == 0,
             });
@@ -53,7 +58,7 @@ fn after(before: &Layout, moves: &[Move]) -> Layout {
         assert_eq!(partition.replicas, it.from);
         assert_ne!(it.to, it.from);
         assert_eq!(BTreeSet::from_iter(&it.to).len(), it.from.len());
-        assert!(it.adding().all(|id| before.brokers[&id].is_live), "{it:?}");
+        assert!(it.adding().all(|id| before.brokers[&id].takes_replicas()), "{it:?}");
         partition.replicas.clone_from(&it.to);
     }
     after
@@ -116,7 +121,7 @@ proptest! {
     fn a_rebalance_spans_racks_spares_what_it_must_and_then_has_no_more_to_do(seed: u64) {
         let before = random(seed, 3, true);
         let after = after(&before, &rebalance(&before));
-        let open = Vec::from_iter(before.brokers.iter().filter(|it| it.1.is_live).map(|it| *it.0));
+        let open = Vec::from_iter(before.brokers.iter().filter(|it| it.1.takes_replicas()).map(|it| *it.0));
         for (old, new) in before.partitions.iter().zip(&after.partitions) {
             if old.is_pinned || !old.replicas.iter().all(|id| open.contains(id)) {
                 prop_assert_eq!(&old.replicas, &new.replicas);
@@ -129,9 +134,36 @@ proptest! {
     }
 
     #[test]
+    fn a_new_replication_factor_keeps_the_replicas_in_sync_and_the_racks(seed: u64, count in 1..5_usize, is_sick: bool) {
+        let before = random(seed, 3, is_sick);
+        let open = BTreeSet::from_iter(before.brokers.iter().filter(|it| it.1.takes_replicas()).map(|it| it.0));
+        let usable = |it: &'_ Assignment| BTreeSet::from_iter(it.replicas.iter().chain(open.iter().copied()).copied());
+        let mut named = before.partitions.iter().filter(|it| it.id.topic() == "0");
+        let Ok(moves) = resize(&before, "0", count) else {
+            prop_assert!(named.any(|it| usable(it).len() < count));
+            return Ok(());
+        };
+        let resized = Vec::from_iter(named.filter(|it| it.replicas.len() != count));
+        prop_assert_eq!(resized.len(), moves.len());
+        for (old, it) in resized.iter().zip(&moves) {
+            prop_assert_eq!(BTreeSet::from_iter(&it.to).len(), count);
+            prop_assert_eq!(it.adding().count(), count.saturating_sub(old.replicas.len()));
+            prop_assert!(it.adding().all(|id| open.contains(&id)));
+            let in_sync = it.to.iter().filter(|id| old.in_sync.contains(id)).count();
+            prop_assert_eq!(in_sync, old.in_sync.len().min(count));
+            if !is_sick {
+                let pool = if count > it.from.len() { usable(old) } else { it.from.iter().copied().collect() };
+                let most = racks_of(&before, &it.from) + it.adding().count();
+                prop_assert_eq!(racks_of(&before, &it.to), racks_of(&before, &pool).min(count).min(most));
+                prop_assert_eq!(it.to[0], it.from[0]);
+            }
+        }
+    }
+
+    #[test]
     fn a_drain_replaces_just_the_drained_replicas_in_the_best_racks(seed: u64, a in 1..8, b in 1..20) {
         let (before, drained) = (random(seed, 3, true), [a, b]);
-        let open = before.brokers.iter().filter(|it| it.1.is_live && !drained.contains(it.0));
+        let open = before.brokers.iter().filter(|it| it.1.takes_replicas() && !drained.contains(it.0));
         let open = BTreeSet::from_iter(open.map(|it| *it.0));
         let staying = |it: &Assignment| BTreeSet::from_iter(it.replicas.iter().copied().filter(|id| !drained.contains(id)));
         let has_room = |it: &Assignment| (&open | &staying(it)).len() >= it.replicas.len();

@@ -1,8 +1,11 @@
 //! `skidway topic`.
 
-use clap::{ArgGroup, Subcommand, value_parser};
+mod alter;
+mod trim;
+
+use clap::{Subcommand, value_parser};
 use serde_json::{Map, Value, json};
-use skidway_client::admin::{ConfigChange, ConfigSource, NewTopic, Partition, Resource, Topic};
+use skidway_client::admin::{ConfigSource, NewTopic, Partition, Resource, Topic};
 use skidway_client::{Admin, ErrorKind, TopicPartition};
 
 use crate::deletion::Deletion;
@@ -48,23 +51,10 @@ pub enum Command {
         #[arg(short, long)]
         all: bool,
     },
-    /// Add partitions to a topic, or change its configs
-    #[command(group(ArgGroup::new("change").required(true).multiple(true)))]
-    Alter {
-        /// Its name
-        topic: String,
-        /// How many partitions it should have in all
-        #[arg(short, long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
-        #[arg(group = "change")]
-        partitions: Option<i32>,
-        /// Set a topic config; may be repeated
-        #[arg(short, long, value_name = "NAME=VALUE", value_parser = values::pair, alias = "set")]
-        #[arg(group = "change")]
-        config: Vec<(String, String)>,
-        /// Return a topic config to its default; may be repeated
-        #[arg(long, value_name = "NAME", group = "change")]
-        unset: Vec<String>,
-    },
+    /// Add partitions to a topic, or change its configs or its number of replicas
+    Alter(alter::Arguments),
+    /// Delete a topic's oldest records, and keep the topic
+    Trim(trim::Arguments),
     /// Delete topics and their records
     #[command(alias = "rm")]
     Delete {
@@ -103,9 +93,8 @@ impl Command {
             }
             Self::List { all } => list(admin, out, all).await,
             Self::Describe { topic, all } => describe(admin, out, &topic, all).await,
-            Self::Alter { topic, partitions, config, unset } => {
-                alter(admin, out, &topic, partitions, config, unset).await
-            }
+            Self::Alter(it) => it.run(admin, target, out).await,
+            Self::Trim(it) => it.run(admin, out).await,
             Self::Delete { mut topics, if_exists, yes } => {
                 topics.sort();
                 topics.dedup();
@@ -272,41 +261,6 @@ async fn describe(admin: &Admin, out: &mut Output, name: &str, all: bool) -> Res
         row!(table, &config.name, source, config.value.as_ref());
     }
     out.section(&table)
-}
-
-async fn alter(
-    admin: &Admin,
-    out: &mut Output,
-    name: &str,
-    partitions: Option<i32>,
-    set: Vec<(String, String)>,
-    unset: Vec<String>,
-) -> Result {
-    let mut topic = find(admin, name).await?;
-    let had = topic.partitions.len();
-    let total = partitions.map_or(had, |total| total as usize);
-    if total < had {
-        let message = format!("topic {name:?} has {had} partitions, and a topic can't lose any");
-        return Err(Failure::invalid(message));
-    }
-    // Configs are changed first: they are more likely to be refused, and unlike added partitions
-    // they can be undone.
-    let changes = set.iter().map(|(name, value)| ConfigChange::set(name, value));
-    let changes = Vec::from_iter(changes.chain(unset.iter().map(ConfigChange::unset)));
-    let mut done = Vec::from_iter(set.iter().map(|(name, value)| format!("{name} is {value}")));
-    done.extend(unset.iter().map(|name| format!("{name} has its default")));
-    if !changes.is_empty() {
-        admin.alter_configs(&Resource::Topic(name.into()), changes).await?;
-    }
-    if total > had {
-        let grown = admin.grow_topic(name, total as i32).await.map_err(Failure::from);
-        topic = grown.map_err(|failure| {
-            if done.is_empty() { failure } else { failure.note("its configs were changed") }
-        })?;
-    }
-    done.extend(partitions.map(|_| format!("it has {}", count(total, "partition"))));
-    let sentence = format!("Altered topic {name}: {}.", done.join(", "));
-    out.done(sentence, &summary(&topic))
 }
 
 /// Those of `names` that are topics. One misspelt name fails it, before anything is deleted.
