@@ -78,6 +78,15 @@ impl MemberRef<'_> {
     pub const NON_MEMBER: Self = Self { member: "", instance: None, generation: -1 };
 }
 
+/// One member in a LeaveGroup request.
+#[derive(Clone, Copy, Debug)]
+pub struct Leaving<'a> {
+    /// Named by its id, its instance or both. The generation is ignored.
+    pub member: MemberRef<'a>,
+    /// Why, in the client's words.
+    pub reason: Option<&'a str>,
+}
+
 /// The time from `then` to `wall`, or zero if the clock has gone back.
 pub(crate) fn since(then: Timestamp, wall: Timestamp) -> Duration {
     Duration::from_millis(wall.0.saturating_sub(then.0).max(0) as u64)

@@ -9,7 +9,7 @@ use uuid::Uuid;
 use crate::output::Output;
 use crate::record::fields::Encode;
 use crate::topic_changes::TopicChanges;
-use crate::{Answer, Config, Round, Text, Topics, Waiter};
+use crate::{Answer, Cause, Config, RebalanceEvent, Rebalances, Round, Text, Topics, Waiter};
 
 pub(crate) struct GroupEnv<'a> {
     pub(crate) group: &'a str,
@@ -21,6 +21,7 @@ pub(crate) struct GroupEnv<'a> {
     pub(crate) memory: &'a Budget,
     pub(crate) rng: &'a mut fastrand::Rng,
     pub(crate) output: &'a mut Output,
+    pub(crate) rebalances: &'a mut Rebalances,
     /// When to wake the group: at or before its first deadline. Postponing a deadline is free.
     pub(crate) wake_at: Instant,
     /// The round that carries the group's latest record.
@@ -34,6 +35,18 @@ impl GroupEnv<'_> {
 
     pub(crate) fn answer(&mut self, waiter: Waiter, answer: Answer) {
         self.output.answers.push((waiter, answer));
+    }
+
+    /// Counts a rebalance that begins, and remembers why.
+    pub(crate) fn note_rebalance(&mut self, cause: Cause) {
+        self.rebalances.count += 1;
+        self.rebalances.last = Some((self.wall, cause.clone()));
+        self.output.events.push(RebalanceEvent { group: self.group.into(), cause, begins: true });
+    }
+
+    /// Tells of a member that timed out during a rebalance, and so has held it up.
+    pub(crate) fn note_late_member(&mut self, cause: Cause) {
+        self.output.events.push(RebalanceEvent { group: self.group.into(), cause, begins: false });
     }
 
     /// A deadline `timeout` from now, for which the group will be woken.

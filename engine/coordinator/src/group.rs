@@ -10,7 +10,9 @@ use crate::consumer::{self, ConsumerGroup, Heartbeat, HeartbeatError, HeartbeatR
 use crate::env::GroupEnv;
 use crate::record::Record;
 use crate::record::classic::ClassicRecord;
-use crate::{Commit, Config, GroupResult, MemberRef, NewOffset, Offsets, Text, Topic, Waiter};
+use crate::{
+    Commit, Config, GroupResult, Leaving, MemberRef, NewOffset, Offsets, Text, Topic, Waiter,
+};
 
 /// The estimated memory, in bytes, of a group with no members and no offsets.
 const GROUP_WEIGHT: usize = 1024;
@@ -160,7 +162,7 @@ impl Group {
         }
     }
 
-    pub(crate) fn leave(&mut self, leaving: &[MemberRef], env: &mut GroupEnv) -> Vec<GroupResult> {
+    pub(crate) fn leave(&mut self, leaving: &[Leaving], env: &mut GroupEnv) -> Vec<GroupResult> {
         match &mut self.membership {
             Membership::Classic(group) => group.leave(leaving, env),
             Membership::Consumer(group) => group.leave(leaving, env),
@@ -314,6 +316,13 @@ impl Group {
             Membership::Consumer(it) => ("consumer", "consumer".into(), it.state()),
         };
         Listing { id, kind, protocol_type, state }
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        match &self.membership {
+            Membership::Classic(group) => group.size(),
+            Membership::Consumer(group) => group.size(),
+        }
     }
 
     pub(crate) fn describe(&self, config: &Config) -> Description {

@@ -1,6 +1,7 @@
 //! One group's committed offsets.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::time::Duration;
 
 use skidway_protocol::ResponseError;
@@ -100,6 +101,18 @@ impl Offsets {
     /// Every topic that has offsets, with its offsets by partition.
     pub fn topics(&self) -> impl Iterator<Item = (&Text, &BTreeMap<i32, Committed>)> {
         self.topics.iter()
+    }
+
+    /// The offsets that follow the one of a topic and partition, in order.
+    pub fn after<'a>(
+        &'a self,
+        (topic, partition): (&'a str, i32),
+    ) -> impl Iterator<Item = (&'a Text, i32, Offset)> {
+        let topics = self.topics.range::<str, _>((Included(topic), Unbounded));
+        topics.flat_map(move |(name, partitions)| {
+            let from = if **name == *topic { Excluded(partition) } else { Unbounded };
+            partitions.range((from, Unbounded)).map(move |(&index, it)| (name, index, it.offset))
+        })
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -3,6 +3,7 @@
 use skidway_protocol::ResponseError;
 use skidway_records::{BatchBuilder, CheckedBatch, Producer, Sequence, Timestamp};
 
+use crate::RebalanceEvent;
 use crate::classic::messages::{Joined, Synced};
 use crate::record::fields::Encode;
 
@@ -50,6 +51,7 @@ pub(crate) struct Output {
     pub(crate) unwritten: Unwritten,
     pub(crate) answers: Vec<(Waiter, Answer)>,
     pub(crate) counters: Counters,
+    pub(crate) events: Vec<RebalanceEvent>,
 }
 
 /// Records that the driver has not taken yet.

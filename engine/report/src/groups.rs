@@ -72,13 +72,14 @@ pub struct GroupReport {
     pub summary: GroupSummary,
     /// Unless there has been none since this broker became its coordinator.
     pub last_rebalance: Option<Rebalance>,
-    /// With the most lag first.
+    /// At most 1,000, with the most lag first.
     pub members: Vec<MemberReport>,
-    /// With the most lag first.
+    /// At most 1,000, with the most lag first.
     pub partitions: Vec<PartitionLag>,
     /// How many partitions were left out.
     pub omitted_partitions: u64,
-    /// Times and the group's lag then, the oldest first.
+    /// Times and the group's lag then, the oldest first. Empty unless the caller may describe all
+    /// of its topics.
     pub lag_history: Vec<(i64, u64)>,
 }
 
@@ -124,8 +125,30 @@ pub struct PartitionLag {
     pub end: Option<i64>,
     /// The offsets between the two.
     pub lag: Option<u64>,
-    /// The age of the first record that the group has not read.
+    /// The age of the first record that the group has not read. It is 0 without lag. With lag, only
+    /// the first [`RecordAgesQuery::LIMIT`] partitions have it.
     pub behind_ms: Option<u64>,
     /// The id of the member that is assigned it.
     pub member: Option<String>,
+}
+
+/// Asks a broker for the age, in milliseconds, of the first record at or after each of some offsets.
+///
+/// The age is 0 if no record follows. There is none if the broker does not lead the partition, if
+/// the caller may not describe the topic, or if the record could not be read soon.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RecordAgesQuery {
+    /// Each is a topic, a partition and an offset.
+    pub offsets: Vec<(String, i32, i64)>,
+}
+
+impl RecordAgesQuery {
+    /// The most offsets in a query.
+    pub const LIMIT: usize = 500;
+}
+
+impl Query for RecordAgesQuery {
+    const NAME: &str = "record-ages";
+    type Report = Vec<Option<u64>>;
 }

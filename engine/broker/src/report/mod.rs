@@ -2,8 +2,10 @@
 
 pub(crate) mod clients;
 mod events;
+mod groups;
 mod load;
 pub(crate) mod peers;
+mod record_ages;
 mod replicas;
 pub(crate) mod topics;
 
@@ -33,6 +35,9 @@ const MAX_RUNNING: usize = 32;
 const QUERIES: &[Route] = &[
     Route::of::<skidway_report::clients::ClientsQuery>(),
     Route::of::<skidway_report::events::EventsQuery>(),
+    Route::of::<skidway_report::groups::GroupQuery>(),
+    Route::of::<skidway_report::groups::GroupsQuery>(),
+    Route::of::<skidway_report::groups::RecordAgesQuery>(),
     Route::of::<node::LoadQuery>(),
     Route::of::<node::ReplicasQuery>(),
     Route::of::<node::TopicsQuery>(),

@@ -9,7 +9,7 @@ use super::phase::{Joining, Phase, Waiting};
 use super::{ClassicGroup, Join, Joined};
 use crate::config::names_fit;
 use crate::env::GroupEnv;
-use crate::{Answer, GroupResult, MAX_GROUP_BYTES, Text, Waiter};
+use crate::{Answer, Cause, GroupResult, MAX_GROUP_BYTES, Text, Waiter};
 
 impl ClassicGroup {
     /// On success, `waiter` is answered now or later. On an error nothing has changed.
@@ -34,13 +34,14 @@ impl ClassicGroup {
         let id = member.id.clone();
         let is_affected = self.is_affected_by(earlier, &join.permissions)
             || id != old_id && self.changes_topics(earlier, &member);
+        let cause = self.cause_of_rejoin((earlier, &member), &join, env);
         self.members.remove(&old_id);
         self.members.insert(member);
         if is_affected {
-            self.begin_joining(env);
+            self.begin_joining(&cause, env);
         }
         match self.phase {
-            _ if id != old_id => self.replace_static(old_id, id, &join, waiter, env),
+            _ if id != old_id => self.replace_static((old_id, id), &join, &cause, waiter, env),
             // The member missed our reply. But the leader of a stable group rejoins to assign again.
             Phase::Syncing(_) if is_unchanged => {
                 env.answer(waiter, Answer::Joined(self.joined(id)))
@@ -48,7 +49,7 @@ impl ClassicGroup {
             Phase::Stable if is_unchanged && id != self.leader => {
                 env.answer(waiter, Answer::Joined(self.joined(id)));
             }
-            _ => self.await_generation(id, waiter, env),
+            _ => self.await_generation(id, &cause, waiter, env),
         }
         Ok(())
     }
@@ -120,21 +121,22 @@ impl ClassicGroup {
             self.protocol_type = join.protocol_type.into();
             self.leader = id.clone();
         }
+        let cause = member.did("joined").with_reason(join.reason);
         self.members.insert(member);
         if let Phase::Joining(joining) = &mut self.phase
             && let Some(not_before) = &mut joining.not_before
         {
             *not_before = env.deadline(env.config.initial_rebalance_delay);
         }
-        self.await_generation(id, waiter, env);
+        self.await_generation(id, &cause, waiter, env);
     }
 
     /// Gives a restarted static member its new id, without a rebalance if possible.
     fn replace_static(
         &mut self,
-        old: Text,
-        id: Text,
+        (old, id): (Text, Text),
         join: &Join,
+        cause: &Cause,
         waiter: Waiter,
         env: &mut GroupEnv,
     ) {
@@ -146,7 +148,7 @@ impl ClassicGroup {
         }
         // A leader that is assigning right now knows only the old id, so the group must rebalance.
         if !matches!(self.phase, Phase::Stable) || self.members.vote() != self.protocol {
-            return self.await_generation(id, waiter, env);
+            return self.await_generation(id, cause, waiter, env);
         }
         self.record(env);
         let mut joined = self.joined(id);
@@ -158,8 +160,8 @@ impl ClassicGroup {
         env.answer(waiter, Answer::Joined(joined));
     }
 
-    fn await_generation(&mut self, id: Text, waiter: Waiter, env: &mut GroupEnv) {
-        self.begin_joining(env);
+    fn await_generation(&mut self, id: Text, cause: &Cause, waiter: Waiter, env: &mut GroupEnv) {
+        self.begin_joining(cause, env);
         if let Phase::Joining(joining) = &mut self.phase {
             joining.joined.add(id, waiter, env);
         }
@@ -167,15 +169,17 @@ impl ClassicGroup {
     }
 
     /// Starts a rebalance, unless the group is already collecting joins.
-    pub(super) fn begin_joining(&mut self, env: &mut GroupEnv) {
+    pub(super) fn begin_joining(&mut self, cause: &Cause, env: &mut GroupEnv) {
         if let Phase::Joining(_) = self.phase {
             return;
         }
+        env.note_rebalance(cause.clone());
+        self.waited_for = self.members.rebalance_timeout();
         let was_empty = matches!(self.phase, Phase::Empty);
         let joining = Phase::Joining(Joining {
             joined: Waiting::default(),
             not_before: was_empty.then(|| env.now + env.config.initial_rebalance_delay),
-            deadline: env.now + self.members.rebalance_timeout(),
+            deadline: env.now + self.waited_for,
         });
         if let Phase::Syncing(waiting) = std::mem::replace(&mut self.phase, joining) {
             for (id, waiter) in waiting.0 {
@@ -199,7 +203,11 @@ impl ClassicGroup {
         // A static member that has not rejoined stays in the group until its session ends.
         let joined = std::mem::take(&mut joining.joined.0);
         let is_late = |it: &&Member| it.instance.is_none() && !joined.contains_key(&it.id);
-        for id in Vec::from_iter(self.members.iter().filter(is_late).map(|it| it.id.clone())) {
+        let late = Vec::from_iter(self.members.iter().filter(is_late));
+        if let Some(first) = late.first() {
+            env.note_late_member(self.was_late(first, "join again").first_of(late.len()));
+        }
+        for id in Vec::from_iter(late.iter().map(|it| it.id.clone())) {
             self.members.remove(&id);
             env.output.counters.members_expired += 1;
         }
@@ -215,7 +223,9 @@ impl ClassicGroup {
         };
         self.leader = leader;
         self.phase = Phase::Syncing(Waiting::default());
-        self.sync_deadline = env.deadline(self.members.rebalance_timeout());
+        self.topic_changes_seen = env.topic_changes.count();
+        self.waited_for = self.members.rebalance_timeout();
+        self.sync_deadline = env.deadline(self.waited_for);
         self.pending_sync = joined.keys().cloned().collect();
         for (id, waiter) in joined {
             self.members.renew_session(&id, env);

@@ -39,6 +39,8 @@ pub struct Join<'a> {
     pub can_skip_assignment: bool,
     /// The topics that it may describe.
     pub permissions: Permissions,
+    /// Why it joins, in the client's words.
+    pub reason: Option<&'a str>,
 }
 
 /// The reply to a successful JoinGroup.

@@ -3,6 +3,8 @@
 //! A group is written to the log only when it is stable or empty. If the coordinator moves during a
 //! rebalance, the group restarts from that record. No assignment is sent before it is committed.
 
+mod assignment;
+mod causes;
 mod join;
 pub(crate) mod members;
 pub(crate) mod messages;
@@ -10,18 +12,22 @@ mod phase;
 mod subscription;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use bytes::Bytes;
 use skidway_host::Instant;
 use skidway_protocol::ResponseError;
 use skidway_records::Timestamp;
 
+use self::causes::ACLS_CHANGED;
 use self::members::{MEMBER_WEIGHT, Member, Members};
 pub use self::messages::{Description, Join, Joined, MemberView, Protocol, Sync, Synced};
 use self::phase::Phase;
 use crate::env::GroupEnv;
 use crate::record::classic::{ClassicRecord, Snapshot};
-use crate::{Answer, GroupResult, MAX_GROUP_BYTES, MemberRef, Permissions, Text, Waiter};
+use crate::{
+    Answer, Cause, GroupResult, Leaving, MAX_GROUP_BYTES, MemberRef, Permissions, Text, Waiter,
+};
 
 /// The one protocol type whose metadata a coordinator can read.
 const CONSUMER: &str = "consumer";
@@ -39,6 +45,10 @@ pub(crate) struct ClassicGroup {
     /// Members of this generation that have not sent SyncGroup. They must by `sync_deadline`.
     pending_sync: BTreeSet<Text>,
     sync_deadline: Instant,
+    /// The time that members were given to join, or to send SyncGroup.
+    waited_for: Duration,
+    /// How many topics had changed when this generation began.
+    topic_changes_seen: u64,
     /// When the group was last written to the log.
     since: Option<Timestamp>,
 }
@@ -86,6 +96,10 @@ impl ClassicGroup {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.members.is_empty()
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.members.len()
     }
 
     /// Whether no member has ever joined, and none is about to.
@@ -152,10 +166,11 @@ impl ClassicGroup {
         self.check(sender)?;
         self.members.renew_session(sender.member, env);
         let member = self.members.get(sender.member);
-        let is_affected = member.is_some_and(|it| self.is_affected_by(it, &permissions));
+        let affected = member.filter(|it| self.is_affected_by(it, &permissions));
+        let cause = affected.map(|member| member.did(ACLS_CHANGED));
         self.members.set_permissions(sender.member, permissions);
-        if is_affected && !matches!(self.phase, Phase::Joining(_)) {
-            self.begin_joining(env);
+        if let Some(cause) = cause.filter(|_| !matches!(self.phase, Phase::Joining(_))) {
+            self.begin_joining(&cause, env);
             self.finish_joining_if_due(env);
         }
         match self.phase {
@@ -229,8 +244,8 @@ impl ClassicGroup {
     }
 
     /// Removes members, each named by its id, its instance or both.
-    pub(crate) fn leave(&mut self, leaving: &[MemberRef], env: &mut GroupEnv) -> Vec<GroupResult> {
-        let mut leave = |sender: &MemberRef| {
+    pub(crate) fn leave(&mut self, leaving: &[Leaving], env: &mut GroupEnv) -> Vec<GroupResult> {
+        let mut leave = |&Leaving { member: sender, reason }: &Leaving| {
             if self.pending_ids.remove(sender.member).is_some() {
                 return Ok(());
             }
@@ -239,8 +254,9 @@ impl ClassicGroup {
                     self.members.of_instance(instance).ok_or(ResponseError::UnknownMemberId)
                 }
                 instance => self.members.find(sender.member, instance),
-            };
-            self.remove_member(&member?.id.clone(), env);
+            }?;
+            let (id, cause) = (member.id.clone(), member.did("left").with_reason(reason));
+            self.remove_member(&id, &cause, env);
             Ok(())
         };
         let results = leaving.iter().map(&mut leave).collect();
@@ -248,23 +264,35 @@ impl ClassicGroup {
         results
     }
 
-    fn remove_member(&mut self, id: &str, env: &mut GroupEnv) {
+    fn remove_member(&mut self, id: &str, cause: &Cause, env: &mut GroupEnv) {
         self.phase.refuse(id, ResponseError::UnknownMemberId, env);
         self.members.remove(id);
-        self.begin_joining(env);
+        self.begin_joining(cause, env);
     }
 
     pub(crate) fn on_deadline(&mut self, env: &mut GroupEnv) {
         self.pending_ids.retain(|_, expires| !env.is_due(*expires));
         let sync_is_due = !self.pending_sync.is_empty() && env.is_due(self.sync_deadline);
+        let misses_sync = |member: &Member| sync_is_due && self.pending_sync.contains(&member.id);
         let is_late = |member: &&Member| {
-            sync_is_due && self.pending_sync.contains(&member.id)
+            misses_sync(member)
                 || !self.phase.holds_request_of(&member.id) && env.is_due(member.expires)
         };
-        let late = Vec::from_iter(self.members.iter().filter(is_late).map(|it| it.id.clone()));
-        env.output.counters.members_expired += late.len();
-        for id in late {
-            self.remove_member(&id, env);
+        let late = Vec::from_iter(self.members.iter().filter(is_late));
+        if let Some(first) = late.first() {
+            let cause = if misses_sync(first) {
+                self.was_late(first, "send SyncGroup")
+            } else {
+                first.missed_heartbeats()
+            };
+            let cause = cause.first_of(late.len());
+            if let Phase::Joining(_) = self.phase {
+                env.note_late_member(cause.clone());
+            }
+            env.output.counters.members_expired += late.len();
+            for id in Vec::from_iter(late.iter().map(|it| it.id.clone())) {
+                self.remove_member(&id, &cause, env);
+            }
         }
         self.finish_joining_if_due(env);
     }

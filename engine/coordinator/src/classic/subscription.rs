@@ -38,7 +38,7 @@ fn without_denied(metadata: &[u8], permissions: &Permissions) -> Option<Bytes> {
 }
 
 impl ClassicGroup {
-    fn is_of_consumers(&self) -> bool {
+    pub(super) fn is_of_consumers(&self) -> bool {
         &*self.protocol_type == CONSUMER
     }
 
@@ -81,7 +81,7 @@ impl ClassicGroup {
         best.map(|(_, id)| id.clone())
     }
 
-    /// Whether a restarted static member subscribes to other topics than before. Only topics are
+    /// Whether a member that joins again subscribes to other topics than before. Only topics are
     /// compared: the rest of the metadata, such as owned partitions, differs after any restart.
     pub(super) fn changes_topics(&self, earlier: &Member, member: &Member) -> bool {
         let topics = |it: &Member| topics_in(&it.metadata(&self.protocol)).map(BTreeSet::from_iter);

@@ -75,7 +75,8 @@ impl ConsumerGroup {
         };
         self.members.set_denied(id, denied);
         if must_assign {
-            self.bump_epoch(env);
+            let acls = || self.did(id, "may describe other topics than before");
+            self.bump_epoch(self.change_of_topics().unwrap_or_else(acls), env);
         }
     }
 

@@ -158,8 +158,9 @@ impl ConsumerGroup {
 
     fn handle_leave(&mut self, id: &Text, epoch: i32, env: &mut GroupEnv) {
         if epoch == LEAVING {
+            let cause = self.did(id, "left");
             self.remove_member(id.clone(), env);
-            return self.bump_epoch(env);
+            return self.bump_epoch(cause, env);
         }
         // Its partitions are kept for it until its session ends.
         let old = &self.member(id).current;
@@ -181,16 +182,21 @@ impl ConsumerGroup {
         let (id, old) = (admitted.id, admitted.known_as);
         let old_profile = old.as_ref().map(|old| &self.member(old).profile);
         let is_same_subscription = old_profile.is_some_and(|old| old.subscribes_like(&profile));
+        let what = match old_profile {
+            None => "joined",
+            Some(old) if old.assignor != profile.assignor => "asked for another assignor",
+            Some(_) => "changed its subscription",
+        };
         let mut records = vec![ConsumerRecord::MemberProfile(id.clone(), Some(profile))];
         if let Some(old) = old.filter(|old| *old != id) {
             let Member { target, current, .. } = self.member(&old);
             records.push(ConsumerRecord::Target(id.clone(), Some(target.clone())));
-            records.push(ConsumerRecord::CurrentAssignment(id, Some(current.clone())));
+            records.push(ConsumerRecord::CurrentAssignment(id.clone(), Some(current.clone())));
             self.remove_member(old, env);
         }
         records.into_iter().for_each(|it| self.record(it, env));
         if !is_same_subscription {
-            self.bump_epoch(env);
+            self.bump_epoch(self.did(&id, what), env);
         }
     }
 

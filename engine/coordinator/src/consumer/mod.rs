@@ -30,7 +30,7 @@ pub use self::messages::{Description, Heartbeat, HeartbeatError, HeartbeatReply,
 use self::subscriptions::Subscriptions;
 use crate::env::GroupEnv;
 use crate::record::consumer::{ConsumerRecord, GroupEpoch};
-use crate::{Commit, Config, GroupResult, MemberRef, Text};
+use crate::{Cause, Commit, Config, GroupResult, Leaving, MemberRef, Text};
 
 /// As in Kafka, a new group has this epoch and no members. Its first member gets the next epoch.
 const FIRST_EPOCH: i32 = 1;
@@ -92,6 +92,10 @@ impl ConsumerGroup {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.members.len() == 0
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.members.len()
     }
 
     /// Whether the log holds no live record of the group.
@@ -171,18 +175,21 @@ impl ConsumerGroup {
     }
 
     /// Removes members for an admin client. Each is named by its id, its instance or both.
-    pub(crate) fn leave(&mut self, leaving: &[MemberRef], env: &mut GroupEnv) -> Vec<GroupResult> {
-        let leave = |sender: &MemberRef| {
-            let (id, _) = match sender.instance {
+    pub(crate) fn leave(&mut self, leaving: &[Leaving], env: &mut GroupEnv) -> Vec<GroupResult> {
+        let mut first = None;
+        let leave = |&Leaving { member: sender, reason }: &Leaving| {
+            let (id, member) = match sender.instance {
                 Some(instance) if sender.member.is_empty() => self.members.of_instance(instance)?,
                 instance => self.members.find(sender.member, instance)?,
             };
+            let removed = || Cause::member(id, &member.profile.client, "was removed by request");
+            first.get_or_insert_with(|| removed().with_reason(reason));
             self.remove_member(id.clone(), env);
             Ok(())
         };
         let results = Vec::from_iter(leaving.iter().map(leave));
-        if results.iter().any(Result::is_ok) {
-            self.bump_epoch(env);
+        if let Some(first) = first {
+            self.bump_epoch(first.first_of(results.iter().flatten().count()), env);
         }
         results
     }
@@ -190,10 +197,17 @@ impl ConsumerGroup {
     pub(crate) fn on_deadline(&mut self, env: &mut GroupEnv) {
         let late = self.members.iter().filter(|(_, it)| env.is_due(it.deadline()));
         let late = Vec::from_iter(late.map(|(id, _)| id.clone()));
-        if !late.is_empty() {
+        if let Some(id) = late.first() {
+            let Member { profile, expires, .. } = self.member(id);
+            let (what, timeout) = if *expires <= env.now {
+                ("send a heartbeat", env.config.consumer_session_timeout)
+            } else {
+                ("give up its partitions", profile.rebalance_timeout)
+            };
+            let cause = Cause::timed_out(id, &profile.client, what, timeout).first_of(late.len());
             env.output.counters.members_expired += late.len();
             late.into_iter().for_each(|id| self.remove_member(id, env));
-            self.bump_epoch(env);
+            self.bump_epoch(cause, env);
         }
     }
 
@@ -203,8 +217,22 @@ impl ConsumerGroup {
         self.record(ConsumerRecord::MemberProfile(id, None), env);
     }
 
-    fn bump_epoch(&mut self, env: &mut GroupEnv) {
+    /// The member `id` did `what`.
+    fn did(&self, id: &str, what: &str) -> Cause {
+        Cause::member(id, &self.member(id).profile.client, what)
+    }
+
+    /// What has happened to the group's topics since its epoch was bumped, if anything.
+    fn change_of_topics(&self) -> Option<Cause> {
+        let unknown = || Cause::new("its topics changed before this coordinator took over");
+        let has_changed = self.subscriptions.hash != self.epoch.topics_hash;
+        has_changed.then(|| self.subscriptions.last_change.clone().unwrap_or_else(unknown))
+    }
+
+    fn bump_epoch(&mut self, cause: Cause, env: &mut GroupEnv) {
+        env.note_rebalance(cause);
         self.subscriptions.refresh(&self.members, env);
+        self.subscriptions.last_change = None;
         let epoch = GroupEpoch {
             epoch: self.epoch.epoch.max(FIRST_EPOCH).checked_add(1).unwrap_or(FIRST_EPOCH),
             topics_hash: self.subscriptions.hash,
@@ -228,8 +256,8 @@ impl ConsumerGroup {
     /// Computes targets for the group's epoch. Bumps the epoch first if topics have changed.
     fn assign(&mut self, env: &mut GroupEnv) {
         self.subscriptions.refresh(&self.members, env);
-        if self.subscriptions.hash != self.epoch.topics_hash {
-            self.bump_epoch(env);
+        if let Some(cause) = self.change_of_topics() {
+            self.bump_epoch(cause, env);
         }
         if self.target_epoch == self.epoch.epoch {
             return;

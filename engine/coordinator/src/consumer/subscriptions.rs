@@ -14,7 +14,7 @@ use super::members::ConsumerMembers;
 use super::{HeartbeatError, MemberProfile};
 use crate::env::GroupEnv;
 use crate::topic_changes::TopicChanges;
-use crate::{Pattern, Text, Topic, Topics};
+use crate::{Cause, Pattern, Text, Topic, Topics};
 
 pub(super) const MAX_PATTERNS: usize = 32;
 
@@ -49,6 +49,9 @@ pub(super) struct Subscriptions {
     topics: BTreeMap<Text, Topic>,
     pub(super) hash: i64,
     pub(super) weight: usize,
+    /// How `topics` last came to differ, unless they were being resolved for the first time.
+    pub(super) last_change: Option<Cause>,
+    was_resolved: bool,
     /// Whether nothing has changed since the fields above were computed.
     is_current: bool,
     /// How many of the coordinator's [`TopicChanges`] it has taken in.
@@ -98,7 +101,11 @@ impl Subscriptions {
         let named = profiles().flat_map(|profile| profile.topics.iter());
         let names = BTreeSet::from_iter(named.chain(self.matches.values().flatten()));
         let found = names.into_iter().filter_map(|name| topics.named(name));
-        self.topics = found.map(|topic| (topic.name.clone(), topic)).collect();
+        let found = found.map(|topic| (topic.name.clone(), topic)).collect();
+        let earlier = std::mem::replace(&mut self.topics, found);
+        if std::mem::replace(&mut self.was_resolved, true) {
+            self.last_change = difference(&earlier, &self.topics).or(self.last_change.take());
+        }
 
         let mut hasher = FxHasher::default();
         self.topics.hash(&mut hasher);
@@ -123,6 +130,20 @@ impl Subscriptions {
         let matched = self.matches.get(&profile.pattern).into_iter().flatten();
         profile.topics.iter().chain(matched).filter_map(|name| self.topics.get(name))
     }
+}
+
+/// The first topic that differs.
+fn difference(old: &BTreeMap<Text, Topic>, new: &BTreeMap<Text, Topic>) -> Option<Cause> {
+    let name = old.keys().chain(new.keys()).find(|name| old.get(*name) != new.get(*name))?;
+    Some(match (old.get(name), new.get(name)) {
+        (Some(old), Some(new)) if old.id == new.id => {
+            let (old, new) = (old.partitions, new.partitions);
+            Cause::topic(name, format_args!("grew from {old} to {new} partitions"))
+        }
+        (Some(_), Some(_)) => Cause::topic(name, "was deleted and created again"),
+        (Some(_), None) => Cause::topic(name, "was deleted"),
+        (None, _) => Cause::topic(name, "was created"),
+    })
 }
 
 fn matching<'a>(pattern: &str, names: impl IntoIterator<Item = &'a Text>) -> BTreeSet<Text> {

@@ -18,7 +18,11 @@ mod writer;
 
 pub use self::active::{RequestKind, StateMachine};
 pub use self::groups::coordinator::GroupRules;
-pub use self::groups::lag::{GroupLag, GroupStats, TopicLag, group_stats};
+pub use self::groups::lag::detail::{GroupDetail, MemberLag, PartitionDetail, group_detail};
+pub use self::groups::lag::totals::{
+    GroupFilter, GroupLag, GroupPartitionLag, GroupStats, Selection, TopicLag, group_stats,
+    selected_stats,
+};
 pub use self::groups::transactions::{Transaction, ask_group_in_transaction};
 pub use self::groups::{ask_and_wait, ask_group, list_groups};
 pub use self::routing::{coordinator_of, list_all, partition_of};

@@ -51,6 +51,11 @@ impl ShardCoordinators {
         self.groups.follow_topics(self, earlier, update);
     }
 
+    /// The shard's connections for requests to other brokers.
+    pub fn brokers(&self) -> &RpcClients {
+        &self.brokers
+    }
+
     /// The regular check of leaderships, which also updates the metrics.
     pub fn inspect(self: &Rc<Self>) {
         self.groups.review(self);

@@ -1,37 +1,70 @@
-//! Asking other brokers for the high watermarks of partitions that this node has no replica of.
+//! Asking the leaders of partitions, on any broker, for their high watermarks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::lock::Mutex;
+use futures::stream::{self, StreamExt, select_all};
+use skidway_metadata::Image;
 use skidway_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use skidway_protocol::messages::list_offsets_response::{
     ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
 };
 use skidway_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse, TopicName};
-use skidway_records::{NodeId, Offset, PartitionId};
+use skidway_records::{NodeId, PartitionId};
 use skidway_replica::Partition;
 
 use super::shard::ShardCoordinators;
 
-/// A broker that is slow must not hide everything else.
-const TIMEOUT: Duration = Duration::from_millis(200);
+/// The partitions in one request, which a shard encodes or serves in one step.
+const MOST_A_REQUEST: usize = 512;
 
-/// Within what one request may hold.
-const MOST_ASKED: usize = 50_000;
+/// The requests that wait for one leader.
+const MOST_IN_FLIGHT: usize = 8;
 
-/// The high watermarks of those `partitions` whose leaders answer soon.
+/// Tells `learn` the high watermarks of those `partitions` whose leaders answer within `timeout`.
 pub(crate) async fn ask_leaders(
     shard: &Rc<ShardCoordinators>,
-    partitions: BTreeSet<PartitionId>,
-) -> BTreeMap<PartitionId, Offset> {
+    partitions: &[PartitionId],
+    timeout: Duration,
+    mut learn: impl FnMut(PartitionId, u64),
+) {
     let (image, mut by_leader) = (shard.env.image(), BTreeMap::<_, Vec<_>>::new());
-    for id in partitions.into_iter().take(MOST_ASKED) {
-        if let Some(leader) = image.partition(id).and_then(|it| it.leader) {
-            by_leader.entry(leader).or_default().push(id);
+    let host = &shard.env.host;
+    for partitions in partitions.chunks(MOST_A_REQUEST) {
+        for &id in partitions {
+            if let Some(leader) = image.partition(id).and_then(|it| it.leader) {
+                by_leader.entry(leader).or_default().push(id);
+            }
         }
+        host.system.yield_now().await;
     }
+    let (image, turn) = (&image, &Mutex::new(()));
+    let mut answers = select_all(by_leader.iter().map(|(&leader, ids)| {
+        let requests = stream::iter(ids.chunks(MOST_A_REQUEST)).map(move |ids| async move {
+            // One request is begun in a step.
+            let guard = turn.lock().await;
+            host.system.yield_now().await;
+            drop(guard);
+            (ids, ask(shard, leader, request(image, ids)).await)
+        });
+        requests.buffer_unordered(MOST_IN_FLIGHT)
+    }));
+    let learn_all = async {
+        while let Some((ids, answer)) = answers.next().await {
+            let topics = answer.into_iter().flat_map(|it| it.topics);
+            for (&id, it) in ids.iter().zip(topics.flat_map(|it| it.partitions)) {
+                if let Ok(end) = u64::try_from(it.offset) {
+                    learn(id, end);
+                }
+            }
+        }
+    };
+    host.within(timeout, learn_all).await;
+}
+
+fn request(image: &Image, ids: &[PartitionId]) -> ListOffsetsRequest {
     let topic = |ids: &[PartitionId]| {
         let name = image.topic(ids[0].topic).map(|it| it.name.to_string());
         let partition =
@@ -40,23 +73,20 @@ pub(crate) async fn ask_leaders(
             .with_name(TopicName(name.unwrap_or_default().into()))
             .with_partitions(ids.iter().map(partition).collect())
     };
-    let ask = |(leader, ids): (NodeId, Vec<PartitionId>)| {
-        let topics = ids.chunk_by(|a, b| a.topic == b.topic).map(topic);
-        let request = ListOffsetsRequest::default().with_topics(topics.collect());
-        async move {
-            let answer = if leader == shard.env.node_id() {
-                shard.env.host.within(TIMEOUT, serve(shard, request)).await?
-            } else {
-                let call = shard.brokers.call(&shard.env, leader, VERSION, &request);
-                shard.env.host.within(TIMEOUT, call).await?.ok()?
-            };
-            let offsets = answer.topics.into_iter().flat_map(|it| it.partitions);
-            Some(ids.into_iter().zip(offsets))
-        }
-    };
-    let answers = join_all(by_leader.into_iter().map(ask)).await;
-    let answers = answers.into_iter().flatten().flatten();
-    answers.filter_map(|(id, it)| Some((id, Offset::from_wire(it.offset)?))).collect()
+    let topics = ids.chunk_by(|a, b| a.topic == b.topic).map(topic);
+    ListOffsetsRequest::default().with_topics(topics.collect())
+}
+
+async fn ask(
+    shard: &Rc<ShardCoordinators>,
+    leader: NodeId,
+    request: ListOffsetsRequest,
+) -> Option<ListOffsetsResponse> {
+    if leader == shard.env.node_id() {
+        Some(serve(shard, request).await)
+    } else {
+        shard.brokers.call(&shard.env, leader, VERSION, &request).await.ok()
+    }
 }
 
 /// The version that brokers send each other. Changing it takes a new version of the peer protocol.

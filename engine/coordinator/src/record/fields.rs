@@ -155,7 +155,7 @@ impl<'a> Reader<'a> {
         Ok(self.take(2)?.get_i16())
     }
 
-    pub(super) fn i32(&mut self) -> Read<i32> {
+    pub(crate) fn i32(&mut self) -> Read<i32> {
         Ok(self.take(4)?.get_i32())
     }
 

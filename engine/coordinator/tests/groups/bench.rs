@@ -255,7 +255,7 @@ impl Bench {
     }
 
     pub(crate) fn leave(&mut self, sender: MemberRef) -> GroupResult {
-        self.rules.leave(self.world.cx(), GROUP, &[sender])?[0]
+        self.rules.leave(self.world.cx(), GROUP, &[Leaving { member: sender, reason: None }])?[0]
     }
 
     pub(crate) fn beat(&mut self, beat: Heartbeat) -> GroupResult<HeartbeatReply> {
@@ -308,6 +308,7 @@ pub(crate) fn join(member: &str) -> Join<'_> {
         requires_known_id: false,
         can_skip_assignment: true,
         permissions: Permissions::default(),
+        reason: None,
     }
 }
 

@@ -6,5 +6,6 @@ mod consumer;
 mod offsets;
 mod permissions;
 mod properties;
+mod rebalances;
 mod records;
 mod transactions;

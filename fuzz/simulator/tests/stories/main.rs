@@ -15,6 +15,7 @@ mod disks;
 mod durability;
 mod fetching;
 mod following_traffic;
+mod group_lag;
 mod groups;
 mod growth;
 mod healing;

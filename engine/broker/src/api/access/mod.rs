@@ -18,7 +18,7 @@ use crate::client::Client;
 use crate::client::login::is_restricted;
 use crate::shard::Shard;
 
-pub(crate) use self::members::permissions;
+pub(crate) use self::members::{PortableAcls, permissions};
 
 /// What becomes of a request.
 pub(crate) enum Authorization<R: ApiRequest> {

@@ -52,6 +52,7 @@ impl Api for JoinGroupRequest {
                     requires_known_id: version >= 4,
                     can_skip_assignment: version >= 9,
                     permissions,
+                    reason: request.reason.as_deref(),
                 };
                 rules.join(cx, group, join, waiter);
             });

@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use skidway_coordinator::MemberRef;
 use skidway_coordinator::driver::{RequestKind, ask_group};
+use skidway_coordinator::{Leaving, MemberRef};
 use skidway_protocol::messages::leave_group_request::MemberIdentity;
 use skidway_protocol::messages::leave_group_response::MemberResponse;
 use skidway_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
@@ -37,10 +37,13 @@ impl Api for LeaveGroupRequest {
         let coordinators = &call.shard.coordinators;
         let results =
             ask_group(coordinators, group, RequestKind::Write, move |rules, cx, group| {
-                let named = leaving.iter().map(|member| MemberRef {
-                    member: &member.member_id,
-                    instance: member.group_instance_id.as_deref(),
-                    ..MemberRef::NON_MEMBER
+                let named = leaving.iter().map(|member| Leaving {
+                    member: MemberRef {
+                        member: &member.member_id,
+                        instance: member.group_instance_id.as_deref(),
+                        ..MemberRef::NON_MEMBER
+                    },
+                    reason: member.reason.as_deref(),
                 });
                 rules.leave(cx, group, &Vec::from_iter(named))
             });

@@ -87,6 +87,9 @@ impl StateMachine for GroupRules {
             // Its client may have left.
             let _ = self.waiters.remove(key).send(answer);
         }
+        for event in self.rules.take_events() {
+            shard.groups.rebalance_log.borrow_mut().log(shard.env.host.now(), event);
+        }
         let (counted, metrics) = (self.rules.take_counters(), shard.env.metrics());
         metrics.offset_commits.add(counted.offsets_committed);
         metrics.group_rebalances.add(counted.rebalances);

@@ -6,6 +6,7 @@ pub(super) mod coordinator;
 pub(super) mod lag;
 mod load;
 pub(super) mod outcome;
+mod rebalance_log;
 pub(super) mod transactions;
 
 use std::cell::RefCell;
@@ -18,7 +19,9 @@ use skidway_protocol::{ResponseError, StrBytes};
 use skidway_replica::MetadataUpdate;
 
 use self::coordinator::GroupRules;
+use self::lag::sampler::Sampler;
 use self::outcome::GroupResult;
+use self::rebalance_log::RebalanceLog;
 use super::active::{ActiveCoordinators, RequestKind};
 use super::routing::{self, on_coordinator};
 use super::shard::ShardCoordinators;
@@ -32,13 +35,21 @@ pub(crate) struct Groups {
     memory: Budget,
     /// For each coordinator that is resuming its groups, the topics that were deleted meanwhile.
     resuming: RefCell<Vec<Weak<DeletedTopics>>>,
+    rebalance_log: RefCell<RebalanceLog>,
+    sampler: Sampler,
 }
 
 type DeletedTopics = RefCell<BTreeSet<Text>>;
 
 impl Groups {
     pub(crate) fn new(memory: Budget) -> Self {
-        Self { active: ActiveCoordinators::new(), memory, resuming: RefCell::default() }
+        Self {
+            active: ActiveCoordinators::new(),
+            memory,
+            resuming: RefCell::default(),
+            rebalance_log: RefCell::default(),
+            sampler: Sampler::default(),
+        }
     }
 
     /// A set that gets the name of each topic that is deleted from now on.
@@ -86,7 +97,10 @@ impl Groups {
     /// leadership.
     pub(crate) fn review(&self, shard: &Rc<ShardCoordinators>) {
         self.active.review(shard);
-        shard.env.metrics().groups.set(self.active.sum(|it| it.rules.list().len()));
+        let groups = self.active.sum(|it| it.rules.list().len());
+        self.sampler.review(shard, groups > 0);
+        self.rebalance_log.borrow_mut().review(shard.env.host.now());
+        shard.env.metrics().groups.set(groups);
         shard.env.metrics().group_memory_bytes.set(self.memory.used_here() as u64);
     }
 }

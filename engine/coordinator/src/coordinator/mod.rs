@@ -1,133 +1,29 @@
 //! The groups of one partition of `__consumer_offsets`.
 
+mod loader;
+
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
 
 use skidway_host::{Budget, Charge, Instant};
 use skidway_protocol::ResponseError;
-use skidway_records::{CheckedBatch, Marker, Outcome, Producer, ProducerId, Timestamp};
+use skidway_records::{CheckedBatch, Marker, Producer, ProducerId, Timestamp};
 
+pub use self::loader::{Loader, Resuming};
 use crate::classic::{Join, Sync};
 use crate::config::names_fit;
 use crate::consumer::{Heartbeat, HeartbeatError, HeartbeatReply};
 use crate::env::GroupEnv;
 use crate::group::Group;
 use crate::output::Output;
-use crate::record::Record;
 use crate::topic_changes::TopicChanges;
 use crate::{
-    Answer, Commit, Config, Context, Counters, Description, GroupResult, Listing, MemberRef,
-    Offsets, Permissions, RecordError, Round, Text, Waiter,
+    Answer, Commit, Config, Context, Counters, Description, GroupResult, LagHistory, Leaving,
+    Listing, MemberRef, Offsets, Permissions, RebalanceEvent, Rebalances, Round, Text, Waiter,
 };
-
-/// The estimated memory of the groups that one step of [`Resuming`] takes over.
-const WEIGHT_A_STEP: usize = 1 << 20;
 
 /// The groups in which each producer's open transaction has offsets.
 type GroupsByProducer = BTreeMap<ProducerId, BTreeSet<Text>>;
-
-/// Rebuilds groups from a partition's records: [`replay`](Self::replay) each, then
-/// [`finish`](Self::finish).
-#[derive(Default)]
-pub struct Loader {
-    groups: BTreeMap<Text, Group>,
-    by_producer: GroupsByProducer,
-}
-
-impl Loader {
-    /// Applies the next record, whose timestamp is `time`.
-    pub fn replay(
-        &mut self,
-        key: &[u8],
-        value: Option<&[u8]>,
-        time: Timestamp,
-    ) -> Result<(), RecordError> {
-        if let Some((id, record)) = Record::decode(key, value)? {
-            let group = self.groups.entry(id.clone()).or_default();
-            group.replay(record, time);
-            if group.is_blank() {
-                self.groups.remove(&id);
-            }
-        }
-        Ok(())
-    }
-
-    /// Applies the next record, which is part of the transaction of `producer`.
-    pub fn replay_pending(
-        &mut self,
-        producer: ProducerId,
-        key: &[u8],
-        value: Option<&[u8]>,
-    ) -> Result<(), RecordError> {
-        if let Some((id, Record::Offset(record))) = Record::decode(key, value)? {
-            self.groups.entry(id.clone()).or_default().offsets.pending.add(producer, record);
-            self.by_producer.entry(producer).or_default().insert(id);
-        }
-        Ok(())
-    }
-
-    /// Applies the marker that ends the transaction of `producer`.
-    pub fn replay_marker(&mut self, producer: ProducerId, outcome: Outcome) {
-        for id in self.by_producer.remove(&producer).unwrap_or_default() {
-            if let Some(group) = self.groups.get_mut(&id) {
-                group.offsets.end_transaction(producer, outcome);
-                if group.is_blank() {
-                    self.groups.remove(&id);
-                }
-            }
-        }
-    }
-
-    /// Builds the coordinator. Groups are charged to `memory`, and loaded groups may exceed it.
-    /// `seed` must differ from run to run, because member ids come from it.
-    pub fn finish(self, cx: Context, config: Config, memory: Budget, seed: u64) -> Coordinator {
-        self.resume(cx, config, memory, seed).finish(cx)
-    }
-
-    /// As [`finish`](Self::finish), for a caller that has other work to do between the steps.
-    pub fn resume(self, cx: Context, config: Config, memory: Budget, seed: u64) -> Resuming {
-        let coordinator = Coordinator {
-            entries: BTreeMap::new(),
-            by_producer: self.by_producer,
-            topic_changes: TopicChanges::default(),
-            timers: BTreeSet::new(),
-            next_expiry: cx.now + config.retention_check_interval,
-            last_removal: Round::default(),
-            output: Output::default(),
-            rng: fastrand::Rng::with_seed(seed),
-            config,
-            memory,
-        };
-        Resuming { left: self.groups, coordinator }
-    }
-}
-
-/// A coordinator that is taking over its loaded groups. Afterwards, tell it of the topics that
-/// were deleted since the first [`step`](Self::step).
-pub struct Resuming {
-    left: BTreeMap<Text, Group>,
-    coordinator: Coordinator,
-}
-
-impl Resuming {
-    /// Takes over some groups, and says whether any are left.
-    pub fn step(&mut self, cx: Context) -> bool {
-        let mut weight = 0;
-        while weight < WEIGHT_A_STEP
-            && let Some((id, group)) = self.left.pop_first()
-        {
-            weight += group.weight();
-            self.coordinator.entries.insert(id.clone(), GroupEntry::new(id.clone(), group));
-            self.coordinator.with_group(cx, &id, Group::resume);
-        }
-        !self.left.is_empty()
-    }
-
-    /// Takes over all that are left.
-    pub fn finish(mut self, cx: Context) -> Coordinator {
-        while self.step(cx) {}
-        self.coordinator
-    }
-}
 
 /// A group, with its timer, its last write and its memory charge.
 struct GroupEntry {
@@ -135,14 +31,44 @@ struct GroupEntry {
     group: Group,
     wake_at: Instant,
     last_write: Round,
+    rebalances: Rebalances,
+    lag_history: LagHistory,
     /// The group's estimated memory in bytes, and the charge for it.
     charge: Option<(usize, Charge)>,
 }
 
 impl GroupEntry {
     fn new(id: Text, group: Group) -> Self {
-        Self { id, group, wake_at: Instant::NEVER, last_write: Round::default(), charge: None }
+        Self {
+            id,
+            group,
+            wake_at: Instant::NEVER,
+            last_write: Round::default(),
+            rebalances: Rebalances::default(),
+            lag_history: LagHistory::default(),
+            charge: None,
+        }
     }
+
+    fn update_charge(&mut self, memory: &Budget) {
+        let observed = self.rebalances.weight() + self.lag_history.weight();
+        let weight = self.id.len() + self.group.weight() + observed;
+        if self.charge.as_ref().is_none_or(|(old, _)| *old != weight) {
+            self.charge = Some((weight, memory.charge(weight)));
+        }
+    }
+}
+
+/// What an operator is shown of a group, but for its members and offsets.
+pub struct Overview<'a> {
+    /// Its id, protocol and state.
+    pub listing: Listing,
+    /// How many members it has.
+    pub members: usize,
+    /// Its rebalances.
+    pub rebalances: &'a Rebalances,
+    /// What [`Coordinator::note_lag`] was told.
+    pub lag_history: &'a LagHistory,
 }
 
 /// The groups of one partition of `__consumer_offsets`. A [`Loader`] builds it.
@@ -202,12 +128,12 @@ impl Coordinator {
         })
     }
 
-    /// LeaveGroup, with a result for each of `leaving`. Their generations are ignored.
+    /// LeaveGroup, with a result for each of `leaving`.
     pub fn leave(
         &mut self,
         cx: Context,
         group: &str,
-        leaving: &[MemberRef],
+        leaving: &[Leaving],
     ) -> GroupResult<Vec<GroupResult>> {
         check_id(group)?;
         Ok(self.with_group(cx, group, |group, env| group.leave(leaving, env)))
@@ -289,6 +215,41 @@ impl Coordinator {
         Some(self.entries.get(group)?.group.describe(&self.config))
     }
 
+    /// The id of the group after `previous`, or of the first.
+    pub fn next_group(&self, previous: Option<&str>) -> Option<&Text> {
+        let mut rest =
+            self.entries.range::<str, _>((previous.map_or(Unbounded, Excluded), Unbounded));
+        rest.next().map(|(id, _)| id)
+    }
+
+    /// The group in short, if it exists.
+    pub fn overview(&self, group: &str) -> Option<Overview<'_>> {
+        self.entries.get(group).map(|entry| Overview {
+            listing: entry.group.list(entry.id.clone()),
+            members: entry.group.size(),
+            rebalances: &entry.rebalances,
+            lag_history: &entry.lag_history,
+        })
+    }
+
+    /// Adds to a group's history. None is begun while half of the memory for groups is in use.
+    pub fn note_lag(&mut self, group: &str, time: Timestamp, lag: u64) {
+        let has_room = self.memory.available() >= self.memory.limit() / 2;
+        let entry = self.entries.get_mut(group);
+        if let Some(entry) = entry.filter(|it| has_room || !it.lag_history.is_empty()) {
+            entry.lag_history.add(time, lag);
+            entry.update_charge(&self.memory);
+        }
+    }
+
+    /// Frees a group's history.
+    pub fn forget_lag(&mut self, group: &str) {
+        if let Some(entry) = self.entries.get_mut(group) {
+            entry.lag_history = LagHistory::default();
+            entry.update_charge(&self.memory);
+        }
+    }
+
     /// Call this with the `names` of topics that were created or resized. It visits no group.
     pub fn on_topics_grown(&mut self, names: &[Text]) {
         self.topic_changes.add(names);
@@ -350,6 +311,11 @@ impl Coordinator {
         std::mem::take(&mut self.output.answers)
     }
 
+    /// Takes the events since the last call.
+    pub fn take_events(&mut self) -> Vec<RebalanceEvent> {
+        std::mem::take(&mut self.output.events)
+    }
+
     /// Takes the counts since the last call.
     pub fn take_counters(&mut self) -> Counters {
         std::mem::take(&mut self.output.counters)
@@ -385,6 +351,7 @@ impl Coordinator {
             memory: &self.memory,
             rng: &mut self.rng,
             output: &mut self.output,
+            rebalances: &mut entry.rebalances,
             wake_at: entry.wake_at,
             last_write: entry.last_write,
         };
@@ -401,12 +368,11 @@ impl Coordinator {
                 self.timers.insert((wake_at, entry.id.clone()));
             }
         }
-        let weight = id.len() + entry.group.weight();
         if is_gone {
             self.last_removal = self.last_removal.max(entry.last_write);
             self.entries.remove(id);
-        } else if entry.charge.as_ref().is_none_or(|(old, _)| *old != weight) {
-            entry.charge = Some((weight, self.memory.charge(weight)));
+        } else {
+            entry.update_charge(&self.memory);
         }
         result
     }
