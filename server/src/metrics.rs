@@ -1,6 +1,7 @@
 //! What `/metrics` reports.
 
 mod clients;
+mod groups;
 mod page;
 
 use std::cmp::Reverse;
@@ -12,12 +13,11 @@ use skidway_host::{Histogram, ThreadRole};
 use skidway_linux::ProcessUsage;
 
 use self::page::{MetricsPage, Value};
-use crate::monitor::{Monitor, groups_by_lag, topic_totals};
+use crate::monitor::{Monitor, topic_totals};
 use crate::viewer::Viewer;
 
-/// Clients can create any number of topics and groups, so the number of series needs a limit.
+/// Clients can create any number of topics, so the number of series needs a limit.
 const MAX_TOPICS: usize = 1000;
-const MAX_GROUP_TOPICS: usize = 1000;
 
 pub(crate) fn encode(monitor: &Monitor, viewer: &Viewer) -> String {
     let mut page = MetricsPage::default();
@@ -31,7 +31,7 @@ pub(crate) fn encode(monitor: &Monitor, viewer: &Viewer) -> String {
         disk(&mut page, stats);
         clients::encode(&mut page, stats, viewer);
         topics(&mut page, stats, viewer);
-        groups(&mut page, stats, viewer);
+        groups::add(&mut page, stats, viewer);
     }
     page.into_text()
 }
@@ -158,32 +158,5 @@ fn topics(page: &mut MetricsPage, stats: &StatsSnapshot, viewer: &Viewer) {
         page.counter("topic_fetched_bytes", "Bytes of batches read for consumers")
             .add(labels, traffic.fetched_bytes);
         page.gauge("topic_log_bytes", "Bytes in the node's replicas").add(labels, totals.bytes);
-    }
-}
-
-fn groups(page: &mut MetricsPage, stats: &StatsSnapshot, viewer: &Viewer) {
-    let mut groups = groups_by_lag(stats);
-    let collected: usize = groups.iter().map(|group| group.topics.len()).sum();
-    groups.retain(|group| viewer.sees_group(&group.id));
-    let pairs = groups.iter().flat_map(|group| group.topics.iter().map(move |it| (group, it)));
-    let mut pairs = Vec::from_iter(pairs.filter(|(_, it)| viewer.sees_topic(&it.topic)));
-    let hidden = collected - pairs.len();
-    pairs.sort_by_key(|(_, topic)| Reverse(topic.lag));
-    pairs.truncate(MAX_GROUP_TOPICS);
-    let all: usize = stats.shards.iter().map(|shard| shard.groups.pairs).sum();
-    let help = "Pairs of group and topic with no series, as only the 1,000 that lag most have them";
-    page.gauge("group_topics_omitted", help).set((all - hidden - pairs.len()) as u64);
-    for (group, topic) in pairs {
-        let labels = &[("group", &*group.id), ("topic", &*topic.topic)];
-        let help = "Offsets from the committed ones to the high watermarks";
-        page.gauge("group_lag", help).add(labels, topic.lag);
-        let help = "Partitions that the lag leaves out, as no leader of theirs answered";
-        page.gauge("group_unseen_partitions", help).add(labels, topic.unseen);
-        let help = "The sum of the committed offsets, which rises as the group reads";
-        page.gauge("group_committed_offsets", help).add(labels, topic.committed);
-    }
-    for group in groups.iter().take(MAX_GROUP_TOPICS) {
-        let help = "Members, for the 1,000 groups that lag most";
-        page.gauge("group_members", help).add(&[("group", &group.id)], group.members as u64);
     }
 }

@@ -46,6 +46,8 @@ impl Admin {
         fn end_offsets(partitions: impl IntoIterator<Item = TopicPartition>) -> PerPartition<i64>;
         fn offsets_at(partitions: impl IntoIterator<Item = TopicPartition>, unix_millis: i64)
             -> PerPartition<Option<i64>>;
+        fn record_times(offsets: impl IntoIterator<Item = (TopicPartition, i64)>)
+            -> PerPartition<Option<i64>>;
         fn delete_records(before: impl IntoIterator<Item = (TopicPartition, i64)>)
             -> PerPartition<i64>;
 

@@ -9,6 +9,7 @@ mod group_offsets;
 mod groups;
 mod offsets;
 mod open_transactions;
+mod record_times;
 mod replicas;
 mod reports;
 mod topics;

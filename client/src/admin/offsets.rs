@@ -10,20 +10,22 @@ use skidway_protocol::messages::delete_records_request::{
 use skidway_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use skidway_protocol::messages::{DeleteRecordsRequest, ListOffsetsRequest};
 
+use super::record_times::times_at;
 use super::topics::{Topic, no_leader};
 use super::{Admin, PerPartition, by_topic, missing_entry};
 use crate::network::Route;
 use crate::{Error, ErrorKind, Result, TopicPartition};
 
 const END: i64 = -1;
-const START: i64 = -2;
+pub(super) const START: i64 = -2;
 
 /// A number to send with each partition: a time or an offset.
-type PartitionValues = BTreeMap<TopicPartition, i64>;
+pub(super) type PartitionValues = BTreeMap<TopicPartition, i64>;
 
 #[derive(Clone, Copy)]
-enum LeaderRequest {
+pub(super) enum LeaderRequest {
     List,
+    Times,
     Delete,
 }
 
@@ -67,7 +69,7 @@ impl Admin {
     }
 
     /// Retries the partitions that fail with a retriable error, and only those.
-    async fn ask_leaders(
+    pub(super) async fn ask_leaders(
         &self,
         request: LeaderRequest,
         mut values: PartitionValues,
@@ -114,6 +116,7 @@ impl Admin {
         let calls = shares.into_iter().map(|(leader, share)| async move {
             let answered = match request {
                 LeaderRequest::List => list_at(self, leader, &share).await,
+                LeaderRequest::Times => Ok(times_at(self, leader, &share).await),
                 LeaderRequest::Delete => delete_at(self, leader, &share).await,
             };
             answered.unwrap_or_else(|error| fail_all(&share, &error))
@@ -123,7 +126,11 @@ impl Admin {
     }
 }
 
-async fn list_at(admin: &Admin, leader: i32, times: &PartitionValues) -> Result<PerPartition<i64>> {
+pub(super) async fn list_at(
+    admin: &Admin,
+    leader: i32,
+    times: &PartitionValues,
+) -> Result<PerPartition<i64>> {
     let entries = times.iter().map(|(id, &time)| {
         let entry = ListOffsetsPartition::default().with_partition_index(id.partition());
         (id, entry.with_timestamp(time))

@@ -1,5 +1,6 @@
 //! `skidway group`.
 
+mod describe;
 mod reset;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,7 +26,7 @@ pub enum Command {
     /// List the groups, and how far behind each is
     #[command(alias = "ls")]
     List,
-    /// Show a group's members, and its lag in each partition
+    /// Show how far behind a group is, by member and by partition, and why it last rebalanced
     Describe {
         /// Its name
         group: String,
@@ -49,7 +50,7 @@ impl Command {
         let admin = &target.admin().await?;
         match self {
             Self::List => list(admin, out).await,
-            Self::Describe { group } => describe(admin, out, &group).await,
+            Self::Describe { group } => describe::describe(admin, out, &group).await,
             Self::Reset(arguments) => arguments.run(admin, out).await,
             Self::Delete { groups, yes } => delete(admin, out, groups, yes).await,
         }
@@ -157,54 +158,6 @@ async fn list(admin: &Admin, out: &mut Output) -> Result {
     }
     let tip = "There are no groups yet. `skidway consume TOPIC --group NAME` makes one.";
     out.table_or_tip(&table, tip)
-}
-
-async fn describe(admin: &Admin, out: &mut Output, id: &str) -> Result {
-    let progress = GroupProgress::of(admin, find(admin, id).await?).await?;
-    let ends = ends(admin, std::slice::from_ref(&progress)).await?;
-    let (group, partitions) = (&progress.group, progress.partitions());
-    if out.is_json {
-        let members = group.members.iter().map(|it| {
-            json!({ "id": it.id, "instance_id": it.instance_id, "client_id": it.client_id, "host": it.host })
-        });
-        let partitions = partitions.iter().map(|(&it, member)| {
-            json!({
-                "topic": it.topic(), "partition": it.partition(), "committed": progress.committed(it),
-                "end_offset": ends.get(it), "lag": progress.lag_in(it, &ends),
-                "member": member.map(|member| &member.id),
-            })
-        });
-        return out.json(&json!({
-            "group": id, "state": group.state, "protocol": group.protocol,
-            "assignor": group.assignor, "coordinator": group.coordinator, "lag": progress.lag(&ends),
-            "members": Vec::from_iter(members), "partitions": Vec::from_iter(partitions),
-        }));
-    }
-    let assignor = group.assignor.iter().map(|name| format!(", assigned by {name}"));
-    out.table(&Table::of_facts([
-        ("Group", id.into()),
-        ("State", (&group.state).into()),
-        ("Protocol", (group.protocol.clone() + &String::from_iter(assignor)).into()),
-        ("Coordinator", format!("broker {}", group.coordinator).into()),
-        ("Lag", progress.lag(&ends).into()),
-    ]))?;
-    // Members' ids are long, so the table of partitions refers to members by their row numbers in
-    // this one.
-    let number =
-        |member: &Member| group.members.iter().position(|it| it.id == member.id).map(|it| it + 1);
-    let mut table = Table::new(&["MEMBER", "CLIENT", "HOST", "PARTITIONS", "ID"]);
-    for it in &group.members {
-        let id = it.instance_id.as_ref().unwrap_or(&it.id);
-        row!(table, number(it), &it.client_id, &it.host, it.partitions.len(), id);
-    }
-    out.section(&table)?;
-    let mut table = Table::new(&["TOPIC", "PARTITION", "COMMITTED", "END", "LAG", "MEMBER"]);
-    for (&it, member) in &partitions {
-        let (committed, end) = (progress.committed(it), ends.get(it).copied());
-        let (lag, member) = (progress.lag_in(it, &ends), member.and_then(number));
-        row!(table, it.topic(), it.partition(), committed, end, lag, member);
-    }
-    out.section(&table)
 }
 
 async fn delete(admin: &Admin, out: &mut Output, mut ids: Vec<String>, confirmed: bool) -> Result {
