@@ -20,6 +20,7 @@ mod http;
 mod load;
 mod logging;
 mod migration;
+mod monitoring;
 mod resident;
 mod routing;
 mod security;
