@@ -1,13 +1,17 @@
 //! The files that hold a node's secrets, so that none is on a command line or among its settings.
 
+mod rotation;
+
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use encoding_rs::{Encoding, UTF_8};
 use skidway_linux::read_small_file;
 use skidway_security::Secret;
-use skidway_settings::{Secrets, Settings};
+use skidway_settings::{PeerSecrets, Secrets, Settings};
 use skidway_text::{TextFile, is_quoted};
+
+pub(crate) use self::rotation::follow_in_background;
 
 /// Anyone who records a handshake between two nodes can test guesses offline.
 const MIN_PEER_SECRET_LEN: usize = 16;
@@ -24,24 +28,44 @@ pub(crate) struct SecretError {
 /// Reads the files that `settings` name.
 pub(crate) fn load(settings: &Settings) -> Result<Secrets, SecretError> {
     let (peer, users) = (&settings.peer_secret_file, &settings.first_users_file);
+    let peer = peer.as_deref().map(PeerFiles::read).transpose()?;
     Ok(Secrets {
-        peer: read("peer.secret.file", peer.as_deref(), peer_secret)?,
-        first_users: read("sasl.first.users.file", users.as_deref(), first_users)?
+        peer: peer.map(|files| PeerSecrets::new(files.current, files.next)),
+        first_users: users
+            .as_deref()
+            .map(|path| read("sasl.first.users.file", path, first_users))
+            .transpose()?
             .unwrap_or_default(),
     })
 }
 
+/// What `peer.secret.file` holds, and the file beside it that has the next secret during a rotation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct PeerFiles {
+    current: Secret,
+    next: Option<Secret>,
+}
+
+impl PeerFiles {
+    fn read(path: &str) -> Result<Self, SecretError> {
+        // In this order, the new secret is seen even if one file is moved over the other meanwhile.
+        let next_path = format!("{path}.next");
+        let next = match read("the next peer secret", &next_path, peer_secret) {
+            Err(_) if !Path::new(&next_path).exists() => None,
+            next => Some(next?),
+        };
+        Ok(Self { current: read("peer.secret.file", path, peer_secret)?, next })
+    }
+}
+
 fn read<T>(
     setting: &'static str,
-    path: Option<&str>,
+    path: &str,
     parse: fn(&[u8]) -> Result<T, String>,
-) -> Result<Option<T>, SecretError> {
-    let read = |path: &str| {
-        let bytes = read_small_file(path.as_ref()).map_err(|error| error.to_string());
-        let parsed = bytes.and_then(|bytes| parse(&bytes));
-        parsed.map_err(|reason| SecretError { setting, path: path.into(), reason })
-    };
-    path.map(read).transpose()
+) -> Result<T, SecretError> {
+    let bytes = read_small_file(path.as_ref()).map_err(|error| error.to_string());
+    let parsed = bytes.and_then(|bytes| parse(&bytes));
+    parsed.map_err(|reason| SecretError { setting, path: path.into(), reason })
 }
 
 /// Nodes compare bytes, which need not be text, so the secret is never decoded.

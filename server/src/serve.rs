@@ -92,6 +92,7 @@ fn run(
     log_startup(&plan, &data_dirs);
     security::log_startup(settings);
     Arc::clone(&certificates).reload_in_background()?;
+    crate::secrets::follow_in_background(settings)?;
 
     let (sender, events) = mpsc::channel();
     // The receiver goes only when the process is about to exit.

@@ -11,6 +11,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use skidway_host::{Host, Signal, Socket};
 use skidway_metadata::{DecodeError, FormatVersion};
+use skidway_settings::PeerSecret;
 
 use crate::{DialError, Dialed, Frame, FrameReader, Limits, PeerShard, push_frame};
 
@@ -42,6 +43,8 @@ pub enum ConnectionError {
     Unused,
     #[error("the cluster's version has risen")]
     Outdated,
+    #[error("the peer secret that opened it is no longer accepted")]
+    SecretRetired,
 }
 
 /// A connection to another node, after the handshake. Several tasks of one thread may share it.
@@ -52,6 +55,7 @@ pub struct PeerConnection {
     pub peer_shard: Option<PeerShard>,
     host: Host,
     socket: Box<dyn Socket>,
+    secret: Option<PeerSecret>,
     reader: RefCell<FrameReader>,
     queue: RefCell<VecDeque<Bytes>>,
     /// Whether anything was queued since the last keep-alive was due.
@@ -70,12 +74,19 @@ impl PeerConnection {
             peer_shard: None,
             host: host.clone(),
             socket: dialed.socket,
+            secret: dialed.secret,
             reader: RefCell::new(FrameReader::new(limits, dialed.unread)),
             queue: RefCell::default(),
             used: Cell::new(false),
             receiving: Cell::new(false),
             drained: Signal::default(),
         }
+    }
+
+    /// Fails once the secret that opened it is retired. Whoever has only that must not stay connected.
+    pub fn check_secret(&self) -> Result<(), ConnectionError> {
+        let is_retired = self.secret.as_ref().is_some_and(PeerSecret::is_retired);
+        if is_retired { Err(ConnectionError::SecretRetired) } else { Ok(()) }
     }
 
     /// Queues a frame, and gives its size. The task that sends must then be woken.
@@ -142,6 +153,7 @@ impl PeerConnection {
     ) -> Result<Infallible, ConnectionError> {
         loop {
             self.host.sleep(KEEP_ALIVE).await;
+            self.check_secret()?;
             if !self.used.take() && self.queue.borrow().is_empty() {
                 self.queue(&empty, []);
                 self.used.set(false);
@@ -160,6 +172,7 @@ impl PeerConnection {
         loop {
             let before = self.reader.borrow().received();
             self.host.sleep(KEEP_ALIVE).await;
+            self.check_secret()?;
             if self.reader.borrow().received() != before || !self.receiving.get() {
                 self.queue(&empty, []);
                 work.raise();

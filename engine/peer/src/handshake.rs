@@ -8,10 +8,11 @@ use skidway_dial::NameCache;
 use skidway_host::{DetachedSocket, Host, Socket};
 use skidway_metadata::FormatVersion;
 use skidway_records::NodeId;
+use skidway_settings::PeerSecret;
 
 use crate::connect::connect;
 use crate::hello::{HandshakeError, HandshakeErrorKind, Hello, Peer, Purpose};
-use crate::trust::{OPENING, Trust, is_challenge, refusal, send_header};
+use crate::trust::{Authenticated, OPENING, Trust, is_challenge, refusal, send_header};
 use crate::{FrameReader, PeerShard};
 
 /// How long a shard waits for an address to accept, and then for the other node's hello.
@@ -38,6 +39,8 @@ pub struct Dialed {
     pub unread: BytesMut,
     /// The version of the peer protocol that was agreed.
     pub version: FormatVersion,
+    /// The secret that opened it, if any did.
+    pub secret: Option<PeerSecret>,
 }
 
 /// A connection from a shard of another node of this cluster, past its hello.
@@ -54,6 +57,8 @@ pub struct Accepted {
     pub unread: BytesMut,
     /// The version of the peer protocol that was agreed.
     pub version: FormatVersion,
+    /// The secret that opened it, if any did.
+    pub secret: Option<PeerSecret>,
 }
 
 /// Why a call came to nothing.
@@ -88,7 +93,8 @@ pub async fn dial(
 }
 
 /// Says `hello`, and checks the answer.
-pub async fn greet(socket: Box<dyn Socket>, hello: &Hello) -> Result<(Dialed, Peer), DialError> {
+pub async fn greet(to: Authenticated, hello: &Hello) -> Result<(Dialed, Peer), DialError> {
+    let Authenticated { socket, secret } = to;
     send_hello(&*socket, hello).await?;
     let (answer, unread) = read_hello(&*socket).await?;
     if let Some(refusal) = answer.refusal.clone() {
@@ -102,7 +108,7 @@ pub async fn greet(socket: Box<dyn Socket>, hello: &Hello) -> Result<(Dialed, Pe
     if answer.from.node != hello.to {
         return Err(io::Error::other("another node answered").into());
     }
-    Ok((Dialed { socket, unread, version }, answer.from))
+    Ok((Dialed { socket, unread, version, secret }, answer.from))
 }
 
 /// Sends `hello` as one frame.

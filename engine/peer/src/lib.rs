@@ -21,4 +21,6 @@ pub use frame::{Frame, FrameReader, Limits, push_frame};
 pub use handshake::{Accepted, DialError, Dialed, Identity, dial, greet, read_hello, send_hello};
 pub use hello::{HandshakeError, HandshakeErrorKind, Hello, Peer, Purpose, Voters};
 pub use peer_shard::PeerShard;
-pub use trust::Trust;
+pub use trust::{Authenticated, Trust};
+
+pub use skidway_settings::PeerSecret;

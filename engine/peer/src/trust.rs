@@ -2,6 +2,9 @@
 //!
 //! With TLS, each presents a certificate. With a shared secret, each sends a challenge, and then
 //! signs both. The caller signs first, so that one who merely finds the port learns nothing.
+//!
+//! During a rotation a node has two secrets. It accepts either, and as a caller it offers the second
+//! if the first is refused.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -10,12 +13,15 @@ use std::io::{self, ErrorKind};
 use bytes::BytesMut;
 use skidway_host::{Host, Socket, TlsEnd};
 use skidway_security::Secret;
-use skidway_settings::{Address, Settings};
+use skidway_settings::{Address, PeerSecret, PeerSecrets, Settings};
 
 use crate::{FrameReader, Limits, push_frame};
 
 /// A challenge is this and 32 random bytes.
 const CHALLENGE: &[u8] = b"skidway secret 1";
+
+/// A caller has at most this many secrets to offer.
+const OFFERS: usize = 2;
 
 /// Large enough for a hello, so that a node without the secret gets a clear error.
 pub(crate) const OPENING: Limits = Limits { header: 16 << 10, payload: 0 };
@@ -24,7 +30,15 @@ pub(crate) const OPENING: Limits = Limits { header: 16 << 10, payload: 0 };
 #[derive(Clone, Debug)]
 pub struct Trust {
     tls: bool,
-    secret: Option<Secret>,
+    secrets: Option<PeerSecrets>,
+}
+
+/// A connection to what has proved to be a node, as far as this one asks for proof.
+pub struct Authenticated {
+    /// The connection.
+    pub socket: Box<dyn Socket>,
+    /// The secret that both have, if this node has any.
+    pub secret: Option<PeerSecret>,
 }
 
 #[derive(Clone, Copy)]
@@ -37,9 +51,9 @@ enum Side {
 impl Trust {
     /// The TLS and the shared secret that `settings` ask for.
     pub fn new(settings: &Settings) -> Self {
-        let secret = settings.secrets().peer.clone();
-        assert!(secret.is_some() || settings.peer_secret_file.is_none());
-        Self { tls: settings.peer_tls().is_some(), secret }
+        let secrets = settings.secrets().peer.clone();
+        assert!(secrets.is_some() || settings.peer_secret_file.is_none());
+        Self { tls: settings.peer_tls().is_some(), secrets }
     }
 
     /// For a connection that this node made to `address`.
@@ -48,14 +62,14 @@ impl Trust {
         host: &Host,
         mut socket: Box<dyn Socket>,
         address: &str,
-    ) -> io::Result<Box<dyn Socket>> {
+    ) -> io::Result<Authenticated> {
         if self.tls {
             let address: Address = address.parse().map_err(io::Error::other)?;
             let end = TlsEnd::CallerOf(&address.host);
             socket = host.network.secure(socket, end).await?.socket;
         }
-        self.compare_secrets(host, &*socket, Side::Caller).await?;
-        Ok(socket)
+        let secret = self.compare_secrets(host, &*socket, Side::Caller).await?;
+        Ok(Authenticated { socket, secret })
     }
 
     /// For a connection to the peer port.
@@ -63,12 +77,12 @@ impl Trust {
         &self,
         host: &Host,
         mut socket: Box<dyn Socket>,
-    ) -> io::Result<Box<dyn Socket>> {
+    ) -> io::Result<Authenticated> {
         if self.tls {
             socket = host.network.secure(socket, TlsEnd::PeerPort).await?.socket;
         }
-        self.compare_secrets(host, &*socket, Side::Called).await?;
-        Ok(socket)
+        let secret = self.compare_secrets(host, &*socket, Side::Called).await?;
+        Ok(Authenticated { socket, secret })
     }
 
     async fn compare_secrets(
@@ -76,9 +90,9 @@ impl Trust {
         host: &Host,
         socket: &dyn Socket,
         side: Side,
-    ) -> io::Result<()> {
-        let Some(secret) = &self.secret else {
-            return Ok(());
+    ) -> io::Result<Option<PeerSecret>> {
+        let Some(secrets) = self.secrets.as_ref().map(PeerSecrets::accepted) else {
+            return Ok(None);
         };
         let random = [(); 4].map(|()| host.system.random().to_le_bytes());
         let ours = [CHALLENGE, random.as_flattened()].concat();
@@ -92,20 +106,34 @@ impl Trust {
             Side::Caller => (&ours[..], &theirs[..]),
             Side::Called => (&theirs[..], &ours[..]),
         };
-        let proof = |of: Side| secret.sign(&[&[of as u8], first, second].concat());
-        let mut check = async |of: Side| {
-            let matches = Secret::new(&reader.next(socket).await?.header) == proof(of);
-            if matches { Ok(()) } else { Err(refusal("its peer.secret.file holds another secret")) }
+        let proof =
+            |secret: &PeerSecret, of: Side| secret.key.sign(&[&[of as u8], first, second].concat());
+        let mismatch = || refusal("its peer.secret.file holds another secret");
+        let mut receive = async |offer: usize| match reader.next(socket).await {
+            Ok(frame) => Ok(Secret::new(&frame.header)),
+            // A node that knows of no other secret hangs up after the first.
+            Err(_) if offer > 0 => Err(mismatch()),
+            Err(error) => Err(error),
         };
         if let Side::Called = side {
-            let outcome = check(Side::Caller).await;
-            // An empty proof tells an honest caller what is wrong, and others nothing.
-            let proof = outcome.as_ref().map_or(Secret::new([]), |()| proof(side));
-            send_header(socket, proof.expose()).await?;
-            return outcome;
+            for offer in 0..OFFERS {
+                let offered = receive(offer).await?;
+                if let Some(secret) = secrets.iter().find(|it| proof(it, Side::Caller) == offered) {
+                    send_header(socket, proof(secret, side).expose()).await?;
+                    return Ok(Some(secret.clone()));
+                }
+                // An empty proof tells an honest caller what is wrong, and others nothing.
+                send_header(socket, &[]).await?;
+            }
+        } else {
+            for (offer, secret) in secrets.iter().enumerate() {
+                send_header(socket, proof(secret, side).expose()).await?;
+                if receive(offer).await? == proof(secret, Side::Called) {
+                    return Ok(Some(secret.clone()));
+                }
+            }
         }
-        send_header(socket, proof(side).expose()).await?;
-        check(Side::Called).await
+        Err(mismatch())
     }
 }
 

@@ -20,6 +20,7 @@ mod listeners;
 mod macros;
 mod node;
 mod peer_port;
+mod peer_secrets;
 mod port_security;
 mod security;
 mod security_checks;
@@ -39,6 +40,7 @@ pub use keys::{
 pub use layers::Source;
 pub use listeners::Listener;
 pub use node::{AssignorNames, IoChoice, LogFormat, Roles, Settings};
+pub use peer_secrets::{PeerSecret, PeerSecrets};
 pub use security::{ClientAuth, Sasl, Secrets, StoreSource, Tls, TlsVersions};
 pub use topic::{CleanupPolicy, ThrottledReplicas, TopicConfig};
 pub use value::parse_size;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use skidway_security::{Mechanism, PrincipalRules, Secret};
 
+use crate::PeerSecrets;
 use crate::value::{FromValue, Value, one_of, which_listed};
 
 /// A port's TLS settings.
@@ -95,7 +96,7 @@ pub struct Sasl {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Secrets {
     /// From `peer.secret.file`.
-    pub peer: Option<Secret>,
+    pub peer: Option<PeerSecrets>,
     /// From `sasl.first.users.file`: each user's password.
     pub first_users: BTreeMap<String, Secret>,
 }

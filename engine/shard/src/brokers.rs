@@ -45,6 +45,7 @@ pub fn attach_broker(host: &Host, accepted: Accepted) -> std::io::Result<PeerCon
         socket: host.network.attach(accepted.socket)?,
         unread: accepted.unread,
         version: accepted.version,
+        secret: accepted.secret,
     };
     let mut connection = PeerConnection::new(host, dialed, LIMITS);
     connection.peer_shard = accepted.shard;

@@ -125,11 +125,11 @@ async fn admit(driver: &Driver, port: &PeerPort, socket: Box<dyn Socket>) -> io:
             Err(io::Error::other("the cluster's version rose during the hello"))
         }
         Caller::Broker(accepted) => Ok(Admitted::Broker(accepted)),
-        Caller::Controller { hello, unread, socket } => {
+        Caller::Controller { hello, unread, socket, secret } => {
             let socket = driver.host.network.attach(socket)?;
             match check_hello(driver, &hello).await {
                 Ok(version) => {
-                    let dialed = Dialed { socket, unread, version };
+                    let dialed = Dialed { socket, unread, version, secret };
                     Ok(Admitted::Controller(Box::new(hello.from), dialed))
                 }
                 Err(refusal) => {

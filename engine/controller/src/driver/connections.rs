@@ -124,6 +124,7 @@ async fn receive(
     loop {
         for _ in 0..BURST {
             let frame = poll_fn(|cx| {
+                framed.check_secret().map_err(io::Error::other)?;
                 connection.flush(cx, framed)?;
                 let before = framed.reader().received();
                 let frame = framed.poll_receive(cx);

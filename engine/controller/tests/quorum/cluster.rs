@@ -19,7 +19,7 @@ use skidway_peer::codec::kafka_text;
 use skidway_peer::{Accepted, PeerShard};
 use skidway_records::NodeId;
 use skidway_security::Secret;
-use skidway_settings::{Secrets, Settings};
+use skidway_settings::{PeerSecrets, Secrets, Settings};
 use skidway_sim::{Sim, SimMachine};
 use uuid::Uuid;
 
@@ -160,6 +160,7 @@ pub(crate) struct Cluster {
     pub(crate) nodes: BTreeMap<i32, Node>,
     pub(crate) voters: Vec<i32>,
     pub(crate) settings: Vec<(&'static str, &'static str)>,
+    pub(crate) secrets: BTreeMap<i32, PeerSecrets>,
     pub(crate) sim: Sim,
 }
 
@@ -167,7 +168,13 @@ impl Cluster {
     /// Nothing runs yet. With no `voters`, a node is alone and has no peer port.
     pub(crate) fn new(seed: u64, voters: &[i32]) -> Self {
         let (nodes, settings) = (BTreeMap::new(), Vec::new());
-        Self { nodes, voters: voters.to_vec(), settings, sim: Sim::new(seed) }
+        Self {
+            nodes,
+            voters: voters.to_vec(),
+            settings,
+            secrets: BTreeMap::new(),
+            sim: Sim::new(seed),
+        }
     }
 
     /// Three voters, and as many other brokers as it takes to make `size`.
@@ -201,7 +208,9 @@ impl Cluster {
         pairs.extend(self.settings.iter().chain(extra).map(|&(key, value)| (key, value.into())));
         let settings = Settings::from_pairs(pairs).unwrap();
         // A file's name stands for what it holds.
-        let peer = settings.peer_secret_file.as_ref().map(Secret::new);
+        let peer = settings.peer_secret_file.as_ref();
+        let peer = peer.map(|name| PeerSecrets::new(Secret::new(name), None));
+        self.secrets.extend(peer.clone().map(|secrets| (id, secrets)));
         let settings = settings.with_secrets(Secrets { peer, ..Secrets::default() });
         let config = config(settings.clone());
         let (host, broker) = (self.machine(id).host(), Rc::new(Broker::default()));

@@ -3,6 +3,7 @@
 use skidway_controller::StartError;
 use skidway_peer::Purpose;
 use skidway_records::NodeId;
+use skidway_security::Secret;
 
 use crate::cluster::{Cluster, SECOND, SHARD};
 
@@ -55,4 +56,33 @@ fn a_peer_port_that_other_machines_reach_is_not_opened_unprotected() {
     cluster.voters.clear();
     let started = cluster.try_start(1, &[CLOSED]);
     assert!(matches!(started, Err(StartError::Unprotected(_))));
+}
+
+#[test]
+fn nodes_reach_each_other_all_through_a_rotation_which_then_cuts_off_the_old_secret() {
+    let mut cluster = Cluster::new(3, &[1, 2, 3]);
+    for id in 1..=4 {
+        cluster.try_start(id, &[(SECRET, "old"), CLOSED]).unwrap();
+    }
+    cluster.settle();
+    let (old, new) = (Secret::new("old"), Secret::new("new"));
+    for (current, next) in [(&old, Some(&new)), (&new, None)] {
+        // Node 4 is left out, as one that has fallen into the wrong hands would be.
+        for id in 1..=3 {
+            cluster.secrets[&id].replace(current.clone(), next.cloned());
+            cluster.sim.run_for(SECOND);
+            for (from, to) in [(1, 2), (2, 1), (1, 3), (3, 1), (2, 3), (3, 2)] {
+                assert_eq!(dial(&cluster, from, to), None, "{from} to {to}");
+            }
+            cluster.fill(id, 1);
+        }
+        assert_eq!(dial(&cluster, 4, 1).is_none(), next.is_some());
+    }
+    let index = cluster.node(4).control.index();
+    cluster.fill(1, 3);
+    cluster.sim.run_for(5 * SECOND);
+    assert_eq!(cluster.node(4).control.index(), index);
+
+    cluster.secrets[&4].replace(old, Some(Secret::new("guessed")));
+    assert!(dial(&cluster, 4, 1).unwrap().contains("holds another secret"));
 }

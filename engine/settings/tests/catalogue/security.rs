@@ -1,5 +1,5 @@
 use skidway_security::{Mechanism, Secret};
-use skidway_settings::{ClientAuth, Secrets, Settings, StoreSource, same_setting};
+use skidway_settings::{ClientAuth, PeerSecrets, Secrets, Settings, StoreSource, same_setting};
 
 use crate::{NONE, error_message, node};
 
@@ -136,7 +136,7 @@ fn a_non_loopback_peer_port_needs_authentication_or_an_opt_out() {
 #[test]
 fn secrets_outlast_dynamic_configs_and_are_never_shown() {
     let secrets = Secrets {
-        peer: Some(Secret::new("hunter2")),
+        peer: Some(PeerSecrets::new(Secret::new("hunter2"), None)),
         first_users: [("admin".into(), Secret::new("hunter2"))].into(),
     };
     let settings = Settings::default().with_secrets(secrets.clone());

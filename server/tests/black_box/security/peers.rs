@@ -1,10 +1,13 @@
 //! Clusters whose nodes make sure of each other.
 
+use std::fs;
+
 use skidway_protocol::ResponseError;
 use skidway_test_kit::client::TopicClient;
 use skidway_test_kit::{CertificateAuthority, Cluster, Node};
 
 use super::{connect_as, second_listener, set, with_listener, write};
+use crate::load::Load;
 
 /// Two voters and a third node, none of them running.
 fn three_nodes() -> [Node; 3] {
@@ -35,6 +38,43 @@ fn nodes_that_share_a_secret_keep_others_out() {
         node.change("--peer-secret-file", file);
     }
     assert_third_is_kept_out(&mut nodes, "holds another secret");
+}
+
+#[test]
+fn the_secret_is_rotated_under_load_without_a_restart_and_the_old_one_then_opens_nothing() {
+    let (old, new) = ("1".repeat(16), "2".repeat(16));
+    let mut cluster = Cluster::isolated(&[Cluster::COMBINED; 3]);
+    let mut stranger = Node::isolated().member(4, "broker", &cluster.voters);
+    for node in cluster.nodes.iter_mut().chain([&mut stranger]) {
+        let file = write(node, "secret", &old);
+        node.change("--peer-secret-file", file);
+    }
+    let mut cluster = cluster.started();
+    let mut client = TopicClient::new(cluster.addresses.clone());
+    client.create(3, 3, &[("min.insync.replicas", "3")]);
+    let load = Load::start(&client, 3);
+
+    write(&cluster.nodes[0], "secret.next", "short");
+    cluster.nodes[0].await_line("the node keeps the peer secrets that it has");
+    for node in &cluster.nodes {
+        write(node, "secret.next", &new);
+    }
+    for node in &cluster.nodes {
+        node.await_line("also accepts the next secret");
+    }
+    for node in &cluster.nodes {
+        let path = |name| node.directory().join(name);
+        fs::rename(path("secret.next"), path("secret")).unwrap();
+        node.await_line("no longer accepts the old secret");
+        load.advance(20);
+    }
+    stranger.spawn();
+    stranger.await_line("holds another secret");
+    write(&stranger, "secret.next", &new);
+    stranger.await_ready();
+    load.advance(20);
+    load.stop().assert_kept(&mut client);
+    cluster.check().unwrap();
 }
 
 #[test]
