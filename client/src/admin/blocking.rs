@@ -77,6 +77,10 @@ impl Admin {
             -> Result<Vec<super::OpenTransaction>>;
         fn abort_open_transaction(open: &super::OpenTransaction) -> Result<()>;
 
+        fn quotas() -> Result<Vec<super::Quota>>;
+        fn alter_quota(entity: &super::QuotaEntity,
+            changes: impl IntoIterator<Item = (super::QuotaKey, Option<f64>)>) -> Result<()>;
+
         fn acls() -> Result<Vec<Acl>>;
         fn create_acls(acls: impl IntoIterator<Item = Acl>) -> Result<()>;
         fn delete_acls(acls: impl IntoIterator<Item = Acl>) -> Result<Vec<Acl>>;

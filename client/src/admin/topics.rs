@@ -165,7 +165,7 @@ impl Admin {
         let request = CreateTopicsRequest::default()
             .with_topics(vec![topic.to_wire()])
             .with_timeout_ms(self.broker_timeout_ms());
-        let created = self.call(4..=7, request, |response| {
+        let created = self.call_within_quota(4..=7, request, |response| {
             only(response.topics).and_then(|it| check(it.error_code, &it.error_message))
         });
         created.await.map_err(|error| about(&topic.name, error))?;
@@ -183,7 +183,7 @@ impl Admin {
         let request = CreatePartitionsRequest::default()
             .with_topics(vec![topic])
             .with_timeout_ms(self.broker_timeout_ms());
-        let grown = self.call(0..=3, request, |response| {
+        let grown = self.call_within_quota(0..=3, request, |response| {
             only(response.results).and_then(|it| check(it.error_code, &it.error_message))
         });
         grown.await.map_err(|error| about(name, error))?;
@@ -195,7 +195,7 @@ impl Admin {
         let request = DeleteTopicsRequest::default()
             .with_topic_names(vec![topic_name(name)])
             .with_timeout_ms(self.broker_timeout_ms());
-        let deleted = self.call(1..=5, request, |response| {
+        let deleted = self.call_within_quota(1..=5, request, |response| {
             only(response.responses).and_then(|it| check(it.error_code, &it.error_message))
         });
         deleted.await.map_err(|error| about(name, error))

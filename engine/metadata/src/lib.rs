@@ -17,8 +17,8 @@ pub use ids::{
     BrokerEpoch, ClusterId, DirectoryId, FormatVersion, Generation, Incarnation, PartitionEpoch,
 };
 pub use image::{
-    Acls, Broker, BrokerState, ConfigResource, Configs, Endpoint, Flow, Image, Load, MIN_ISR,
-    Nodes, Partition, Partitions, Profile, Quota, QuotaEntity, QuotaName, Quotas, Topic,
+    Acls, Broker, BrokerState, ConfigResource, Configs, Endpoint, Image, Load, MIN_ISR, Nodes,
+    Partition, Partitions, Profile, Quota, QuotaEntity, QuotaName, QuotaType, Quotas, Topic,
     TopicDelta, User, size_of_configs,
 };
 pub use record::{MetadataDraft, MetadataRecord};

@@ -100,7 +100,7 @@ pub enum MetadataRecord {
         /// Whether it is in force from now on.
         present: bool,
     },
-    /// A user's or a client's quota was set or removed.
+    /// The quota of a user, a client id or an address was set or removed.
     QuotaSet {
         /// Whom it binds.
         entity: QuotaEntity,

@@ -21,6 +21,7 @@ mod routing;
 #[cfg(feature = "sasl")]
 pub mod sasl;
 pub mod shards;
+mod throttle_time;
 
 pub use frame::{FrameError, LENGTH_SIZE, request_size, split_request, split_response};
 pub use guard::{DecodeError, MAX_REQUEST_FIELDS};
@@ -32,4 +33,5 @@ pub use kafka_protocol::{ResponseError, messages};
 pub use request::{Request, RequestHeader, encode_request};
 pub use response::{EncodeError, decode_response, encode_response};
 pub use routing::{CurrentLeader, Endpoint, TopicRef};
+pub use throttle_time::ThrottleTime;
 pub use uuid::Uuid;

@@ -1,5 +1,7 @@
 //! What DescribeConfigs reports.
 
+use std::borrow::Cow;
+
 use crate::keys::NodeKey;
 use crate::layers::{LayerValue, Properties};
 use crate::topic::topic_overrides;
@@ -10,7 +12,7 @@ use crate::{ConfigType, Definition, Settings, Source, topic_definitions};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Described {
     /// Its name.
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     /// The effective value, unless it has none or is a password.
     pub value: Option<String>,
     /// Where that comes from.
@@ -29,7 +31,7 @@ pub struct Described {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Synonym {
     /// The name that it is set under.
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     /// The value, in that name's unit, unless it is a password.
     pub value: Option<String>,
     /// Where it is set.
@@ -42,12 +44,12 @@ impl Described {
         let source = in_force.map_or(Source::Default, |candidate| candidate.source);
         let is_shown = definition.kind != ConfigType::Password;
         let synonym = |candidate: &LayerValue<'_>| Synonym {
-            name: candidate.name,
+            name: candidate.name.into(),
             value: is_shown.then(|| candidate.text.into()),
             source: candidate.source,
         };
         (!definition.internal || source != Source::Default).then(|| Self {
-            name: definition.name,
+            name: definition.name.into(),
             value: in_force.filter(|_| is_shown).map(|it| it.value.to_string()),
             source,
             kind: definition.kind,
@@ -89,7 +91,7 @@ impl Settings {
             }
             Some(described)
         };
-        NodeKey::all().filter_map(describe).collect()
+        NodeKey::all().filter_map(describe).chain(self.describe_listener_rates(|_| true)).collect()
     }
 
     /// The effective value of a setting whose default depends on others, or on the cluster.
@@ -111,8 +113,9 @@ impl Settings {
     /// The settings that were changed for all brokers: the broker resource with an empty name.
     pub fn describe_cluster(&self) -> Vec<Described> {
         let keys = NodeKey::all().filter(|key| self.layers.cluster.contains_key(key.name));
-        let describe = |key| self.describe_key(key, |source| source == Source::DynamicCluster);
-        keys.filter_map(describe).collect()
+        let from = |source| source == Source::DynamicCluster;
+        let described = keys.filter_map(|key| self.describe_key(key, from));
+        described.chain(self.describe_listener_rates(from)).collect()
     }
 
     fn describe_key(&self, key: NodeKey, from: fn(Source) -> bool) -> Option<Described> {
@@ -130,7 +133,7 @@ impl Settings {
         if !key.first {
             described.value = in_force.map(|value| in_unit(value, factor));
         }
-        described.name = key.name;
+        described.name = key.name.into();
         described.read_only = !key.is_dynamic();
         Some(described)
     }

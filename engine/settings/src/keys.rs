@@ -1,5 +1,6 @@
 //! Finds a setting by name, and checks one value for it.
 
+use crate::connection_rate::CONNECTION_RATE;
 use crate::{ConfigError, ConfigType, Definition, Settings, TopicConfig, kafka_keys};
 
 pub(crate) const LISTENER_PREFIX: &str = "listener.name.";
@@ -97,10 +98,9 @@ pub fn check_topic_config(name: &str, value: &str) -> Result<(), ConfigError> {
 
 /// Checks a setting that is to be changed on one running broker, or on all.
 pub fn check_broker_config(name: &str, value: &str) -> Result<(), ConfigError> {
-    match NodeKey::find(name) {
+    match NodeKey::find(name).or_else(|| Some(for_listener(name)?.1)) {
         Some(key) if key.is_dynamic() => key.check(value),
         Some(_) => Err(ConfigError::ReadOnly(name.into())),
-        None if for_listener(name).is_some() => Err(ConfigError::ReadOnly(name.into())),
         None if kafka_keys::is_ignored(name) => Err(ConfigError::ReadOnly(name.into())),
         None if kafka_keys::is_security(name) => Err(ConfigError::Security(name.into())),
         None => Err(unknown_setting(name)),
@@ -137,7 +137,7 @@ pub fn same_setting(one: &str, other: &str) -> bool {
 /// Splits `listener.name.NAME.KEY` into the listener's name and the setting.
 pub(crate) fn for_listener(name: &str) -> Option<(&str, NodeKey)> {
     let rest = name.strip_prefix(LISTENER_PREFIX)?;
-    TLS_KEYS.iter().chain(SASL_KEYS).find_map(|key| {
+    TLS_KEYS.iter().chain(SASL_KEYS).chain([&CONNECTION_RATE]).find_map(|key| {
         let listener = rest.strip_suffix(key)?.strip_suffix('.')?;
         Some((listener, NodeKey::find(key)?))
     })
@@ -151,6 +151,6 @@ pub(crate) fn same_override(one: &str, other: &str) -> bool {
 
 /// Compares listener names. Kafka ignores case, and in an environment variable's name a dot is
 /// written as an underscore.
-pub(crate) fn same_listener(one: &str, other: &str) -> bool {
+pub fn same_listener(one: &str, other: &str) -> bool {
     one.replace('_', ".").eq_ignore_ascii_case(&other.replace('_', "."))
 }

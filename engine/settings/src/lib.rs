@@ -8,6 +8,7 @@
 //! dynamic configs, the cluster's dynamic configs, the node's start-up settings, the default.
 
 mod address;
+mod connection_rate;
 mod cordon;
 mod definition;
 mod describe;
@@ -29,13 +30,14 @@ mod validation;
 mod value;
 
 pub use address::{Address, Voter};
+pub use connection_rate::{CONNECTION_RATE, rate_limited_listener};
 pub use cordon::CordonedDirs;
 pub use definition::{ConfigType, Definition};
 pub use describe::{Described, Synonym};
 pub use error::{ConfigError, SettingsError};
 pub use keys::{
     check_broker_config, check_topic_config, is_known, is_list, is_public, node_definitions,
-    same_setting, topic_definitions,
+    same_listener, same_setting, topic_definitions,
 };
 pub use layers::Source;
 pub use listeners::Listener;

@@ -127,6 +127,7 @@ catalogue! {
         /// Whether everyone may use a resource that has no ACL. If `false`, only super users may.
         pub allow_without_acls: bool = boolean("allow.everyone.if.no.acl.found").default("false");
         /// A file with the shared secret that the cluster's nodes use to authenticate each other.
+        /// During a rotation, the secret in the file of that name plus `.next` is accepted too.
         pub peer_secret_file: Option<String> = string("peer.secret.file");
         /// Allows a peer port that other machines can reach to have neither TLS nor a secret.
         pub(crate) allow_unauthenticated_peers: bool = boolean("peer.allow.unauthenticated").default("false");
@@ -161,11 +162,22 @@ catalogue! {
         /// Connection limits for specific IP addresses, as in `10.0.0.7:500,[::1]:0`.
         pub(crate) connection_overrides: BTreeMap<IpAddr, usize> as connection_overrides =
             string("max.connections.per.ip.overrides").default("").dynamic();
+        /// The most new client connections that a broker accepts in a second. Others wait. With the
+        /// prefix `listener.name.NAME.`, a further limit for one listener.
+        pub max_connection_rate: u64 =
+            int("max.connection.creation.rate", 0).default("2147483647").dynamic();
         /// The number of quota windows. After a quiet time, a client may use the quota of this many
         /// windows, minus one, in a single burst.
         pub quota_windows: u64 = int("quota.window.num", 1).default("11");
-        /// The length of a quota window. One fetch returns at most one window's quota.
+        /// The length of a quota window. One fetch returns at most one window's quota, and
+        /// `request_percentage` delays a client by at most one window for each request.
         pub quota_window_seconds: u64 = int("quota.window.size.seconds", 1).default("1");
+        /// After a quiet time, a client may use its `controller_mutation_rate` of this many windows
+        /// in a single burst.
+        pub controller_quota_windows: u64 = int("controller.quota.window.num", 1).default("11");
+        /// The length of a window of `controller_mutation_rate`.
+        pub controller_quota_window_seconds: u64 =
+            int("controller.quota.window.size.seconds", 1).default("1");
         /// The most bytes of records in a Fetch reply. The first batch is returned even if it is
         /// larger.
         pub fetch_max_bytes: usize = int("fetch.max.bytes", 1024).default("57671680");
@@ -350,14 +362,9 @@ catalogue! {
         _ = long("log.local.retention.ms", -2).only("-2", NO_TIERED_STORAGE).dynamic();
         /// Must be -2: there is no tiered storage.
         _ = long("log.local.retention.bytes", -2).only("-2", NO_TIERED_STORAGE).dynamic();
-        /// Must be the default: connections are limited by number, not by rate.
-        _ = int("max.connection.creation.rate", 0).only(
-            "2147483647",
-            "connections are limited by number, with max.connections and max.connections.per.ip",
-        ).dynamic();
-        /// Must be empty: quotas are set with `kafka-configs.sh`.
+        /// Must be empty: quotas are set with `skidway quota`.
         _ = string("client.quota.callback.class")
-            .only("", "Skidway runs no plug-ins, so set the quotas with kafka-configs.sh");
+            .only("", "Skidway runs no plug-ins, so set the quotas with `skidway quota`");
         /// Must be `false`: an operator adds each voter.
         _ = boolean("controller.quorum.auto.join.enable")
             .only("false", "a voter is added with kafka-metadata-quorum.sh add-controller");

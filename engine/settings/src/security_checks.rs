@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::keys::{LISTENER_PREFIX, NodeKey, SASL_KEYS, TLS_KEYS, same_listener, same_override};
 use crate::port_security::{CHAIN, HTTP, KEY, TRUSTED};
-use crate::{ClientAuth, Settings, SettingsError, StoreSource, Tls, kafka_keys};
+use crate::{CONNECTION_RATE, ClientAuth, Settings, SettingsError, StoreSource, Tls, kafka_keys};
 
 impl Settings {
     /// Each way in which the node would be less protected than its settings suggest.
@@ -82,6 +82,9 @@ impl Settings {
                 None if self.roles.broker => "there is no such listener",
                 Some((false, _)) if TLS_KEYS.contains(&key) => "that listener does not use TLS",
                 Some((_, false)) if SASL_KEYS.contains(&key) => "that listener does not use SASL",
+                Some(_) if found.is_none() && key == CONNECTION_RATE => {
+                    "only the connections of clients are limited"
+                }
                 _ => continue,
             };
             ineffective.push((name, why));

@@ -27,6 +27,7 @@ mod output;
 mod password;
 mod phrases;
 mod produce;
+mod quota;
 mod recover;
 mod reports;
 mod table;
@@ -89,6 +90,9 @@ pub enum Command {
     /// List, add, remove, export and apply the rules for who may do what
     #[command(after_help = acl::EXAMPLES)]
     Acl(CommandGroup<acl::Command>),
+    /// List, set and remove the quotas of users, client ids and IP addresses
+    #[command(after_help = quota::EXAMPLES)]
+    Quota(CommandGroup<quota::Command>),
     /// Check a stopped node's files, and change none
     Inspect(inspect::Arguments),
     /// Make a stopped node a cluster of one, when most voters are gone for good
@@ -150,6 +154,7 @@ impl Command {
             Self::Voter(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::User(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Acl(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
+            Self::Quota(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Inspect(it) => run_and_report(it.json, async |out| inspect::run(&it, out).await),
             Self::Recover(it) => run_and_report(it.json, async |out| it.run(out)),
         }

@@ -51,6 +51,9 @@ fn answer(call: &Call) -> Result<Response, BadRequest> {
     } else {
         response.error_code = ResponseError::InvalidRequest.code();
     }
+    if let Some(meter) = call.client.meter(&call.shard.quotas, &call.request) {
+        meter.throttle(&mut response);
+    }
     Response::encode(call, header, &response)
 }
 

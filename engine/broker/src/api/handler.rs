@@ -8,7 +8,7 @@ use skidway_host::{Charge, LocalFuture};
 use skidway_metadata::{Broker, Endpoint};
 use skidway_protocol::{
     ApiRequest, CurrentLeader, Encodable, HeaderVersion, Request, RequestHeader, ResponseError,
-    encode_response,
+    ThrottleTime, encode_response,
 };
 use skidway_records::PartitionId;
 use skidway_replica::DoubtedLeaderships;
@@ -21,7 +21,7 @@ use crate::error::BadRequest;
 use crate::shard::Shard;
 
 /// One API: a request, with its permissions and its handler.
-pub(crate) trait Api: ApiRequest<Response: ErrorCodes> + 'static {
+pub(crate) trait Api: ApiRequest<Response: ErrorCodes + ThrottleTime> + 'static {
     /// What ApiVersions advertises.
     const VERSIONS: RangeInclusive<i16>;
 
@@ -88,18 +88,22 @@ impl Route {
             is_audited: A::AUDIT.is_some(),
             answer: |call| {
                 Box::pin(async move {
+                    let meter = call.client.meter(&call.shard.quotas, &call.request);
                     let mut request: A = call.request.decode()?;
                     let audit = A::AUDIT.and_then(|begin| begin(&request, &call));
                     let authorization = Authorizer::of(&call.shard, &call.client)
                         .map_or(Authorization::Pass, |access| {
                             request.authorize(&access, call.version)
                         });
-                    let response = match authorization {
+                    let mut response = match authorization {
                         Authorization::Refuse(response) => response,
                         authorization => authorization.finish(A::handle(&call, request).await),
                     };
                     if let Some(audit) = audit {
                         audit.finish(&response).await;
+                    }
+                    if let Some(meter) = meter {
+                        meter.throttle(&mut response);
                     }
                     Response::encode(&call, call.request.header(), &response)
                 })

@@ -60,7 +60,7 @@ async fn create<R: StateMachine>(shard: &Shard, layout: Layout, configs: &[(&str
         .with_replication_factor(layout.replicas.map_or(-1, |n| n as i16))
         .with_configs(configs.into_iter().map(config).collect());
 
-    let reply = create_implicitly(shard, vec![topic]).await;
+    let reply = create_implicitly(shard, vec![topic], None).await;
     let is_refusal = |code| ![0, ResponseError::TopicAlreadyExists.code()].contains(&code);
     if let Some(result) = reply.iter().flat_map(|it| &it.topics).find(|it| is_refusal(it.error_code))
         // Clients ask several times a second.

@@ -6,6 +6,7 @@ pub(crate) mod fetch_session;
 pub(crate) mod login;
 pub(crate) mod ranking;
 pub(crate) mod redirect;
+pub(crate) mod request_time;
 pub(crate) mod routing;
 pub(crate) mod stats;
 pub(crate) mod table;

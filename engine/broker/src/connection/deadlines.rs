@@ -33,7 +33,7 @@ impl Connection {
             }
             next = next.min(self.active_at + limit);
         }
-        if let Some(until) = self.client.muted_until(&self.shard.quotas, now) {
+        if let Some(until) = self.client.end_turn(&self.shard.quotas, now) {
             // Its quota may be lifted meanwhile.
             let until = until.min(now + CHECK_INTERVAL);
             self.client.count_muted(&self.shard.active_clients, now, until);

@@ -6,6 +6,7 @@
 mod accept;
 mod admission;
 mod closed;
+mod creation_rate;
 mod deadlines;
 mod handoff;
 mod quota;

@@ -17,7 +17,6 @@ const FILES_FOR_A_PEER: usize = 2;
 const MEMORY_FOR_EACH: usize = 32 << 10;
 
 /// Who is connected to the node. It is locked only when a client comes or goes.
-#[derive(Clone)]
 pub(super) struct ConnectionQuota {
     resources: Resources,
     taken: Arc<Taken>,

@@ -8,6 +8,7 @@ use skidway_protocol::ResponseError::{
 };
 use skidway_settings::{CordonedDirs, check_broker_config, check_topic_config};
 
+use super::quotas::check_connection_rate;
 use super::{AdminContext, AdminResult, Because};
 use crate::rules::{Defaults, reconcile, reconcile_all};
 
@@ -76,6 +77,7 @@ pub(super) fn changes(
             if name == CordonedDirs::NAME {
                 check_cordon(image, resource, &CordonedDirs::parse(value))?;
             }
+            check_connection_rate(image, name, value)?;
             records.push(record(name, Some(value)));
         }
     }

@@ -19,6 +19,8 @@ use crate::admin::{self, AdminContext};
 pub const USER: &str = "user";
 /// The entity type of a client id.
 pub const CLIENT: &str = "client-id";
+/// The entity type of an IP address.
+pub const IP: &str = "ip";
 
 impl AdminRequest for AlterRequest {
     const SERVED_VERSIONS: RangeInclusive<i16> = 0..=1;
@@ -64,14 +66,19 @@ fn entity(entry: &Alteration) -> Result<QuotaEntity, Failure> {
         let slot = match part.entity_type.as_str() {
             USER => &mut entity.user,
             CLIENT => &mut entity.client,
+            IP => &mut entity.ip,
             kind => {
                 return Err(Failure::invalid(format!(
-                    "Skidway enforces quotas only for a {USER} and a {CLIENT}, not for {kind:?}."
+                    "The type of an entity is {USER}, {CLIENT} or {IP}, not {kind:?}."
                 )));
             }
         };
-        let name = part.entity_name.as_deref();
-        let name = name.map_or(QuotaName::Default, |name| QuotaName::Named(name.into()));
+        let name = match part.entity_name.as_deref() {
+            None => QuotaName::Default,
+            Some(name) if part.entity_type.as_str() == IP => QuotaName::parse_ip(name)
+                .ok_or_else(|| Failure::invalid(format!("{name:?} is not an IP address.")))?,
+            Some(name) => QuotaName::Named(name.into()),
+        };
         if slot.replace(name).is_some() {
             return Err(Failure::invalid("An entity names each type only once."));
         }

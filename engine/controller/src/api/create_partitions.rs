@@ -9,11 +9,13 @@ use skidway_protocol::messages::{CreatePartitionsRequest, CreatePartitionsRespon
 
 use super::failure::Failure;
 use super::fields::{distinct, nodes, repeated};
-use super::request::{AdminRequest, too_large};
+use super::request::{AdminRequest, mutate, too_large};
 use crate::admin::{self, AdminContext, MAX_NEW_PARTITIONS};
+use crate::rules::MutationAllowance;
 
 impl AdminRequest for CreatePartitionsRequest {
     const SERVED_VERSIONS: RangeInclusive<i16> = 0..=3;
+    const THROTTLED_FROM: Option<i16> = Some(3);
 
     fn items(&self) -> usize {
         self.topics.len()
@@ -24,6 +26,14 @@ impl AdminRequest for CreatePartitionsRequest {
     }
 
     fn decide(&self, cx: &mut AdminContext) -> Self::Response {
+        self.decide_within(cx, &mut MutationAllowance::default())
+    }
+
+    fn decide_within(
+        &self,
+        cx: &mut AdminContext,
+        allowance: &mut MutationAllowance,
+    ) -> Self::Response {
         let limit = cx.draft.image().partition_count() + MAX_NEW_PARTITIONS;
         let repeated = repeated(self.topics.iter().map(|topic| &topic.name));
         respond(self, |topic| {
@@ -37,7 +47,7 @@ impl AdminRequest for CreatePartitionsRequest {
             let id = found.ok_or(Failure::bare(ResponseError::UnknownTopicOrPartition))?.id;
             let assigned = topic.assignments.as_ref();
             let assigned = assigned.map(|all| all.iter().map(|it| nodes(&it.broker_ids)).collect());
-            Ok(admin::add_partitions(cx, id, topic.count, assigned)?)
+            mutate(cx, allowance, |cx| Ok(admin::add_partitions(cx, id, topic.count, assigned)?))
         })
     }
 

@@ -10,11 +10,13 @@ use skidway_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 
 use super::failure::Failure;
 use super::fields::{distinct, nodes, repeated};
-use super::request::{AdminRequest, too_large};
+use super::request::{AdminRequest, mutate, too_large};
 use crate::admin::{self, AdminContext, Layout, MAX_NEW_PARTITIONS, NewTopic};
+use crate::rules::MutationAllowance;
 
 impl AdminRequest for CreateTopicsRequest {
     const SERVED_VERSIONS: RangeInclusive<i16> = 2..=7;
+    const THROTTLED_FROM: Option<i16> = Some(6);
 
     fn items(&self) -> usize {
         self.topics.len()
@@ -25,7 +27,15 @@ impl AdminRequest for CreateTopicsRequest {
     }
 
     fn decide(&self, cx: &mut AdminContext) -> Self::Response {
-        let response = create_all(cx, self);
+        self.decide_within(cx, &mut MutationAllowance::default())
+    }
+
+    fn decide_within(
+        &self,
+        cx: &mut AdminContext,
+        allowance: &mut MutationAllowance,
+    ) -> Self::Response {
+        let response = create_all(cx, allowance, self);
         for result in response.topics.iter().filter(|_| !self.validate_only) {
             let cause = result.error_message.as_deref().unwrap_or_default();
             cx.controller.note_explicit_creation(cx.draft, &result.name, cause);
@@ -33,10 +43,14 @@ impl AdminRequest for CreateTopicsRequest {
         response
     }
 
-    fn decide_implicit(&self, cx: &mut AdminContext) -> Self::Response {
+    fn decide_implicit(
+        &self,
+        cx: &mut AdminContext,
+        allowance: &mut MutationAllowance,
+    ) -> Self::Response {
         let mut allowed = self.clone();
         allowed.topics.retain(|topic| cx.controller.may_auto_create(cx.draft, &topic.name));
-        create_all(cx, &allowed)
+        create_all(cx, allowance, &allowed)
     }
 
     fn fail(&self, failure: &Failure) -> CreateTopicsResponse {
@@ -46,7 +60,11 @@ impl AdminRequest for CreateTopicsRequest {
     }
 }
 
-fn create_all(cx: &mut AdminContext, request: &CreateTopicsRequest) -> CreateTopicsResponse {
+fn create_all(
+    cx: &mut AdminContext,
+    allowance: &mut MutationAllowance,
+    request: &CreateTopicsRequest,
+) -> CreateTopicsResponse {
     let before = cx.draft.clone();
     let limit = before.image().partition_count() + MAX_NEW_PARTITIONS;
     let repeated = repeated(request.topics.iter().map(|topic| &topic.name));
@@ -54,12 +72,16 @@ fn create_all(cx: &mut AdminContext, request: &CreateTopicsRequest) -> CreateTop
     for topic in distinct(&request.topics, |topic| &topic.name) {
         let created = if repeated.contains(&topic.name) {
             Err(Failure::invalid("Duplicate topic name."))
-        } else {
+        } else if cx.draft.image().topic_named(&topic.name).is_some() {
+            // A client that only makes sure of its topics need not wait to hear that they exist.
             create(cx, topic)
+        } else {
+            mutate(cx, allowance, |cx| create(cx, topic))
         };
         results.push(created.unwrap_or_else(|failure| failed(topic, failure)));
         if cx.draft.image().partition_count() > limit {
             *cx.draft = before;
+            *allowance = MutationAllowance::default();
             return request.fail(&too_large());
         }
     }

@@ -10,20 +10,30 @@ use skidway_records::TopicId;
 
 use super::failure::Failure;
 use super::fields::{distinct, repeated, topic_name};
-use super::request::AdminRequest;
+use super::request::{AdminRequest, mutate};
 use crate::admin::{self, AdminContext};
+use crate::rules::MutationAllowance;
 
 /// A topic's name, its id or both. The nil id is none.
 type Target = (Option<TopicName>, Uuid);
 
 impl AdminRequest for DeleteTopicsRequest {
     const SERVED_VERSIONS: RangeInclusive<i16> = 1..=6;
+    const THROTTLED_FROM: Option<i16> = Some(5);
 
     fn items(&self) -> usize {
         self.topics.len() + self.topic_names.len()
     }
 
     fn decide(&self, cx: &mut AdminContext) -> Self::Response {
+        self.decide_within(cx, &mut MutationAllowance::default())
+    }
+
+    fn decide_within(
+        &self,
+        cx: &mut AdminContext,
+        allowance: &mut MutationAllowance,
+    ) -> Self::Response {
         let targets = targets(self);
         let twice = repeated(&targets);
         let look_up = |target: &Target| {
@@ -42,7 +52,7 @@ impl AdminRequest for DeleteTopicsRequest {
                 if both_ways.contains(target) {
                     Err(Failure::invalid("The topic is given by its name and by its id."))
                 } else {
-                    Ok(admin::delete_topic(cx, TopicId(target.1))?)
+                    mutate(cx, allowance, |cx| Ok(admin::delete_topic(cx, TopicId(target.1))?))
                 }
             });
             result(target, deleted)

@@ -13,6 +13,7 @@ mod elect_leaders;
 mod failure;
 mod fields;
 mod incremental_alter_configs;
+mod origin;
 mod request;
 mod scram_credentials;
 mod unregister_broker;
@@ -27,14 +28,16 @@ use self::request::decide_as;
 use crate::Controller;
 
 pub use self::acls::acl_filter;
-pub use self::client_quotas::{CLIENT, USER};
+pub use self::client_quotas::{CLIENT, IP, USER};
 pub use self::config_resource::{Named, TOPIC, resolve};
 pub use self::create_topics::topic_configs;
 pub use self::failure::Failure;
 pub use self::fields::{distinct, repeated, text, topic_name};
-pub use self::request::{AdminRequest, IMPLICIT, MAX_ITEMS, too_large};
+pub use self::origin::Origin;
+pub use self::request::{AdminRequest, MAX_ITEMS, too_large};
 pub use self::scram_credentials::duplicate_credential;
 pub use self::update_features::FIXED_FEATURES;
+pub use crate::rules::{MutationAllowance, MutationQuota};
 
 /// On the active controller: decides a forwarded request, and gives its reply. A frame that can't
 /// be read changes nothing and gets an empty reply.

@@ -148,6 +148,7 @@ impl ControllerRole {
                 reply.map(|reply| reply.encode().into())
             }
             ControlRequest::Admin(body) => {
+                self.controller.mutation_quotas.advance(now);
                 self.controller.versions = quorum.versions();
                 self.decide(quorum, |controller, draft| hooks.decide(controller, draft, body))
             }

@@ -4,6 +4,7 @@ mod brokers;
 mod comparison;
 mod isr;
 mod maintenance;
+mod mutation_quotas;
 mod placement;
 mod policy;
 mod racks;
@@ -23,10 +24,12 @@ use skidway_settings::Settings;
 
 use self::comparison::Reports;
 use self::maintenance::Maintenance;
+use self::mutation_quotas::MutationQuotas;
 use self::reachability::Reachability;
 use self::refused_topics::RefusedTopics;
 use self::sessions::Sessions;
 
+pub use mutation_quotas::{MutationAllowance, MutationQuota};
 pub(crate) use placement::ReplicaPlacer;
 pub(crate) use policy::Defaults;
 pub use racks::Racks;
@@ -49,6 +52,7 @@ pub struct Controller {
     pub(crate) reports: Reports,
     /// The nodes' releases, which decide whether the cluster's version can rise.
     pub(crate) versions: VersionsByNode,
+    pub(crate) mutation_quotas: MutationQuotas,
     refused_topics: RefusedTopics,
     sessions: Sessions,
     reachability: Reachability,
@@ -62,6 +66,7 @@ impl Controller {
     pub fn new(settings: Settings, seed: u64, now: Instant) -> Self {
         Self {
             sessions: Sessions::new(&settings, now),
+            mutation_quotas: MutationQuotas::new(&settings, now),
             settings,
             rng: fastrand::Rng::with_seed(seed),
             reports: Reports::default(),

@@ -1,5 +1,6 @@
 //! Metadata records and controller requests as FlatBuffers.
 
+mod quota;
 mod record;
 mod request;
 mod security;

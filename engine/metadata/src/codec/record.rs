@@ -7,11 +7,11 @@ use skidway_records::{LeaderEpoch, NodeId, PartitionId, ProducerId, TopicId};
 
 use super::{
     Builder, fb, finish, get_id, get_partition_id, get_profile, get_state, member, put_id,
-    put_partition_id, put_profile, put_state, security,
+    put_partition_id, put_profile, put_state, quota, security,
 };
 use crate::{
-    BrokerEpoch, ClusterId, ConfigResource, DecodeError, Flow, FormatVersion, Generation,
-    MetadataRecord, Nodes, Partition, PartitionEpoch, Quota, QuotaEntity, QuotaName, flat,
+    BrokerEpoch, ClusterId, ConfigResource, DecodeError, FormatVersion, Generation, MetadataRecord,
+    Nodes, Partition, PartitionEpoch, flat,
 };
 
 pub(super) type Change = (fb::Change, WIPOffset<UnionWIPOffset>);
@@ -106,7 +106,7 @@ fn put_change(b: &mut Builder, record: &MetadataRecord, format: FormatVersion) -
             member!(b, Change::CredentialDeleted, args)
         }
         MetadataRecord::AclSet { acl, present } => security::put_acl(b, acl, *present),
-        MetadataRecord::QuotaSet { entity, quota } => put_quota(b, entity, *quota),
+        MetadataRecord::QuotaSet { entity, quota } => quota::put_quota(b, entity, *quota),
         MetadataRecord::CountersSet { next_producer_id, next_broker_epoch } => {
             let args = fb::CountersSetArgs {
                 next_producer_id: next_producer_id.0,
@@ -222,7 +222,7 @@ fn get_record(record: fb::Record, format: FormatVersion) -> Result<MetadataRecor
     } else if let Some(change) = record.change_as_acl_set() {
         security::get_acl(change).ok_or(DecodeError::Invalid("ACL"))?
     } else if let Some(change) = record.change_as_quota_set() {
-        get_quota(change)
+        quota::get_quota(change, format)?
     } else if let Some(change) = record.change_as_generation_set() {
         MetadataRecord::GenerationSet(NodeId(change.node()), Generation(change.generation()))
     } else {
@@ -262,34 +262,5 @@ fn get_config(change: fb::ConfigSet) -> MetadataRecord {
         },
         name: change.name().into(),
         value: change.value().map(Into::into),
-    }
-}
-
-fn put_quota(b: &mut Builder, entity: &QuotaEntity, quota: Quota) -> Change {
-    let [user, client] = [&entity.user, &entity.client].map(|name| {
-        name.as_ref().map(|name| match name {
-            QuotaName::Default => b.create_string(""),
-            QuotaName::Named(name) => b.create_string(name),
-        })
-    });
-    let args = fb::QuotaSetArgs {
-        user,
-        client,
-        producer_byte_rate: quota.rate(Flow::Produce).unwrap_or(0),
-        consumer_byte_rate: quota.rate(Flow::Fetch).unwrap_or(0),
-    };
-    member!(b, Change::QuotaSet, args)
-}
-
-fn get_quota(change: fb::QuotaSet) -> MetadataRecord {
-    let name = |name| match name {
-        "" => QuotaName::Default,
-        name => QuotaName::Named(name.into()),
-    };
-    MetadataRecord::QuotaSet {
-        entity: QuotaEntity { user: change.user().map(name), client: change.client().map(name) },
-        quota: Quota::default()
-            .with(Flow::Produce, change.producer_byte_rate())
-            .with(Flow::Fetch, change.consumer_byte_rate()),
     }
 }

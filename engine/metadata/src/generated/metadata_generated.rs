@@ -3618,6 +3618,10 @@ impl<'a> QuotaSet<'a> {
   pub const VT_CLIENT: ::flatbuffers::VOffsetT = 6;
   pub const VT_PRODUCER_BYTE_RATE: ::flatbuffers::VOffsetT = 8;
   pub const VT_CONSUMER_BYTE_RATE: ::flatbuffers::VOffsetT = 10;
+  pub const VT_IP: ::flatbuffers::VOffsetT = 12;
+  pub const VT_REQUEST_PERCENTAGE: ::flatbuffers::VOffsetT = 14;
+  pub const VT_CONTROLLER_MUTATION_RATE: ::flatbuffers::VOffsetT = 16;
+  pub const VT_CONNECTION_CREATION_RATE: ::flatbuffers::VOffsetT = 18;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -3629,8 +3633,12 @@ impl<'a> QuotaSet<'a> {
     args: &'args QuotaSetArgs<'args>
   ) -> ::flatbuffers::WIPOffset<QuotaSet<'bldr>> {
     let mut builder = QuotaSetBuilder::new(_fbb);
+    builder.add_controller_mutation_rate(args.controller_mutation_rate);
+    builder.add_request_percentage(args.request_percentage);
     builder.add_consumer_byte_rate(args.consumer_byte_rate);
     builder.add_producer_byte_rate(args.producer_byte_rate);
+    builder.add_connection_creation_rate(args.connection_creation_rate);
+    if let Some(x) = args.ip { builder.add_ip(x); }
     if let Some(x) = args.client { builder.add_client(x); }
     if let Some(x) = args.user { builder.add_user(x); }
     builder.finish()
@@ -3665,6 +3673,34 @@ impl<'a> QuotaSet<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u64>(QuotaSet::VT_CONSUMER_BYTE_RATE, Some(0)).unwrap()}
   }
+  #[inline]
+  pub fn ip(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(QuotaSet::VT_IP, None)}
+  }
+  #[inline]
+  pub fn request_percentage(&self) -> f64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<f64>(QuotaSet::VT_REQUEST_PERCENTAGE, Some(0.0)).unwrap()}
+  }
+  #[inline]
+  pub fn controller_mutation_rate(&self) -> f64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<f64>(QuotaSet::VT_CONTROLLER_MUTATION_RATE, Some(0.0)).unwrap()}
+  }
+  #[inline]
+  pub fn connection_creation_rate(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(QuotaSet::VT_CONNECTION_CREATION_RATE, Some(0)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for QuotaSet<'_> {
@@ -3677,6 +3713,10 @@ impl ::flatbuffers::Verifiable for QuotaSet<'_> {
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("client", Self::VT_CLIENT, false)?
      .visit_field::<u64>("producer_byte_rate", Self::VT_PRODUCER_BYTE_RATE, false)?
      .visit_field::<u64>("consumer_byte_rate", Self::VT_CONSUMER_BYTE_RATE, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("ip", Self::VT_IP, false)?
+     .visit_field::<f64>("request_percentage", Self::VT_REQUEST_PERCENTAGE, false)?
+     .visit_field::<f64>("controller_mutation_rate", Self::VT_CONTROLLER_MUTATION_RATE, false)?
+     .visit_field::<u32>("connection_creation_rate", Self::VT_CONNECTION_CREATION_RATE, false)?
      .finish();
     Ok(())
   }
@@ -3686,6 +3726,10 @@ pub struct QuotaSetArgs<'a> {
     pub client: Option<::flatbuffers::WIPOffset<&'a str>>,
     pub producer_byte_rate: u64,
     pub consumer_byte_rate: u64,
+    pub ip: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub request_percentage: f64,
+    pub controller_mutation_rate: f64,
+    pub connection_creation_rate: u32,
 }
 impl<'a> Default for QuotaSetArgs<'a> {
   #[inline]
@@ -3695,6 +3739,10 @@ impl<'a> Default for QuotaSetArgs<'a> {
       client: None,
       producer_byte_rate: 0,
       consumer_byte_rate: 0,
+      ip: None,
+      request_percentage: 0.0,
+      controller_mutation_rate: 0.0,
+      connection_creation_rate: 0,
     }
   }
 }
@@ -3721,6 +3769,22 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> QuotaSetBuilder<'a, 'b, A> {
     self.fbb_.push_slot::<u64>(QuotaSet::VT_CONSUMER_BYTE_RATE, consumer_byte_rate, 0);
   }
   #[inline]
+  pub fn add_ip(&mut self, ip: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(QuotaSet::VT_IP, ip);
+  }
+  #[inline]
+  pub fn add_request_percentage(&mut self, request_percentage: f64) {
+    self.fbb_.push_slot::<f64>(QuotaSet::VT_REQUEST_PERCENTAGE, request_percentage, 0.0);
+  }
+  #[inline]
+  pub fn add_controller_mutation_rate(&mut self, controller_mutation_rate: f64) {
+    self.fbb_.push_slot::<f64>(QuotaSet::VT_CONTROLLER_MUTATION_RATE, controller_mutation_rate, 0.0);
+  }
+  #[inline]
+  pub fn add_connection_creation_rate(&mut self, connection_creation_rate: u32) {
+    self.fbb_.push_slot::<u32>(QuotaSet::VT_CONNECTION_CREATION_RATE, connection_creation_rate, 0);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> QuotaSetBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     QuotaSetBuilder {
@@ -3742,6 +3806,10 @@ impl ::core::fmt::Debug for QuotaSet<'_> {
       ds.field("client", &self.client());
       ds.field("producer_byte_rate", &self.producer_byte_rate());
       ds.field("consumer_byte_rate", &self.consumer_byte_rate());
+      ds.field("ip", &self.ip());
+      ds.field("request_percentage", &self.request_percentage());
+      ds.field("controller_mutation_rate", &self.controller_mutation_rate());
+      ds.field("connection_creation_rate", &self.connection_creation_rate());
       ds.finish()
   }
 }

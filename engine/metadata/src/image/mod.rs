@@ -24,7 +24,7 @@ pub use apply::size_of_configs;
 pub use broker::{Broker, BrokerState, Endpoint, MIN_ISR, Profile};
 pub use delta::TopicDelta;
 pub use partitions::Partitions;
-pub use quotas::{Flow, Quota, QuotaEntity, QuotaName, Quotas};
+pub use quotas::{Quota, QuotaEntity, QuotaName, QuotaType, Quotas};
 pub use topic::{Configs, Nodes, Partition, Topic};
 pub use totals::Load;
 pub use user::User;

@@ -21,7 +21,7 @@ fn precedence_is_topic_then_broker_then_cluster_then_file() {
     let described = all.iter().find(|it| it.name == "retention.ms").unwrap();
     let synonyms = described.synonyms.iter();
     assert_eq!(
-        Vec::from_iter(synonyms.map(|it| (it.name, it.value.as_deref().unwrap(), it.source))),
+        Vec::from_iter(synonyms.map(|it| (&*it.name, it.value.as_deref().unwrap(), it.source))),
         [
             ("retention.ms", "5", Source::Topic),
             ("log.retention.ms", "4", Source::DynamicBroker),

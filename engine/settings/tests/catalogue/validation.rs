@@ -75,7 +75,6 @@ fn a_kafka_setting_that_matters_passes_only_if_it_says_what_skidway_does() {
         ("remote.log.storage.system.enable", "false", "true", "tiered"),
         ("log.local.retention.ms", "-2", "3600000", "tiered"),
         ("log.local.retention.bytes", "-2", "1000000", "tiered"),
-        ("max.connection.creation.rate", "2147483647", "100", "max.connections"),
         ("client.quota.callback.class", "", "a.Quotas", "plug-in"),
         ("controller.quorum.auto.join.enable", "false", "true", "add-controller"),
         ("group.consumer.migration.policy", "DISABLED", "upgrade", "empty"),

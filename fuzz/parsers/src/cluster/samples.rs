@@ -62,8 +62,9 @@ pub(crate) fn entries() -> [Vec<MetadataRecord>; 4] {
             entity: QuotaEntity {
                 user: Some(QuotaName::Named(user.clone())),
                 client: Some(QuotaName::Default),
+                ip: None,
             },
-            quota: Quota::default().with(Flow::Produce, 1000),
+            quota: Quota::default().with(QuotaType::Produce, 1000.0),
         },
     ];
     let removals =

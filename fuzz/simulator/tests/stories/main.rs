@@ -27,6 +27,7 @@ mod node_limits;
 mod old_copies;
 mod producing;
 mod quotas;
+mod quotas_beyond_bytes;
 mod raw_client;
 mod read_committed;
 mod released;

@@ -13,12 +13,18 @@ use crate::{ONE, batch_of, with_orders};
 const PRODUCE: &str = "producer_byte_rate";
 const FETCH: &str = "consumer_byte_rate";
 
-type Entity = (&'static str, Option<&'static str>);
+pub(crate) type Entity = (&'static str, Option<&'static str>);
 const EACH_CLIENT: Entity = ("client-id", None);
-const APP: Entity = ("client-id", Some("app"));
+pub(crate) const APP: Entity = ("client-id", Some("app"));
 const EVERYBODY: Entity = ("user", Some("ANONYMOUS"));
 
-fn set(cluster: &Cluster, via: NodeId, (kind, name): Entity, key: &'static str, rate: Option<f64>) {
+pub(crate) fn set(
+    cluster: &Cluster,
+    via: NodeId,
+    (kind, name): Entity,
+    key: &'static str,
+    rate: Option<f64>,
+) {
     let entity = EntityData::default().with_entity_type(kind.into());
     let op = OpData::default().with_key(key.into());
     let op = op.with_value(rate.unwrap_or(0.0)).with_remove(rate.is_none());

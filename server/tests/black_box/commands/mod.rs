@@ -9,6 +9,7 @@ mod decommission;
 mod events;
 mod groups;
 mod inspect;
+mod quotas;
 mod records;
 mod recover;
 mod released;

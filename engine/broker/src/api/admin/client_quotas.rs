@@ -2,8 +2,8 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_controller::api::{AdminRequest, CLIENT, Failure, USER, repeated, text};
-use skidway_metadata::{Flow, QuotaEntity, QuotaName};
+use skidway_controller::api::{AdminRequest, CLIENT, Failure, IP, USER, repeated, text};
+use skidway_metadata::{QuotaEntity, QuotaName, QuotaType};
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::describe_client_quotas_request::ComponentData;
 use skidway_protocol::messages::{
@@ -26,9 +26,16 @@ impl Api for DescribeRequest {
         require_cluster(access, Operation::DescribeConfigs, undescribed)
     }
 
-    async fn handle(call: &Call, request: Self) -> DescribeResponse {
+    async fn handle(call: &Call, mut request: Self) -> DescribeResponse {
         if let Err(failure) = check_filter(&request.components) {
             return undescribed(failure);
+        }
+        for wanted in request.components.iter_mut().filter(|it| it.entity_type.as_str() == IP) {
+            if let Some(QuotaName::Named(ip)) =
+                wanted._match.as_deref().and_then(QuotaName::parse_ip)
+            {
+                wanted._match = Some(text(&ip));
+            }
         }
         let image = call.shard.env.image();
         let chosen = image.quotas().iter().filter(|(entity, _)| matches(&request, entity));
@@ -38,9 +45,9 @@ impl Api for DescribeRequest {
                     .with_entity_type(kind.into())
                     .with_entity_name(name.map(text))
             });
-            let values = Flow::ALL.into_iter().filter_map(|flow| {
-                let value = described::ValueData::default().with_key(flow.key().into());
-                Some(value.with_value(quota.rate(flow)? as f64))
+            let values = QuotaType::ALL.into_iter().filter_map(|quota_type| {
+                let value = described::ValueData::default().with_key(quota_type.key().into());
+                Some(value.with_value(quota.rate(quota_type)?))
             });
             described::EntryData::default()
                 .with_entity(entity.collect())
@@ -63,9 +70,6 @@ impl Api for AlterRequest {
     }
 }
 
-/// Kafka's quotas on the rate of connections. None can be set, so none is found.
-const IP: &str = "ip";
-
 const EXACT: i8 = 0;
 
 const DEFAULT: i8 = 1;
@@ -81,7 +85,7 @@ fn undescribed(failure: Failure) -> DescribeResponse {
 
 /// The types that an entity has, each with its name unless that is the default.
 fn parts(entity: &QuotaEntity) -> impl Iterator<Item = (&'static str, Option<&str>)> {
-    let parts = [(CLIENT, &entity.client), (USER, &entity.user)].into_iter();
+    let parts = [(CLIENT, &entity.client), (IP, &entity.ip), (USER, &entity.user)].into_iter();
     parts.filter_map(|(kind, name)| match name.as_ref()? {
         QuotaName::Default => Some((kind, None)),
         QuotaName::Named(name) => Some((kind, Some(&**name))),

@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use skidway_controller::admin;
-use skidway_controller::api::{AdminRequest, IMPLICIT, MAX_ITEMS, topic_configs};
+use skidway_controller::api::{AdminRequest, MAX_ITEMS, MutationQuota, Origin, topic_configs};
 use skidway_protocol::messages::create_topics_request::CreatableTopic;
 use skidway_protocol::messages::create_topics_response::CreatableTopicConfigs;
 use skidway_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
-use skidway_protocol::{LENGTH_SIZE, ResponseError, StrBytes, decode_response, encode_request};
+use skidway_protocol::{LENGTH_SIZE, ResponseError, decode_response, encode_request};
 use skidway_security::acl::Operation::{self, Create};
 use skidway_settings::Described;
 
 use super::access::topic_denied;
+use super::fields::config_name;
 use super::forward::forward;
 use crate::api::access::Resource::{Cluster, Topic};
 use crate::api::access::{Authorization, Authorizer, TOPIC_DENIED};
@@ -83,15 +84,17 @@ async fn report_refusal(call: &Call, request: &CreateTopicsRequest) {
 }
 
 /// Creates topics that this broker wants of its own accord. The image shows whether it worked, and
-/// the controller's reply, if one came, why not.
+/// the controller's reply, if one came, why not. They count against `quota`.
 pub(in crate::api) async fn create_implicitly(
     shard: &Shard,
     topics: Vec<CreatableTopic>,
+    quota: Option<MutationQuota>,
 ) -> Option<CreateTopicsResponse> {
     let request = CreateTopicsRequest::default().with_topics(topics);
     let mut frame = BytesMut::new();
     let version = *CreateTopicsRequest::SERVED_VERSIONS.end();
-    encode_request(&mut frame, version, 0, Some(IMPLICIT), &request).ok()?;
+    let origin = Origin { is_implicit: true, quota }.to_client_id();
+    encode_request(&mut frame, version, 0, origin.as_deref(), &request).ok()?;
     let frame = frame.freeze().slice(LENGTH_SIZE..);
     let deadline = shard.env.host.now() + IMPLICIT_TIMEOUT;
     let reply = shard.env.forward(frame, deadline).await;
@@ -108,7 +111,7 @@ async fn add_configs(
     let asked: BTreeMap<_, _> = request.topics.iter().map(|it| (&it.name, it)).collect();
     let field = |config: Described| {
         CreatableTopicConfigs::default()
-            .with_name(StrBytes::from_static_str(config.name))
+            .with_name(config_name(config.name))
             .with_value(config.value.map(Into::into))
             .with_config_source(config.source as i8)
     };

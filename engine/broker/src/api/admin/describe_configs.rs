@@ -16,6 +16,7 @@ use skidway_settings::{ConfigType, Described, Settings, Synonym};
 
 use super::access::{configured, denied};
 use super::broker_loggers::{self, BROKER_LOGGER};
+use super::fields::config_name;
 use crate::api::access::{Authorization, Authorizer};
 use crate::api::handler::{Api, Call};
 
@@ -97,14 +98,14 @@ fn describe(
 fn entry(request: &DescribeConfigsRequest, config: Described) -> DescribeConfigsResourceResult {
     let synonym = |synonym: Synonym| {
         DescribeConfigsSynonym::default()
-            .with_name(StrBytes::from_static_str(synonym.name))
+            .with_name(config_name(synonym.name))
             .with_value(synonym.value.map(Into::into))
             .with_source(synonym.source as i8)
     };
     let synonyms = config.synonyms.into_iter().filter(|_| request.include_synonyms);
     let doc = StrBytes::from_static_str(config.doc);
     DescribeConfigsResourceResult::default()
-        .with_name(StrBytes::from_static_str(config.name))
+        .with_name(config_name(config.name))
         .with_value(config.value.map(Into::into))
         .with_read_only(config.read_only)
         .with_is_sensitive(config.kind == ConfigType::Password)

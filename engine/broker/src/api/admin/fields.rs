@@ -1,5 +1,7 @@
 //! The metadata's values as the wire has them.
 
+use std::borrow::Cow;
+
 use skidway_metadata::{Broker, BrokerState, Image, Partition};
 use skidway_protocol::messages::BrokerId;
 use skidway_protocol::{ResponseError, StrBytes};
@@ -43,5 +45,13 @@ pub(super) fn absence(name: &str) -> i16 {
     match skidway_controller::admin::check_topic_name(name) {
         Ok(()) => ResponseError::UnknownTopicOrPartition.code(),
         Err(_) => ResponseError::InvalidTopicException.code(),
+    }
+}
+
+/// Nearly all names are in the catalogue, and need no copy.
+pub(super) fn config_name(name: Cow<'static, str>) -> StrBytes {
+    match name {
+        Cow::Borrowed(name) => StrBytes::from_static_str(name),
+        Cow::Owned(name) => name.into(),
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use skidway_controller::ControllerError;
-use skidway_controller::api::{AdminRequest, Failure, MAX_ITEMS, too_large};
+use skidway_controller::api::{AdminRequest, Failure, MAX_ITEMS, Origin, too_large};
 use skidway_host::Instant;
 use skidway_protocol::{LENGTH_SIZE, decode_response, encode_request};
 
@@ -33,7 +33,10 @@ pub(super) async fn forward<R: AdminRequest>(
     }
     // Not the client's own frame, which may also hold what it has no permission for.
     let mut frame = BytesMut::new();
-    if let Err(error) = encode_request(&mut frame, call.version, 0, None, request) {
+    let quota = R::THROTTLED_FROM
+        .and_then(|_| call.client.mutation_quota(&call.shard.quotas, &call.request));
+    let origin = Origin { is_implicit: false, quota }.to_client_id();
+    if let Err(error) = encode_request(&mut frame, call.version, 0, origin.as_deref(), request) {
         return request.fail(&Failure::invalid(error.to_string()));
     }
     let frame = frame.freeze().slice(LENGTH_SIZE..);

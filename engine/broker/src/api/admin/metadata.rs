@@ -101,7 +101,7 @@ impl Api for MetadataRequest {
             image = call.shard.env.image();
             *found = look_up(&image, &asked);
         }
-        let mut topics = describe_topics(&call.shard.env, &image, found).await;
+        let mut topics = describe_topics(call, &image, found).await;
         if request.include_topic_authorized_operations {
             for topic in &mut topics {
                 topic.topic_authorized_operations = TOPIC_OPERATIONS;
@@ -192,7 +192,8 @@ async fn create_missing(call: &Call, found: &[Found]) -> bool {
         return false;
     }
     let audit = audit::begin_auto_creation(call, &topics);
-    let Some(reply) = create_implicitly(&call.shard, topics).await else {
+    let quota = call.client.mutation_quota(&call.shard.quotas, &call.request);
+    let Some(reply) = create_implicitly(&call.shard, topics, quota).await else {
         return false;
     };
     audit.finish(&reply).await;

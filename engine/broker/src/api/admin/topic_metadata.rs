@@ -11,9 +11,9 @@ use skidway_protocol::messages::metadata_response::{
     MetadataResponsePartition, MetadataResponseTopic,
 };
 use skidway_records::NodeId;
-use skidway_shard::ShardEnv;
 
 use super::fields::{broker_ids, offline_replicas};
+use crate::api::handler::Call;
 
 const PARTITIONS_A_STEP: usize = 512;
 
@@ -25,10 +25,11 @@ pub(super) type Found = Result<Arc<Topic>, Box<MetadataResponseTopic>>;
 
 /// Describes `asked`, or else every topic.
 pub(super) async fn describe_topics(
-    env: &ShardEnv,
+    call: &Call,
     image: &Image,
     asked: Option<Vec<Found>>,
 ) -> Vec<MetadataResponseTopic> {
+    let env = &call.shard.env;
     let partitions = asked.as_ref().map_or(image.partition_count(), |asked| {
         asked.iter().flatten().map(|topic| topic.partitions.len()).sum()
     });
@@ -39,10 +40,14 @@ pub(super) async fn describe_topics(
     }
     let (host, image, charge) = (env.host.clone(), image.clone(), env.reply_memory.charge(bytes));
     let (sender, described) = oneshot::channel();
-    env.host.spawn_background(async move {
+    let work = async move {
         let topics = describe_in_steps(&image, asked, async || host.system.yield_now().await);
         drop(sender.send((topics.await, charge)));
-    });
+    };
+    match call.client.throttle.time_account() {
+        Some(account) => env.host.spawn_background(account.time(env.host.clone(), work)),
+        None => env.host.spawn_background(work),
+    }
     described.await.map(|(topics, _)| topics).unwrap_or_default()
 }
 

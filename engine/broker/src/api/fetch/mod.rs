@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use skidway_host::{Charge, Instant};
-use skidway_metadata::Flow;
 use skidway_protocol::messages::FetchRequest;
 use skidway_protocol::{ApiKey, ResponseError, TopicRef, fetch};
 use skidway_records::PartitionId;
@@ -50,7 +49,7 @@ async fn fetch(call: &Call) -> Result<(Response, Option<Instant>), BadRequest> {
     let shard = &call.shard;
     let (meter, mut limits, context) = {
         let request: FetchRequest = call.request.decode()?;
-        let meter = call.client.meter(&shard.quotas, &call.request, Flow::Fetch);
+        let meter = call.client.meter(&shard.quotas, &call.request);
         let limits = limits(call, &request, meter.as_ref());
         (meter, limits, FetchContext::new(call, &request))
     };
@@ -59,7 +58,9 @@ async fn fetch(call: &Call) -> Result<(Response, Option<Instant>), BadRequest> {
         Ok(context) => context,
         Err(error) => {
             call.count_error(error.code());
-            let reply = fetch::Reply { error_code: error.code(), ..fetch::Reply::default() };
+            let throttle_ms = meter.map_or(0, |meter| meter.count(0, shard.env.host.now()));
+            let reply =
+                fetch::Reply { error_code: error.code(), throttle_ms, ..fetch::Reply::default() };
             let (pieces, charges) = (reply.encode(call.request.header()), Vec::new());
             return Ok((Response { pieces, charges }, None));
         }

@@ -16,6 +16,8 @@ use smallvec::SmallVec;
 
 use super::appends::{Appends, PartitionBatches, Parts, ProduceOptions};
 use super::transactional::{self, Transaction};
+use crate::client::Client;
+use crate::client::request_time::TimeAccount;
 use crate::shard::Shard;
 
 /// A shard that gets more than one batch of a request usually gets several.
@@ -66,6 +68,7 @@ impl Forwarding {
     pub(super) fn send(
         self,
         shard: &Rc<Shard>,
+        client: &Client,
         transaction: Option<&Transaction>,
         options: ProduceOptions,
     ) -> SmallVec<[ForwardedAppend; 1]> {
@@ -75,7 +78,12 @@ impl Forwarding {
         let send = |(destination, places, parts)| {
             let append = ShardAppend { transaction: transaction.cloned(), parts, options };
             let replies = match destination {
-                Destination::Shard(owner) => append.send(shard, owner),
+                Destination::Shard(owner) => match client.throttle.time_account() {
+                    Some(account) if owner != shard.env.index => {
+                        append.send_timed(shard, owner, account)
+                    }
+                    _ => append.send(shard, owner),
+                },
                 Destination::Moving(id) => append.send_after_move(shard, id),
             };
             ForwardedAppend { places, replies }
@@ -105,6 +113,14 @@ impl ShardAppend {
         }
         let replies = receiver.map(|replies| replies.expect("its task runs to the end"));
         Either::Right(replies.boxed_local())
+    }
+
+    /// Checking compressed batches may be most of what a producer costs.
+    #[cold]
+    fn send_timed(self, shard: &Shard, owner: usize, account: TimeAccount) -> PendingReplies {
+        shard.env.metrics().forwarded_batches.add(self.parts.len());
+        let run = move |shard: Rc<Shard>| account.time(shard.env.host.clone(), self.run(shard));
+        Either::Left(shard.env.mail.call(owner, run))
     }
 
     #[cold]

@@ -11,7 +11,6 @@ use std::time::Duration;
 use bytes::BytesMut;
 use futures::FutureExt;
 use skidway_host::Instant;
-use skidway_metadata::Flow;
 use skidway_protocol::produce::{self, PartitionReply, Produce};
 use skidway_protocol::{Request, RequestHeader, ResponseError, TopicRef};
 use skidway_records::{PartitionId, Timestamp};
@@ -58,7 +57,7 @@ impl PendingProduce {
         let (header, produce) = (request.header(), Produce::read(request)?);
         shard.env.metrics().produce_requests.add(1);
         let throttle_ms = client
-            .meter(&shard.quotas, request, Flow::Produce)
+            .meter_produce(&shard.quotas, request, produce.acks)
             .map_or(0, |meter| meter.count(request.frame().len(), now));
         let acks = Acks::from_wire(produce.acks).ok_or(ResponseError::InvalidRequiredAcks);
         let (transaction, refusal) = match Transaction::of(&produce) {
@@ -128,7 +127,7 @@ impl PendingProduce {
                 }
             }
         }
-        let elsewhere = forwarding.send(shard, transaction.as_ref(), here.options);
+        let elsewhere = forwarding.send(shard, client, transaction.as_ref(), here.options);
         let refused = here.replies.iter().any(|reply| reply.error_code != 0);
         let is_copied = elsewhere.is_empty() && here.deferred.is_empty();
         Ok(Self {

@@ -162,13 +162,7 @@ const DIFFERENCES: &[(&str, &[&str])] = &[
         "A denial whose principal is not `User:NAME`, or whose host is no IP address",
         &["secure-acls: a denial of nobody.*.error_code: Kafka 0, Skidway 42"],
     ),
-    (
-        "Quotas",
-        &[
-            "client-quotas: a share of time.entries[].error_*",
-            "client-quotas: an address.entries[].error_*",
-        ],
-    ),
+    ("A quota for a host name", &["client-quotas: a host name.entries[].error_*"]),
     (
         "Settings and their defaults",
         &[

@@ -1,7 +1,7 @@
 //! AlterClientQuotas and DescribeClientQuotas. Every entity has a name of the run's own in it, so
 //! that no quota binds another script.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use skidway_protocol::StrBytes;
 use skidway_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use skidway_protocol::messages::describe_client_quotas_request::ComponentData;
@@ -14,6 +14,12 @@ const USER: &str = "user";
 const CLIENT: &str = "client-id";
 const PRODUCE: &str = "producer_byte_rate";
 const FETCH: &str = "consumer_byte_rate";
+const IP: &str = "ip";
+pub(super) const TIME: &str = "request_percentage";
+pub(super) const MUTATIONS: &str = "controller_mutation_rate";
+const CONNECTIONS: &str = "connection_creation_rate";
+/// Reserved for documentation, so no client has it.
+const UNUSED_IP: &str = "192.0.2.1";
 const EXACT: i8 = 0;
 const DEFAULT: i8 = 1;
 const ANY: i8 = 2;
@@ -60,7 +66,8 @@ fn describe(s: &mut Session, step: &str, strict: bool, filter: &[(&str, i8, Name
         let Some(entries) = &mut reply.entries else {
             return;
         };
-        entries.retain(|it| it.entity.iter().flat_map(|it| &it.entity_name).any(|it| s.owns(it)));
+        let is_own = |name: &StrBytes| s.owns(name) || name.as_str() == UNUSED_IP;
+        entries.retain(|it| it.entity.iter().flat_map(|it| &it.entity_name).any(is_own));
         for entry in entries.iter_mut() {
             entry.entity.sort_by_key(|it| it.entity_type.clone());
             entry.values.sort_by_key(|it| it.key.clone());
@@ -95,14 +102,56 @@ pub(super) fn run(s: &mut Session) -> Result<()> {
     alter(s, "removing the other", all(&[(PRODUCE, None), (FETCH, None)]))?;
     s.settle()?;
     describe(s, "with none", false, &[])?;
+    time_and_mutations(s, bob)?;
+    addresses(s)
+}
 
-    let unenforced = entry(&[(USER, bob)], &[("request_percentage", Some(50.0))]);
-    let ip = text("192.0.2.1");
-    let by_ip = entry(&[("ip", Some(&ip))], &[("connection_creation_rate", Some(9.0))]);
-    for (step, entry) in [("a share of time", unenforced), ("an address", by_ip)] {
-        alter(s, step, request(vec![entry]).with_validate_only(true))?;
+fn time_and_mutations(s: &mut Session, bob: Name) -> Result<()> {
+    let of_bob = |time, mutations| {
+        request(vec![entry(&[(USER, bob)], &[(TIME, time), (MUTATIONS, mutations)])])
+    };
+    alter(s, "time and mutations", of_bob(Some(250.5), Some(0.25)))?;
+    alter(s, "no time", of_bob(Some(0.0), None))?;
+    alter(s, "negative mutations", of_bob(None, Some(-1.0)))?;
+    s.settle()?;
+    describe(s, "with time and mutations", false, &[])?;
+    alter(s, "removing time and mutations", of_bob(None, None))
+}
+
+fn addresses(s: &mut Session) -> Result<()> {
+    let (ip, empty, host) = (text(UNUSED_IP), text(""), text("localhost"));
+    let of = |name, key, value| request(vec![entry(&[(IP, name)], &[(key, value)])]);
+    alter(s, "an address", of(Some(&ip), CONNECTIONS, Some(9.0)))?;
+    for (step, name, key, value) in [
+        ("every address", None, CONNECTIONS, 9.0),
+        ("an empty address", Some(&empty), CONNECTIONS, 9.0),
+        ("a host name", Some(&host), CONNECTIONS, 9.0),
+        ("no connections", Some(&ip), CONNECTIONS, 0.0),
+        ("a part of a connection", Some(&ip), CONNECTIONS, 1.5),
+        ("too many connections", Some(&ip), CONNECTIONS, 3e9),
+        ("bytes of an address", Some(&ip), PRODUCE, 9.0),
+    ] {
+        alter(s, step, of(name, key, Some(value)).with_validate_only(true))?;
     }
-    Ok(())
+    s.settle()?;
+    describe(s, "that address", true, &[(IP, EXACT, Some(&ip))])?;
+    describe(s, "the default address", false, &[(IP, DEFAULT, None)])?;
+    describe(s, "addresses", false, &[(IP, ANY, None)])?;
+    describe(s, "all, with addresses", false, &[])?;
+    alter(s, "removing the address", of(Some(&ip), CONNECTIONS, None))?;
+    s.settle()
+}
+
+/// Sets one `key` for the client id `client`.
+pub(super) fn limit(
+    s: &mut Session,
+    client: &StrBytes,
+    key: &str,
+    value: Option<f64>,
+) -> Result<()> {
+    let reply = s.call(1, &request(vec![entry(&[(CLIENT, Some(client))], &[(key, value)])]))?;
+    ensure!(reply.entries[0].error_code == 0, "cannot set {key}: {reply:?}");
+    s.settle()
 }
 
 fn refusals(s: &mut Session, bob: Name) -> Result<()> {
@@ -116,6 +165,7 @@ fn refusals(s: &mut Session, bob: Name) -> Result<()> {
         ("no keys", of_bob(&[])),
         ("an unknown key", of_bob(&[("speed", Some(1.0))])),
         ("removing an unknown key", of_bob(&[("speed", None)])),
+        ("connections of a user", of_bob(&[(CONNECTIONS, Some(1.0))])),
         ("a key twice", of_bob(&[(FETCH, Some(1.0)), (FETCH, Some(2.0))])),
         ("zero", of_bob(&[(FETCH, Some(0.0))])),
         ("a negative rate", of_bob(&[(FETCH, Some(-1.0))])),

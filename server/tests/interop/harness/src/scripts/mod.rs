@@ -27,6 +27,7 @@ mod raft_voters;
 mod reassignments;
 mod security;
 mod setup;
+mod throttling;
 mod transactions;
 mod unregister_broker;
 mod update_features;
@@ -89,6 +90,10 @@ pub(crate) const SCRIPTS: &[Script] = scripts! {
     "describe-partitions": DescribeTopicPartitions 0..=0, 1, describe_topic_partitions::run;
     "describe-log-dirs": DescribeLogDirs 1..=4, 1, describe_log_dirs::run;
     "client-quotas": AlterClientQuotas | DescribeClientQuotas 0..=1, 1, client_quotas::run;
+    "throttled-time": ListGroups 4..=4, 1, throttling::time;
+    "throttled-creations": CreateTopics 5..=6, 1, throttling::creations;
+    "throttled-growth": CreatePartitions 2..=3, 1, throttling::growth;
+    "throttled-deletions": DeleteTopics 4..=5, 1, throttling::deletions;
 
     "find-coordinator": FindCoordinator 0..=6, 1, groups::tools::find_coordinator;
     "join-group": JoinGroup 0..=9, 1, groups::classic::joins;
