@@ -100,12 +100,12 @@ fn check_dynamic((name, value): &Pair) -> bool {
     if on_topic.is_ok() {
         DEFAULTS.topic([(name, value)]);
         let described = DEFAULTS.describe_topic([(name, value)], 3);
-        assert!(described.iter().any(|it| it.name == name && it.source == Source::Topic));
+        assert!(described.iter().any(|it| it.name == *name && it.source == Source::Topic));
     }
     let on_broker = check_broker_config(name, value).inspect_err(check_message);
     if on_broker.is_ok() {
         let described = DEFAULTS.with_dynamic([(name, value)], []).describe_cluster();
-        assert!(described.iter().any(|it| it.name == name));
+        assert!(described.iter().any(|it| it.name == *name));
     }
     on_topic.is_ok() || on_broker.is_ok()
 }
