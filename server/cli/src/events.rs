@@ -7,9 +7,9 @@ use clap::{Args, value_parser};
 use serde_json::{Value, json};
 use skidway_report::events::{EventReport, EventsQuery};
 
-use crate::failure::{Failure, Result};
+use crate::broker_reports::{ask, explain};
+use crate::failure::Result;
 use crate::output::{Output, print_notice, print_tip};
-use crate::reports::Reports;
 use crate::table::{Cell, Table, row};
 use crate::target::Target;
 use crate::{phrases, values};
@@ -38,36 +38,26 @@ impl Arguments {
     pub(crate) async fn run(self, target: &Target, out: &mut Output) -> Result {
         let admin = target.admin().await?;
         let (filter, limit) = (self.filter.unwrap_or_default(), self.limit.into());
-        let reports = admin.reports(&EventsQuery { filter, audit_only: self.audit, limit }).await?;
-        let (mut events, mut omitted, mut failures) = (Vec::new(), 0, BTreeMap::new());
-        let asked = reports.len();
-        for (broker, report) in reports {
-            match report {
-                Ok(report) => {
-                    events.extend(report.events.into_iter().rev().map(|event| (broker, event)));
-                    omitted += report.omitted;
-                }
-                Err(error) => _ = failures.insert(broker, Failure::from(error)),
-            }
-        }
-        if let Some(failure) = failures.values().next().filter(|_| failures.len() == asked) {
-            return Err(failure.clone());
-        }
-        for broker in admin.cluster().await?.brokers.iter().filter(|it| it.is_fenced) {
-            failures.insert(broker.id, Failure::failed("it is fenced"));
+        let query = EventsQuery { filter, audit_only: self.audit, limit };
+        let brokers = admin.cluster().await?.brokers;
+        let answers = ask(&admin, &brokers, &query, target.connect_timeout() * 3 / 2).await;
+        answers.require_any()?;
+
+        let (mut events, mut omitted) = (Vec::new(), 0);
+        for (&broker, report) in &answers.reports {
+            events.extend(report.events.iter().rev().map(|event| (broker, event)));
+            omitted += report.omitted;
         }
         events.sort_by_key(|(_, event)| event.time);
         omitted += events.drain(..events.len().saturating_sub(limit)).count() as u64;
-
-        for (broker, failure) in &failures {
-            let cause = failure.message();
-            print_notice(format!("warning: the events of broker {broker} are missing: {cause}"));
+        let unanswered = answers.unanswered();
+        for line in explain("events", &unanswered) {
+            print_notice(format!("warning: {line}"));
         }
         if out.is_json {
             let events = Vec::from_iter(events.iter().map(|(broker, it)| to_json(*broker, it)));
-            let missing = Vec::from_iter(failures.keys());
             let document =
-                json!({ "events": events, "omitted": omitted, "missing_brokers": missing });
+                json!({ "events": events, "omitted": omitted, "unanswered": unanswered });
             return out.json(&document);
         }
         if omitted > 0 {

@@ -29,6 +29,8 @@ struct PeerPort {
     /// A refused node keeps calling, and once in the log is enough.
     last_refusal: RefCell<Option<HandshakeError>>,
     quiet_until: Cell<Option<Instant>>,
+    /// How many refusals of callers have had no line since the last that had.
+    not_logged: Cell<u64>,
 }
 
 enum Admitted {
@@ -43,6 +45,8 @@ impl PeerPort {
         let may = self.quiet_until.get().is_none_or(|until| now >= until);
         if may {
             self.quiet_until.set(Some(now + Duration::from_secs(10)));
+        } else {
+            self.not_logged.update(|count| count + 1);
         }
         may
     }
@@ -68,6 +72,7 @@ pub(crate) async fn run(driver: Rc<Driver>, listener: Box<dyn Listener>) {
                     driver.spawn(|driver| answer(driver, Rc::clone(&port), caller, socket));
                 } else if port.may_log(&driver) {
                     tracing::warn!(
+                        not_logged = port.not_logged.take(),
                         "refused a caller at {ip}: too many peer connections are in their handshake"
                     );
                 }
@@ -102,7 +107,8 @@ async fn answer(
             connections::serve(&driver, *peer, false, dialed).await;
         }
         Err(error) if error.kind() == io::ErrorKind::InvalidData && port.may_log(&driver) => {
-            tracing::warn!("refused a caller at {}: {error}", address.ip());
+            let not_logged = port.not_logged.take();
+            tracing::warn!(not_logged, "refused a caller at {}: {error}", address.ip());
         }
         Err(error) => tracing::debug!("dropped {address}: {error}"),
     }

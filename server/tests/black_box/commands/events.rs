@@ -55,7 +55,7 @@ fn any_broker_shows_who_deleted_a_topic_and_what_the_loss_of_a_broker_did() {
         Ok(())
     });
     let partial = skidway(node, "events").run();
-    assert!(partial.ended_with(0, &["the events of broker 3 are missing"]), "{partial:?}");
+    assert!(partial.ended_with(0, &["no events from broker 3"]), "{partial:?}");
 
     cluster.node(3).start();
     let node = cluster.node(1);

@@ -6,6 +6,9 @@ use std::net::Shutdown;
 use anyhow::{Context, ensure};
 use serde_json::Value;
 use skidway_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use skidway_protocol::messages::delete_records_request::{
+    DeleteRecordsPartition, DeleteRecordsTopic,
+};
 use skidway_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
@@ -241,6 +244,24 @@ fn a_flood_of_denials_is_counted_and_no_success_is_dropped() {
     let counted: u64 = summaries.iter().map(|it| it["count"].as_u64().unwrap()).sum();
     assert!(counted > 0);
     assert_eq!(trail(&node, "delete topic").len() as u64 + counted, EACH);
+}
+
+#[test]
+fn a_long_change_is_logged_whole_unless_it_is_refused() {
+    let mut node = node();
+    let topic = DeleteRecordsTopic::default().with_name(text("orders"));
+    let topic = topic.with_partitions(vec![DeleteRecordsPartition::default(); 300]);
+    let request = DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(60_000);
+    connect(node.address()).call(2, &request).unwrap();
+    connect_as(&node, "alice").call(2, &request).unwrap();
+    node.stop();
+    let lines = trail(&node, "delete records");
+    let named = |line: &Value| line["detail"].as_str().unwrap().matches("orders-0").count();
+    let (denied, succeeded) = lines.split_last().unwrap();
+    assert!(succeeded.iter().all(|it| it["outcome"] == "succeeded" && named(it) < 100));
+    assert_eq!(succeeded.iter().map(named).sum::<usize>(), 300);
+    let rest = format!(" and {} more", 300 - named(denied));
+    assert!(denied["detail"].as_str().unwrap().ends_with(&rest), "{denied}");
 }
 
 #[test]

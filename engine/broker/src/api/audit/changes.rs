@@ -78,12 +78,14 @@ impl Changes {
             while let Some(next) = details.next_if(|_| detail.len() < MAX_LIST_BYTES) {
                 let _ = write!(detail, "{}{next}", if detail.is_empty() { "" } else { ", " });
             }
-            if !is_kept && details.peek().is_some() {
-                let _ = write!(detail, " and {} more", details.by_ref().count());
+            let has_more = details.peek().is_some();
+            if has_more && !is_kept {
+                // Anyone can be refused, so the rest must cost nothing.
+                let _ = write!(detail, " and {} more", details.size_hint().0);
             }
             let (name, answer) = (short(name).to_string(), answer.clone());
             self.lines.push_back(Line { action, name, detail, outcome, answer });
-            if details.peek().is_none() {
+            if !has_more || !is_kept {
                 return;
             }
         }

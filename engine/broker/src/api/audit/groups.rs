@@ -158,6 +158,7 @@ impl Audited for LeaveGroupRequest {
 
     fn describe(&self, response: &Self::Response, changes: &mut Changes) {
         const ACTION: &str = "remove group members";
+        changes.is_retried = true;
         let whole = Answer::bare(response.error_code);
         if !self.member_id.is_empty() {
             return changes.add(ACTION, &self.group_id, [short(&self.member_id)], whole);
