@@ -27,10 +27,15 @@ impl LogRateLimit {
         if has_room {
             self.settled_at.set(Some(settled_at + INTERVAL));
         } else {
-            let (since, count) = self.dropped.get().unwrap_or((now, 0));
-            self.dropped.set(Some((since, count + 1)));
+            self.count_dropped(now);
         }
         has_room
+    }
+
+    /// Counts a line that is not logged.
+    pub fn count_dropped(&self, now: Instant) {
+        let (since, count) = self.dropped.get().unwrap_or((now, 0));
+        self.dropped.set(Some((since, count + 1)));
     }
 
     /// How many lines had no room, once it is time to say so. At [`Instant::NEVER`] it always is.

@@ -247,6 +247,22 @@ fn a_flood_of_denials_is_counted_and_no_success_is_dropped() {
 }
 
 #[test]
+fn a_client_that_keeps_asking_for_a_deleted_topic_does_not_bury_who_deleted_it() {
+    let mut node = node();
+    connect(node.address()).call(5, &deletion("orders")).unwrap();
+    let asked = MetadataRequestTopic::default().with_name(Some(text("orders")));
+    let request = MetadataRequest::default().with_topics(Some(vec![asked]));
+    let mut alice = connect_as(&node, "alice");
+    for _ in 0..10 {
+        alice.call(12, &request).unwrap();
+    }
+    node.stop();
+    assert_eq!(trail(&node, "auto-create topic").len(), 1);
+    let counts = trail(&node, "to log each").into_iter().map(|it| it["count"].as_u64().unwrap());
+    assert_eq!(counts.sum::<u64>(), 9);
+}
+
+#[test]
 fn a_long_change_is_logged_whole_unless_it_is_refused() {
     let mut node = node();
     let topic = DeleteRecordsTopic::default().with_name(text("orders"));

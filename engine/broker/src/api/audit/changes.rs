@@ -69,7 +69,8 @@ impl Changes {
         let is_kept =
             outcome == Outcome::Succeeded || outcome == Outcome::Unknown && !self.is_retried;
         let limit = &self.shard.audit_refusals;
-        if !is_kept && !limit.admit(self.started, &self.principal, action, outcome) {
+        let retried = self.is_retried.then_some((name, answer.code));
+        if !is_kept && !limit.admit(self.started, (&self.principal, action, outcome), retried) {
             return;
         }
         let mut details = details.into_iter().peekable();

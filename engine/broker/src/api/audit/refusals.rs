@@ -1,8 +1,11 @@
 //! Keeping a flood of refused changes from filling the log.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::BuildHasher;
+use std::time::Duration;
 
+use rustc_hash::FxBuildHasher;
 use skidway_host::Instant;
 use skidway_shard::LogRateLimit;
 
@@ -12,6 +15,10 @@ use super::outcome::Outcome;
 /// How many kinds of refusal a summary tells apart.
 const MAX_KINDS: usize = 16;
 
+/// What a client keeps retrying gets a line this often, for up to this many resources at a time.
+const REPEAT_INTERVAL: Duration = Duration::from_secs(3600);
+const MAX_REPEATED: usize = 256;
+
 /// A principal, an action and its outcome.
 type Kind = (String, &'static str, Outcome);
 
@@ -20,18 +27,29 @@ type Kind = (String, &'static str, Outcome);
 pub(crate) struct RefusalLimit {
     limit: LogRateLimit,
     counted: RefCell<BTreeMap<Kind, u64>>,
+    /// Hashes of the retried refusals that have had a line, and when, the oldest first.
+    logged: RefCell<VecDeque<(u64, Instant)>>,
 }
 
 impl RefusalLimit {
-    /// Whether this refusal gets a line of its own.
+    /// Whether this refusal gets a line of its own. `retried` is its resource and error code, if
+    /// clients retry it without end: their lines would bury who deleted the topic that they want.
     pub(super) fn admit(
         &self,
         now: Instant,
-        principal: &str,
-        action: &'static str,
-        outcome: Outcome,
+        (principal, action, outcome): (&str, &'static str, Outcome),
+        retried: Option<(&str, i16)>,
     ) -> bool {
-        if self.limit.has_room(now) {
+        let hash = retried.map(|retried| FxBuildHasher.hash_one((principal, action, retried)));
+        let mut logged = self.logged.borrow_mut();
+        while logged.pop_front_if(|it| now >= it.1 + REPEAT_INTERVAL).is_some() {}
+        if hash.is_some_and(|hash| logged.iter().any(|it| it.0 == hash)) {
+            self.limit.count_dropped(now);
+        } else if self.limit.has_room(now) {
+            logged.extend(hash.map(|hash| (hash, now)));
+            if logged.len() > MAX_REPEATED {
+                logged.pop_front();
+            }
             return true;
         }
         let (kind, mut counted) = ((principal.into(), action, outcome), self.counted.borrow_mut());

@@ -54,6 +54,7 @@ impl Audited for MetadataRequest {
     }
 
     fn describe(&self, response: &Self::Response, changes: &mut Changes) {
+        changes.is_retried = true;
         let denied = response.topics.iter().filter(|it| it.error_code == TOPIC_DENIED);
         for name in denied.filter_map(|it| it.name.as_ref()) {
             if !name.is_empty() && changes.before.topic_named(name).is_none() {
