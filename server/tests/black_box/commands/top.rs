@@ -15,10 +15,11 @@ use super::{Running, skidway, terminal};
 const LEAVE_SCREEN: &str = "\x1b[?1049l";
 
 #[test]
-fn one_sample_has_the_brokers_shards_topics_and_clients() {
+fn one_sample_has_the_brokers_shards_topics_clients_and_groups() {
     let node = Node::isolated().with("--shards", 2).started();
     let mut client = node.create_topic(1, &[]);
     client.write(0, b"first");
+    client.commit("readers", 0, 0);
     let is_done = AtomicBool::new(false);
     let (sample, rows) = thread::scope(|scope| {
         scope.spawn(|| {
@@ -42,7 +43,9 @@ fn one_sample_has_the_brokers_shards_topics_and_clients() {
     assert_eq!(sample["topics"]["rows"][0]["name"], "orders");
     assert_eq!(sample["shards"]["rows"].as_array().unwrap().len(), 2);
     assert!(sample["clients"]["rows"].to_string().contains("skidway-perf"));
-    for start in ["1 broker, ", "BROKER SHARD", "(and at least 1 more)", "orders "] {
+    assert_eq!(sample["groups"]["rows"][0]["id"], "readers", "{}", sample["groups"]);
+    assert!(sample["groups"]["rows"][0]["lag"].as_u64() > Some(0));
+    for start in ["1 broker, ", "BROKER SHARD", "(and at least 1 more)", "orders ", "readers "] {
         assert!(rows.iter().any(|row| row.starts_with(start)), "{start}: {rows:#?}");
     }
     skidway(&node, "top --interval 1ms").fails(2, &["at least 200ms"]);
