@@ -1,7 +1,8 @@
 //! Nodes that know each other by a shared secret.
 
 use skidway_controller::StartError;
-use skidway_peer::Purpose;
+use skidway_host::Signal;
+use skidway_peer::{ConnectionError, Limits, PeerConnection, Purpose};
 use skidway_records::NodeId;
 use skidway_security::Secret;
 
@@ -85,4 +86,27 @@ fn nodes_reach_each_other_all_through_a_rotation_which_then_cuts_off_the_old_sec
 
     cluster.secrets[&4].replace(old, Some(Secret::new("guessed")));
     assert!(dial(&cluster, 4, 1).unwrap().contains("holds another secret"));
+}
+
+#[test]
+fn a_shards_connection_lasts_as_long_as_the_secret_that_opened_it() {
+    let mut cluster = Cluster::new(4, &[1, 2]);
+    for id in 1..=2 {
+        cluster.try_start(id, &[(SECRET, "old"), CLOSED]).unwrap();
+    }
+    cluster.settle();
+    let secrets = cluster.secrets[&1].clone();
+    cluster.on(1, async move |node| {
+        let (host, me) = (&node.host, node.control.identity());
+        let dialed =
+            skidway_peer::dial(host, &me, SHARD, Purpose::Replication, NodeId(2), "n2:9093");
+        let limits = Limits { header: 0, payload: 0 };
+        let (connection, work) =
+            (PeerConnection::new(host, dialed.await.unwrap(), limits), Signal::default());
+        let end = || host.within(SECOND, connection.keep_alive(&work, Vec::new()));
+        secrets.replace(Secret::new("old"), Some(Secret::new("new")));
+        assert!(end().await.is_none());
+        secrets.replace(Secret::new("new"), None);
+        assert!(matches!(end().await, Some(Err(ConnectionError::SecretRetired))));
+    });
 }

@@ -1,6 +1,7 @@
 """From the last release to this build, as docs/guides/upgrades.md says."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -125,3 +126,34 @@ def test_the_way_back_stays_open_until_the_operator_upgrades(tmp_path: Path) -> 
             wait_until(lambda: first.status()["version"] == 2, "the version has risen")
         check(first)
         check_first_example(first)
+
+
+def test_a_node_that_has_two_secrets_and_one_of_the_last_release_connect(tmp_path: Path) -> None:
+    nodes = cluster(tmp_path, *["broker,controller"] * 3)
+    for node in nodes:
+        secret = node.data.with_name("secret")
+        secret.write_text("the secret in use,\non two lines\n")
+        secret.with_name("secret.next").write_text("the secret that comes next\n")
+        node.flags.append(f"--peer-secret-file={secret}")
+    with running(nodes) as [first, *_]:
+        first.output("topic create orders --partitions 3 --config min.insync.replicas=3")
+        await_health(first)
+        first.stop()
+        first.start(NEW)
+        await_health(first)
+        await_versions(first, 1, NEW, OLD, OLD)
+        for partition in range(3):
+            first.output(f"produce orders --partition {partition}", "paid\n")
+
+        refused = first.run("quota set --client-id app --request-percent 10")
+        assert refused.returncode == 1
+        # The words are those of the active controller, which may run either release.
+        assert "request_percentage" in refused.stderr
+        first.output("quota set --client-id app --produce 1MiB")
+        for node in nodes:
+            wait_until(partial(has_quota, node), f"node {node.number} has the quota")
+
+
+def has_quota(node: Node) -> bool:
+    """Whether it lists the quota of the test above."""
+    return "1.00 MiB/s" in node.output("quota list")
