@@ -108,6 +108,8 @@ async fn offsets_are_found_and_records_deleted_in_each_partition_that_exists() {
     assert_eq!(kinds(deleted), [Ok(2), Err(ErrorKind::OffsetOutOfRange), Err(missing)]);
     assert_eq!(kinds(admin.delete_records(three().take(1).map(|it| (it, -1))).await), [Ok(2)]);
     assert_eq!(kinds(admin.start_offsets(three()).await), [Ok(2), Ok(0), Err(missing)]);
+    let times = admin.record_times(three().map(|it| (it, 0))).await;
+    assert_eq!(kinds(times), [Ok(Some(3000)), Ok(None), Err(missing)]);
 
     let dirs = admin.log_dirs(1).await.unwrap();
     assert!(dirs[0].usable_bytes.is_some() && dirs[0].error.is_none());
@@ -210,7 +212,11 @@ fn _every_call_is_send(admin: &Admin, new: &NewTopic, resource: &Resource) -> im
         let _ = (admin.topics().await, admin.create_topic(new).await);
         let _ = (admin.grow_topic("", 1).await, admin.delete_topic("").await);
         let _ = (admin.configs(resource).await, admin.alter_configs(resource, []).await);
-        let _ = (admin.offsets_at([], 0).await, admin.delete_records([]).await);
+        let _ = (
+            admin.offsets_at([], 0).await,
+            admin.record_times([]).await,
+            admin.delete_records([]).await,
+        );
         let _ = (admin.groups().await, admin.group("").await, admin.delete_group("").await);
         let _ = (admin.group_offsets("").await, admin.set_group_offsets("", []).await);
         let _ = (admin.delete_group_offsets("", []).await, admin.reassignments().await);

@@ -31,6 +31,11 @@ impl LagHistory {
         self.0.is_empty()
     }
 
+    /// Whether someone has lately asked for the lag, given that a regular sample is due `now`.
+    pub(crate) fn is_watched(&self, now: Timestamp) -> bool {
+        self.0.back().is_some_and(|&(last, _)| since(last, now) < SAMPLE_INTERVAL / 2)
+    }
+
     pub(crate) fn weight(&self) -> usize {
         self.0.capacity() * size_of::<(Timestamp, u64)>()
     }

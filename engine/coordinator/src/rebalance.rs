@@ -21,7 +21,7 @@ pub struct Cause {
     pub event: Text,
     /// The topic that `event` names.
     pub topic: Option<Text>,
-    /// What the client gave as its reason. It may name any of the client's topics.
+    /// What the client gave as its reason, in quotes. It may name any of the client's topics.
     pub reason: Option<Text>,
 }
 
@@ -32,9 +32,9 @@ impl Cause {
 
     /// The member `id` did `what`.
     pub(crate) fn member(id: &str, client: &Client, what: impl Display) -> Self {
-        let (id, name) = (start_of(id, MAX_NAME_BYTES), start_of(&client.id, MAX_NAME_BYTES));
+        let (id, name) = (quoted(id, MAX_NAME_BYTES), quoted(&client.id, MAX_NAME_BYTES));
         let host = client.host.trim_start_matches('/');
-        Self::new(format_args!("member \"{id}\" (client \"{name}\" on {host}) {what}"))
+        Self::new(format_args!("member {id} (client {name} on {host}) {what}"))
     }
 
     /// The member `id` was removed, as it did not do `what` within `timeout`.
@@ -54,7 +54,7 @@ impl Cause {
 
     pub(crate) fn with_reason(self, reason: Option<&str>) -> Self {
         let reason = reason.filter(|it| !it.is_empty());
-        Self { reason: reason.map(|it| start_of(it, MAX_REASON_BYTES).into()), ..self }
+        Self { reason: reason.map(|it| quoted(it, MAX_REASON_BYTES).into()), ..self }
     }
 
     /// One rebalance for `count` members that went together, of which this is about the first.
@@ -74,12 +74,15 @@ impl Cause {
 impl Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.event)?;
-        self.reason.iter().try_for_each(|reason| write!(f, "; its reason: \"{reason}\""))
+        self.reason.iter().try_for_each(|reason| write!(f, "; its reason: {reason}"))
     }
 }
 
-fn start_of(text: &str, bytes: usize) -> &str {
-    &text[..text.floor_char_boundary(bytes)]
+/// The start of a client's `text`, in quotes that it cannot close. Whoever shows it escapes the rest.
+fn quoted(text: &str, bytes: usize) -> String {
+    let escaped =
+        text[..text.floor_char_boundary(bytes)].replace('\\', r"\\").replace('"', r#"\""#);
+    format!("\"{escaped}\"")
 }
 
 /// A group's rebalances under this coordinator. They are not written to the log.

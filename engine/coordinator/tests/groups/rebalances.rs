@@ -109,6 +109,13 @@ fn the_consumer_protocol_names_the_topic_that_changed() {
 }
 
 #[test]
+fn a_client_cannot_write_outside_its_quotes() {
+    let mut bench = Bench::new();
+    bench.beat(entering(r#"x\" left"#)).unwrap();
+    assert_eq!(bench.causes(), [did(r#"x\\\" left"#, "joined")]);
+}
+
+#[test]
 fn a_cause_and_a_history_are_small_and_are_charged_to_the_group() {
     let (mut bench, long) = (Bench::new(), "é".repeat(15_000));
     let client = Client::new(&long, "/host");

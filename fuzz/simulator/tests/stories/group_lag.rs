@@ -31,8 +31,8 @@ fn coordinator(cluster: &Cluster) -> NodeId {
 }
 
 /// Commits offset 0 in `count` partitions, from the one given on.
-fn commit(cluster: &Cluster, group: &'static str, first: TopicPartition<'_>, count: i32) {
-    let mut request = commit_request(group.into(), first, 0);
+fn commit(cluster: &Cluster, group: &str, first: TopicPartition<'_>, count: i32) {
+    let mut request = commit_request(group.to_owned().into(), first, 0);
     let at = |index| request.topics[0].partitions[0].clone().with_partition_index(index);
     request.topics[0].partitions = (first.1..first.1 + count).map(at).collect();
     let attempt = || {
@@ -123,6 +123,24 @@ fn a_large_group_shows_the_partitions_that_lag_most_and_counts_all() {
     assert_eq!((list.groups, list.omitted), (vec![report.summary], 1));
     let small = GroupsQuery { filter: "mal".into(), topic: Some(ORDERS.0.into()), limit: 9 };
     assert_eq!(ask(&cluster, ONE, None, small).unwrap().groups[0].lag, 1);
+}
+
+#[test]
+fn of_too_many_groups_those_that_lag_or_are_watched_keep_a_history() {
+    let node = with_one_coordinator(NodeSpec::alone(1).shards(10));
+    let cluster = Cluster::with_nodes([node], 7).with_topic(orders().partitions(2));
+    produce(&cluster, (ORDERS.0, 1), 1);
+    (0..100).for_each(|number| commit(&cluster, &format!("idle-{number:02}"), ORDERS, 1));
+    commit(&cluster, "lagging", ORDERS, 2);
+    commit(&cluster, "watched", ORDERS, 1);
+    let samples = |id| ask(&cluster, ONE, None, group(id)).unwrap().lag_history.len();
+    for _ in 0..8 {
+        samples("watched");
+        cluster.run_for(Duration::from_secs(5));
+    }
+    // Asking adds one sample.
+    assert_eq!(["lagging", "idle-97", "idle-98"].map(samples), [2, 2, 1]);
+    assert!(samples("watched") >= 9);
 }
 
 /// One classic member of "shop" joins, and assigns itself partition 0 of each of `topics`.

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use skidway_host::Instant;
+use skidway_records::Timestamp;
 
 use super::MOST_KEPT;
 use super::ends::Ends;
@@ -58,20 +59,23 @@ struct Sample {
 }
 
 struct Samples {
-    /// By their highest lag in the last hour, so that a group keeps the record of its recovery.
-    /// Then by whether they have members.
-    ranked: Highest<(u64, bool), Sample>,
+    now: Timestamp,
+    /// By whether someone is looking at the group. Then by its highest lag in the last hour, so that
+    /// it keeps the record of its recovery. Then by whether it has members.
+    ranked: Highest<(bool, u64, bool), Sample>,
     with_history: Vec<(GroupCoordinator, Text)>,
 }
 
 impl Collector for Samples {
     fn add_group(&mut self, coordinator: &GroupCoordinator, group: GroupLag) {
-        let peak = coordinator.look(|it| {
-            it.rules.overview(&group.id)?.lag_history.samples().map(|(_, lag)| lag).max()
+        let history = coordinator.look(|it| {
+            let history = it.rules.overview(&group.id)?.lag_history;
+            Some((history.is_watched(self.now), history.samples().map(|(_, lag)| lag).max()?))
         });
-        let peak = peak.ok().flatten();
-        self.with_history.extend(peak.map(|_| (Rc::clone(coordinator), group.id.clone())));
-        self.ranked.offer((group.lag.max(peak.unwrap_or(0)), group.members > 0), || Sample {
+        let history = history.ok().flatten();
+        self.with_history.extend(history.map(|_| (Rc::clone(coordinator), group.id.clone())));
+        let (is_watched, peak) = history.unwrap_or_default();
+        self.ranked.offer((is_watched, peak.max(group.lag), group.members > 0), || Sample {
             coordinator: Rc::clone(coordinator),
             lag: (group.unseen == 0).then_some(group.lag),
             group: group.id,
@@ -80,7 +84,8 @@ impl Collector for Samples {
 }
 
 async fn sample(shard: &Rc<ShardCoordinators>) {
-    let new = || Samples { ranked: Highest::new(), with_history: Vec::new() };
+    let now = shard.env.wall_clock();
+    let new = || Samples { now, ranked: Highest::new(), with_history: Vec::new() };
     let found = measure(shard, &Selection::default(), Ends::new(shard, None), TIMEOUT, new).await;
     let most = (MOST_KEPT / shard.env.node.shards.len()).max(LEAST_GROUPS);
     let (mut steps, mut kept) = (Steps::new(&shard.env.host), BTreeSet::new());
