@@ -1,8 +1,10 @@
 //! The HTTP port's connections, on one thread that never waits for any one client.
 //!
-//! [`Routes`] answers their requests, and [`HttpAccess`] says which names a request may see.
+//! [`Routes`] answers their requests, and [`HttpAccess`] says what a request may see.
 
 mod access;
+mod admission;
+mod broker_rules;
 mod hosts;
 mod message;
 mod passwords;
@@ -124,7 +126,8 @@ impl HttpPort {
         active_at: &Cell<Instant>,
     ) -> io::Result<()> {
         stream.set_nodelay(true)?;
-        let mut client = HttpClient { ip, has_tls: false, certified: None };
+        let reached = stream.local_addr()?.ip().to_canonical();
+        let mut client = HttpClient { ip, reached, has_tls: false, certified: None };
         let Some((config, tls)) = self.certificates.for_http() else {
             return self.answer(stream, &client, active_at).await;
         };

@@ -4,13 +4,13 @@
 //! [`serve::main`] first. The host is in `skidway_linux`, and the other commands are in `skidway_cli`.
 
 mod config;
+mod console;
 mod http;
 mod logging;
 mod metrics;
 mod monitor;
 mod secrets;
 mod serve;
-mod status;
 mod tls;
 mod viewer;
 

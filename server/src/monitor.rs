@@ -40,7 +40,6 @@ pub(crate) struct NodeInfo {
 pub(crate) struct Monitor {
     pub(crate) node: Node,
     pub(crate) node_info: NodeInfo,
-    pub(crate) started: Instant,
     pub(crate) started_at: SystemTime,
     /// The latest statistics, and when they were requested. There are none while the node recovers.
     pub(crate) stats: Option<(Instant, StatsSnapshot)>,
@@ -49,8 +48,7 @@ pub(crate) struct Monitor {
 
 impl Monitor {
     pub(crate) fn new(node: Node, node_info: NodeInfo) -> Self {
-        let (started, started_at) = (Instant::now(), SystemTime::now());
-        Self { node, node_info, started, started_at, stats: None, pending: None }
+        Self { node, node_info, started_at: SystemTime::now(), stats: None, pending: None }
     }
 
     /// Brings the statistics up to date, unless the node is too slow to give them.

@@ -18,6 +18,7 @@ pub use node::log::{LogLevel, NodeLog, ROOT_LOGGER};
 pub use node::stats::{DiskStats, ShardStats, StatsSnapshot};
 pub use node::status::{Addresses, Event, Health, NotReady};
 pub use node::{Node, start};
+pub use report::configs::access_report;
 pub use skidway_coordinator::driver::{GroupLag, GroupStats, TopicLag};
 pub use skidway_replica::{ReplicaStats, Traffic};
 pub use skidway_shard::{Metric, MetricKind, Resources};

@@ -1,4 +1,4 @@
-//! A node's replicas, for its metrics and its status page.
+//! A node's replicas, for its metrics.
 
 use std::rc::Rc;
 use std::sync::Arc;

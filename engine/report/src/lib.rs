@@ -5,9 +5,12 @@
 //! milliseconds since 1970. Every list in a report has a limit, and a count of what was left out.
 
 pub mod clients;
+pub mod configs;
 pub mod events;
 pub mod groups;
 pub mod node;
+pub mod quorum;
+pub mod records;
 pub mod wire;
 
 use serde::Serialize;

@@ -43,6 +43,6 @@ pub use layers::Source;
 pub use listeners::Listener;
 pub use node::{AssignorNames, IoChoice, LogFormat, Roles, Settings};
 pub use peer_secrets::{PeerSecret, PeerSecrets};
-pub use security::{ClientAuth, Sasl, Secrets, StoreSource, Tls, TlsVersions};
+pub use security::{ClientAuth, HttpDetails, Sasl, Secrets, StoreSource, Tls, TlsVersions};
 pub use topic::{CleanupPolicy, ThrottledReplicas, TopicConfig};
 pub use value::parse_size;

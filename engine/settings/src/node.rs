@@ -17,7 +17,8 @@ use crate::kafka_values::{
 use crate::layers::{LayerView, Layers, Properties, collect};
 use crate::macros::catalogue;
 use crate::security::{
-    ClientAuth, TlsVersions, host_names, is_standard_authorizer, principals, store_type,
+    ClientAuth, HttpDetails, TlsVersions, host_names, is_standard_authorizer, principals,
+    store_type,
 };
 use crate::value::{
     FromValue, Value, connection_overrides, is_rack_aware_selector, memory_size, one_of,
@@ -38,13 +39,16 @@ catalogue! {
         pub listen: Address = string("listen").default("127.0.0.1:9092");
         /// The address that clients are told to connect to. Flag: `--advertise`.
         pub(crate) advertise: Option<Address> = string("advertise").unset("`listen`");
-        /// The address for metrics, health checks and the status page. Flag: `--http`.
+        /// The address for metrics, health checks and the console. Flag: `--http`.
         pub http: Address = string("http").default("127.0.0.1:9644");
         /// Whether the `http` port uses HTTPS, with the `ssl.*` settings.
         pub(crate) http_has_tls: bool = boolean("http.tls").default("false");
         /// Extra host names by which the `http` port may be asked for topics and groups, as in
         /// `kafka.example.com,*.example.net`.
         pub http_allowed_hosts: Vec<String> as host_names = list("http.allowed.hosts").default("");
+        /// Whom the console shows records, configs, group members, clients and events: `auto`
+        /// (those whom a listener would let in), `anywhere` (any login, from any machine) or `off`.
+        pub http_details: HttpDetails = string("http.details").default("auto");
         /// The format of the node's log messages: `text` or `json`. Flag: `--log-format`.
         pub log_format: LogFormat = string("logging.format").default("text");
         /// The CPUs to run on, as in `0-3,8`. Flag: `--cpus`.

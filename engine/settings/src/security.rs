@@ -101,6 +101,24 @@ pub struct Secrets {
     pub first_users: BTreeMap<String, Secret>,
 }
 
+/// Whom the console shows more than names and figures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HttpDetails {
+    /// Those whom a listener would let in. Without a login, that is only the node's own machine.
+    Auto,
+    /// Also anyone with a login, and anyone at all if no listener asks for one.
+    Anywhere,
+    /// Nobody.
+    Off,
+}
+
+impl FromValue for HttpDetails {
+    fn read(value: Value<'_>) -> Result<Self, String> {
+        let choices = [("auto", Self::Auto), ("anywhere", Self::Anywhere), ("off", Self::Off)];
+        one_of(&value.text()?.to_ascii_lowercase(), &choices)
+    }
+}
+
 impl FromValue for ClientAuth {
     fn read(value: Value<'_>) -> Result<Self, String> {
         let choices =

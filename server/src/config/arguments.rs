@@ -36,7 +36,7 @@ pub(crate) struct ServeArguments {
     /// The address that clients are told to use [default: --listen]
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
-    /// Where the status page, /metrics and /health/* are served [default: 127.0.0.1:9644]
+    /// Where the console, /metrics and /health/* are served [default: 127.0.0.1:9644]
     #[arg(long, value_name = "HOST:PORT")]
     http: Option<String>,
     /// text or json, for the log on standard error [default: text]

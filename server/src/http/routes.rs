@@ -1,28 +1,41 @@
 //! What the HTTP port serves.
 
+use hyper::header::{HeaderValue, LOCATION};
 use hyper::{Method, StatusCode};
 use skidway_broker::Node;
+use skidway_records::NodeId;
 use tokio::sync::Mutex;
 
 use super::access::{AccessError, HttpAccess};
 use super::message::{HttpClient, Request, Response, response, text};
+use crate::console::{ApiCall, Reports, files};
+use crate::metrics;
 use crate::monitor::Monitor;
-use crate::viewer::Viewer;
-use crate::{metrics, status};
+use crate::viewer::{NotAdmitted, Viewer};
 
 const OK: StatusCode = StatusCode::OK;
+const NOT_FOUND: StatusCode = StatusCode::NOT_FOUND;
 const UNAVAILABLE: StatusCode = StatusCode::SERVICE_UNAVAILABLE;
 
 pub(super) struct Routes {
     /// Health checks ask it directly, so that they never wait for statistics.
     node: Node,
+    node_id: NodeId,
+    reports: Reports,
     monitor: Mutex<Monitor>,
     access: HttpAccess,
 }
 
 impl Routes {
     pub(super) fn new(monitor: Monitor, access: HttpAccess) -> Self {
-        Self { node: monitor.node.clone(), monitor: Mutex::new(monitor), access }
+        let (node, node_id) = (monitor.node.clone(), monitor.node_info.node_id);
+        Self {
+            reports: Reports::new(node.clone()),
+            node,
+            node_id,
+            monitor: Mutex::new(monitor),
+            access,
+        }
     }
 
     pub(super) async fn answer(&self, request: &Request, client: &HttpClient) -> Response {
@@ -32,15 +45,11 @@ impl Routes {
         let health = self.node.health();
         match request.uri().path() {
             "/" => match self.viewer(request, client).await {
-                Ok(_) => response(OK, "text/html; charset=utf-8", status::HTML.into()),
+                Ok(_) => response(OK, "text/html; charset=utf-8", files::PAGE.into()),
                 Err(error) => error.response(),
             },
-            "/status.css" => response(OK, "text/css; charset=utf-8", status::STYLE.into()),
-            "/status.js" => response(OK, "text/javascript; charset=utf-8", status::SCRIPT.into()),
-            "/status.json" => match self.viewer(request, client).await {
-                Ok(viewer) => self.status(&viewer, request).await,
-                Err(error) => error.response(),
-            },
+            "/login" => self.login(request, client).await,
+            "/status.json" => self.api("cluster", request, client).await,
             "/metrics" => match self.viewer(request, client).await {
                 Ok(viewer) => self.metrics(&viewer).await,
                 // A scraper with the wrong password must fail, rather than lose series unnoticed.
@@ -53,7 +62,15 @@ impl Routes {
                 Ok(()) => text(OK, "ready"),
                 Err(reason) => text(UNAVAILABLE, reason),
             },
-            _ => text(StatusCode::NOT_FOUND, "try /, /metrics, /health/live or /health/ready"),
+            path => {
+                if let Some(route) = path.strip_prefix("/api/") {
+                    return self.api(route, request, client).await;
+                }
+                match path.strip_prefix("/console/").and_then(files::named) {
+                    Some((content_type, file)) => response(OK, content_type, file.into()),
+                    None => text(NOT_FOUND, "try /, /metrics, /health/live or /health/ready"),
+                }
+            }
         }
     }
 
@@ -61,10 +78,33 @@ impl Routes {
         self.access.viewer(request, client, self.node.image()).await
     }
 
-    async fn status(&self, viewer: &Viewer, request: &Request) -> Response {
-        let mut monitor = self.monitor.lock().await;
-        let query = request.uri().query().unwrap_or_default();
-        response(OK, "application/json", status::encode(monitor.refresh().await, viewer, query))
+    async fn api(&self, route: &str, request: &Request, client: &HttpClient) -> Response {
+        let (image, reports) = (self.node.image(), &self.reports);
+        let user = match self.access.console_user(request, client, image.as_ref(), reports).await {
+            Ok(user) => user,
+            Err(error) => return error.response(),
+        };
+        let image = image.unwrap_or_default();
+        let call = ApiCall { node: &self.node, node_id: self.node_id, reports, image, user };
+        let answer = call.answer(route, request.uri().query().unwrap_or_default()).await;
+        let (status, body) = answer.map_or_else(|it| (it.status(), it.to_json()), |it| (OK, it));
+        response(status, "application/json", body.to_string())
+    }
+
+    /// Has a browser ask for a password where the page itself needs none, and then sends it back.
+    async fn login(&self, request: &Request, client: &HttpClient) -> Response {
+        let image = self.node.image();
+        match self.access.console_user(request, client, image.as_ref(), &self.reports).await {
+            Ok(user) if user.admission == Err(NotAdmitted::NeedsPassword) => {
+                AccessError::NoLogin.response()
+            }
+            Ok(_) => {
+                let mut response = text(StatusCode::SEE_OTHER, "logged in");
+                response.headers_mut().insert(LOCATION, HeaderValue::from_static("./"));
+                response
+            }
+            Err(error) => error.response(),
+        }
     }
 
     async fn metrics(&self, viewer: &Viewer) -> Response {

@@ -156,7 +156,7 @@ fn a_wrong_request_gets_its_status() {
     assert_eq!(answer(b"\x16\x03\x01").0, 400);
     assert_eq!(answer(&[b'G'; 16 << 10]).0, 431);
     assert_eq!(answer(b"HEAD /metrics HTTP/1.0\r\n\r\n"), (200, "".into()));
-    let broken = b"GET /status.json?filter=%ff%&topics=-1&groups HTTP/1.0\r\n\r\n";
+    let broken = b"GET /api/topics?filter=%ff%&page&unknown=-1 HTTP/1.0\r\n\r\n";
     assert_eq!(answer(broken).0, 200);
 }
 

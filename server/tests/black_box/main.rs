@@ -8,6 +8,7 @@ mod backends;
 mod bad_input;
 mod cluster;
 mod commands;
+mod console;
 mod container;
 mod crash;
 mod damage;

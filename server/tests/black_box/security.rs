@@ -1,6 +1,7 @@
 //! Listeners, TLS, logins, ACLs, and nodes that make sure of each other.
 
 mod audit;
+mod console;
 mod http;
 mod logins;
 mod peers;

@@ -30,6 +30,7 @@ use crate::client::Client;
 use crate::error::BadRequest;
 use crate::shard::Shard;
 
+pub(crate) use self::admin::quorum_status;
 pub(crate) use self::produce::PendingProduce;
 pub(crate) use self::sasl::answer_bare_token;
 

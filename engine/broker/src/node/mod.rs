@@ -132,6 +132,11 @@ impl Node {
         self.requests.stats.image()
     }
 
+    /// The active controller, if it knows one, and the voters.
+    pub fn quorum(&self) -> (Option<NodeId>, Vec<NodeId>) {
+        self.requests.stats.quorum()
+    }
+
     /// Its budget for memory, and the parts of that.
     pub fn memory(&self) -> &NodeMemory {
         &self.shared.memory

@@ -32,10 +32,6 @@ pub struct StatsSnapshot {
     pub took: Duration,
     /// The cluster's metadata.
     pub image: Image,
-    /// The active controller, if the node knows one.
-    pub controller: Option<NodeId>,
-    /// The controller quorum.
-    pub voters: Vec<NodeId>,
     /// The data directories, in the order in which they were given.
     pub disks: Vec<DiskStats>,
     /// The busiest pairs of client id and user.
@@ -89,6 +85,8 @@ pub(crate) struct StatsRequests {
     recipient: Mutex<Option<Recipient>>,
     /// The latest metadata. Unlike a snapshot's, it waits for no shard.
     image: Mutex<Option<Image>>,
+    /// The active controller and the voters.
+    quorum: Mutex<(Option<NodeId>, Vec<NodeId>)>,
 }
 
 impl StatsRequests {
@@ -106,18 +104,29 @@ impl StatsRequests {
     }
 
     pub(crate) fn new(notifier: Arc<dyn Notifier>) -> Self {
-        Self { notifier, recipient: Mutex::default(), image: Mutex::default() }
+        Self {
+            notifier,
+            recipient: Mutex::default(),
+            image: Mutex::default(),
+            quorum: Mutex::default(),
+        }
     }
 
     pub(crate) fn image(&self) -> Option<Image> {
         self.image.lock().expect("a panic ends the process").clone()
     }
 
+    pub(crate) fn quorum(&self) -> (Option<NodeId>, Vec<NodeId>) {
+        self.quorum.lock().expect("a panic ends the process").clone()
+    }
+
     async fn keep_image_current(&self, control: &ControllerHandle) {
         loop {
-            let index = control.index();
+            let (index, leader) = (control.index(), control.leader());
+            let voters = control.membership().voters().map(|it| it.node).collect();
+            *self.quorum.lock().expect("a panic ends the process") = (leader, voters);
             *self.image.lock().expect("a panic ends the process") = Some(control.image());
-            control.changed().until(|| control.index() > index).await;
+            control.changed().until(|| control.index() > index || control.leader() != leader).await;
         }
     }
 
@@ -162,8 +171,6 @@ async fn collect_stats(
         recipient(StatsSnapshot {
             took: host.now() - began,
             image: control.image(),
-            controller: control.leader(),
-            voters: control.membership().voters().map(|it| it.node).collect(),
             disks,
             clients: clients.pop().unwrap_or_default(),
             shards,

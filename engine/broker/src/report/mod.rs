@@ -1,11 +1,14 @@
 //! Answering the queries of the command line and the console, one to a file.
 
 pub(crate) mod clients;
+pub(crate) mod configs;
 mod events;
 mod groups;
 mod load;
 pub(crate) mod peers;
+mod quorum;
 mod record_ages;
+mod records;
 mod replicas;
 pub(crate) mod topics;
 
@@ -41,6 +44,10 @@ const QUERIES: &[Route] = &[
     Route::of::<node::LoadQuery>(),
     Route::of::<node::ReplicasQuery>(),
     Route::of::<node::TopicsQuery>(),
+    Route::of::<skidway_report::configs::AccessQuery>(),
+    Route::of::<skidway_report::configs::ConfigsQuery>(),
+    Route::of::<skidway_report::quorum::VotersQuery>(),
+    Route::of::<skidway_report::records::RecordsQuery>(),
 ];
 
 /// A query, with its permissions and its handler.

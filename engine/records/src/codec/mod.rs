@@ -114,6 +114,13 @@ impl Codecs {
         codecs
     }
 
+    /// Codecs that give [`InflateError::TooLarge`] for more than `limit` bytes, a power of two.
+    pub fn limited_to(limit: usize) -> Self {
+        let mut codecs = Self::default();
+        codecs.inflater.output = Output::limited_to(limit);
+        codecs
+    }
+
     /// Call this at a fixed interval. After ten calls without use, it frees all of its memory.
     pub fn release_if_idle(&mut self) {
         let (before, reviews) = self.reviewed;

@@ -16,6 +16,7 @@ pub(super) struct Output {
     /// The small buffer, while `buffer` is a large one.
     set_aside: Option<Vec<u8>>,
     own_limit: usize,
+    may_enlarge: bool,
     /// Where large buffers come from, if not from the allocator.
     pool: Option<InflationPool>,
 }
@@ -29,7 +30,12 @@ impl Default for Output {
 impl Output {
     pub(super) fn new(pool: Option<InflationPool>) -> Self {
         let own_limit = pool.as_ref().map_or(LARGEST_OWN_BUFFER, InflationPool::own_buffer_size);
-        Self { buffer: Vec::new(), filled: 0, set_aside: None, own_limit, pool }
+        Self { buffer: Vec::new(), filled: 0, set_aside: None, own_limit, may_enlarge: true, pool }
+    }
+
+    /// One that grows to `limit`, a power of two, and never takes a large buffer.
+    pub(super) fn limited_to(limit: usize) -> Self {
+        Self { own_limit: limit, may_enlarge: false, ..Self::default() }
     }
 
     /// Empties it, and gives up a large buffer.
@@ -78,10 +84,10 @@ impl Output {
         self.buffer.len() >= self.own_limit
     }
 
-    /// Moves to a large buffer. It fails if it has one already.
+    /// Moves to a large buffer. It fails if it has one already, or may have none.
     #[cold]
     pub(super) fn enlarge(&mut self) -> Result<(), InflateError> {
-        if self.set_aside.is_some() {
+        if self.set_aside.is_some() || !self.may_enlarge {
             return Err(InflateError::TooLarge);
         }
         let reused = self.pool.as_ref().and_then(InflationPool::take);

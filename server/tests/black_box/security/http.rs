@@ -13,20 +13,20 @@ use super::logins::delete_user;
 use super::{PASSWORD, connect, install_certificate, set, with_acls, with_listener};
 
 const NAMES: [&str; 3] = ["orders", "readers", "__consumer_offsets"];
-const FOREIGN: &str = "Host: pages.example.org:21644\r\n";
+pub(super) const FOREIGN: &str = "Host: pages.example.org:21644\r\n";
 
 /// The status, and the whole response.
-fn ask_over(stream: Transport, path: &str, headers: &str) -> Result<(u16, String)> {
+pub(super) fn ask_over(stream: Transport, path: &str, headers: &str) -> Result<(u16, String)> {
     let request = format!("GET {path} HTTP/1.1\r\nConnection: close\r\n{headers}\r\n");
     exchange_over(stream, request.as_bytes())
 }
 
-fn ask(node: &Node, path: &str, headers: &str) -> (u16, String) {
+pub(super) fn ask(node: &Node, path: &str, headers: &str) -> (u16, String) {
     let stream = Transport::open(node.http_address(), HANG_TIMEOUT);
     ask_over(stream.unwrap(), path, headers).unwrap()
 }
 
-fn login(user: &str, password: &str) -> String {
+pub(super) fn login(user: &str, password: &str) -> String {
     let encoded = BASE64_STANDARD.encode(format!("{user}:{password}"));
     format!("Authorization: Basic {encoded}\r\n")
 }
@@ -36,11 +36,14 @@ fn names_in(response: &str) -> Vec<&'static str> {
     Vec::from_iter(NAMES.into_iter().filter(is_named))
 }
 
-/// The names that both the metrics and the status page's data have. Neither may have more.
+/// The names that both the metrics and the console have. Neither may have more.
 fn names_shown(node: &Node, headers: &str) -> Vec<&'static str> {
-    let [metrics, status] = ["/metrics", "/status.json"].map(|path| ask(node, path, headers).1);
-    assert_eq!(names_in(&metrics), names_in(&status));
-    names_in(&metrics)
+    let in_metrics = names_in(&ask(node, "/metrics", headers).1);
+    wait_until("the console has the same names", || {
+        let lists = ["/api/topics", "/api/groups"].map(|path| ask(node, path, headers).1);
+        names_in(&lists.concat()) == in_metrics
+    });
+    in_metrics
 }
 
 /// Makes the [`NAMES`], and waits until a request with these headers is shown them.
@@ -92,7 +95,7 @@ fn a_user_sees_what_it_may_describe_until_it_is_deleted() {
     admin.call(3, &group).unwrap();
     assert_eq!(names_shown(&node, &bob), ["readers"]);
     // The filter must not tell which topics the group reads.
-    assert!(names_in(&ask(&node, "/status.json?filter=ord", &bob).1).is_empty());
+    assert!(names_in(&ask(&node, "/api/groups?filter=ord", &bob).1).is_empty());
 
     let topic = grant("User:bob", "orders", &[(Describe, Topic)]);
     admin.call(3, &topic).unwrap();

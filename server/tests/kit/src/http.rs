@@ -3,7 +3,8 @@
 use std::io::{Read, Write};
 use std::net::SocketAddr;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 use crate::HANG_TIMEOUT;
 use crate::client::Transport;
@@ -28,4 +29,11 @@ pub fn exchange(address: SocketAddr, request: &[u8]) -> Result<(u16, String)> {
 pub fn get(address: SocketAddr, path: &str) -> Result<(u16, String)> {
     let request = format!("GET {path} HTTP/1.1\r\nHost: skidway\r\nConnection: close\r\n\r\n");
     exchange(address, request.as_bytes())
+}
+
+/// The JSON at `path`. Any status but 200 is an error.
+pub fn get_json(address: SocketAddr, path: &str) -> Result<Value> {
+    let (status, body) = get(address, path)?;
+    ensure!(status == 200, "{path} gave {status}: {body}");
+    Ok(serde_json::from_str(&body)?)
 }

@@ -46,7 +46,7 @@ impl Api for DescribeQuorumRequest {
 }
 
 /// The quorum's status. A broker that is down has the release with which it last registered.
-pub(super) async fn status(shard: &Shard) -> Result<Status, ControllerError> {
+pub(crate) async fn status(shard: &Shard) -> Result<Status, ControllerError> {
     let deadline = deadline(shard, None);
     let status = shard
         .env

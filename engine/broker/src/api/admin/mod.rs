@@ -33,6 +33,7 @@ use skidway_protocol::messages;
 use super::handler::Route;
 
 pub(super) use self::create_topics::create_implicitly;
+pub(crate) use self::describe_quorum::status as quorum_status;
 
 pub(super) const ROUTES: &[Route] = &[
     Route::of::<messages::MetadataRequest>(),
