@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use skidway_protocol::ResponseError;
 use skidway_protocol::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
 };
@@ -13,6 +12,7 @@ use skidway_protocol::messages::{
     DescribeTopicPartitionsRequest, ElectLeadersRequest, ElectLeadersResponse,
     ListPartitionReassignmentsRequest,
 };
+use skidway_protocol::{ResponseError, planned};
 
 use super::{Admin, PerPartition, by_topic, check, ids, only, topic_name};
 use crate::{Error, Result, TopicPartition};
@@ -72,12 +72,17 @@ impl Admin {
     }
 
     /// Starts moving each partition to the given brokers, the preferred leader first. A move has
-    /// finished when [`Admin::reassignments`] no longer lists it.
+    /// finished when [`Admin::reassignments`] no longer lists it. Skidway's balancer leaves these
+    /// partitions alone from then on.
     pub async fn reassign(
         &self,
         targets: impl IntoIterator<Item = (TopicPartition, Vec<i32>)>,
     ) -> Result<PerPartition<()>> {
-        self.alter_reassignments(targets.into_iter().map(|(id, to)| (id, Some(to))).collect()).await
+        self.alter_reassignments(
+            targets.into_iter().map(|(id, to)| (id, Some(to))).collect(),
+            false,
+        )
+        .await
     }
 
     /// Cancels reassignments, and returns their partitions to their previous brokers.
@@ -85,12 +90,29 @@ impl Admin {
         &self,
         partitions: impl IntoIterator<Item = TopicPartition>,
     ) -> Result<PerPartition<()>> {
-        self.alter_reassignments(partitions.into_iter().map(|id| (id, None)).collect()).await
+        self.alter_reassignments(partitions.into_iter().map(|id| (id, None)).collect(), false).await
+    }
+
+    /// As [`Admin::reassign`], or with `None` as [`Admin::cancel_reassignments`], for moves that a
+    /// program planned only to even out or empty brokers. Skidway's balancer may move these
+    /// partitions later, if it could before.
+    pub async fn reassign_planned(
+        &self,
+        targets: impl IntoIterator<Item = (TopicPartition, Option<Vec<i32>>)>,
+    ) -> Result<PerPartition<()>> {
+        self.alter_reassignments(targets.into_iter().collect(), true).await
+    }
+
+    /// Has Skidway's balancer undo the moves that it has under way, and start none for
+    /// `balancer.delay.ms`. Call it before planning moves. It changes nothing in Kafka.
+    pub async fn pause_balancer(&self) -> Result<()> {
+        self.reassign_planned([]).await.map(drop)
     }
 
     async fn alter_reassignments(
         &self,
         targets: BTreeMap<TopicPartition, Option<Vec<i32>>>,
+        is_planned: bool,
     ) -> Result<PerPartition<()>> {
         let entries = targets.iter().map(|(id, brokers)| {
             let brokers = brokers.as_ref().map(|it| it.iter().copied().map(BrokerId).collect());
@@ -100,9 +122,12 @@ impl Admin {
         let topics = by_topic(entries, |name, entries| {
             ReassignableTopic::default().with_name(name).with_partitions(entries)
         });
-        let request = AlterPartitionReassignmentsRequest::default()
+        let mut request = AlterPartitionReassignmentsRequest::default()
             .with_topics(topics)
             .with_timeout_ms(self.broker_timeout_ms());
+        if is_planned {
+            planned::mark(&mut request);
+        }
         self.call(0..=1, request, read_altered).await
     }
 

@@ -16,4 +16,4 @@ pub use driver::{
     ExaminedMetadata, FatalError, Hooks, Job, JobResult, Recovery, RecoveryError, StartError,
     examine,
 };
-pub use rules::Controller;
+pub use rules::{BalancerCounters, Controller};

@@ -9,6 +9,7 @@ mod ids;
 mod image;
 mod record;
 mod request;
+mod usage;
 mod versions;
 
 pub use codec::{decode_entry, encode_entry};
@@ -17,8 +18,8 @@ pub use ids::{
     BrokerEpoch, ClusterId, DirectoryId, FormatVersion, Generation, Incarnation, PartitionEpoch,
 };
 pub use image::{
-    Acls, Broker, BrokerState, ConfigResource, Configs, Endpoint, Image, Load, MIN_ISR, Nodes,
-    Partition, Partitions, Profile, Quota, QuotaEntity, QuotaName, QuotaType, Quotas, Topic,
+    Acls, AssignedBy, Broker, BrokerState, ConfigResource, Configs, Endpoint, Image, Load, MIN_ISR,
+    Nodes, Partition, Partitions, Profile, Quota, QuotaEntity, QuotaName, QuotaType, Quotas, Topic,
     TopicDelta, User, size_of_configs,
 };
 pub use record::{MetadataDraft, MetadataRecord};
@@ -26,4 +27,5 @@ pub use request::{
     EpochStart, Heartbeat, IsrChange, IsrMember, LogEnd, LogReport, Registration,
     RegistrationError, RemainingLog, Reply, Request, Resignation, Sender,
 };
+pub use usage::{BrokerUsage, DiskUsage, ReplicaUsage, Usage};
 pub use versions::{FIRST_RELEASE, RELEASE, Versions, VersionsByNode};

@@ -38,6 +38,13 @@ pub enum MetadataRecord {
     },
     /// A broker and its configs were forgotten.
     BrokerUnregistered(NodeId),
+    /// See [`Image::is_drained`]. From version 2.
+    DrainedSet {
+        /// The broker.
+        id: NodeId,
+        /// Whether it is drained from now on.
+        is_drained: bool,
+    },
     /// A topic was created. Its partitions follow.
     TopicCreated {
         /// Its id.

@@ -6,7 +6,10 @@ use std::ops::Range;
 
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId, ProducerId};
 
-use crate::{BrokerEpoch, BrokerState, FormatVersion, Generation, Nodes, PartitionEpoch, Profile};
+use crate::{
+    BrokerEpoch, BrokerState, BrokerUsage, FormatVersion, Generation, Nodes, PartitionEpoch,
+    Profile,
+};
 
 /// One run of one broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +44,8 @@ pub enum Request {
     RecordGeneration(NodeId, Generation),
     /// The leaders of these epochs lack committed records that the sender holds. Only from version 2.
     RejectLeaders(Sender, Vec<(PartitionId, LeaderEpoch)>),
+    /// Sent every `balancer.interval.ms`. Only from version 2.
+    ReportUsage(Sender, BrokerUsage),
 }
 
 /// A broker's account of itself and of what happened since it last registered.

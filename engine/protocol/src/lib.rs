@@ -12,6 +12,7 @@ pub mod fetch;
 mod fields;
 mod frame;
 mod guard;
+pub mod planned;
 pub mod produce;
 pub mod release;
 pub mod report;

@@ -3,6 +3,7 @@
 //! Read [`ShardReplicas`] first, then [`Partition`]. [`rules`] holds what does no I/O: the leader's
 //! rules for the ISR, the comparison of logs, the messages of replication, and the balancer.
 
+mod activity;
 mod alter_partition;
 mod append_queue;
 mod first_batches;
@@ -22,6 +23,7 @@ mod topics;
 mod traffic;
 mod update;
 
+pub use activity::{ReplicaActivity, take_activity};
 pub use append_queue::AppendQueue;
 pub use first_batches::FirstBatches;
 pub use inspection::inspect;

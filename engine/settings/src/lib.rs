@@ -8,6 +8,7 @@
 //! dynamic configs, the cluster's dynamic configs, the node's start-up settings, the default.
 
 mod address;
+mod balancer_scope;
 mod connection_rate;
 mod cordon;
 mod definition;
@@ -30,6 +31,7 @@ mod validation;
 mod value;
 
 pub use address::{Address, Voter};
+pub use balancer_scope::BalancerScope;
 pub use connection_rate::{CONNECTION_RATE, rate_limited_listener};
 pub use cordon::CordonedDirs;
 pub use definition::{ConfigType, Definition};

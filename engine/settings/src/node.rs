@@ -233,6 +233,35 @@ catalogue! {
         /// The entries of `log.dirs` that get no new replicas, or `*` for all of them. Set it for one
         /// broker at a time.
         pub cordoned_dirs: CordonedDirs = list("cordoned.log.dirs").default("").dynamic();
+        /// Whether the controller moves replicas and preferred leaders to even out the brokers.
+        pub balancer_enabled: bool = boolean("balancer.enable").default("true").dynamic();
+        /// How long the cluster must be healthy, with the same brokers and no other reassignment,
+        /// before the balancer moves anything.
+        pub balancer_delay: Duration = long("balancer.delay.ms", 0).default("60000").dynamic();
+        /// How often each broker reports its usage to the balancer. Traffic is averaged over 30 of
+        /// these intervals.
+        pub balancer_interval: Duration = int("balancer.interval.ms", 50).default("10000").dynamic();
+        /// The most replicas that the balancer moves at one time, in the whole cluster.
+        pub balancer_max_moves: usize =
+            int("balancer.max.moves", 1).at_most(32).default("4").dynamic();
+        /// The most bytes per second that all of the balancer's moves together copy, beyond what
+        /// producers write to those partitions meanwhile.
+        pub balancer_rate: u64 = long("balancer.rate", 1).default("104857600").dynamic();
+        /// How much two brokers may differ, as a percentage of the average broker's load, without a
+        /// move between them.
+        pub balancer_threshold_percent: u64 =
+            int("balancer.threshold.percent", 1).at_most(100).default("10").dynamic();
+        /// A broker whose disks are fuller than this sheds replicas, to brokers that stay 10 points
+        /// below it.
+        pub balancer_disk_limit_percent: u64 =
+            int("balancer.disk.limit.percent", 20).at_most(100).default("85").dynamic();
+        /// For this long after it moved a partition, the balancer does not move it back.
+        pub balancer_cooldown: Duration =
+            long("balancer.cooldown.ms", 0).default("86400000").dynamic();
+        /// Whether the balancer also moves partitions that may have been assigned by hand, such as
+        /// those from cluster version 1.
+        pub balancer_moves_unknown: bool =
+            boolean("balancer.unknown.assignments.enable").default("false").dynamic();
 
         /// A follower that has not caught up for this long is removed from the in-sync replicas.
         pub replica_lag_time_max: Duration = long("replica.lag.time.max.ms", 1).default("30000");

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use skidway_records::{Codec, NodeId, TimestampType};
 
-use crate::Settings;
 use crate::definition::{NO_LIMIT, boolean, int, list, long, ratio, string};
 use crate::kafka_values::{NO_TIERED_STORAGE, kafka_release};
 use crate::layers::{Properties, collect};
 use crate::macros::catalogue;
 use crate::value::{FromValue, Value, gzip_level, which_listed};
+use crate::{BalancerScope, Settings};
 
 const WEEK: &str = "604800000";
 const TIMESTAMP_DIFFERENCE: &str = "message.timestamp.difference.max.ms";
@@ -152,6 +152,8 @@ catalogue! {
         _ = long("remote.copy.lag.bytes", -1).default("-1");
         /// Has no effect: there are no share groups.
         _ = boolean("errors.deadletterqueue.group.enable").default("false");
+        /// Which of its partitions the balancer may move: `automatic`, `all` or `none`.
+        _ = string(BalancerScope::NAME).checked(|it| BalancerScope::read(it).map(drop)).internal();
         /// From Kafka 3 and older. It sets `message.timestamp.before.max.ms` and
         /// `message.timestamp.after.max.ms`, unless the topic sets them itself.
         _ = long(TIMESTAMP_DIFFERENCE, 0).internal();

@@ -1,5 +1,6 @@
 //! The named checks. Workloads make some during the run. The rest examine the final state.
 
+mod balancing;
 mod bank;
 mod compaction;
 mod final_state;
@@ -8,6 +9,7 @@ mod partition;
 
 use std::fmt;
 
+pub(crate) use self::balancing::{BalancingHistory, check_balance};
 pub(crate) use self::final_state::check_cluster;
 pub(crate) use self::memory::check_memory;
 
@@ -92,6 +94,13 @@ checks! {
     ServesDuringFault = "serves-during-fault",
     /// Once the clients have gone, no node holds memory for requests, replies or replication.
     MemoryReturns = "memory-returns",
+    /// The balancer moves no replica or leadership back to a broker that it took it from.
+    NoMoveBack = "no-move-back",
+    /// The balancer moves nothing that an operator assigned.
+    AssignmentsStay = "assignments-stay",
+    /// Once faults stop, the balancer's moves end, and no move that it may make would even out the
+    /// brokers or relieve a filling disk.
+    BalanceSettles = "balance-settles",
     /// Once faults stop, the brokers agree, every replica is in sync and every client finishes.
     Recovers = "recovers",
 }

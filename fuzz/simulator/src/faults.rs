@@ -4,6 +4,7 @@
 //! only if everything has a second copy. `exposure` tracks when unflushed records may be lost.
 
 mod availability;
+pub(crate) mod balancing;
 mod exposure;
 mod inject;
 mod moves;

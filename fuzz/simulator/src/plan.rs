@@ -1,5 +1,6 @@
 //! What a seed decides before anything runs: the nodes, their settings and the topics.
 
+mod balancing;
 mod size;
 
 use std::time::Duration;
@@ -7,6 +8,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use skidway_records::NodeId;
 
+pub(crate) use self::balancing::BalancingPlan;
 use self::size::LargeRun;
 pub use self::size::Size;
 use crate::history::{LEDGER, RECEIPTS};
@@ -114,6 +116,7 @@ pub(crate) struct Plan {
     pub(crate) flush_interval: Duration,
     /// The first fault lasts until the cluster has worked around it, and that is timed.
     pub(crate) checks_availability: bool,
+    pub(crate) balancing: Option<BalancingPlan>,
 }
 
 impl Plan {
@@ -140,6 +143,7 @@ impl Plan {
             session: Duration::from_millis(one_of(rng, &[600, 900, 1500])),
             flush_interval: Duration::from_millis(one_of(rng, &[5, 200, 1000])),
             checks_availability: size.is_cluster() && one_in(rng, 5),
+            balancing: None,
         };
         if let Some(large) = large {
             plan.deal_partitions(rng, large.partitions);
@@ -177,6 +181,7 @@ impl Plan {
             node.settings.insert("log.dirs".into(), dirs);
             plan.multi_dir_node = Some(node.id);
         }
+        BalancingPlan::add_to(&mut plan, seed);
         plan
     }
 

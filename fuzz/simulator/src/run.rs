@@ -7,7 +7,7 @@ use fastrand::Rng;
 use tracing::Level;
 
 use crate::check::{check_cluster, check_memory};
-use crate::faults::Nemesis;
+use crate::faults::{Nemesis, balancing};
 use crate::plan::Plan;
 use crate::workload::{self, RunEnv};
 use crate::{Check, Cluster, Counts, Size, Violation};
@@ -69,6 +69,9 @@ fn set_up(cluster: &mut Cluster, env: &RunEnv, seed: u64, rng: &mut Rng) -> Resu
     rng.shuffle(&mut nodes);
     for node in nodes {
         let id = node.id;
+        if env.plan.balancing.is_some_and(|it| it.new_broker == id) {
+            continue;
+        }
         cluster.add(node);
         if seed % 16 == 15 {
             cluster.machine(id).disk().refuse_to_allocate();
@@ -86,7 +89,7 @@ fn set_up(cluster: &mut Cluster, env: &RunEnv, seed: u64, rng: &mut Rng) -> Resu
         tracing::info!("{} is {id} ({})", topic.name, id.0);
         env.history.borrow_mut().add_topic(id, topic, None);
     }
-    Ok(())
+    balancing::unbalance(cluster, env)
 }
 
 fn drive(cluster: &mut Cluster, env: &Rc<RunEnv>, mut rng: Rng) -> Result<(), Violation> {
@@ -99,6 +102,7 @@ fn drive(cluster: &mut Cluster, env: &Rc<RunEnv>, mut rng: Rng) -> Result<(), Vi
         stuck => Err(format!("{stuck:?} never finished")),
     })?;
     env.result()?;
+    nemesis.await_balance()?;
     nemesis.expect(|nemesis| {
         let cluster = &nemesis.cluster;
         match cluster.block_on(cluster.client().is_reassigning(env.brokers[0])) {

@@ -6,7 +6,7 @@ use skidway_metadata::{
 use skidway_protocol::ResponseError::{
     BrokerIdNotRegistered, InvalidConfig, InvalidRequest, PolicyViolation, UnknownTopicId,
 };
-use skidway_settings::{CordonedDirs, check_broker_config, check_topic_config};
+use skidway_settings::{BalancerScope, CordonedDirs, check_broker_config, check_topic_config};
 
 use super::quotas::check_connection_rate;
 use super::{AdminContext, AdminResult, Because};
@@ -39,7 +39,20 @@ pub fn set_configs(
         _ => {}
     }
     let records = changes(image, resource, wanted)?;
+    let before = image.clone();
     records.into_iter().for_each(|record| cx.draft.push(record));
+    let scope = |image: &Image| image.configs(resource).get(BalancerScope::NAME).cloned();
+    if scope(&before) != scope(cx.draft.image()) {
+        cx.controller.balancer.replan();
+    }
+    // Lifting a cordon says that the broker stays.
+    if let ConfigResource::Broker(id) = resource
+        && before.is_drained(id)
+        && before.is_cordoned(id)
+        && !cx.draft.image().is_cordoned(id)
+    {
+        cx.draft.push(MetadataRecord::DrainedSet { id, is_drained: false });
+    }
     if let ConfigResource::Topic(id) = resource {
         let defaults = Defaults::new(&cx.controller.settings, cx.draft.image());
         reconcile(cx.draft, &defaults, id, |_, _| {});
@@ -76,6 +89,8 @@ pub(super) fn changes(
             check(resource, name, value)?;
             if name == CordonedDirs::NAME {
                 check_cordon(image, resource, &CordonedDirs::parse(value))?;
+            } else if name.starts_with("balancer.") {
+                check_balancer_config(image, resource, name)?;
             }
             check_connection_rate(image, name, value)?;
             records.push(record(name, Some(value)));
@@ -113,15 +128,28 @@ fn check_cordon(image: &Image, resource: ConfigResource, dirs: &CordonedDirs) ->
         let message = format!("{name} cannot be set for all brokers at once: name one broker.");
         return Err(InvalidRequest.because(message));
     };
-    // A controller of the first release would place replicas there all the same.
-    if image.format() < FormatVersion::V2 {
-        let message = format!("{name} needs cluster version 2: finish the upgrade first.");
-        return Err(InvalidConfig.because(message));
-    }
+    require_version_2(image, name)?;
     let known = image.broker(id).map(|it| &it.profile.log_dirs).filter(|it| !it.is_empty());
     known.and_then(|known| dirs.first_unknown(known)).map_or(Ok(()), |unknown| {
         Err(InvalidRequest.because(format!(
             "Invalid entry in {name}: {unknown:?} is not one of the log.dirs of broker {id}."
         )))
     })
+}
+
+fn check_balancer_config(image: &Image, resource: ConfigResource, name: &str) -> AdminResult {
+    if matches!(resource, ConfigResource::Broker(_)) {
+        let message = format!("{name} is for the whole cluster: set it for all brokers.");
+        return Err(InvalidRequest.because(message));
+    }
+    require_version_2(image, name)
+}
+
+/// For a config that a controller of the first release would not honour.
+fn require_version_2(image: &Image, name: &str) -> AdminResult {
+    if image.format() < FormatVersion::V2 {
+        let message = format!("{name} needs cluster version 2: finish the upgrade first.");
+        return Err(InvalidConfig.because(message));
+    }
+    Ok(())
 }

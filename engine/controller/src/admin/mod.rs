@@ -16,7 +16,10 @@ pub use configs::set_configs;
 pub use quotas::alter_quota;
 pub(crate) use recovery::count_rebuilt_replicas;
 pub use recovery::{Recovered, recover};
-pub use replicas::{Election, cancel_reassignment, elect_leader, reassign, unregister_broker};
+pub use replicas::{
+    Choice, Election, cancel_reassignment, elect_leader, pause_balancer, reassign,
+    unregister_broker,
+};
 pub use security::{create_acl, delete_acls, delete_credential, set_credential};
 pub(crate) use topics::AUTOMATIC_REPLICAS;
 pub use topics::{

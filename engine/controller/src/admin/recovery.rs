@@ -108,6 +108,7 @@ fn leaderless(old: &Partition, leader_epoch: LeaderEpoch) -> Partition {
         unconfirmed: Nodes::new(),
         last_known: believed.chain(&old.last_known).chain(others).copied().collect(),
         leader: None,
+        is_balancing: false,
         leader_epoch,
         epoch: PartitionEpoch(old.epoch.0 + 1),
         ..old.clone()

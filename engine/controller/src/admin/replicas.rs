@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use skidway_metadata::{ConfigResource, Image, MetadataRecord, Partition};
+use skidway_metadata::{
+    AssignedBy, ConfigResource, FormatVersion, Image, MetadataRecord, Partition,
+};
 use skidway_protocol::ResponseError::{
     BrokerIdNotRegistered, ElectionNotNeeded, EligibleLeadersNotAvailable,
     InvalidReplicaAssignment, NoReassignmentInProgress, PreferredLeaderNotAvailable,
@@ -21,6 +23,23 @@ pub enum Election {
     Preferred,
     /// Of the best live replica of a leaderless partition, although records may be lost.
     Unclean,
+}
+
+/// Who chose the replicas of a reassignment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Choice {
+    /// An operator, so the controller leaves them where they are from now on.
+    ByHand,
+    /// A tool that only evens out or empties brokers. The partition is as free to move as it was.
+    Planned,
+}
+
+impl Choice {
+    fn record(self, revision: &mut Revision) {
+        if self == Self::ByHand {
+            revision.set_assigned_by(AssignedBy::Operator);
+        }
+    }
 }
 
 /// Holds an election.
@@ -51,10 +70,16 @@ pub fn elect_leader(cx: &mut AdminContext, id: PartitionId, election: Election) 
 }
 
 /// Starts moving a partition to `target`. Its old replicas go once the new ones are in sync.
-pub fn reassign(cx: &mut AdminContext, id: PartitionId, target: &[NodeId]) -> AdminResult {
+pub fn reassign(
+    cx: &mut AdminContext,
+    id: PartitionId,
+    target: &[NodeId],
+    choice: Choice,
+) -> AdminResult {
     let image = cx.draft.image();
     let partition = find(image, id)?;
-    let resized = partition.target().len() != target.len();
+    let before = partition.clone();
+    let resized = before.target().len() != target.len();
     check_assignment(image, target, &partition.replicas)?;
     // The operator has now stated a replication factor, which growth must not undo.
     if let Some(topic) = image.topic(id.topic).filter(|topic| topic.grows && resized) {
@@ -66,13 +91,14 @@ pub fn reassign(cx: &mut AdminContext, id: PartitionId, target: &[NodeId]) -> Ad
     }
     revise(cx, id, |revision| {
         revision.reassign(target);
-        revision.set_pinned(true);
+        choice.record(revision);
     });
+    after_reassignment(cx, id, &before);
     Ok(())
 }
 
 /// Returns a partition to the replicas that it had before its reassignment.
-pub fn cancel_reassignment(cx: &mut AdminContext, id: PartitionId) -> AdminResult {
+pub fn cancel_reassignment(cx: &mut AdminContext, id: PartitionId, choice: Choice) -> AdminResult {
     let partition = find(cx.draft.image(), id)?;
     if !partition.is_reassigning() {
         return Err(NoReassignmentInProgress.because("No partition reassignment is in progress."));
@@ -84,12 +110,45 @@ pub fn cancel_reassignment(cx: &mut AdminContext, id: PartitionId) -> AdminResul
             "Unable to revert partition assignment: none of the original replicas is in sync.",
         ));
     }
+    let before = partition.clone();
     revise(cx, id, |revision| {
         revision.cancel_reassignment();
         // Or the controller would start the same move again.
-        revision.set_pinned(true);
+        choice.record(revision);
     });
+    after_reassignment(cx, id, &before);
     Ok(())
+}
+
+/// Has the balancer give up its moves and wait, since a tool is about to plan its own.
+pub fn pause_balancer(cx: &mut AdminContext) {
+    cx.controller.balancer.give_way(cx.draft, &cx.controller.settings);
+}
+
+/// Keeps the balancer out of the operator's way, and from refilling a broker that lost its last
+/// replica.
+fn after_reassignment(cx: &mut AdminContext, id: PartitionId, before: &Partition) {
+    cx.controller.balancer.start_delay();
+    let image = cx.draft.image().clone();
+    let Some(after) = image.partition(id).map(|it| it.target()) else {
+        return;
+    };
+    // A broker that was only being filled has not been drained.
+    let is_leaving = |node: &&NodeId| !after.contains(node) && !before.adding.contains(node);
+    for &id in before.replicas.iter().filter(is_leaving) {
+        let load = image.load(id);
+        if load.replicas == load.removing
+            && !image.is_drained(id)
+            && image.format() >= FormatVersion::V2
+        {
+            tracing::info!("broker {id} is drained, so the balancer will give it no replicas");
+            cx.draft.push(MetadataRecord::DrainedSet { id, is_drained: true });
+        }
+    }
+    let is_refilled = |node: &&NodeId| image.is_drained(**node) && !before.target().contains(node);
+    for &id in after.iter().filter(is_refilled) {
+        cx.draft.push(MetadataRecord::DrainedSet { id, is_drained: false });
+    }
 }
 
 /// Forgets a broker that is gone for good. Its replicas are rebuilt elsewhere without further wait.

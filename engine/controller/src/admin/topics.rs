@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use skidway_metadata::{
-    ConfigResource, Configs, FormatVersion, Image, MetadataRecord, Nodes, Partition, Topic,
+    AssignedBy, ConfigResource, Configs, FormatVersion, Image, MetadataRecord, Nodes, Partition,
+    Topic,
 };
 use skidway_protocol::ResponseError::{
     InvalidPartitions, InvalidReplicaAssignment, InvalidReplicationFactor, InvalidRequest,
@@ -283,6 +284,13 @@ fn push_partitions(
     };
     let rules = Defaults::new(&cx.controller.settings, cx.draft.image()).for_topic(topic);
     let first = topic.partitions.len() as i32;
+    let assigned_by = if cx.draft.image().format() < FormatVersion::V2 {
+        AssignedBy::Unknown
+    } else if is_assigned {
+        AssignedBy::Operator
+    } else {
+        AssignedBy::Controller
+    };
     cx.draft.push(MetadataRecord::TopicChanged {
         id,
         grows,
@@ -300,7 +308,7 @@ fn push_partitions(
             adding,
             replicas,
             isr,
-            is_pinned: is_assigned && cx.draft.image().format() >= FormatVersion::V2,
+            assigned_by,
             ..Partition::default()
         });
         let id = PartitionId { topic: id, index };

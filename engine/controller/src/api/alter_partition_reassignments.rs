@@ -2,7 +2,6 @@
 
 use std::ops::RangeInclusive;
 
-use skidway_protocol::ResponseError;
 use skidway_protocol::messages::alter_partition_reassignments_request::ReassignablePartition;
 use skidway_protocol::messages::alter_partition_reassignments_response::{
     ReassignablePartitionResponse, ReassignableTopicResponse,
@@ -10,12 +9,13 @@ use skidway_protocol::messages::alter_partition_reassignments_response::{
 use skidway_protocol::messages::{
     AlterPartitionReassignmentsRequest as Request, AlterPartitionReassignmentsResponse as Response,
 };
+use skidway_protocol::{ResponseError, planned};
 use skidway_records::PartitionId;
 
 use super::failure::Failure;
 use super::fields::nodes;
 use super::request::AdminRequest;
-use crate::admin::{self, AdminContext};
+use crate::admin::{self, AdminContext, Choice};
 
 impl AdminRequest for Request {
     const SERVED_VERSIONS: RangeInclusive<i16> = 0..=1;
@@ -25,12 +25,16 @@ impl AdminRequest for Request {
     }
 
     fn decide(&self, cx: &mut AdminContext) -> Response {
+        let choice = if planned::is_marked(self) { Choice::Planned } else { Choice::ByHand };
+        if choice == Choice::Planned && self.topics.is_empty() {
+            admin::pause_balancer(cx);
+        }
         respond(self, |name, asked| {
             let found = cx.draft.image().topic_named(name);
             let topic = found.ok_or_else(|| Failure::unknown_topic(name))?;
             let id = PartitionId { topic: topic.id, index: asked.partition_index };
             let Some(target) = asked.replicas.as_deref().map(nodes) else {
-                return admin::cancel_reassignment(cx, id).map_err(cancel_failure);
+                return admin::cancel_reassignment(cx, id, choice).map_err(cancel_failure);
             };
             let present = topic.partition(id.index).map(|it| it.target().len());
             if !self.allow_replication_factor_change
@@ -42,7 +46,7 @@ impl AdminRequest for Request {
                 );
                 return Err(Failure::new(ResponseError::InvalidReplicationFactor, message));
             }
-            Ok(admin::reassign(cx, id, &target)?)
+            Ok(admin::reassign(cx, id, &target, choice)?)
         })
     }
 

@@ -9,7 +9,7 @@ use skidway_peer::Accepted;
 use skidway_settings::Settings;
 
 use super::job::{Job, JobResult};
-use crate::Controller;
+use crate::{BalancerCounters, Controller};
 
 /// What [`ControllerHandle::start`](crate::ControllerHandle::start) needs.
 #[derive(Clone)]
@@ -72,4 +72,6 @@ pub struct Counters {
     pub snapshots_installed: u64,
     /// Times that it began to rebuild a partition's lost replicas, as the active controller.
     pub heals: u64,
+    /// What it did to balance the brokers, as the active controller.
+    pub balancer: BalancerCounters,
 }

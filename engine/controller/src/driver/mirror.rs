@@ -44,7 +44,11 @@ impl Summary {
             fenced_at: driver.contact.fenced_at.get(),
             is_disk_stalled: driver.writer.is_stalled(driver.host.now()),
             broker_epoch: driver.session.epoch(),
-            counters: Counters { heals: role.controller.heals, ..driver.counters.get() },
+            counters: Counters {
+                heals: role.controller.heals,
+                balancer: role.controller.balancer.counters(),
+                ..driver.counters.get()
+            },
             bound: driver.bound,
         }
     }

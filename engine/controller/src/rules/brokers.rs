@@ -37,6 +37,9 @@ pub(super) fn register(
         profile: profile.clone().at(before.format()),
     });
     let same_disk = previous.is_some_and(|it| it.profile.directory == profile.directory);
+    if !same_disk && before.is_drained(*node) {
+        draft.push(MetadataRecord::DrainedSet { id: *node, is_drained: false });
+    }
     let is_old_copy = same_disk && registration.generation < before.generation(*node);
     if is_old_copy {
         tracing::warn!("broker {node} has started from an old copy of its data directory");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use skidway_metadata::{
-    FormatVersion, Image, MetadataDraft, Nodes, Partition, PartitionEpoch, Topic,
+    AssignedBy, FormatVersion, Image, MetadataDraft, Nodes, Partition, PartitionEpoch, Topic,
 };
 use skidway_records::{NodeId, PartitionId};
 use skidway_settings::Settings;
@@ -195,7 +195,9 @@ impl<'a> Builder<'a> {
                     let is_healed = self.has_lost(partition);
                     revise(draft, defaults, id, |it| {
                         it.reassign(&target);
-                        it.set_pinned(partition.is_pinned && !is_healed);
+                        if is_healed && partition.assigned_by == AssignedBy::Operator {
+                            it.set_assigned_by(AssignedBy::Unknown);
+                        }
                     });
                     heals += u64::from(is_healed);
                 }
@@ -222,7 +224,9 @@ impl<'a> Builder<'a> {
             let is_due = |(_, it): &(_, &Arc<Partition>)| {
                 let is_settled = it.isr.len() == it.replicas.len() && !it.is_reassigning();
                 let mut better = racks.better_brokers(&it.replicas);
-                is_settled && !it.is_pinned && better.any(|node| self.can_take_for_racks(node))
+                is_settled
+                    && it.assigned_by != AssignedBy::Operator
+                    && better.any(|node| self.can_take_for_racks(node))
             };
             let due = Vec::from_iter(watchlist.of(topic).filter(is_due));
             if due.is_empty() {

@@ -1,5 +1,6 @@
 //! The controller's rules: requests and time in, metadata records out.
 
+mod balancer;
 mod brokers;
 mod comparison;
 mod isr;
@@ -22,6 +23,7 @@ use skidway_metadata::{
 use skidway_records::{NodeId, ProducerId};
 use skidway_settings::Settings;
 
+use self::balancer::Balancer;
 use self::comparison::Reports;
 use self::maintenance::Maintenance;
 use self::mutation_quotas::MutationQuotas;
@@ -29,6 +31,7 @@ use self::reachability::Reachability;
 use self::refused_topics::RefusedTopics;
 use self::sessions::Sessions;
 
+pub use balancer::BalancerCounters;
 pub use mutation_quotas::{MutationAllowance, MutationQuota};
 pub(crate) use placement::ReplicaPlacer;
 pub(crate) use policy::Defaults;
@@ -57,6 +60,7 @@ pub struct Controller {
     sessions: Sessions,
     reachability: Reachability,
     maintenance: Maintenance,
+    pub(crate) balancer: Balancer,
     /// How often it has begun to rebuild a partition's lost replicas on other brokers.
     pub(crate) heals: u64,
 }
@@ -74,6 +78,7 @@ impl Controller {
             versions: VersionsByNode::new(),
             reachability: Reachability::default(),
             maintenance: Maintenance::default(),
+            balancer: Balancer::default(),
             heals: 0,
         }
     }
@@ -92,6 +97,7 @@ impl Controller {
     /// for a pause of this process, and doesn't count against brokers.
     pub fn idle(&mut self, now: Instant) {
         self.maintenance.stand_by();
+        self.balancer.stand_by();
         self.sessions.advance(now);
     }
 
@@ -102,6 +108,7 @@ impl Controller {
         self.reports = Reports::default();
         self.refused_topics = RefusedTopics::load(draft.image(), self.sessions.awake());
         self.maintenance = Maintenance::default();
+        self.balancer.activate(draft.image(), &self.settings, self.sessions.awake());
         if draft.image().cluster_id().is_none() {
             draft.push(MetadataRecord::ClusterSet(id));
         }
@@ -125,6 +132,7 @@ impl Controller {
             | Request::ChangeIsr(from, _)
             | Request::Resign(from, _)
             | Request::ReportLogEnds(from, _)
+            | Request::ReportUsage(from, _)
             | Request::AllocateProducerIds(from)
             | Request::Gone(from) => *from,
         };
@@ -148,6 +156,9 @@ impl Controller {
             Request::RejectLeaders(_, leaders) => {
                 isr::reject_leaders(draft, &self.settings, from.node, leaders);
             }
+            Request::ReportUsage(_, usage) => {
+                self.balancer.hear(from.node, usage, self.sessions.awake());
+            }
             Request::Register(_) | Request::RecordGeneration(..) | Request::Gone(_) => {}
         }
         Reply::Done
@@ -165,6 +176,7 @@ impl Controller {
         self.reports.elect(draft, &self.settings, now);
         self.reachability.tick(draft, &self.settings, &self.sessions);
         self.heals += self.maintenance.tick(draft, &self.settings, &self.sessions, &mut self.rng);
+        self.balancer.tick(draft, &self.settings, &self.sessions);
     }
 
     fn apply_wanted_state(

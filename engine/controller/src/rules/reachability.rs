@@ -54,7 +54,11 @@ impl BrokenLinks {
         Self { links, ends }
     }
 
-    fn has(&self, from: NodeId, to: NodeId) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
+        self.links.is_empty()
+    }
+
+    pub(super) fn has(&self, from: NodeId, to: NodeId) -> bool {
         self.links.contains(&(from, to))
     }
 

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use skidway_metadata::{
-    BrokerState, FormatVersion, Image, MetadataDraft, MetadataRecord, Nodes, Partition,
+    AssignedBy, BrokerState, FormatVersion, Image, MetadataDraft, MetadataRecord, Nodes, Partition,
     PartitionEpoch,
 };
 use skidway_records::{LeaderEpoch, NodeId, PartitionId, TopicId};
@@ -192,6 +192,7 @@ impl Revision<'_> {
 
     /// Starts moving the partition to `target`, in place of any move under way.
     pub(crate) fn reassign(&mut self, target: &[NodeId]) {
+        self.next.is_balancing = false;
         let old = self.next.clone();
         let is_new = |node: &NodeId| !old.replicas.contains(node) || old.adding.contains(node);
         // A replica that an earlier move began can go at once, unless it may be needed by now.
@@ -202,9 +203,38 @@ impl Revision<'_> {
         self.next.adding = self.next.replicas.iter().copied().filter(is_new).collect();
     }
 
-    /// Notes whether an operator chose the replicas, if the metadata can say so.
-    pub(crate) fn set_pinned(&mut self, is_pinned: bool) {
-        self.next.is_pinned = is_pinned && self.image.format() >= FormatVersion::V2;
+    /// Notes who chose the replicas, if the metadata can say so.
+    pub(crate) fn set_assigned_by(&mut self, assigned_by: AssignedBy) {
+        if self.image.format() >= FormatVersion::V2 {
+            self.next.assigned_by = assigned_by;
+        }
+    }
+
+    /// Starts the balancer's move of one replica. It goes on until [`Revision::finish_balancing`].
+    pub(super) fn start_balancing(&mut self, from: NodeId, to: NodeId) {
+        let replace = |&node: &NodeId| if node == from { to } else { node };
+        let target = Nodes::from_iter(self.next.replicas.iter().map(replace));
+        self.reassign(&target);
+        self.next.is_balancing = true;
+        // A follower needs all records from before the epoch to join the ISR. Those include what
+        // an only replica has acknowledged at `acks=1`.
+        self.new_leader_epoch |= target.len() == 1;
+    }
+
+    /// Lets the balancer's move complete as any other does.
+    pub(super) fn finish_balancing(&mut self) {
+        self.next.is_balancing = false;
+    }
+
+    /// Makes a replica the preferred leader.
+    pub(super) fn prefer(&mut self, node: NodeId) {
+        if let Some(position) = self.next.replicas.iter().position(|&it| it == node) {
+            self.next.replicas.swap(0, position);
+        }
+    }
+
+    pub(super) fn set_balanced_from(&mut self, nodes: Nodes) {
+        self.next.balanced_from = nodes;
     }
 
     /// Makes the new replicas that are in sync permanent, while the move waits for the others.
@@ -214,6 +244,16 @@ impl Revision<'_> {
 
     /// Goes back to the replicas from before the move.
     pub(crate) fn cancel_reassignment(&mut self) {
+        if let Some((from, to)) = self.next.balancing_move() {
+            // The old replica gets its place back, which may be the preferred leader's.
+            let replicas = &mut self.next.replicas;
+            let position = |node| replicas.iter().position(|&it| it == node);
+            if let (Some(old), Some(new)) = (position(from), position(to)) {
+                replicas.swap(old, new);
+            }
+            remove(&mut self.next.balanced_from, from);
+            self.next.is_balancing = false;
+        }
         self.next.removing = std::mem::take(&mut self.next.adding);
         self.drop_removed();
     }
@@ -287,7 +327,7 @@ impl Revision<'_> {
     }
 
     fn complete_reassignment(&mut self) {
-        if !self.next.is_reassigning() {
+        if !self.next.is_reassigning() || self.next.is_balancing {
             return;
         }
         let (next, target) = (&self.next, self.next.target());

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use skidway_metadata::{Image, Partition, Topic};
+use skidway_metadata::{AssignedBy, Image, Partition, Topic};
 use skidway_records::{PartitionId, TopicId};
 
 use super::Racks;
@@ -81,7 +81,8 @@ impl Watchlist {
             && partition.last_known.is_empty()
             && !partition.is_reassigning()
             && (!topic.grows || replicas.len() >= self.full_size)
-            && (partition.is_pinned || !self.racks.is_doubled_up(replicas));
+            && (partition.assigned_by == AssignedBy::Operator
+                || !self.racks.is_doubled_up(replicas));
         if is_in_order {
             self.listed.remove(&id);
         } else {

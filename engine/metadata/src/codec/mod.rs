@@ -4,6 +4,7 @@ mod quota;
 mod record;
 mod request;
 mod security;
+mod usage;
 
 use flatbuffers::{FlatBufferBuilder, WIPOffset};
 use skidway_records::{PartitionId, TopicId};

@@ -10,8 +10,8 @@ use super::{
     put_partition_id, put_profile, put_state, quota, security,
 };
 use crate::{
-    BrokerEpoch, ClusterId, ConfigResource, DecodeError, FormatVersion, Generation, MetadataRecord,
-    Nodes, Partition, PartitionEpoch, flat,
+    AssignedBy, BrokerEpoch, ClusterId, ConfigResource, DecodeError, FormatVersion, Generation,
+    MetadataRecord, Nodes, Partition, PartitionEpoch, flat,
 };
 
 pub(super) type Change = (fb::Change, WIPOffset<UnionWIPOffset>);
@@ -114,6 +114,9 @@ fn put_change(b: &mut Builder, record: &MetadataRecord, format: FormatVersion) -
             };
             member!(b, Change::CountersSet, args)
         }
+        &MetadataRecord::DrainedSet { id, is_drained } => {
+            member!(b, Change::DrainedSet, fb::DrainedSetArgs { node: id.0, is_drained })
+        }
         MetadataRecord::GenerationSet(node, generation) => {
             let args = fb::GenerationSetArgs { node: node.0, generation: generation.0 };
             member!(b, Change::GenerationSet, args)
@@ -140,7 +143,13 @@ fn put_partition(b: &mut Builder, id: PartitionId, partition: &Partition) -> Cha
         unclean_epoch: partition.unclean_epoch.0,
         epoch: partition.epoch.0,
         min_isr: partition.min_isr,
-        is_pinned: partition.is_pinned,
+        assigned_by: match partition.assigned_by {
+            AssignedBy::Unknown => fb::AssignedBy::Unknown,
+            AssignedBy::Operator => fb::AssignedBy::Operator,
+            AssignedBy::Controller => fb::AssignedBy::Controller,
+        },
+        is_balancing: partition.is_balancing,
+        balanced_from: nodes(&partition.balanced_from),
     };
     member!(b, Change::PartitionSet, args)
 }
@@ -205,6 +214,10 @@ fn get_record(record: fb::Record, format: FormatVersion) -> Result<MetadataRecor
             name: change.name().into(),
             cause: change.cause().map(Into::into),
         }
+    } else if let Some(change) = record.change_as_drained_set()
+        && format >= FormatVersion::V2
+    {
+        MetadataRecord::DrainedSet { id: NodeId(change.node()), is_drained: change.is_drained() }
     } else if let Some(change) = record.change_as_config_set() {
         get_config(change)
     } else if let Some(change) = record.change_as_counters_set() {
@@ -248,7 +261,13 @@ fn get_partition(change: fb::PartitionSet) -> MetadataRecord {
             unclean_epoch: LeaderEpoch(change.unclean_epoch()),
             epoch: PartitionEpoch(change.epoch()),
             min_isr: change.min_isr(),
-            is_pinned: change.is_pinned(),
+            assigned_by: match change.assigned_by() {
+                fb::AssignedBy::Operator => AssignedBy::Operator,
+                fb::AssignedBy::Controller => AssignedBy::Controller,
+                _ => AssignedBy::Unknown,
+            },
+            is_balancing: change.is_balancing(),
+            balanced_from: nodes(change.balanced_from()),
         }),
     }
 }

@@ -3,6 +3,7 @@
 use flatbuffers::{UnionWIPOffset, WIPOffset};
 use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId, ProducerId};
 
+use super::usage::{get_usage, put_usage};
 use super::{
     Builder, fb, finish, get_partition_id, get_profile, get_state, member, put_partition_id,
     put_profile, put_state,
@@ -13,7 +14,7 @@ use crate::{
     Reply, Request, Resignation, Sender, flat,
 };
 
-type Ask = (fb::Ask, WIPOffset<UnionWIPOffset>);
+pub(super) type Ask = (fb::Ask, WIPOffset<UnionWIPOffset>);
 
 impl Request {
     /// Its bytes.
@@ -38,6 +39,7 @@ impl Request {
                 (node, ask)
             }
             Self::RejectLeaders(from, leaders) => (from.node, put_rejections(b, from, leaders)),
+            Self::ReportUsage(from, usage) => (from.node, put_usage(b, from, usage)),
         };
         let args = fb::RequestArgs { node: node.0, ask_type, ask: Some(ask) };
         let root = fb::Request::create(b, &args);
@@ -87,6 +89,8 @@ impl Request {
                 (get_partition_id(it.partition()), LeaderEpoch(it.leader_epoch()))
             };
             Self::RejectLeaders(sender(ask.epoch()), ask.leaders().iter().map(get).collect())
+        } else if let Some(ask) = root.ask_as_report_usage() {
+            Self::ReportUsage(sender(ask.epoch()), get_usage(ask))
         } else {
             return Err(DecodeError::Invalid("kind of request"));
         })

@@ -92,12 +92,100 @@ impl<'a> ::flatbuffers::Verifiable for BrokerState {
 
 impl ::flatbuffers::SimpleToVerifyInSlice for BrokerState {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MIN_CHANGE: u8 = 0;
+pub const ENUM_MIN_ASSIGNED_BY: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_CHANGE: u8 = 17;
+pub const ENUM_MAX_ASSIGNED_BY: u8 = 2;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_CHANGE: [Change; 18] = [
+pub const ENUM_VALUES_ASSIGNED_BY: [AssignedBy; 3] = [
+  AssignedBy::Unknown,
+  AssignedBy::Operator,
+  AssignedBy::Controller,
+];
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+#[repr(transparent)]
+pub struct AssignedBy(pub u8);
+#[allow(non_upper_case_globals)]
+impl AssignedBy {
+  pub const Unknown: Self = Self(0);
+  pub const Operator: Self = Self(1);
+  pub const Controller: Self = Self(2);
+
+  pub const ENUM_MIN: u8 = 0;
+  pub const ENUM_MAX: u8 = 2;
+  pub const ENUM_VALUES: &'static [Self] = &[
+    Self::Unknown,
+    Self::Operator,
+    Self::Controller,
+  ];
+  /// Returns the variant's name or "" if unknown.
+  pub fn variant_name(self) -> Option<&'static str> {
+    match self {
+      Self::Unknown => Some("Unknown"),
+      Self::Operator => Some("Operator"),
+      Self::Controller => Some("Controller"),
+      _ => None,
+    }
+  }
+}
+impl ::core::fmt::Debug for AssignedBy {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    if let Some(name) = self.variant_name() {
+      f.write_str(name)
+    } else {
+      f.write_fmt(format_args!("<UNKNOWN {:?}>", self.0))
+    }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for AssignedBy {
+  type Inner = Self;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    let b = unsafe { ::flatbuffers::read_scalar_at::<u8>(buf, loc) };
+    Self(b)
+  }
+}
+
+impl ::flatbuffers::Push for AssignedBy {
+    type Output = AssignedBy;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        unsafe { ::flatbuffers::emplace_scalar::<u8>(dst, self.0) };
+    }
+}
+
+impl ::flatbuffers::EndianScalar for AssignedBy {
+  type Scalar = u8;
+  #[inline]
+  fn to_little_endian(self) -> u8 {
+    self.0.to_le()
+  }
+  #[inline]
+  #[allow(clippy::wrong_self_convention)]
+  fn from_little_endian(v: u8) -> Self {
+    let b = u8::from_le(v);
+    Self(b)
+  }
+}
+
+impl<'a> ::flatbuffers::Verifiable for AssignedBy {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    u8::run_verifier(v, pos)
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for AssignedBy {}
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MIN_CHANGE: u8 = 0;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MAX_CHANGE: u8 = 18;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+#[allow(non_camel_case_types)]
+pub const ENUM_VALUES_CHANGE: [Change; 19] = [
   Change::NONE,
   Change::ClusterSet,
   Change::FormatSet,
@@ -116,6 +204,7 @@ pub const ENUM_VALUES_CHANGE: [Change; 18] = [
   Change::QuotaSet,
   Change::GenerationSet,
   Change::TopicRefusalSet,
+  Change::DrainedSet,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -141,9 +230,10 @@ impl Change {
   pub const QuotaSet: Self = Self(15);
   pub const GenerationSet: Self = Self(16);
   pub const TopicRefusalSet: Self = Self(17);
+  pub const DrainedSet: Self = Self(18);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 17;
+  pub const ENUM_MAX: u8 = 18;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::ClusterSet,
@@ -163,6 +253,7 @@ impl Change {
     Self::QuotaSet,
     Self::GenerationSet,
     Self::TopicRefusalSet,
+    Self::DrainedSet,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -185,6 +276,7 @@ impl Change {
       Self::QuotaSet => Some("QuotaSet"),
       Self::GenerationSet => Some("GenerationSet"),
       Self::TopicRefusalSet => Some("TopicRefusalSet"),
+      Self::DrainedSet => Some("DrainedSet"),
       _ => None,
     }
   }
@@ -332,10 +424,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for Remains {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_ASK: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_ASK: u8 = 9;
+pub const ENUM_MAX_ASK: u8 = 10;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_ASK: [Ask; 10] = [
+pub const ENUM_VALUES_ASK: [Ask; 11] = [
   Ask::NONE,
   Ask::Register,
   Ask::Heartbeat,
@@ -346,6 +438,7 @@ pub const ENUM_VALUES_ASK: [Ask; 10] = [
   Ask::Gone,
   Ask::RecordGeneration,
   Ask::RejectLeaders,
+  Ask::ReportUsage,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -363,9 +456,10 @@ impl Ask {
   pub const Gone: Self = Self(7);
   pub const RecordGeneration: Self = Self(8);
   pub const RejectLeaders: Self = Self(9);
+  pub const ReportUsage: Self = Self(10);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 9;
+  pub const ENUM_MAX: u8 = 10;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Register,
@@ -377,6 +471,7 @@ impl Ask {
     Self::Gone,
     Self::RecordGeneration,
     Self::RejectLeaders,
+    Self::ReportUsage,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -391,6 +486,7 @@ impl Ask {
       Self::Gone => Some("Gone"),
       Self::RecordGeneration => Some("RecordGeneration"),
       Self::RejectLeaders => Some("RejectLeaders"),
+      Self::ReportUsage => Some("ReportUsage"),
       _ => None,
     }
   }
@@ -1184,6 +1280,212 @@ impl<'a> EpochStart {
         &x_le as *const _ as *const u8,
         self.0[8..].as_mut_ptr(),
         ::core::mem::size_of::<<i64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+}
+
+// struct ReplicaUsage, aligned to 8
+#[repr(transparent)]
+#[derive(Clone, Copy, PartialEq)]
+pub struct ReplicaUsage(pub [u8; 56]);
+impl Default for ReplicaUsage { 
+  fn default() -> Self { 
+    Self([0; 56])
+  }
+}
+impl ::core::fmt::Debug for ReplicaUsage {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    f.debug_struct("ReplicaUsage")
+      .field("partition", &self.partition())
+      .field("bytes", &self.bytes())
+      .field("write_rate", &self.write_rate())
+      .field("leader_rate", &self.leader_rate())
+      .field("leads", &self.leads())
+      .finish()
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for ReplicaUsage {}
+impl<'a> ::flatbuffers::Follow<'a> for ReplicaUsage {
+  type Inner = &'a ReplicaUsage;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    unsafe { <&'a ReplicaUsage>::follow(buf, loc) }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for &'a ReplicaUsage {
+  type Inner = &'a ReplicaUsage;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    unsafe { ::flatbuffers::follow_cast_ref::<ReplicaUsage>(buf, loc) }
+  }
+}
+impl<'b> ::flatbuffers::Push for ReplicaUsage {
+    type Output = ReplicaUsage;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        let src = unsafe { ::core::slice::from_raw_parts(self as *const ReplicaUsage as *const u8, <Self as ::flatbuffers::Push>::size()) };
+        dst.copy_from_slice(src);
+    }
+    #[inline]
+    fn alignment() -> ::flatbuffers::PushAlignment {
+        ::flatbuffers::PushAlignment::new(8)
+    }
+}
+
+impl<'a> ::flatbuffers::Verifiable for ReplicaUsage {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.in_buffer::<Self>(pos)
+  }
+}
+
+impl<'a> ReplicaUsage {
+  #[allow(clippy::too_many_arguments)]
+  pub fn new(
+    partition: &PartitionId,
+    bytes: u64,
+    write_rate: u64,
+    leader_rate: u64,
+    leads: u8,
+  ) -> Self {
+    let mut s = Self([0; 56]);
+    s.set_partition(partition);
+    s.set_bytes(bytes);
+    s.set_write_rate(write_rate);
+    s.set_leader_rate(leader_rate);
+    s.set_leads(leads);
+    s
+  }
+
+  pub fn partition(&self) -> &PartitionId {
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid struct in this slot
+    unsafe { &*(self.0[0..].as_ptr() as *const PartitionId) }
+  }
+
+  #[allow(clippy::identity_op)]
+  pub fn set_partition(&mut self, x: &PartitionId) {
+    self.0[0..0 + 24].copy_from_slice(&x.0)
+  }
+
+  pub fn bytes(&self) -> u64 {
+    let mut mem = ::core::mem::MaybeUninit::<<u64 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[24..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_bytes(&mut self, x: u64) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[24..].as_mut_ptr(),
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+  pub fn write_rate(&self) -> u64 {
+    let mut mem = ::core::mem::MaybeUninit::<<u64 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[32..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_write_rate(&mut self, x: u64) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[32..].as_mut_ptr(),
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+  pub fn leader_rate(&self) -> u64 {
+    let mut mem = ::core::mem::MaybeUninit::<<u64 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[40..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_leader_rate(&mut self, x: u64) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[40..].as_mut_ptr(),
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+  pub fn leads(&self) -> u8 {
+    let mut mem = ::core::mem::MaybeUninit::<<u8 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[48..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<u8 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_leads(&mut self, x: u8) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[48..].as_mut_ptr(),
+        ::core::mem::size_of::<<u8 as ::flatbuffers::EndianScalar>::Scalar>(),
       );
     }
   }
@@ -2515,7 +2817,9 @@ impl<'a> PartitionSet<'a> {
   pub const VT_OFFLINE: ::flatbuffers::VOffsetT = 26;
   pub const VT_UNCONFIRMED: ::flatbuffers::VOffsetT = 28;
   pub const VT_UNCLEAN_EPOCH: ::flatbuffers::VOffsetT = 30;
-  pub const VT_IS_PINNED: ::flatbuffers::VOffsetT = 32;
+  pub const VT_ASSIGNED_BY: ::flatbuffers::VOffsetT = 32;
+  pub const VT_IS_BALANCING: ::flatbuffers::VOffsetT = 34;
+  pub const VT_BALANCED_FROM: ::flatbuffers::VOffsetT = 36;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -2527,6 +2831,7 @@ impl<'a> PartitionSet<'a> {
     args: &'args PartitionSetArgs<'args>
   ) -> ::flatbuffers::WIPOffset<PartitionSet<'bldr>> {
     let mut builder = PartitionSetBuilder::new(_fbb);
+    if let Some(x) = args.balanced_from { builder.add_balanced_from(x); }
     builder.add_unclean_epoch(args.unclean_epoch);
     if let Some(x) = args.unconfirmed { builder.add_unconfirmed(x); }
     if let Some(x) = args.offline { builder.add_offline(x); }
@@ -2541,7 +2846,8 @@ impl<'a> PartitionSet<'a> {
     if let Some(x) = args.replicas { builder.add_replicas(x); }
     if let Some(x) = args.id { builder.add_id(x); }
     builder.add_min_isr(args.min_isr);
-    builder.add_is_pinned(args.is_pinned);
+    builder.add_is_balancing(args.is_balancing);
+    builder.add_assigned_by(args.assigned_by);
     builder.finish()
   }
 
@@ -2645,11 +2951,25 @@ impl<'a> PartitionSet<'a> {
     unsafe { self._tab.get::<i32>(PartitionSet::VT_UNCLEAN_EPOCH, Some(0)).unwrap()}
   }
   #[inline]
-  pub fn is_pinned(&self) -> bool {
+  pub fn assigned_by(&self) -> AssignedBy {
     // Safety:
     // Created from valid Table for this object
     // which contains a valid value in this slot
-    unsafe { self._tab.get::<bool>(PartitionSet::VT_IS_PINNED, Some(false)).unwrap()}
+    unsafe { self._tab.get::<AssignedBy>(PartitionSet::VT_ASSIGNED_BY, Some(AssignedBy::Unknown)).unwrap()}
+  }
+  #[inline]
+  pub fn is_balancing(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(PartitionSet::VT_IS_BALANCING, Some(false)).unwrap()}
+  }
+  #[inline]
+  pub fn balanced_from(&self) -> Option<::flatbuffers::Vector<'a, i32>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, i32>>>(PartitionSet::VT_BALANCED_FROM, None)}
   }
 }
 
@@ -2673,7 +2993,9 @@ impl ::flatbuffers::Verifiable for PartitionSet<'_> {
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("offline", Self::VT_OFFLINE, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("unconfirmed", Self::VT_UNCONFIRMED, false)?
      .visit_field::<i32>("unclean_epoch", Self::VT_UNCLEAN_EPOCH, false)?
-     .visit_field::<bool>("is_pinned", Self::VT_IS_PINNED, false)?
+     .visit_field::<AssignedBy>("assigned_by", Self::VT_ASSIGNED_BY, false)?
+     .visit_field::<bool>("is_balancing", Self::VT_IS_BALANCING, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("balanced_from", Self::VT_BALANCED_FROM, false)?
      .finish();
     Ok(())
   }
@@ -2693,7 +3015,9 @@ pub struct PartitionSetArgs<'a> {
     pub offline: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
     pub unconfirmed: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
     pub unclean_epoch: i32,
-    pub is_pinned: bool,
+    pub assigned_by: AssignedBy,
+    pub is_balancing: bool,
+    pub balanced_from: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
 }
 impl<'a> Default for PartitionSetArgs<'a> {
   #[inline]
@@ -2713,7 +3037,9 @@ impl<'a> Default for PartitionSetArgs<'a> {
       offline: None,
       unconfirmed: None,
       unclean_epoch: 0,
-      is_pinned: false,
+      assigned_by: AssignedBy::Unknown,
+      is_balancing: false,
+      balanced_from: None,
     }
   }
 }
@@ -2780,8 +3106,16 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> PartitionSetBuilder<'a, 'b, A
     self.fbb_.push_slot::<i32>(PartitionSet::VT_UNCLEAN_EPOCH, unclean_epoch, 0);
   }
   #[inline]
-  pub fn add_is_pinned(&mut self, is_pinned: bool) {
-    self.fbb_.push_slot::<bool>(PartitionSet::VT_IS_PINNED, is_pinned, false);
+  pub fn add_assigned_by(&mut self, assigned_by: AssignedBy) {
+    self.fbb_.push_slot::<AssignedBy>(PartitionSet::VT_ASSIGNED_BY, assigned_by, AssignedBy::Unknown);
+  }
+  #[inline]
+  pub fn add_is_balancing(&mut self, is_balancing: bool) {
+    self.fbb_.push_slot::<bool>(PartitionSet::VT_IS_BALANCING, is_balancing, false);
+  }
+  #[inline]
+  pub fn add_balanced_from(&mut self, balanced_from: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , i32>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(PartitionSet::VT_BALANCED_FROM, balanced_from);
   }
   #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> PartitionSetBuilder<'a, 'b, A> {
@@ -2816,7 +3150,9 @@ impl ::core::fmt::Debug for PartitionSet<'_> {
       ds.field("offline", &self.offline());
       ds.field("unconfirmed", &self.unconfirmed());
       ds.field("unclean_epoch", &self.unclean_epoch());
-      ds.field("is_pinned", &self.is_pinned());
+      ds.field("assigned_by", &self.assigned_by());
+      ds.field("is_balancing", &self.is_balancing());
+      ds.field("balanced_from", &self.balanced_from());
       ds.finish()
   }
 }
@@ -4040,6 +4376,119 @@ impl ::core::fmt::Debug for TopicRefusalSet<'_> {
       ds.finish()
   }
 }
+pub enum DrainedSetOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct DrainedSet<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for DrainedSet<'a> {
+  type Inner = DrainedSet<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> DrainedSet<'a> {
+  pub const VT_NODE: ::flatbuffers::VOffsetT = 4;
+  pub const VT_IS_DRAINED: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    DrainedSet { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args DrainedSetArgs
+  ) -> ::flatbuffers::WIPOffset<DrainedSet<'bldr>> {
+    let mut builder = DrainedSetBuilder::new(_fbb);
+    builder.add_node(args.node);
+    builder.add_is_drained(args.is_drained);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn node(&self) -> i32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(DrainedSet::VT_NODE, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn is_drained(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(DrainedSet::VT_IS_DRAINED, Some(false)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for DrainedSet<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<i32>("node", Self::VT_NODE, false)?
+     .visit_field::<bool>("is_drained", Self::VT_IS_DRAINED, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct DrainedSetArgs {
+    pub node: i32,
+    pub is_drained: bool,
+}
+impl<'a> Default for DrainedSetArgs {
+  #[inline]
+  fn default() -> Self {
+    DrainedSetArgs {
+      node: 0,
+      is_drained: false,
+    }
+  }
+}
+
+pub struct DrainedSetBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> DrainedSetBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_node(&mut self, node: i32) {
+    self.fbb_.push_slot::<i32>(DrainedSet::VT_NODE, node, 0);
+  }
+  #[inline]
+  pub fn add_is_drained(&mut self, is_drained: bool) {
+    self.fbb_.push_slot::<bool>(DrainedSet::VT_IS_DRAINED, is_drained, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> DrainedSetBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    DrainedSetBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<DrainedSet<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for DrainedSet<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("DrainedSet");
+      ds.field("node", &self.node());
+      ds.field("is_drained", &self.is_drained());
+      ds.finish()
+  }
+}
 pub enum RecordOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -4327,6 +4776,20 @@ impl<'a> Record<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn change_as_drained_set(&self) -> Option<DrainedSet<'a>> {
+    if self.change_type() == Change::DrainedSet {
+      let u = self.change();
+      // Safety:
+      // Created from a valid Table for this object
+      // Which contains a valid union in this slot
+      Some(unsafe { DrainedSet::init_from_table(u) })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for Record<'_> {
@@ -4354,6 +4817,7 @@ impl ::flatbuffers::Verifiable for Record<'_> {
           Change::QuotaSet => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<QuotaSet>>("Change::QuotaSet", pos),
           Change::GenerationSet => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<GenerationSet>>("Change::GenerationSet", pos),
           Change::TopicRefusalSet => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<TopicRefusalSet>>("Change::TopicRefusalSet", pos),
+          Change::DrainedSet => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<DrainedSet>>("Change::DrainedSet", pos),
           _ => Ok(()),
         }
      })?
@@ -4523,6 +4987,13 @@ impl ::core::fmt::Debug for Record<'_> {
         },
         Change::TopicRefusalSet => {
           if let Some(x) = self.change_as_topic_refusal_set() {
+            ds.field("change", &x)
+          } else {
+            ds.field("change", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Change::DrainedSet => {
+          if let Some(x) = self.change_as_drained_set() {
             ds.field("change", &x)
           } else {
             ds.field("change", &"InvalidFlatbuffer: Union discriminant does not match value.")
@@ -6154,6 +6625,222 @@ impl ::core::fmt::Debug for RejectLeaders<'_> {
       ds.finish()
   }
 }
+pub enum ReportUsageOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct ReportUsage<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for ReportUsage<'a> {
+  type Inner = ReportUsage<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> ReportUsage<'a> {
+  pub const VT_EPOCH: ::flatbuffers::VOffsetT = 4;
+  pub const VT_BYTES: ::flatbuffers::VOffsetT = 6;
+  pub const VT_WRITE_RATE: ::flatbuffers::VOffsetT = 8;
+  pub const VT_LEADER_RATE: ::flatbuffers::VOffsetT = 10;
+  pub const VT_CAPACITY: ::flatbuffers::VOffsetT = 12;
+  pub const VT_USED: ::flatbuffers::VOffsetT = 14;
+  pub const VT_ROOM: ::flatbuffers::VOffsetT = 16;
+  pub const VT_SAMPLE: ::flatbuffers::VOffsetT = 18;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    ReportUsage { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args ReportUsageArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<ReportUsage<'bldr>> {
+    let mut builder = ReportUsageBuilder::new(_fbb);
+    builder.add_room(args.room);
+    builder.add_used(args.used);
+    builder.add_capacity(args.capacity);
+    builder.add_leader_rate(args.leader_rate);
+    builder.add_write_rate(args.write_rate);
+    builder.add_bytes(args.bytes);
+    builder.add_epoch(args.epoch);
+    if let Some(x) = args.sample { builder.add_sample(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn epoch(&self) -> i64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i64>(ReportUsage::VT_EPOCH, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn bytes(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(ReportUsage::VT_BYTES, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn write_rate(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(ReportUsage::VT_WRITE_RATE, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn leader_rate(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(ReportUsage::VT_LEADER_RATE, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn capacity(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(ReportUsage::VT_CAPACITY, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn used(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(ReportUsage::VT_USED, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn room(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(ReportUsage::VT_ROOM, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn sample(&self) -> ::flatbuffers::Vector<'a, ReplicaUsage> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ReplicaUsage>>>(ReportUsage::VT_SAMPLE, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for ReportUsage<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<i64>("epoch", Self::VT_EPOCH, false)?
+     .visit_field::<u64>("bytes", Self::VT_BYTES, false)?
+     .visit_field::<u64>("write_rate", Self::VT_WRITE_RATE, false)?
+     .visit_field::<u64>("leader_rate", Self::VT_LEADER_RATE, false)?
+     .visit_field::<u64>("capacity", Self::VT_CAPACITY, false)?
+     .visit_field::<u64>("used", Self::VT_USED, false)?
+     .visit_field::<u64>("room", Self::VT_ROOM, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ReplicaUsage>>>("sample", Self::VT_SAMPLE, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct ReportUsageArgs<'a> {
+    pub epoch: i64,
+    pub bytes: u64,
+    pub write_rate: u64,
+    pub leader_rate: u64,
+    pub capacity: u64,
+    pub used: u64,
+    pub room: u64,
+    pub sample: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ReplicaUsage>>>,
+}
+impl<'a> Default for ReportUsageArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    ReportUsageArgs {
+      epoch: 0,
+      bytes: 0,
+      write_rate: 0,
+      leader_rate: 0,
+      capacity: 0,
+      used: 0,
+      room: 0,
+      sample: None, // required field
+    }
+  }
+}
+
+pub struct ReportUsageBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ReportUsageBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_epoch(&mut self, epoch: i64) {
+    self.fbb_.push_slot::<i64>(ReportUsage::VT_EPOCH, epoch, 0);
+  }
+  #[inline]
+  pub fn add_bytes(&mut self, bytes: u64) {
+    self.fbb_.push_slot::<u64>(ReportUsage::VT_BYTES, bytes, 0);
+  }
+  #[inline]
+  pub fn add_write_rate(&mut self, write_rate: u64) {
+    self.fbb_.push_slot::<u64>(ReportUsage::VT_WRITE_RATE, write_rate, 0);
+  }
+  #[inline]
+  pub fn add_leader_rate(&mut self, leader_rate: u64) {
+    self.fbb_.push_slot::<u64>(ReportUsage::VT_LEADER_RATE, leader_rate, 0);
+  }
+  #[inline]
+  pub fn add_capacity(&mut self, capacity: u64) {
+    self.fbb_.push_slot::<u64>(ReportUsage::VT_CAPACITY, capacity, 0);
+  }
+  #[inline]
+  pub fn add_used(&mut self, used: u64) {
+    self.fbb_.push_slot::<u64>(ReportUsage::VT_USED, used, 0);
+  }
+  #[inline]
+  pub fn add_room(&mut self, room: u64) {
+    self.fbb_.push_slot::<u64>(ReportUsage::VT_ROOM, room, 0);
+  }
+  #[inline]
+  pub fn add_sample(&mut self, sample: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ReplicaUsage>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(ReportUsage::VT_SAMPLE, sample);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ReportUsageBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    ReportUsageBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<ReportUsage<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, ReportUsage::VT_SAMPLE,"sample");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for ReportUsage<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("ReportUsage");
+      ds.field("epoch", &self.epoch());
+      ds.field("bytes", &self.bytes());
+      ds.field("write_rate", &self.write_rate());
+      ds.field("leader_rate", &self.leader_rate());
+      ds.field("capacity", &self.capacity());
+      ds.field("used", &self.used());
+      ds.field("room", &self.room());
+      ds.field("sample", &self.sample());
+      ds.finish()
+  }
+}
 pub enum RequestOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -6338,6 +7025,20 @@ impl<'a> Request<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn ask_as_report_usage(&self) -> Option<ReportUsage<'a>> {
+    if self.ask_type() == Ask::ReportUsage {
+      let u = self.ask();
+      // Safety:
+      // Created from a valid Table for this object
+      // Which contains a valid union in this slot
+      Some(unsafe { ReportUsage::init_from_table(u) })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for Request<'_> {
@@ -6358,6 +7059,7 @@ impl ::flatbuffers::Verifiable for Request<'_> {
           Ask::Gone => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Gone>>("Ask::Gone", pos),
           Ask::RecordGeneration => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<RecordGeneration>>("Ask::RecordGeneration", pos),
           Ask::RejectLeaders => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<RejectLeaders>>("Ask::RejectLeaders", pos),
+          Ask::ReportUsage => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ReportUsage>>("Ask::ReportUsage", pos),
           _ => Ok(()),
         }
      })?
@@ -6478,6 +7180,13 @@ impl ::core::fmt::Debug for Request<'_> {
         },
         Ask::RejectLeaders => {
           if let Some(x) = self.ask_as_reject_leaders() {
+            ds.field("ask", &x)
+          } else {
+            ds.field("ask", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Ask::ReportUsage => {
+          if let Some(x) = self.ask_as_report_usage() {
             ds.field("ask", &x)
           } else {
             ds.field("ask", &"InvalidFlatbuffer: Union discriminant does not match value.")

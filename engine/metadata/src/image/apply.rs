@@ -33,6 +33,14 @@ impl Image {
             MetadataRecord::BrokerUnregistered(id) => {
                 self.brokers.remove(id);
                 self.broker_configs.remove(&Some(*id));
+                self.drained.remove(id);
+            }
+            &MetadataRecord::DrainedSet { id, is_drained } => {
+                if is_drained && self.brokers.contains_key(&id) {
+                    self.drained.insert(id);
+                } else {
+                    self.drained.remove(&id);
+                }
             }
             MetadataRecord::TopicCreated { id, name } => self.create_topic(*id, name),
             MetadataRecord::TopicChanged { id, grows, has_cached_writes } => {
@@ -186,6 +194,8 @@ impl Image {
             records.push(MetadataRecord::BrokerRegistered { id, epoch, profile });
             records.push(MetadataRecord::BrokerChanged { id, state });
         }
+        let drained = |&id| MetadataRecord::DrainedSet { id, is_drained: true };
+        records.extend(self.drained.iter().map(drained));
         let generations = self.generations.iter();
         records.extend(generations.map(|(&node, &it)| MetadataRecord::GenerationSet(node, it)));
         for (broker, configs) in &self.broker_configs {

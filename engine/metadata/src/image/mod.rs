@@ -25,7 +25,7 @@ pub use broker::{Broker, BrokerState, Endpoint, MIN_ISR, Profile};
 pub use delta::TopicDelta;
 pub use partitions::Partitions;
 pub use quotas::{Quota, QuotaEntity, QuotaName, QuotaType, Quotas};
-pub use topic::{Configs, Nodes, Partition, Topic};
+pub use topic::{AssignedBy, Configs, Nodes, Partition, Topic};
 pub use totals::Load;
 pub use user::User;
 
@@ -40,6 +40,7 @@ pub struct Image {
     cluster_id: Option<ClusterId>,
     format: FormatVersion,
     brokers: OrdMap<NodeId, Arc<Broker>>,
+    drained: OrdSet<NodeId>,
     topics: OrdMap<TopicId, Arc<Topic>>,
     names: OrdMap<Arc<str>, TopicId>,
     /// The names that have a dot, with each dot made an underscore.
@@ -114,6 +115,12 @@ impl Image {
     pub fn is_decommissioned(&self, id: NodeId) -> bool {
         self.broker(id).is_none()
             && self.configs(ConfigResource::Broker(id)).contains_key(CordonedDirs::NAME)
+    }
+
+    /// Whether an operator took all of the broker's replicas away, so that the balancer gives it
+    /// none.
+    pub fn is_drained(&self, id: NodeId) -> bool {
+        self.drained.contains(&id)
     }
 
     /// The brokers that may be given new replicas, fenced or not, by id.

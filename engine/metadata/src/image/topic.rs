@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use skidway_records::{LeaderEpoch, NodeId, PartitionId, TopicId};
+use skidway_settings::{BalancerScope, Settings};
 use smallvec::SmallVec;
 
 use super::Partitions;
@@ -49,6 +50,16 @@ impl Topic {
     /// Whether it is written by brokers rather than by clients.
     pub fn is_internal(&self) -> bool {
         Self::is_internal_name(&self.name)
+    }
+
+    /// Whether the balancer may move this partition of the topic.
+    pub fn allows_balancing(&self, partition: &Partition, settings: &Settings) -> bool {
+        let scope = self.configs.get(BalancerScope::NAME).map(|it| BalancerScope::parse(it));
+        match (scope.unwrap_or_default(), partition.assigned_by) {
+            (BalancerScope::None, _) | (BalancerScope::Automatic, AssignedBy::Operator) => false,
+            (BalancerScope::All, _) | (_, AssignedBy::Controller) => true,
+            (_, AssignedBy::Unknown) => settings.balancer_moves_unknown,
+        }
     }
 
     /// The partition with this index.
@@ -99,8 +110,27 @@ pub struct Partition {
     /// The `min.insync.replicas` in force. It is kept here so that the leader and the controller
     /// never disagree on whether the high watermark may move with a given ISR.
     pub min_isr: u16,
-    /// An operator chose its replicas, so the controller moves none just to spread them over racks.
-    pub is_pinned: bool,
+    /// Who chose its replicas.
+    pub assigned_by: AssignedBy,
+    /// The reassignment under way is the balancer's: it is throttled, and only the balancer
+    /// completes it.
+    pub is_balancing: bool,
+    /// The brokers from which the balancer lately took a replica or the leadership, so that no
+    /// controller moves it back.
+    pub balanced_from: Nodes,
+}
+
+/// Who chose a partition's replicas.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum AssignedBy {
+    /// Some of them may be an operator's choice: version 1 did not record that, or healing has
+    /// changed it. The controller spreads them over racks, but does not balance them.
+    #[default]
+    Unknown,
+    /// An operator, so the controller moves them only to heal.
+    Operator,
+    /// The controller, or a tool that plans as it does.
+    Controller,
 }
 
 impl Partition {
@@ -112,6 +142,17 @@ impl Partition {
     /// Whether a reassignment is under way.
     pub fn is_reassigning(&self) -> bool {
         !self.adding.is_empty() || !self.removing.is_empty()
+    }
+
+    /// The brokers from and to which the balancer is moving a replica.
+    pub fn balancing_move(&self) -> Option<(NodeId, NodeId)> {
+        self.is_balancing
+            .then(|| self.removing.first().copied().zip(self.adding.first().copied()))?
+    }
+
+    /// Whether every replica is in the ISR, apart from `node`.
+    pub fn is_in_sync_without(&self, node: NodeId) -> bool {
+        self.replicas.iter().all(|it| *it == node || self.isr.contains(it))
     }
 
     /// Whether the controller needs every replica's log end to choose a leader.

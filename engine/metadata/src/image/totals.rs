@@ -16,6 +16,8 @@ pub struct Load {
     pub leaders: usize,
     /// Those that are outside the ISR, and are not still being built by a reassignment.
     pub out_of_sync: usize,
+    /// Those that a reassignment will remove.
+    pub removing: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,7 +39,7 @@ impl Totals {
     }
 
     fn count(&mut self, partition: &Partition, step: impl Fn(&mut usize, bool)) {
-        let Partition { replicas, isr, adding, leader, .. } = partition;
+        let Partition { replicas, isr, adding, removing, leader, .. } = partition;
         step(&mut self.partitions, true);
         step(&mut self.leaderless, leader.is_none());
         step(&mut self.reassigning, partition.is_reassigning());
@@ -47,6 +49,7 @@ impl Totals {
             step(&mut load.preferred, position == 0);
             step(&mut load.leaders, *leader == Some(*node));
             step(&mut load.out_of_sync, !isr.contains(node) && !adding.contains(node));
+            step(&mut load.removing, removing.contains(node));
             if load.replicas == 0 {
                 self.loads.remove(node);
             }

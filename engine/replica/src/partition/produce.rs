@@ -135,7 +135,7 @@ impl Partition {
             append_time: (stamps || appended.duplicate).then_some(appended.timestamp),
             log_start: self.log.start(),
             pending_ack: (offer.acks != Acks::None)
-                .then(|| leadership.pending_ack(offer.acks, appended.end)),
+                .then(|| leadership.pending_ack(self.awaited(offer.acks), appended.end)),
         })
     }
 
@@ -158,6 +158,16 @@ impl Partition {
             return Err(ResponseError::NotEnoughReplicas);
         }
         Ok(leadership)
+    }
+
+    /// What an only replica acknowledges must not be lost when the balancer moves it.
+    #[inline]
+    fn awaited(&self, acks: Acks) -> Acks {
+        let is_only_replica_moving = || {
+            let assignment = self.assignment.borrow();
+            assignment.is_balancing && assignment.replicas.len() == 2
+        };
+        if acks == Acks::Leader && is_only_replica_moving() { Acks::All } else { acks }
     }
 
     fn append(

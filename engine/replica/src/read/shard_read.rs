@@ -137,6 +137,7 @@ async fn read(
         if size > 0 {
             if let Some(budget) = memory.room_for(size, limits.is_proven) {
                 replica.traffic.borrow_mut().fetched_bytes += size as u64;
+                replica.load.count_fetch(size);
                 shard.env.metrics().fetched_bytes.add(size);
                 result.charges.push(budget.charge(size));
                 result.bytes += size;

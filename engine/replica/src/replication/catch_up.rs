@@ -10,6 +10,7 @@ use skidway_peer::{ConnectionError, PeerConnection};
 use skidway_shard::ShardEnv;
 use skidway_storage::ReadError;
 
+use super::move_throttle::move_rate;
 use super::sender::ReplicationSender;
 use super::stream::{FollowerStream, Throttles};
 use crate::rules::{FULL_PAYLOAD, ReplicationRequest};
@@ -91,8 +92,18 @@ impl CatchUpQueue {
         let (partition, cursor, round) = stream.upgrade()?.catch_up_position()?;
         let throttles =
             if paced { stream.upgrade()?.throttles(env, &partition) } else { Throttles::default() };
-        let step = if throttles == Throttles::default() { most } else { SMALL_READ };
+        let mut step = if throttles == Throttles::default() { most } else { SMALL_READ };
         let log = &partition.log;
+        let lag = log.end() - cursor.next;
+        if let Some(stream) = stream.upgrade().filter(|_| paced)
+            && let Some(rate) = move_rate(env, &partition, stream.follower())
+        {
+            if let Some(pause) = stream.move_throttle.pause(lag, rate, env.host.now()) {
+                stream.pause_catching_up(env, pause);
+                return None;
+            }
+            step = step.min(usize::try_from(rate / 10).unwrap_or(step).max(SMALL_READ));
+        }
         let read = log.read(cursor.next, log.end(), step, true).await;
         let stream = stream.upgrade()?;
         stream.catch_up_position().filter(|&(_, now, then)| (now, then) == (cursor, round))?;
@@ -100,6 +111,7 @@ impl CatchUpQueue {
             Ok(read) if !stream.missed_tombstones(log, cursor) => {
                 let request = stream.push(&partition, cursor, Some(&read), throttles.follower);
                 self.held.set(throttles.follower);
+                stream.move_throttle.on_sent(lag, read.end - cursor.next, read.size);
                 env.metrics().replicated_out_bytes.add(read.size);
                 connection.queue(&ReplicationRequest::encode_all(&[request]), read.slices);
                 return Some((read.size, throttles));

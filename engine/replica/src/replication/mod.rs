@@ -5,6 +5,7 @@
 //! sends slices of its log's own chunks, while its own write is still under way.
 
 mod catch_up;
+mod move_throttle;
 pub(crate) mod receiver;
 pub(crate) mod repair;
 pub(crate) mod reports;

@@ -128,6 +128,10 @@ impl ReplicationSender {
         self.urgent.add(stream);
     }
 
+    pub(super) fn pace(&self, stream: &Rc<FollowerStream>) {
+        self.paced.add(stream);
+    }
+
     pub(super) fn retry_later(&self, stream: &Rc<FollowerStream>) {
         self.backing_off.borrow_mut().push(Rc::downgrade(stream));
         self.backed_off.raise();

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::{Rc, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
 use skidway_metadata::FormatVersion;
@@ -10,6 +11,7 @@ use skidway_shard::ShardEnv;
 use skidway_storage::{Log, ProducerCursor, ProducerPage, Read};
 use smallvec::SmallVec;
 
+use super::move_throttle::{MoveThrottle, move_rate};
 use super::sender::ReplicationSender;
 use crate::partition::{Confirmation, Partition};
 use crate::rules::{
@@ -42,6 +44,7 @@ pub(crate) struct FollowerStream {
     confirmed: Cell<Confirmation>,
     /// Whether the follower has refused a request since it last gave its position.
     was_refused: Cell<bool>,
+    pub(super) move_throttle: MoveThrottle,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -107,6 +110,7 @@ impl FollowerStream {
             confirming: Cell::new(None),
             confirmed: Cell::default(),
             was_refused: Cell::new(false),
+            move_throttle: MoveThrottle::default(),
         });
         stream.sender.add(partition.id, &stream);
         stream.schedule();
@@ -184,6 +188,7 @@ impl FollowerStream {
         self.next_page.set(None);
         self.page.set(None);
         self.confirming.set(None);
+        self.move_throttle.reset();
         self.enter(phase);
     }
 
@@ -292,7 +297,11 @@ impl FollowerStream {
             };
         }
         let in_sync = self.is_in_sync(partition);
-        if in_sync || self.throttles(env, partition) == Throttles::default() {
+        let is_unthrottled = || {
+            self.throttles(env, partition) == Throttles::default()
+                && move_rate(env, partition, self.follower()).is_none()
+        };
+        if in_sync || is_unthrottled() {
             let cached = log.read_cached(cursor.next, log.end(), room, true);
             if let Ok(Some(read)) = cached
                 && !self.missed_tombstones(log, cursor)
@@ -351,6 +360,17 @@ impl FollowerStream {
             }
             _ => None,
         }
+    }
+
+    /// Gives up its turn in the paced queue for a while, so that other streams can go on.
+    pub(super) fn pause_catching_up(self: &Rc<Self>, env: &ShardEnv, pause: Duration) {
+        let (stream, host) = (Rc::downgrade(self), env.host.clone());
+        env.host.spawn(async move {
+            host.sleep(pause).await;
+            if let Some(stream) = stream.upgrade().filter(|it| it.paced.get()) {
+                stream.sender.pace(&stream);
+            }
+        });
     }
 
     /// Whether compaction has dropped tombstones that the follower had yet to be sent.

@@ -10,6 +10,7 @@
 mod balancer;
 mod leader;
 mod message;
+mod move_pace;
 mod reconcile;
 
 pub use balancer::{Balancer, LoadThresholds, MOVES_AT_ONCE, ReplicaLoad, ReplicaMove, ShardLoad};
@@ -18,6 +19,7 @@ pub use message::{
     FollowerState, Position, Push, ReplicationAction, ReplicationReport, ReplicationRequest, Round,
     Stored,
 };
+pub(crate) use move_pace::MovePace;
 pub use reconcile::{Epochs, ReconcileStep, reconcile};
 
 /// The most entries in one frame.

@@ -33,6 +33,7 @@ pub(crate) fn entries() -> [Vec<MetadataRecord>; 4] {
     let brokers = vec![
         BrokerRegistered { id: NODE, epoch: BrokerEpoch(3), profile: profile() },
         BrokerChanged { id: NODE, state: BrokerState::Active },
+        DrainedSet { id: NODE, is_drained: true },
         config(ConfigResource::Broker(NODE)),
         config(ConfigResource::AllBrokers),
     ];
@@ -84,7 +85,7 @@ fn acl() -> Acl {
     Acl { pattern, rule }
 }
 
-pub(super) fn requests() -> [Request; 9] {
+pub(super) fn requests() -> [Request; 10] {
     let (node, epoch, partition, leader_epoch) = (NODE, BrokerEpoch(3), PARTITION, LeaderEpoch(2));
     let from = Sender { node, epoch };
     let registration = Registration {
@@ -112,6 +113,12 @@ pub(super) fn requests() -> [Request; 9] {
     let (epoch, start, end) = (leader_epoch, Offset(5), Offset(9));
     let epochs = vec![EpochStart { epoch, start }];
     let report = LogReport { partition, leader_epoch, log: LogEnd { end, epochs } };
+    let total = skidway_metadata::Usage { bytes: 9, write_rate: 2, leader_rate: 3 };
+    let usage = skidway_metadata::BrokerUsage {
+        total,
+        disk: Some(skidway_metadata::DiskUsage { capacity: 100, used: 10, room: 90 }),
+        sample: vec![skidway_metadata::ReplicaUsage { partition, usage: total, leads: true }],
+    };
     [
         Request::Register(registration),
         Request::Heartbeat(from, heartbeat),
@@ -122,6 +129,7 @@ pub(super) fn requests() -> [Request; 9] {
         Request::Gone(from),
         Request::RecordGeneration(node, Generation(7)),
         Request::RejectLeaders(from, vec![(partition, leader_epoch)]),
+        Request::ReportUsage(from, usage),
     ]
 }
 

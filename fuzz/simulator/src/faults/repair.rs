@@ -7,6 +7,7 @@ use fastrand::Rng;
 use skidway_records::NodeId;
 use skidway_sim::SimMachine;
 
+use super::balancing::fill_disk;
 use crate::check::require;
 use crate::history::Time;
 use crate::plan::Plan;
@@ -87,6 +88,12 @@ impl Repairs {
         let end = env.now() + duration;
         loop {
             self.supervise(cluster, env, rng)?;
+            if let Some(plan) = env.plan.balancing {
+                if let Some(node) = plan.filling_broker.filter(|&it| !self.has_disk_fault(it)) {
+                    fill_disk(cluster, node);
+                }
+                env.balancing.borrow_mut().observe(cluster, env)?;
+            }
             let now = env.now();
             while let Some(next) = self.due.iter().position(|(time, _)| *time <= now) {
                 let (_, repair) = self.due.remove(next);
@@ -99,6 +106,10 @@ impl Repairs {
             cluster.run_for((next - now).min(ROUND));
             env.result()?;
         }
+    }
+
+    fn has_disk_fault(&self, node: NodeId) -> bool {
+        self.due.iter().any(|(_, repair)| matches!(repair, Repair::MendDisk(it) if *it == node))
     }
 
     fn make(&mut self, repair: Repair, cluster: &mut Cluster, plan: &Plan, rng: &mut Rng) {

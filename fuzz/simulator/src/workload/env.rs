@@ -10,6 +10,7 @@ use skidway_records::NodeId;
 use skidway_sim::Sim;
 
 use super::Actor;
+use crate::check::BalancingHistory;
 use crate::history::{History, Time};
 use crate::plan::Plan;
 use crate::{Counts, Violation};
@@ -25,6 +26,7 @@ pub(crate) struct RunEnv {
     pub(crate) plan: Plan,
     pub(crate) brokers: Vec<NodeId>,
     pub(crate) history: RefCell<History>,
+    pub(crate) balancing: RefCell<BalancingHistory>,
     pub(crate) counts: RefCell<Counts>,
     /// Raised just before a fault, so that requests are in flight when it starts.
     pub(crate) before_fault: Signal,
@@ -49,6 +51,7 @@ impl RunEnv {
             brokers: brokers.map(|node| node.id).collect(),
             plan,
             history: RefCell::default(),
+            balancing: RefCell::default(),
             counts: RefCell::default(),
             before_fault: Signal::default(),
             exposed_until: Cell::new(None),

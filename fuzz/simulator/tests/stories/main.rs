@@ -33,6 +33,7 @@ mod read_committed;
 mod released;
 mod scale;
 mod seeds;
+mod self_balancing;
 mod spilled_producers;
 mod zero_copy;
 

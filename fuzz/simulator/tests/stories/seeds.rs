@@ -25,6 +25,8 @@ fn clusters_keep_their_promises() {
     for name in [
         "controller_elections",
         "isr_changes",
+        "balancer_moves",
+        "check: balanced clusters",
         "moved_replicas",
         "metadata_snapshots",
         "truncations",

@@ -164,6 +164,9 @@ pub(crate) async fn run(
     goal: Goal,
     options: &MoveOptions,
 ) -> Result {
+    if !options.dry_run {
+        admin.pause_balancer().await?;
+    }
     let plan = Plan::make(admin, target, goal).await?;
     plan.show(out, options)?;
     if !options.dry_run {

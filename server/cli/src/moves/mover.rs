@@ -81,8 +81,8 @@ impl<'a> Mover<'a> {
         }
         self.started += next.len();
         self.under_way.extend(next.iter().map(|&it| (&it.id, it)));
-        let targets = next.iter().map(|it| (it.id.clone(), it.to.clone()));
-        for (id, outcome) in self.admin.reassign(targets).await? {
+        let targets = next.iter().map(|it| (it.id.clone(), Some(it.to.clone())));
+        for (id, outcome) in self.admin.reassign_planned(targets).await? {
             outcome.map_err(|error| Failure::from(error).about(format!("moving {id}")))?;
         }
         Ok(())
@@ -165,8 +165,8 @@ impl<'a> Mover<'a> {
         if self.under_way.is_empty() {
             return Ok(());
         }
-        let ours = self.under_way.keys().map(|&id| id.clone());
-        let outcomes = self.admin.cancel_reassignments(ours).await?;
+        let ours = self.under_way.keys().map(|&id| (id.clone(), None));
+        let outcomes = self.admin.reassign_planned(ours).await?;
         // One that has just finished can't be cancelled, and need not be.
         for moving in self.admin.reassignments().await? {
             if let Some(Err(error)) = outcomes.get(&moving.partition) {

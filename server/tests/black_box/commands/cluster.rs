@@ -113,6 +113,21 @@ fn a_drain_and_a_rebalance_keep_every_record_and_every_rack() {
 }
 
 #[test]
+fn the_balancer_moves_what_a_drain_moved_once_the_cordon_is_lifted() {
+    let mut cluster = cluster_in(&["a", "a"]);
+    let node = cluster.node(1);
+    let run = |command: &str| skidway(node, command).text();
+    run("topic create t -p 6 -r 1");
+    run("config set cordoned.log.dirs=* --broker 2");
+    let pace = "balancer.delay.ms=0 balancer.interval.ms=100 balancer.disk.limit.percent=100";
+    run(&format!("config set {pace}"));
+    run("cluster drain 2");
+    await_status(node, |it| column(it, "replicas") == json!([6, 0]));
+    run("config unset cordoned.log.dirs --broker 2");
+    await_status(node, |it| column(it, "leaders") == json!([3, 3]));
+}
+
+#[test]
 fn an_interrupted_drain_undoes_its_throttled_move_and_a_killed_one_can_be_tidied_up() {
     let mut cluster = cluster_in(&["a", "a"]);
     let node = cluster.node(1);

@@ -105,6 +105,7 @@ async fn live(
         control.register(registration);
         host.spawn(Rc::clone(lifecycle).keep_shards_informed(Arc::clone(dirs)));
         host.spawn(Rc::clone(lifecycle).resign_offline_replicas());
+        host.spawn(Rc::clone(lifecycle).report_usage(Arc::clone(dirs)));
     } else {
         host.spawn(Rc::clone(lifecycle).keep_controller_generation(Arc::clone(dirs)));
     }

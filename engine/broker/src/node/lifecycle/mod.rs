@@ -13,6 +13,8 @@ mod partition_log;
 mod placement;
 mod publisher;
 mod report_requests;
+mod usage;
+mod usage_meter;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -251,6 +253,11 @@ impl BrokerLifecycle {
         metrics.active_controller.set(control.is_active().into());
         metrics.controller_elections.set(counters.elections);
         metrics.heals.set(counters.heals);
+        metrics.balancer_moves.set(counters.balancer.moves);
+        metrics.balancer_abandoned_moves.set(counters.balancer.abandoned_moves);
+        metrics.balancer_leader_moves.set(counters.balancer.leader_moves);
+        metrics.balancer_moving_replicas.set(counters.balancer.moving);
+        metrics.balancer_waiting.set(counters.balancer.is_waiting.into());
         metrics.metadata_snapshots.set(counters.snapshots);
         metrics.metadata_snapshots_installed.set(counters.snapshots_installed);
     }

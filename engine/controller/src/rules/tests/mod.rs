@@ -1,5 +1,6 @@
 //! Stories and properties of the rules, on a controller with no log and no network.
 
+mod balancing;
 mod cordons;
 mod elections;
 mod moves;
@@ -23,7 +24,7 @@ use skidway_records::{LeaderEpoch, NodeId, Offset, PartitionId, TopicId};
 use skidway_settings::Settings;
 use uuid::Uuid;
 
-use crate::admin::{self, AdminContext, AdminResult, Election, Layout, NewTopic};
+use crate::admin::{self, AdminContext, AdminResult, Choice, Election, Layout, NewTopic};
 use crate::*;
 use skidway_metadata::*;
 
@@ -236,11 +237,11 @@ impl Rig {
     }
 
     fn reassign(&mut self, id: PartitionId, target: &[i32]) -> AdminResult {
-        self.admin(|cx| admin::reassign(cx, id, &nodes(target)))
+        self.admin(|cx| admin::reassign(cx, id, &nodes(target), Choice::ByHand))
     }
 
     fn cancel(&mut self, id: PartitionId) -> AdminResult {
-        self.admin(|cx| admin::cancel_reassignment(cx, id))
+        self.admin(|cx| admin::cancel_reassignment(cx, id, Choice::ByHand))
     }
 
     fn unregister(&mut self, node: i32) {

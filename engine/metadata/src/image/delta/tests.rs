@@ -106,6 +106,7 @@ fn the_totals_are_those_of_a_scan() {
             out_of_sync: count(&|it| {
                 holds(it) && !it.isr.contains(&node) && !it.adding.contains(&node)
             }),
+            removing: count(&|it| holds(it) && it.removing.contains(&node)),
         };
         assert_eq!(image.load(node), scanned);
     }
