@@ -25,6 +25,8 @@ impl Admin {
         fn cluster() -> Result<Cluster>;
         fn quorum() -> Result<Quorum>;
         fn log_dirs(broker: i32) -> Result<Vec<LogDir>>;
+        fn move_to_log_dir(broker: i32, path: &str, partitions: impl IntoIterator<Item = TopicPartition>)
+            -> Result<PerPartition<()>>;
         fn unregister_broker(broker: i32) -> Result<()>;
         fn add_voter(voter: &super::NewVoter) -> Result<()>;
         fn remove_voter(id: i32) -> Result<()>;

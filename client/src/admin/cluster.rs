@@ -82,6 +82,18 @@ pub struct LogDir {
     pub usable_bytes: Option<u64>,
     /// The bytes in each replica that it holds.
     pub replica_bytes: BTreeMap<TopicPartition, u64>,
+    /// The replicas that are moving here from another of the broker's directories.
+    pub incoming: BTreeMap<TopicPartition, IncomingReplica>,
+}
+
+/// The copy of a replica that is moving to another data directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct IncomingReplica {
+    /// How much has been copied.
+    pub bytes: u64,
+    /// How many offsets it is behind the replica.
+    pub lag: i64,
 }
 
 impl Cluster {
@@ -101,18 +113,25 @@ impl Cluster {
 
 impl LogDir {
     fn read(dir: &DescribeLogDirsResult) -> Self {
-        let replicas = dir.topics.iter().flat_map(|topic| {
-            topic.partitions.iter().map(|replica| {
+        let (mut replica_bytes, mut incoming) = (BTreeMap::new(), BTreeMap::new());
+        for topic in &dir.topics {
+            for replica in &topic.partitions {
                 let id = TopicPartition::new(topic.name.as_str(), replica.partition_index);
-                (id, replica.partition_size.try_into().unwrap_or(0))
-            })
-        });
+                let bytes = replica.partition_size.try_into().unwrap_or(0);
+                if replica.is_future_key {
+                    incoming.insert(id, IncomingReplica { bytes, lag: replica.offset_lag });
+                } else {
+                    replica_bytes.insert(id, bytes);
+                }
+            }
+        }
         Self {
             path: dir.log_dir.to_string(),
             error: Error::check(dir.error_code, None).err(),
             total_bytes: dir.total_bytes.try_into().ok(),
             usable_bytes: dir.usable_bytes.try_into().ok(),
-            replica_bytes: replicas.collect(),
+            replica_bytes,
+            incoming,
         }
     }
 }

@@ -5,6 +5,7 @@
 mod acls;
 mod cluster;
 mod configs;
+mod directories;
 mod group_offsets;
 mod groups;
 mod offsets;
@@ -33,7 +34,7 @@ use skidway_protocol::messages::{BrokerId, TopicName};
 use skidway_protocol::{ApiRequest, StrBytes};
 
 pub use self::acls::{Acl, Operation, ResourceType};
-pub use self::cluster::{Broker, Cluster, LogDir, Quorum, QuorumMember};
+pub use self::cluster::{Broker, Cluster, IncomingReplica, LogDir, Quorum, QuorumMember};
 pub use self::configs::{Config, ConfigChange, ConfigSource, Resource};
 pub use self::groups::{Group, GroupListing, Member};
 pub use self::open_transactions::OpenTransaction;

@@ -101,6 +101,11 @@ pub trait Disk {
     /// Identifies the mount that holds `path`. Mounting it again in this boot gives another id.
     /// `None` where the kernel can't tell.
     fn mount_id(&self, path: &Path) -> IoFuture<Option<u64>>;
+
+    /// A number that is the same for all paths on one file system. Some hosts can't tell.
+    fn file_system_id(&self, _path: &Path) -> IoFuture<Option<u64>> {
+        Box::pin(std::future::ready(Ok(None)))
+    }
 }
 
 /// An open file.

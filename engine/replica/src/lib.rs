@@ -28,7 +28,7 @@ pub use append_queue::AppendQueue;
 pub use first_batches::FirstBatches;
 pub use inspection::inspect;
 pub use lazy_timers::LazyTimers;
-pub use moves::{PendingAppend, ReplicaMoves};
+pub use moves::{DirectoryMove, PendingAppend, ReplicaMoves, Roster};
 pub use owners::ReplicaOwners;
 pub use partition::{
     Acks, AppendInfo, CoordinatorStamp, Leadership, Partition, PendingAck, ProduceBatch,

@@ -55,6 +55,10 @@ pub struct ReplicaSize {
     pub directory: usize,
     /// The size of its log.
     pub bytes: u64,
+    /// Whether its topic is the brokers' own.
+    pub is_internal: bool,
+    /// Its first record.
+    pub start: Offset,
     /// One past its last record.
     pub end: Offset,
     /// The end of what consumers may read.
@@ -278,6 +282,8 @@ impl ShardReplicas {
                 partition: partition.id,
                 directory: partition.directory,
                 bytes: partition.log.size(),
+                is_internal: partition.internal,
+                start: partition.log.start(),
                 end: partition.log.end(),
                 high_watermark: partition.log.high_watermark(),
             };

@@ -233,7 +233,8 @@ catalogue! {
         /// The entries of `log.dirs` that get no new replicas, or `*` for all of them. Set it for one
         /// broker at a time.
         pub cordoned_dirs: CordonedDirs = list("cordoned.log.dirs").default("").dynamic();
-        /// Whether the controller moves replicas and preferred leaders to even out the brokers.
+        /// Whether the controller moves replicas and preferred leaders to even out the brokers, and
+        /// whether a node moves replicas from a disk that is filling to its other disks.
         pub balancer_enabled: bool = boolean("balancer.enable").default("true").dynamic();
         /// How long the cluster must be healthy, with the same brokers and no other reassignment,
         /// before the balancer moves anything.
@@ -270,6 +271,9 @@ catalogue! {
         pub fetch_from_followers: bool as is_rack_aware_selector = string("replica.selector.class");
         /// The most bytes per second that a node sends to followers that are out of sync.
         pub catch_up_rate: u64 = long("replica.catch.up.rate", 1).default("268435456").dynamic();
+        /// The most bytes per second that a node copies to move replicas between its data directories.
+        pub directory_move_rate: u64 =
+            long("replica.alter.log.dirs.io.max.bytes.per.second", 0).default(NO_LIMIT).dynamic();
         /// The most bytes per second that a node's throttled leaders send to followers that are out
         /// of sync.
         pub leader_throttled_rate: u64 =
@@ -378,8 +382,6 @@ catalogue! {
         /// Does not replace `controller.quorum.voters`, because it has no node ids. If the voters
         /// are not set, this may hold only one loopback address, as in Kafka's sample file.
         _ = list("controller.quorum.bootstrap.servers").default("");
-        /// Has no effect: a replica never moves between directories.
-        _ = long("replica.alter.log.dirs.io.max.bytes.per.second", 0).default(NO_LIMIT).dynamic();
         /// Must be the first of `log.dirs`, where a new node puts its metadata.
         _ = string("metadata.log.dir").unset("the first of `log.dirs`");
         /// Must be `true`: a topic is always compacted if its `cleanup.policy` includes `compact`.

@@ -44,6 +44,8 @@ pub struct NodeState {
     pub leader_throttle: RateLimiter,
     /// For `follower.replication.throttled.rate`.
     pub follower_throttle: RateLimiter,
+    /// For `replica.alter.log.dirs.io.max.bytes.per.second`.
+    pub directory_moves: RateLimiter,
     /// Each shard's. A reply is charged where its records are read, but held where it is sent.
     pub reply_memory: Box<[ReplyMemory]>,
 }
@@ -77,6 +79,7 @@ impl NodeState {
             catch_up: RateLimiter::default(),
             leader_throttle: RateLimiter::default(),
             follower_throttle: RateLimiter::default(),
+            directory_moves: RateLimiter::default(),
             reply_memory: (0..resources.shards).map(reply_memory).collect(),
             memory,
         }

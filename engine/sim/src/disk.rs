@@ -123,6 +123,8 @@ struct Device {
     latency: RefCell<Range<Nanos>>,
     stalled_until: Cell<Nanos>,
     capacity: Cell<Option<u64>>,
+    /// The directories that are file systems of their own, and their sizes.
+    volumes: RefCell<BTreeMap<PathBuf, u64>>,
     states_size: Cell<bool>,
     can_allocate: Cell<bool>,
     failures: RefCell<Vec<DiskOperation>>,
@@ -186,18 +188,30 @@ impl Device {
         Err(io::Error::other("input/output error"))
     }
 
-    fn space(&self) -> Space {
+    /// The number, the directory and the size of the file system of its own that has `path`, if any.
+    fn volume_of(&self, path: &Path) -> Option<(usize, PathBuf, u64)> {
+        let volumes = self.volumes.borrow();
+        let found = volumes.iter().enumerate().find(|(_, (dir, _))| path.starts_with(dir));
+        found.map(|(number, (dir, &size))| (number, dir.clone(), size))
+    }
+
+    fn space(&self, path: &Path) -> Space {
         let total = self.capacity.get().unwrap_or(Self::DEFAULT_CAPACITY);
         let available = total.saturating_sub(self.tree.borrow().used());
-        Space { total, available }
+        let Some((_, dir, total)) = self.volume_of(path) else {
+            return Space { total, available };
+        };
+        let files = self.tree.borrow().files().into_iter().filter(|it| it.0.starts_with(&dir));
+        let used = files.map(|(_, inode)| inode.allocated()).sum();
+        Space { total, available: available.min(total.saturating_sub(used)) }
     }
 
     /// The free bytes, in whole blocks. A disk with no capacity limit is not measured.
-    fn room(&self) -> u64 {
-        match self.capacity.get() {
-            None => Self::DEFAULT_CAPACITY,
-            Some(_) => self.space().available / BLOCK as u64 * BLOCK as u64,
+    fn room(&self, path: &Path) -> u64 {
+        if self.capacity.get().is_none() && self.volume_of(path).is_none() {
+            return Self::DEFAULT_CAPACITY;
         }
+        self.space(path).available / BLOCK as u64 * BLOCK as u64
     }
 }
 
@@ -216,6 +230,7 @@ impl SimDisk {
             latency: RefCell::default(),
             stalled_until: Cell::new(0),
             capacity: Cell::new(None),
+            volumes: RefCell::default(),
             states_size: Cell::new(true),
             can_allocate: Cell::new(true),
             failures: RefCell::default(),
@@ -261,6 +276,11 @@ impl SimDisk {
     /// Limits the bytes that files may take, or lifts the limit. A file takes its length in blocks.
     pub fn set_capacity(&self, bytes: Option<u64>) {
         self.0.capacity.set(bytes);
+    }
+
+    /// Makes the absolute path `dir` a file system of its own with this size, or changes that size.
+    pub fn set_volume(&self, dir: impl AsRef<Path>, bytes: u64) {
+        self.0.volumes.borrow_mut().insert(dir.as_ref().into(), bytes);
     }
 
     /// Permanently makes it a file system without `fallocate`.
@@ -317,9 +337,10 @@ impl SimDisk {
         restored.expect("the snapshot has the directory");
     }
 
-    /// Undoes `fail_next`, `set_capacity`, `set_latency` and `stall` for operations to come.
+    /// Undoes `fail_next`, `set_capacity`, `set_volume`, `set_latency` and `stall` from now on.
     pub fn mend(&self) {
         self.0.failures.take();
+        self.0.volumes.take();
         self.set_capacity(None);
         self.set_latency(Self::USUAL_LATENCY);
         self.stall(Duration::ZERO);

@@ -1,6 +1,6 @@
 //! One data directory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -17,6 +17,7 @@ use crate::mirror;
 use crate::open_error::OpenError;
 use crate::recovery::workers::{Jobs, RecoveryLimits, Scheduler};
 use crate::recovery::{self, Status};
+use crate::replica_locations::LogRef;
 use crate::unopened_log::UnopenedLog;
 use crate::volume::Volume;
 
@@ -120,6 +121,7 @@ impl Locked {
         jobs: Jobs<'_>,
         shards: usize,
         is_main: bool,
+        leftovers: &BTreeSet<LogRef>,
     ) -> Result<DataDir, OpenError> {
         let path = self.path();
         // The last run reserved this space for recovery, in case the disk is full.
@@ -127,7 +129,8 @@ impl Locked {
             let removed = host.disk.remove_file(&path.join(&spare.name)).await;
             if_present(removed).map_err(OpenError::at(path))?;
         }
-        let recovered = recovery::recover(host, &jobs, &self.layout, shards, is_main).await?;
+        let recovered =
+            recovery::recover(host, &jobs, &self.layout, shards, is_main, leftovers).await?;
         Ok(DataDir(Arc::new(DataDirInner {
             layout: self.layout,
             next_status: Mutex::new(recovered.status.clone()),
@@ -152,7 +155,8 @@ impl DataDir {
     /// many shards the last run had.
     pub async fn open(host: &Host, path: &Path, shards: usize) -> Result<Self, OpenError> {
         let scheduler = Scheduler::new(host, RecoveryLimits::default());
-        Locked::take(host, path).await?.recover(host, scheduler.jobs(false), shards, true).await
+        let locked = Locked::take(host, path).await?;
+        locked.recover(host, scheduler.jobs(false), shards, true, &BTreeSet::new()).await
     }
 
     /// Where it is.

@@ -67,8 +67,10 @@ impl DataDirs {
         }
         let main = others.remove(find_main(host, &others, &mut unusable).await?);
         let locations = read_replica_locations(host, &main, &others).await?;
-        let main = main.recover(unlimited, scheduler.jobs(false), shards, true).await?;
-        if locations.is_none() && !others.is_empty() {
+        let (has_roster, locations) = (locations.is_some(), locations.unwrap_or_default());
+        let leftovers = &locations.leftovers;
+        let main = main.recover(unlimited, scheduler.jobs(false), shards, true, leftovers).await?;
+        if !has_roster && !others.is_empty() {
             ReplicaLocations::create(&*host.disk, main.layout()).await?;
         }
 
@@ -86,7 +88,7 @@ impl DataDirs {
             if !is_ours {
                 owner.create(&*host.disk, &other.layout).await?;
             }
-            other.recover(host, scheduler.jobs(true), shards, false).await
+            other.recover(host, scheduler.jobs(true), shards, false, leftovers).await
         };
         let mut opened = vec![main];
         for outcome in join_all(admitted.into_iter().map(recover)).await {
@@ -104,7 +106,7 @@ impl DataDirs {
         for error in unusable {
             tracing::error!("going on without a data directory: {error}");
         }
-        Ok(Self { opened, locations: locations.unwrap_or_default(), roster: Mutex::default() })
+        Ok(Self { opened, locations, roster: Mutex::default() })
     }
 
     /// The one that holds the metadata. The node ends if it fails.
@@ -191,7 +193,7 @@ impl DataDirs {
     /// failed, is an old copy or lacks them. Call this before any log is opened.
     pub fn lost(&self) -> Vec<PartitionId> {
         let mut lost: BTreeSet<_> = self.opened.iter().flat_map(DataDir::lost).collect();
-        for (&id, replicas) in &self.locations.0 {
+        for (&id, replicas) in &self.locations.directories {
             let dir = self.opened.iter().find(|dir| dir.id() == id);
             let is_latest = |dir: &DataDir| dir.generation() >= self.main().generation();
             let usable = dir.filter(|dir| !replicas.has_failed && is_latest(dir));
@@ -204,8 +206,11 @@ impl DataDirs {
 
     /// The partitions whose recorded directory is absent.
     pub fn offline(&self) -> Vec<PartitionId> {
-        let absent =
-            self.locations.0.iter().filter(|&(&id, _)| self.opened.iter().all(|it| it.id() != id));
+        let absent = self
+            .locations
+            .directories
+            .iter()
+            .filter(|&(&id, _)| self.opened.iter().all(|it| it.id() != id));
         absent.flat_map(|(_, it)| it.partitions.clone()).collect()
     }
 

@@ -9,6 +9,8 @@ use crate::mirror;
 /// Leaves space for the rest of a directory's name within the 255 bytes that file systems allow.
 const LONGEST_TOPIC: usize = 190;
 
+const FUTURE: &str = ".future";
+
 /// Tells a log from any other that the node ever had, even of the same partition. Later logs have
 /// higher ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -220,6 +222,16 @@ impl Layout {
     pub(crate) fn log(&self, name: &LogName) -> PathBuf {
         self.logs().join(name.directory())
     }
+
+    /// Where a log is while it is being copied from another directory.
+    pub(crate) fn future_log(&self, name: &LogName) -> PathBuf {
+        self.logs().join(name.directory() + FUTURE)
+    }
+
+    /// Whether this is the name of such a copy.
+    pub(crate) fn is_future_log(name: &str) -> bool {
+        name.strip_suffix(FUTURE).and_then(LogName::parse).is_some()
+    }
 }
 
 #[cfg(test)]
@@ -238,7 +250,7 @@ mod tests {
             let partition = PartitionId { topic: TopicId(Uuid::from_u128(uuid)), index };
             let name = LogName::new(LogId(id), partition, &topic);
             let directory = name.directory();
-            prop_assert!(directory.len() <= 255 && !directory.contains(['/', '\0']));
+            prop_assert!(directory.len() + FUTURE.len() <= 255 && !directory.contains(['/', '\0']));
             prop_assert_eq!(LogName::parse(&directory), Some(name));
         }
     }

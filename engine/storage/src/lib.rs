@@ -7,7 +7,8 @@
 //!   all of a node's.
 //! - [`Store`]: one per shard in each directory. It owns a journal, a cache and a checkpoint.
 //! - [`Log`]: one per partition. Appends and reads of recent data are synchronous; an [`Observer`]
-//!   is called when the disk has caught up. [`Store::release`] lets it move to another shard.
+//!   is called when the disk has caught up. [`Store::release`] lets it move to another shard, and
+//!   a [`FutureLog`] to another directory.
 //!
 //! The checkpoint decides which logs and segments exist. Whatever destroys data changes the
 //! checkpoint first and the files afterwards. After a crash, recovery finishes the job.
@@ -49,13 +50,13 @@ pub use data_dir::DataDir;
 pub use data_dirs::DataDirs;
 pub use env::counters::Counters;
 pub use log::{
-    Log, Observer, ProducerCursor, ProducerPage, Read, ReadError, ReleaseError, RepairBatches,
-    RepairError, RepairSource, StagedProducers,
+    CopyError, CopyProgress, FrozenLog, FutureLog, Log, Observer, ProducerCursor, ProducerPage,
+    Read, ReadError, ReleaseError, RepairBatches, RepairError, RepairSource, StagedProducers,
 };
 pub use manifest::{AbortedTxn, BatchBoundary, Index, OpenTransaction, ProducerState, SegmentId};
 pub use open_error::OpenError;
 pub use recovery::examine::{DamagedRange, Examination, ExaminedLog, examine};
 pub use recovery::workers::{RecoveryJob, RecoveryLimits, RecoveryWorkers};
-pub use replica_locations::{DirReplicas, LocationChange, ReplicaLocations};
+pub use replica_locations::{DirReplicas, LocationChange, LogRef, ReplicaLocations};
 pub use segment_source::{SegmentData, SegmentSource, SourceFuture};
 pub use store::Store;

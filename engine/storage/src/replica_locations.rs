@@ -4,9 +4,10 @@
 //! the others. Each other directory names the main one in its file `owner`. A node that has only
 //! ever had one directory has neither file.
 //!
-//! From version 2 on, the roster's lists may be followed by changes to them.
+//! From version 2 on, the roster's lists may be followed by changes to them. Pins and leftovers
+//! are always written as changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut, Bytes};
@@ -15,8 +16,9 @@ use skidway_host::document::{Document, Format};
 use skidway_records::PartitionId;
 use uuid::Uuid;
 
+use crate::data_dir::DataDir;
 use crate::decode::{Malformed, decode_list, decode_partition, known_body};
-use crate::layout::Layout;
+use crate::layout::{Layout, LogId, LogKey};
 use crate::mirror;
 use crate::open_error::OpenError;
 
@@ -24,12 +26,42 @@ pub(crate) const REPLICA_LOCATIONS_FORMAT: Format = Format { magic: *b"SKIDROST"
 
 pub(crate) const OWNER_FORMAT: Format = Format { magic: *b"SKIDOWNR", version: 1 };
 
-/// Which replicas are in which directory, by its id. Any that it lacks are in the main one.
+/// The first byte after the partition in each kind of change.
+const UNLISTED: u8 = 0;
+const LISTED: u8 = 1;
+const UNPINNED: u8 = 2;
+const PINNED: u8 = 3;
+const NO_LEFTOVER: u8 = 4;
+const LEFTOVER: u8 = 5;
+
+/// What the roster holds.
 ///
 /// Only this record says which of two copies of a partition is the replica, and what a missing disk
 /// held.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ReplicaLocations(pub BTreeMap<Uuid, DirReplicas>);
+pub struct ReplicaLocations {
+    /// Which replicas are in which directory, by its id. Any that it lacks are in the main one.
+    pub directories: BTreeMap<Uuid, DirReplicas>,
+    /// The directory that an operator chose for a replica. The replica may be yet to move there.
+    pub pins: BTreeMap<PartitionId, Uuid>,
+    /// Of a replica that moves between directories, the log that is not the replica. A start deletes
+    /// these without reading them.
+    pub leftovers: BTreeSet<LogRef>,
+}
+
+/// Names one log in one directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LogRef {
+    /// The directory's id.
+    pub directory: Uuid,
+    pub(crate) key: LogKey,
+}
+
+impl LogRef {
+    pub(crate) fn new(directory: &DataDir, key: LogKey) -> Self {
+        Self { directory: directory.id(), key }
+    }
+}
 
 /// What one directory holds.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -40,31 +72,51 @@ pub struct DirReplicas {
     pub partitions: Vec<PartitionId>,
 }
 
-/// A replica that has been added, moved or removed.
+/// One change to [`ReplicaLocations`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LocationChange {
-    /// Which one.
-    pub partition: PartitionId,
-    /// The id of its directory from now on. None if that is the main one, or if it is gone.
-    pub directory: Option<Uuid>,
+pub enum LocationChange {
+    /// A replica's directory from now on. None if that is the main one, or if the replica is gone.
+    Directory(PartitionId, Option<Uuid>),
+    /// A replica's pin from now on.
+    Pin(PartitionId, Option<Uuid>),
+    /// Whether a log is a leftover from now on.
+    Leftover(LogRef, bool),
 }
 
 impl LocationChange {
-    /// Gives about how many more bytes the file then has than its lists alone would.
+    /// Gives about how many more bytes the file then has than a full write would give it.
     pub(crate) fn encode(&self, out: &mut Vec<u8>) -> usize {
+        let (partition, kind, directory) = match *self {
+            Self::Directory(id, to) => (id, if to.is_some() { LISTED } else { UNLISTED }, to),
+            Self::Pin(id, to) => (id, if to.is_some() { PINNED } else { UNPINNED }, to),
+            Self::Leftover(log, is) => {
+                (log.key.partition, if is { LEFTOVER } else { NO_LEFTOVER }, Some(log.directory))
+            }
+        };
         let start = out.len();
-        encode_partition(self.partition, out);
+        encode_partition(partition, out);
         let listed = out.len() - start;
-        out.put_u8(self.directory.is_some().into());
-        out.put_u128(self.directory.unwrap_or_default().as_u128());
+        out.put_u8(kind);
+        out.put_u128(directory.unwrap_or_default().as_u128());
+        if let Self::Leftover(log, _) = self {
+            out.put_u64_le(log.key.id.0);
+        }
         let len = out.len() - start;
-        if self.directory.is_some() { len - listed } else { len + listed }
+        if kind == LISTED { len - listed } else { len + listed }
     }
 
     fn decode(bytes: &mut Bytes) -> Result<Self, Malformed> {
-        let (partition, is_listed) = (decode_partition(bytes)?, bytes.try_get_u8()? != 0);
-        let directory = is_listed.then_some(Uuid::from_u128(bytes.try_get_u128()?));
-        Ok(Self { partition, directory })
+        let (partition, kind) = (decode_partition(bytes)?, bytes.try_get_u8()?);
+        let directory = Uuid::from_u128(bytes.try_get_u128()?);
+        Ok(match kind {
+            UNLISTED | LISTED => Self::Directory(partition, (kind == LISTED).then_some(directory)),
+            UNPINNED | PINNED => Self::Pin(partition, (kind == PINNED).then_some(directory)),
+            NO_LEFTOVER | LEFTOVER => {
+                let key = LogKey { partition, id: LogId(bytes.try_get_u64_le()?) };
+                Self::Leftover(LogRef { directory, key }, kind == LEFTOVER)
+            }
+            _ => return Err(Malformed),
+        })
     }
 }
 
@@ -89,12 +141,17 @@ impl ReplicaLocations {
     /// The body of its file.
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
-        out.put_u32_le(self.0.len() as u32);
-        for (directory, replicas) in &self.0 {
+        out.put_u32_le(self.directories.len() as u32);
+        for (directory, replicas) in &self.directories {
             out.put_u128(directory.as_u128());
             out.put_u8(replicas.has_failed.into());
             out.put_u32_le(replicas.partitions.len() as u32);
             replicas.partitions.iter().for_each(|&it| encode_partition(it, &mut out));
+        }
+        let pins = self.pins.iter().map(|(&id, &to)| LocationChange::Pin(id, Some(to)));
+        let leftovers = self.leftovers.iter().map(|&log| LocationChange::Leftover(log, true));
+        for change in pins.chain(leftovers) {
+            change.encode(&mut out);
         }
         out
     }
@@ -109,10 +166,16 @@ impl ReplicaLocations {
                 DirReplicas { has_failed, partitions: decode_list(bytes, decode_partition)? },
             ))
         });
-        let (mut locations, mut changes) = (Self(directories?), BTreeMap::new());
+        let mut locations = Self { directories: directories?, ..Self::default() };
+        let mut changes = BTreeMap::new();
         while bytes.has_remaining() {
-            let change = LocationChange::decode(&mut bytes)?;
-            changes.insert(change.partition, change.directory);
+            match LocationChange::decode(&mut bytes)? {
+                LocationChange::Directory(id, to) => _ = changes.insert(id, to),
+                LocationChange::Pin(id, Some(to)) => _ = locations.pins.insert(id, to),
+                LocationChange::Pin(id, None) => _ = locations.pins.remove(&id),
+                LocationChange::Leftover(log, true) => _ = locations.leftovers.insert(log),
+                LocationChange::Leftover(log, false) => _ = locations.leftovers.remove(&log),
+            }
         }
         if !changes.is_empty() {
             locations.apply(&changes);
@@ -121,16 +184,16 @@ impl ReplicaLocations {
     }
 
     fn apply(&mut self, changes: &BTreeMap<PartitionId, Option<Uuid>>) {
-        for replicas in self.0.values_mut() {
+        for replicas in self.directories.values_mut() {
             replicas.partitions.retain(|partition| !changes.contains_key(partition));
         }
         for (&partition, &directory) in changes {
             if let Some(directory) = directory {
-                self.0.entry(directory).or_default().partitions.push(partition);
+                self.directories.entry(directory).or_default().partitions.push(partition);
             }
         }
-        self.0.retain(|_, replicas| !replicas.partitions.is_empty());
-        self.0.values_mut().for_each(|replicas| replicas.partitions.sort_unstable());
+        self.directories.retain(|_, replicas| !replicas.partitions.is_empty());
+        self.directories.values_mut().for_each(|replicas| replicas.partitions.sort_unstable());
     }
 }
 

@@ -91,6 +91,10 @@ impl Disk for TimeoutDisk<dyn Disk> {
     fn mount_id(&self, path: &Path) -> IoFuture<Option<u64>> {
         self.limit(self.inner.mount_id(path))
     }
+
+    fn file_system_id(&self, path: &Path) -> IoFuture<Option<u64>> {
+        self.limit(self.inner.file_system_id(path))
+    }
 }
 
 impl File for TimeoutDisk<dyn File> {

@@ -3,6 +3,7 @@
 mod admin;
 mod committed;
 mod connection;
+mod directories;
 mod metadata;
 mod records;
 mod transactions;

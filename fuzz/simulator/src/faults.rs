@@ -5,6 +5,7 @@
 
 mod availability;
 pub(crate) mod balancing;
+mod disk_moves;
 mod exposure;
 mod inject;
 mod moves;

@@ -179,6 +179,9 @@ impl Plan {
             let node = &mut plan.nodes[rng.usize(..brokers)];
             let dirs = [NodeSpec::DATA_DIR, &Self::OTHER_DIRS.join(",")].join(",");
             node.settings.insert("log.dirs".into(), dirs);
+            let rate = one_of(rng, &["200000", "2000000", "2000000000"]).into();
+            node.settings.insert("replica.alter.log.dirs.io.max.bytes.per.second".into(), rate);
+            node.settings.entry("balancer.interval.ms".into()).or_insert("200".into());
             plan.multi_dir_node = Some(node.id);
         }
         BalancingPlan::add_to(&mut plan, seed);

@@ -110,6 +110,7 @@ fn drive(cluster: &mut Cluster, env: &Rc<RunEnv>, mut rng: Rng) -> Result<(), Vi
             other => Err(format!("a reassignment never ends: {other:?}")),
         }
     })?;
+    nemesis.expect_disks_to_settle()?;
     // Without a power loss, the final checks would often read caches and not the disks.
     if rng.bool() {
         nemesis.recover()?;
@@ -117,6 +118,7 @@ fn drive(cluster: &mut Cluster, env: &Rc<RunEnv>, mut rng: Rng) -> Result<(), Vi
         nemesis.cut_power_at_rest()?;
     }
     let metadata = nemesis.recover()?;
+    nemesis.expect_disks_to_settle()?;
     tracing::info!("checking {metadata:?}");
     check_cluster(nemesis.cluster, env, &metadata)?;
     check_memory(nemesis.cluster)

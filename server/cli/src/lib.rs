@@ -13,6 +13,7 @@ mod cluster;
 mod config;
 mod consume;
 mod deletion;
+mod disk;
 mod events;
 mod failure;
 mod figures;
@@ -84,6 +85,9 @@ pub enum Command {
     Config(CommandGroup<config::Command>),
     /// List, add and remove the nodes that elect the controller
     Voter(CommandGroup<voter::Command>),
+    /// List brokers' data directories, and move replicas between them
+    #[command(after_help = disk::EXAMPLES)]
+    Disk(CommandGroup<disk::Command>),
     /// List, create and delete users, and change their passwords
     #[command(after_help = user::EXAMPLES)]
     User(CommandGroup<user::Command>),
@@ -152,6 +156,7 @@ impl Command {
             Self::LogLevel(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Config(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Voter(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
+            Self::Disk(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::User(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Acl(it) => it.flags.run(async |to, out| it.command.run(to, out).await),
             Self::Quota(it) => it.flags.run(async |to, out| it.command.run(to, out).await),

@@ -5,7 +5,7 @@
 use std::fs;
 use std::io;
 use std::os::fd::{FromRawFd, RawFd};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -170,6 +170,10 @@ impl Disk for LinuxDisk {
 
     fn mount_id(&self, path: &Path) -> IoFuture<Option<u64>> {
         self.call(path, mount_id)
+    }
+
+    fn file_system_id(&self, path: &Path) -> IoFuture<Option<u64>> {
+        self.call(path, |path| Ok(Some(fs::metadata(path)?.dev())))
     }
 }
 

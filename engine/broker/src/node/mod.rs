@@ -19,13 +19,15 @@ use skidway_settings::Settings;
 use skidway_shard::{Metric, NodeMemory, NodeState, Resources, ShardEnv, ShardMail};
 
 use self::controller_thread::ControllerThread;
-use self::lifecycle::{BrokerLifecycle, MoveRequests, NodeRequests, ReportRequests};
+use self::lifecycle::{MoveRequests, NodeRequests, ReportRequests};
 use self::log::NodeLog;
 use self::shard_thread::ShardThread;
 use self::stats::{StatsRequests, StatsSnapshot};
 use self::status::{Event, Health, HealthCell};
 use crate::report::peers;
 use crate::shard::SharedByShards;
+
+pub(crate) use self::lifecycle::{BrokerLifecycle, DirectoryRequest, DirectoryRoom};
 
 /// A running node. Dropping the handle leaves it running.
 #[derive(Clone)]

@@ -6,8 +6,11 @@
 //!    serves reads and follows the metadata. So a move that takes too long is simply abandoned.
 //! 3. It sends the replica's state to the new shard, which opens the log.
 //! 4. Whichever shard has the replica now has every shard *resume*, and send what it held back.
+//!
+//! A move to another data [`directory`] ends in the same way.
 
 pub(crate) mod balancing;
+mod directory;
 mod paused;
 mod pending_appends;
 
@@ -16,6 +19,7 @@ use std::future::ready;
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use skidway_host::Instant;
 use skidway_metadata::FormatVersion;
 use skidway_protocol::ResponseError;
@@ -23,6 +27,7 @@ use skidway_records::{PartitionId, ProducerId};
 use skidway_shard::PerShard;
 use skidway_storage::{ReleaseError, Store};
 
+pub use self::directory::{DirectoryMove, Roster};
 use self::paused::PausedPartitions;
 pub use self::pending_appends::PendingAppend;
 use self::pending_appends::PendingAppends;
@@ -125,10 +130,9 @@ pub(crate) async fn move_replica(
     id: PartitionId,
     to: usize,
 ) -> Result<(), MoveError> {
-    let (env, from) = (&shard.env, shard.env.index);
     let partition = shard.topics.here(id).or(Err(MoveError::Refused))?;
     let store = shard.stores.get(partition.directory);
-    if to == from || !may_begin(&shard, store, &partition) {
+    if to == shard.env.index || !may_begin(&shard, store, &partition) {
         return Err(MoveError::Refused);
     }
     if let Err(cause) = release(&shard, store, &partition).await {
@@ -136,16 +140,27 @@ pub(crate) async fn move_replica(
         resume_everywhere(&shard, id, None);
         return Err(cause);
     }
+    let directory = partition.directory;
+    hand_over(&shard, partition, (to, directory)).await
+}
+
+/// Sends a paused replica, whose log waits in `directory`, to the shard `to`, and resumes it.
+async fn hand_over(
+    shard: &Rc<ShardReplicas>,
+    partition: Rc<Partition>,
+    (to, directory): (usize, usize),
+) -> Result<(), MoveError> {
+    let (env, id, from) = (&shard.env, partition.id, shard.env.index);
     if shard.topics.remove(id).is_none() {
-        delete_released(store, id).await;
-        resume_everywhere(&shard, id, None);
+        delete_released(shard.stores.get(directory), id).await;
+        resume_everywhere(shard, id, None);
         return Err(MoveError::Interrupted);
     }
     let (state, leadership) = partition.hand_over();
     let replica = MovingReplica {
         id,
         from,
-        directory: partition.directory,
+        directory,
         metadata_index: env.view().index,
         refused_first_batches: shard.first_batches.of_partition(id.index),
         state,
@@ -156,30 +171,47 @@ pub(crate) async fn move_replica(
         shard.on(receiver.shard, |_| ready(())).await;
     }
     let committed = shard.on(to, move |shard| adopt(shard, replica));
-    if let Some(leadership) = leadership {
-        env.host.spawn(async move { leadership.settle(committed.await) });
+    let mut adoption = Box::pin(async move {
+        let committed = committed.await;
+        if let Some(leadership) = leadership {
+            leadership.settle(committed);
+        }
+    });
+    // On this shard it begins at once, so a leader's connections never close for want of a stream.
+    if adoption.as_mut().now_or_never().is_none() {
+        env.host.spawn(adoption);
     }
     shard.moves.ended(id).await;
     Ok(())
 }
 
 fn may_begin(shard: &ShardReplicas, store: &Store, partition: &Partition) -> bool {
-    let contact = &shard.env.contact;
-    let is_in_touch = !contact.is_fenced() && !contact.may_be_cut_off();
     let has_good_disk = !store.is_full() && store.stalled_for() < SLOW_DISK;
     // A follower of version 1 does not tell a leader that its round was displaced by a late request.
     let peers_allow_it = shard.env.view().image.format() >= FormatVersion::V2;
     let is_free = partition.is_movable() && !shard.moves.is_moving(partition.id);
-    is_in_touch && has_good_disk && peers_allow_it && is_free
+    is_in_touch(shard) && has_good_disk && peers_allow_it && is_free
 }
 
-/// Pauses the partition on every shard, finishes its appends, and gives its log back to its directory.
+fn is_in_touch(shard: &ShardReplicas) -> bool {
+    !shard.env.contact.is_fenced() && !shard.env.contact.may_be_cut_off()
+}
+
+/// Pauses the partition, and gives its log back to its directory.
 async fn release(
     shard: &Rc<ShardReplicas>,
     store: &Store,
     partition: &Partition,
 ) -> Result<(), MoveError> {
-    let id = partition.id;
+    pause(shard, partition.id).await?;
+    if !partition.is_movable() {
+        return Err(MoveError::Interrupted);
+    }
+    Ok(store.release(&partition.log).await?)
+}
+
+/// Pauses the partition on every shard, and finishes its appends. It must be resumed after an error too.
+async fn pause(shard: &Rc<ShardReplicas>, id: PartitionId) -> Result<(), MoveError> {
     let pause = move |shard: Rc<ShardReplicas>| {
         shard.moves.paused.pause(id);
         ready(shard.moves.is_closing.get())
@@ -192,11 +224,7 @@ async fn release(
             shard.moves.appends.until_finished().await;
         }
     };
-    shard.env.host.within(APPENDS_TIMEOUT, finished).await.ok_or(MoveError::AppendsWait)?;
-    if !partition.is_movable() {
-        return Err(MoveError::Interrupted);
-    }
-    Ok(store.release(&partition.log).await?)
+    shard.env.host.within(APPENDS_TIMEOUT, finished).await.ok_or(MoveError::AppendsWait)
 }
 
 /// Takes a replica in. It succeeds once all that the replica appended as leader is committed.
@@ -214,7 +242,7 @@ async fn adopt(shard: Rc<ShardReplicas>, replica: MovingReplica) -> Result<(), R
         shard.first_batches.extend(id.index, replica.refused_first_batches);
         let pending_ack = partition.take_over(replica.state);
         partition.update(&topic.config, assignment);
-        env.metrics().moved_replicas.add(1);
+        env.metrics().moved_replicas.add((replica.from != env.index).into());
         pending_ack
     } else {
         delete_released(store, id).await;

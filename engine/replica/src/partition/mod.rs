@@ -88,6 +88,10 @@ pub struct Partition {
     wanted_confirmation: Cell<Confirmation>,
     suspension: Suspension,
     has_moved: Cell<bool>,
+    /// Whether its log is being copied to another directory.
+    pub(crate) is_changing_directory: Cell<bool>,
+    /// A leader epoch that it has given up, and must not lead in again.
+    ended_epoch: Cell<Option<LeaderEpoch>>,
     pub(crate) inspection: InspectionEntry,
     pub(crate) load: LoadMeter,
 }
@@ -144,6 +148,8 @@ impl Partition {
             wanted_confirmation: Cell::default(),
             suspension: Suspension::default(),
             has_moved: Cell::new(false),
+            is_changing_directory: Cell::new(false),
+            ended_epoch: Cell::new(None),
             inspection: InspectionEntry::default(),
             load: LoadMeter::default(),
         });
@@ -171,6 +177,7 @@ impl Partition {
         let assignment = self.assignment();
         let role = match (assignment.leader, self.role()) {
             (None, _) => Role::Idle,
+            _ if self.awaits_new_epoch() => Role::Idle,
             (Some(leader), role) if leader == self.env.node_id() => Role::Leader(match role {
                 Role::Leader(leadership) => leadership,
                 _ => Leadership::new(self, &assignment),
@@ -183,7 +190,7 @@ impl Partition {
         self.set_role(role.clone());
         match role {
             Role::Leader(leadership) => leadership.adopt(self, &assignment),
-            _ => self.report_log_if_asked(),
+            _ => self.ask_controller_if_due(),
         }
         self.review_suspension();
     }
@@ -362,8 +369,9 @@ impl Partition {
             leadership.review(self, now);
             leadership.rules().is_settled(self.log.end())
         } else {
-            self.report_log_if_asked();
-            !self.assignment.borrow().awaits_log_ends() && !self.is_being_cut()
+            self.ask_controller_if_due();
+            let is_waiting = self.assignment.borrow().awaits_log_ends() || self.awaits_new_epoch();
+            !is_waiting && !self.is_being_cut()
         };
         has_settled && !self.is_damaged()
     }
@@ -381,6 +389,11 @@ impl Partition {
                 remains: if self.is_damaged() { RemainingLog::Part } else { RemainingLog::Whole },
             });
         }
+    }
+
+    fn ask_controller_if_due(&self) {
+        self.ask_for_new_epoch_if_due();
+        self.report_log_if_asked();
     }
 
     fn report_log_if_asked(&self) {

@@ -83,6 +83,7 @@ impl File for OpenFile {
         if self.0.mount.process.is_alive() {
             self.observe_write(position, &buffers, mode);
         }
+        let path = Rc::clone(&self.0.path);
         self.submit(move |inode, device, completion| {
             let (first, mut blocks) = (in_blocks(position as usize)?, copy_blocks(&buffers)?);
             let mut result = device.fail_if_asked(DiskOperation::Write);
@@ -90,7 +91,7 @@ impl File for OpenFile {
             {
                 blocks.truncate(device.world.pick(0..blocks.len() as u64 + 1) as usize);
             }
-            let room = (inode.allocated() + device.room()).saturating_sub(position);
+            let room = (inode.allocated() + device.room(&path)).saturating_sub(position);
             if (blocks.len() * BLOCK) as u64 > room {
                 blocks.truncate(room as usize / BLOCK);
                 result = Err(ErrorKind::StorageFull.into());
@@ -148,11 +149,12 @@ impl File for OpenFile {
     }
 
     fn allocate(&self, position: u64, len: u64) -> IoFuture<()> {
+        let path = Rc::clone(&self.0.path);
         self.submit(move |inode, device, _| {
             if !device.can_allocate.get() {
                 return Err(ErrorKind::Unsupported.into());
             }
-            if position + len > inode.allocated() + device.room() {
+            if position + len > inode.allocated() + device.room(&path) {
                 return Err(ErrorKind::StorageFull.into());
             }
             inode.change(Edit::Extend(position + len), false);

@@ -39,7 +39,7 @@ impl Mount {
 
 /// Refuses a new name on a full disk.
 fn make_room(device: &Device, path: &Path) -> io::Result<()> {
-    if device.room() == 0 && device.tree.borrow().find(path).is_err() {
+    if device.room(path) == 0 && device.tree.borrow().find(path).is_err() {
         return Err(ErrorKind::StorageFull.into());
     }
     Ok(())
@@ -100,7 +100,14 @@ impl Disk for Mount {
     fn space(&self, path: &Path) -> IoFuture<Option<Space>> {
         self.on_device(path, |device, path| {
             device.tree.borrow().find(&path)?;
-            Ok(device.states_size.get().then(|| device.space()))
+            Ok(device.states_size.get().then(|| device.space(&path)))
+        })
+    }
+
+    fn file_system_id(&self, path: &Path) -> IoFuture<Option<u64>> {
+        self.on_device(path, |device, path| {
+            device.tree.borrow().find(&path)?;
+            Ok(Some(device.volume_of(&path).map_or(0, |(number, ..)| number as u64 + 1)))
         })
     }
 

@@ -20,7 +20,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use futures::lock::Mutex;
-use skidway_host::{Budget, Host, Signal};
+use skidway_host::{Budget, Host, Signal, Space};
 use skidway_records::{ThreadCodecs, Timestamp};
 
 use self::cache::Cache;
@@ -38,6 +38,7 @@ use crate::config::StoreConfig;
 use crate::data_dir::DataDir;
 use crate::fs::if_present;
 use crate::layout::{Layout, LogName};
+use crate::volume::UNSTATED;
 
 /// A drain that only bounds the time of recovery waits until this many times the size of its
 /// checkpoint has been appended.
@@ -188,6 +189,23 @@ impl StoreEnv {
             return Some(work.await);
         }
         self.io.failure.unless(work).await
+    }
+
+    /// The bytes that are kept free on a disk of this size.
+    pub(crate) fn reserve(&self, space: Space) -> u64 {
+        self.config.reserve_bytes.min(space.total / 20)
+    }
+
+    /// See [`crate::Store::room`].
+    pub(crate) async fn room(&self) -> u64 {
+        let root = self.layout().root();
+        let measure = async || self.host.disk.space(root).await;
+        let space = self.io.retry("measure", root, measure).await.unwrap_or(UNSTATED);
+        if self.io.is_refused() {
+            0
+        } else {
+            space.available.saturating_sub(2 * self.reserve(space))
+        }
     }
 
     /// Removes a file, if it exists.

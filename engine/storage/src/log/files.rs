@@ -95,7 +95,7 @@ impl LogFiles {
         document.filter(|document| document.version <= format.version)
     }
 
-    async fn read_all(&self, path: &Path) -> io::Result<Bytes> {
+    pub(super) async fn read_all(&self, path: &Path) -> io::Result<Bytes> {
         let file = self.env.host.disk.open(path, OpenMode::Existing).await?;
         let size = usize::try_from(file.size().await?).map_err(io::Error::other)?;
         let chunk = file.read(0, Chunk::new(size, &Budget::new(size))).await?;

@@ -18,6 +18,7 @@ mod append;
 mod cleaner;
 mod cold;
 mod files;
+mod future;
 mod open_logs;
 mod producer_transfer;
 mod reader;
@@ -49,11 +50,12 @@ use self::append::Appender;
 pub(crate) use self::cleaner::retention::Expiry;
 use self::cleaner::{compactor::Compactor, retention::Retention, rewriter::SegmentRewriter};
 use self::files::LogFiles;
+pub use self::future::{CopyError, CopyProgress, FutureLog};
 pub(crate) use self::open_logs::OpenLogs;
 pub use self::producer_transfer::{ProducerCursor, ProducerPage, StagedProducers};
 use self::reader::LogReader;
 pub use self::reader::{Read, ReadError};
-pub use self::release::ReleaseError;
+pub use self::release::{FrozenLog, ReleaseError};
 use self::repair::{Repair, read::RepairReader};
 pub use self::repair::{RepairBatches, RepairError, RepairSource};
 use self::search::TimeSearch;
@@ -69,6 +71,7 @@ use crate::config::LogConfig;
 use crate::env::StoreEnv;
 use crate::layout::LogKey;
 use crate::manifest::{AbortedTxn, OpenTransaction, ProducerState};
+use crate::replica_locations::LogRef;
 use crate::segment_source::SegmentSource;
 use crate::unopened_log::UnopenedLog;
 
@@ -144,6 +147,17 @@ impl Log {
     /// The partition that the log belongs to.
     pub fn partition(&self) -> PartitionId {
         self.key.partition
+    }
+
+    /// What the roster calls it.
+    pub fn reference(&self) -> LogRef {
+        LogRef::new(&self.env.directory, self.key)
+    }
+
+    /// Puts all of it into flushed segments. Until the result is dropped, it refuses appends and its
+    /// files do not change. Reads go on.
+    pub async fn freeze(&self) -> Result<FrozenLog<'_>, ReleaseError> {
+        release::freeze(self).await
     }
 
     /// The first offset that may be read. It can lie inside a batch.

@@ -37,13 +37,13 @@ pub enum ReleaseError {
     Closed,
 }
 
-/// Refuses appends until it is dropped.
-struct Releasing<'a> {
+/// Keeps a log's files as they are, and refuses appends, until it is dropped.
+pub struct FrozenLog<'a> {
     state: &'a SharedState,
     _files_lock: MutexGuard<'a, ()>,
 }
 
-impl Drop for Releasing<'_> {
+impl Drop for FrozenLog<'_> {
     fn drop(&mut self) {
         let mode = &mut self.state.borrow_mut().mode;
         if *mode == Mode::Releasing {
@@ -54,6 +54,13 @@ impl Drop for Releasing<'_> {
 
 /// See [`crate::Store::release`].
 pub(crate) async fn release(log: &Log) -> Result<(), ReleaseError> {
+    let _frozen = freeze(log).await?;
+    hand_over(log);
+    Ok(())
+}
+
+/// See [`Log::freeze`].
+pub(super) async fn freeze(log: &Log) -> Result<FrozenLog<'_>, ReleaseError> {
     let env = &log.env;
     let check_disk = || {
         if env.directory.has_failed() {
@@ -67,26 +74,21 @@ pub(crate) async fn release(log: &Log) -> Result<(), ReleaseError> {
     check_disk()?;
     let flushing = pin!(flush(log));
     let flushed = env.host.within(TIME_LIMIT, env.io.failure.unless(flushing)).await;
-    let Some(flushed) = flushed.flatten() else {
-        return check_disk().and(Err(ReleaseError::Busy));
-    };
-    let _releasing = flushed?;
-    hand_over(log);
-    Ok(())
+    flushed.flatten().unwrap_or_else(|| check_disk().and(Err(ReleaseError::Busy)))
 }
 
 /// Ends all writing. Dropping it, or what it gives, leaves the log open.
-async fn flush(log: &Log) -> Result<Releasing<'_>, ReleaseError> {
+async fn flush(log: &Log) -> Result<FrozenLog<'_>, ReleaseError> {
     let (state, writer) = (&*log.state, &log.writer);
     let check = |mode| (state.borrow().mode == mode).then_some(()).ok_or(ReleaseError::Closed);
-    let releasing = Releasing { _files_lock: log.files.lock.lock().await, state };
+    let frozen = FrozenLog { _files_lock: log.files.lock.lock().await, state };
     check(Mode::Open)?;
     state.borrow_mut().mode = Mode::Releasing;
     writer.save_snapshot().await;
     writer.trim(0);
     writer.schedule(&state.borrow());
     writer.until_idle().await;
-    check(Mode::Releasing).map(|()| releasing)
+    check(Mode::Releasing).map(|()| frozen)
 }
 
 fn hand_over(log: &Log) {

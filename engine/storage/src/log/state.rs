@@ -27,7 +27,7 @@ pub(super) enum Mode {
     Open,
     /// Being truncated or reset.
     Truncating,
-    /// Being flushed, to move to another shard.
+    /// Being flushed, to move to another shard or directory.
     Releasing,
     Closed,
     /// Deleted or released: its files are no longer its own.

@@ -68,7 +68,7 @@ impl LogTransactions {
     }
 
     /// Rises whenever entries of the index may have been replaced.
-    fn version(&self) -> u64 {
+    pub(super) fn version(&self) -> u64 {
         self.state.borrow().truncations + self.rereads.get()
     }
 

@@ -11,6 +11,7 @@ use std::time::Duration;
 use skidway_host::{File, OpenMode};
 
 use crate::env::StoreEnv;
+use crate::fs::{flush_dir, if_present, remove_tree};
 
 /// How long one step may block the device, and the pause after it.
 const STEP_TIME: Duration = Duration::from_micros(500);
@@ -63,5 +64,36 @@ impl UnlinkedFile {
                 _ => step,
             };
         }
+    }
+}
+
+/// Removes the file at `path`, which has about this `size`, if it exists.
+pub(crate) async fn remove_gradually(env: &StoreEnv, path: &Path, size: u64) {
+    let unlinked = UnlinkedFile::hold(env, path, size).await;
+    env.remove_file(path).await;
+    if let Some(unlinked) = unlinked {
+        unlinked.release(env).await;
+    }
+}
+
+/// Durably removes a log's directory, if it exists.
+pub(crate) async fn remove_directory(env: &StoreEnv, path: &Path) {
+    let disk = &*env.host.disk;
+    let list = async || {
+        // Of a symbolic link, only the link is removed.
+        if disk.is_symlink(path).await? {
+            return Ok(Some(Vec::new()));
+        }
+        if_present(disk.list(path).await)
+    };
+    if let Some(entries) = env.io.retry("list", path, list).await {
+        for entry in entries.iter().filter(|entry| !entry.is_dir) {
+            remove_gradually(env, &path.join(&entry.name), entry.len).await;
+        }
+        let remove = async || {
+            remove_tree(disk, path).await?;
+            flush_dir(disk, &env.layout().logs()).await
+        };
+        env.io.retry("remove", path, remove).await;
     }
 }

@@ -54,6 +54,14 @@ impl LastRun {
         Ok(Self::new(base.map_err(explain)?, shards.collect()))
     }
 
+    /// Treats these logs as if a checkpoint listed them as deleted.
+    pub(super) fn delete(&mut self, logs: impl Iterator<Item = LogId>) {
+        self.deleted.extend(logs);
+        for checkpoint in self.shards.values_mut() {
+            checkpoint.logs.retain(|log| !self.deleted.contains(&log.manifest.name.id));
+        }
+    }
+
     fn new(base: Option<Checkpoint>, mut shards: BTreeMap<usize, Checkpoint>) -> Self {
         let readable: BTreeSet<_> = shards.keys().copied().collect();
         let all = base.iter().chain(shards.values());

@@ -35,6 +35,7 @@ use crate::layout::{Layout, LogId, LogName};
 use crate::manifest::LogManifest;
 use crate::mirror;
 use crate::open_error::OpenError;
+use crate::replica_locations::LogRef;
 use crate::unopened_log::UnopenedLog;
 use crate::volume::{UNSTATED, Volume};
 
@@ -69,12 +70,16 @@ pub(crate) async fn recover(
     layout: &Layout,
     shards: usize,
     is_main: bool,
+    leftovers: &BTreeSet<LogRef>,
 ) -> Result<Recovered, OpenError> {
     let (disk, root) = (&*host.disk, layout.root());
     let earlier = Status::read(disk, layout).await?;
     create_directories(disk, layout, is_main).await.map_err(OpenError::at(root))?;
-    let last = LastRun::read(disk, layout, jobs).await?;
+    remove_future_logs(disk, layout).await.map_err(OpenError::at(&layout.logs()))?;
+    let mut last = LastRun::read(disk, layout, jobs).await?;
     let mut status = next_status(host, layout, earlier, &last).await?;
+    let ours = leftovers.iter().filter(|it| it.directory == status.id);
+    last.delete(ours.map(|it| it.key.id));
     let (readable, last_number) = (last.readable.clone(), last.number);
 
     let (logs, deleted) = inspect(host, jobs, layout, last).await?;
@@ -114,6 +119,16 @@ async fn create_directories(disk: &dyn Disk, layout: &Layout, is_main: bool) -> 
             Err(error) if path == layout.root() => return Err(error),
             Err(_) => break,
             Ok(()) => {}
+        }
+    }
+    Ok(())
+}
+
+/// Removes the copies that moves from other directories had not finished.
+async fn remove_future_logs(disk: &dyn Disk, layout: &Layout) -> io::Result<()> {
+    for entry in disk.list(&layout.logs()).await? {
+        if entry.is_dir && Layout::is_future_log(&entry.name) {
+            remove_tree(disk, &layout.logs().join(entry.name)).await?;
         }
     }
     Ok(())

@@ -57,7 +57,7 @@ async fn check(env: &StoreEnv, spare: &mut SpareFile, need: &SpareSize) {
     let (root, volume) = (env.layout().root(), env.directory.volume());
     let measure = async || env.host.disk.space(root).await;
     let space = env.io.retry("measure", root, measure).await.unwrap_or(UNSTATED);
-    let reserve = env.config.reserve_bytes.min(space.total / 20);
+    let reserve = env.reserve(space);
     let lacking = need.whole.saturating_sub(spare.size);
     let mut headroom = space.available.checked_sub(reserve + lacking);
     if lacking > 0

@@ -26,7 +26,7 @@ use crate::env::counters::Counters;
 use crate::journal::Journal;
 use crate::layout::LogName;
 use crate::log::writer::queues::WriteQueues;
-use crate::log::{Log, Observer, OpenLogs, ReleaseError, release};
+use crate::log::{FutureLog, Log, Observer, OpenLogs, ReleaseError, release};
 use crate::manifest::{LogManifest, Segment};
 use crate::recovery;
 use crate::unopened_log::UnopenedLog;
@@ -149,6 +149,17 @@ impl Store {
     /// still open here.
     pub async fn release(&self, log: &Log) -> Result<(), ReleaseError> {
         release::release(log).await
+    }
+
+    /// Begins a copy of `log`, which this shard has open in another directory.
+    pub fn future_of(&self, log: &Rc<Log>) -> FutureLog {
+        FutureLog::new(log, &self.env)
+    }
+
+    /// The bytes that may be moved here: what is free beyond twice the reserve, so that a move never
+    /// makes the disk refuse appends. None if the store has failed.
+    pub async fn room(&self) -> Option<u64> {
+        self.env.io.failure.unless(pin!(self.env.room())).await
     }
 
     fn claim(&self, partition: PartitionId) -> Option<UnopenedLog> {

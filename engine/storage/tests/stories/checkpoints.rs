@@ -128,12 +128,13 @@ fn a_change_to_the_replica_locations_is_appended_and_read_back() {
     let id = dirs.opened()[1].id();
     let holding = |indexes: std::ops::Range<i32>| {
         let partitions = indexes.map(partition).collect();
-        ReplicaLocations([(id, DirReplicas { has_failed: false, partitions })].into())
+        let directories = [(id, DirReplicas { has_failed: false, partitions })].into();
+        ReplicaLocations { directories, ..ReplicaLocations::default() }
     };
     node.wait(dirs.update_replica_locations(&host, &[], || holding(0..5000)));
     let written = count_writes(&node, "/data/roster");
     let changes = [(0, None), (5000, Some(id))]
-        .map(|(index, directory)| LocationChange { partition: partition(index), directory });
+        .map(|(index, directory)| LocationChange::Directory(partition(index), directory));
     node.wait(dirs.update_replica_locations(&host, &changes, || holding(1..5001)));
     assert!((1..=2 * 3 * 4096).contains(&written.get()));
     drop(dirs);

@@ -14,7 +14,8 @@ static FILES: LazyLock<Files> = LazyLock::new(|| {
     let machine = sim.machine("node");
     let dirs = open(&sim, &machine).unwrap();
     let replicas = DirReplicas { has_failed: false, partitions: PARTITIONS.into() };
-    let locations = ReplicaLocations([(dirs.opened()[1].id(), replicas)].into());
+    let directories = [(dirs.opened()[1].id(), replicas)].into();
+    let locations = ReplicaLocations { directories, ..ReplicaLocations::default() };
     sim.block_on(dirs.save_replica_locations(&machine.host(), &locations));
     Files::of(&machine)
 });

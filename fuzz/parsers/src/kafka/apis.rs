@@ -30,7 +30,8 @@ macro_rules! apis {
 
 pub(super) const APIS: &[Api] = apis! {
     AddOffsetsToTxnRequest AddPartitionsToTxnRequest AddRaftVoterRequest AlterClientQuotasRequest
-    AlterConfigsRequest AlterPartitionReassignmentsRequest AlterUserScramCredentialsRequest
+    AlterConfigsRequest AlterPartitionReassignmentsRequest
+    AlterReplicaLogDirsRequest AlterUserScramCredentialsRequest
     ApiVersionsRequest ConsumerGroupDescribeRequest ConsumerGroupHeartbeatRequest CreateAclsRequest
     CreatePartitionsRequest CreateTopicsRequest DeleteAclsRequest DeleteGroupsRequest
     DeleteRecordsRequest DeleteTopicsRequest DescribeAclsRequest DescribeClientQuotasRequest

@@ -102,7 +102,7 @@ impl Client {
     }
 
     /// Sends one record with no key, stamped with the present time.
-    pub(crate) async fn produce_value(
+    pub async fn produce_value(
         &self,
         node: NodeId,
         partition: TopicPartition<'_>,

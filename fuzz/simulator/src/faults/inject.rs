@@ -61,6 +61,8 @@ faults! {
     OldCopy = "snapshot of a disk",
     Remount = "disk mounted again",
     MovedReplicas = "replicas moved between shards",
+    MovedBetweenDisks = "replicas moved between disks",
+    FillingDirectory = "filling data directory",
 }
 
 impl Fault {
@@ -69,6 +71,7 @@ impl Fault {
             Self::FlippedBit | Self::ShortenedFile | Self::WipedDisk => plan.redundant,
             Self::OldCopy => plan.redundant,
             Self::FailedDirectory => plan.multi_dir_node.is_some(),
+            Self::MovedBetweenDisks | Self::FillingDirectory => plan.multi_dir_node.is_some(),
             Self::PowerLossOnAllButOne | Self::LongAbsence | Self::Isolate => plan.nodes.len() > 1,
             _ => true,
         }
@@ -82,12 +85,15 @@ impl Nemesis<'_> {
         }
         let node = match fault {
             Fault::FlippedBit | Fault::ShortenedFile | Fault::WipedDisk => self.victim,
-            Fault::FailedDirectory => self.victim,
+            Fault::FailedDirectory | Fault::FillingDirectory => self.victim,
             _ => one_of(&mut self.rng, &self.cluster.ids()),
         };
         let length = self.draw_length();
         self.env.before_fault.raise();
         self.move_before_fault();
+        if self.rng.bool() {
+            self.move_between_disks();
+        }
         let head_start = up_to(&mut self.rng, Duration::from_millis(20));
         self.wait(head_start)?;
 
@@ -99,6 +105,8 @@ impl Nemesis<'_> {
             Fault::OldCopy => return self.restore_old_copies(),
             Fault::Remount => return self.remount(node),
             Fault::MovedReplicas => return self.keep_moving_replicas(until),
+            Fault::MovedBetweenDisks => return self.keep_moving_between_disks(until),
+            Fault::FillingDirectory => self.fill_directory(node, until),
             Fault::Crash => self.crash(&[node], until),
             Fault::CrashAll => self.crash(&self.cluster.ids(), until),
             Fault::LongAbsence => self.crash(&[node], until + 4 * self.env.plan.session),

@@ -11,6 +11,7 @@ mod compaction;
 mod controller_thread;
 mod damage;
 mod deposed;
+mod disk_moves;
 mod disks;
 mod durability;
 mod fetching;

@@ -6,6 +6,7 @@ mod clients;
 mod cluster;
 mod connecting;
 mod decommission;
+mod disks;
 mod events;
 mod groups;
 mod inspect;

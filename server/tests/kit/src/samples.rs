@@ -226,6 +226,11 @@ fn cluster(name: &StrBytes, v: &mut impl Visitor) {
         let asked = new!(elect_leaders_request::TopicPartitions { topic: topic(), partitions: vec![0] });
         new!(ElectLeadersRequest { topic_partitions: Some(vec![asked]) })
     });
+    v.visit(alter, &|_| {
+        let asked = new!(alter_replica_log_dirs_request::AlterReplicaLogDirTopic { name: topic(), partitions: vec![0] });
+        let dir = new!(alter_replica_log_dirs_request::AlterReplicaLogDir { path: "/nowhere".into(), topics: vec![asked] });
+        new!(AlterReplicaLogDirsRequest { dirs: vec![dir] })
+    });
     v.visit(alter, &|_| new!(UnregisterBrokerRequest { broker_id: 99.into() }));
     v.visit(alter, &|_| {
         let update = new!(update_features_request::FeatureUpdateKey { feature: "group.version".into(), max_version_level: 1 });

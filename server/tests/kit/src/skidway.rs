@@ -82,8 +82,10 @@ impl Product for Skidway {
             node.command_line.extend(prlimit.map(Into::into));
         }
         node.command_line.extend([binary.into(), "serve".into()]);
-        let data = node.data_dir().into();
-        node.flags.push(("--data-dir".into(), data));
+        if layout.settings.iter().all(|(key, _)| key != "log.dirs") {
+            let data = node.data_dir().into();
+            node.flags.push(("--data-dir".into(), data));
+        }
         node.change("--node-id", id);
         node.change("--listen", node.address());
         node.change("--http", node.http_address());

@@ -5,6 +5,7 @@ mod access;
 mod acls;
 mod alter_configs;
 mod alter_partition_reassignments;
+mod alter_replica_log_dirs;
 pub(super) mod broker_loggers;
 mod client_quotas;
 mod create_partitions;
@@ -46,6 +47,7 @@ pub(super) const ROUTES: &[Route] = &[
     Route::of::<messages::DescribeClusterRequest>(),
     Route::of::<messages::DescribeTopicPartitionsRequest>(),
     Route::of::<messages::DescribeLogDirsRequest>(),
+    Route::of::<messages::AlterReplicaLogDirsRequest>(),
     Route::of::<messages::ElectLeadersRequest>(),
     Route::of::<messages::AlterPartitionReassignmentsRequest>(),
     Route::of::<messages::ListPartitionReassignmentsRequest>(),

@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use skidway_protocol::ResponseError;
 use skidway_protocol::messages::{
-    AddRaftVoterRequest, AlterPartitionReassignmentsRequest, BrokerId, ElectLeadersRequest,
-    RemoveRaftVoterRequest, UnregisterBrokerRequest, UpdateFeaturesRequest,
+    AddRaftVoterRequest, AlterPartitionReassignmentsRequest, AlterReplicaLogDirsRequest, BrokerId,
+    ElectLeadersRequest, RemoveRaftVoterRequest, UnregisterBrokerRequest, UpdateFeaturesRequest,
 };
 use skidway_security::acl::Operation;
 
@@ -41,6 +41,28 @@ impl Audited for AlterPartitionReassignmentsRequest {
                 (partition(&topic.name, index, destination), answers.take((&topic.name, index)))
             });
             changes.add_parts("reassign partitions", &topic.name, parts);
+        }
+    }
+}
+
+impl Audited for AlterReplicaLogDirsRequest {
+    fn describe(&self, response: &Self::Response, changes: &mut Changes) {
+        let mut answers = Answers::from_iter(response.results.iter().flat_map(|topic| {
+            let partitions = topic.partitions.iter();
+            partitions
+                .map(|it| ((&topic.topic_name, it.partition_index), Answer::bare(it.error_code)))
+        }));
+        for dir in &self.dirs {
+            let destination = format!(" to {}", short(&dir.path));
+            for topic in &dir.topics {
+                let parts = topic.partitions.iter().map(|&index| {
+                    (
+                        partition(&topic.name, index, &destination),
+                        answers.take((&topic.name, index)),
+                    )
+                });
+                changes.add_parts("move replicas between disks", &topic.name, parts);
+            }
         }
     }
 }

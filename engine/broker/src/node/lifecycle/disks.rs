@@ -1,13 +1,15 @@
 //! Managing the data directories. The rules are in `log_dirs`.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures::channel::oneshot;
 use futures::future::join_all;
 use skidway_metadata::{Image, Request, Sender};
 use skidway_records::PartitionId;
 use skidway_replica::MetadataUpdate;
-use skidway_storage::{DataDir, DataDirs};
+use skidway_storage::DataDirs;
 
 use super::BrokerLifecycle;
 use super::log_dirs::{LogDirAssignment, Unsaved};
@@ -19,6 +21,9 @@ const ASK_TIMEOUT: Duration = Duration::from_secs(2);
 const ASK_PAUSE: Duration = Duration::from_millis(250);
 const RESIGNATIONS_AT_ONCE: usize = 10_000;
 
+/// Reads or changes where the replicas are. What it gives is called once the roster has its changes.
+pub(super) type LogDirsJob = Box<dyn FnOnce(&mut LogDirAssignment) -> Box<dyn FnOnce()>>;
+
 /// The indexes of the directories that a shard has given up.
 pub(super) fn failed(dirs: &DataDirs) -> Vec<usize> {
     let opened = dirs.opened();
@@ -29,7 +34,8 @@ pub(super) fn failed(dirs: &DataDirs) -> Vec<usize> {
 impl BrokerLifecycle {
     /// Where the replicas that `image` gives this node are. All other logs are cleared away.
     pub(super) async fn assign_log_dirs(&self, dirs: &DataDirs, image: &Image) -> LogDirAssignment {
-        let (me, ids) = (self.settings.node_id, dirs.opened().iter().map(DataDir::id));
+        let me = self.settings.node_id;
+        let ids = dirs.opened().iter().map(|it| (it.id(), it.path()));
         let in_main = dirs.main().partitions();
         let log_dirs = LogDirAssignment::new(
             me,
@@ -69,6 +75,9 @@ impl BrokerLifecycle {
             join_all(strays.into_iter().map(clear)).await;
         };
         self.mail.call(0, clear).await;
+        for (id, to) in log_dirs.unfinished_moves() {
+            self.directory_moves.add(id, to, false);
+        }
         log_dirs
     }
 
@@ -87,7 +96,12 @@ impl BrokerLifecycle {
         let offline = self.settings.data_dirs.len() - opened + failed.len();
         self.node.metrics.offline_directories.set(offline as u64);
         let update = publisher.advance(image, failed.into());
-        let (unsaved, all) = (publisher.log_dirs.take_unsaved(), || publisher.log_dirs.locations());
+        self.save_roster(dirs, &mut publisher.log_dirs).await;
+        update
+    }
+
+    async fn save_roster(&self, dirs: &DataDirs, log_dirs: &mut LogDirAssignment) {
+        let (unsaved, all) = (log_dirs.take_unsaved(), || log_dirs.locations());
         match unsaved {
             Unsaved::All => dirs.save_replica_locations(&self.host, &all()).await,
             Unsaved::Changes(changes) if changes.is_empty() => {}
@@ -95,7 +109,47 @@ impl BrokerLifecycle {
                 dirs.update_replica_locations(&self.host, &changes, all).await
             }
         }
-        update
+    }
+
+    /// Runs `job` between two updates of the shards, and completes once its changes are durable.
+    pub(super) async fn with_log_dirs<R: 'static>(
+        &self,
+        job: impl FnOnce(&mut LogDirAssignment) -> R + 'static,
+    ) -> R {
+        let (sender, result) = oneshot::channel();
+        self.log_dirs_jobs.borrow_mut().push(Box::new(move |log_dirs| {
+            let result = job(log_dirs);
+            Box::new(move || drop(sender.send(result)))
+        }));
+        if let Some(control) = self.controller.control.get() {
+            control.changed().raise();
+        }
+        match result.await {
+            Ok(result) => result,
+            // The thread is ending.
+            Err(oneshot::Canceled) => std::future::pending().await,
+        }
+    }
+
+    /// Runs the jobs that wait, and later ones too until it `has_news` for the shards.
+    pub(super) async fn run_log_dirs_jobs(
+        self: &Rc<Self>,
+        dirs: &Arc<DataDirs>,
+        log_dirs: &mut LogDirAssignment,
+        has_news: impl Fn() -> bool,
+    ) {
+        loop {
+            let jobs = self.log_dirs_jobs.take().into_iter();
+            let replies = Vec::from_iter(jobs.map(|job| job(log_dirs)));
+            self.save_roster(dirs, log_dirs).await;
+            self.start_directory_moves(dirs);
+            replies.into_iter().for_each(|reply| reply());
+            let has_work = || has_news() || !self.log_dirs_jobs.borrow().is_empty();
+            self.control().changed().until(has_work).await;
+            if has_news() {
+                return;
+            }
+        }
     }
 
     /// Tells the controller of offline replicas, until the metadata shows that it has heard.

@@ -141,7 +141,7 @@ async fn start_control(
         settings: lifecycle.settings.clone(),
         dir: dirs.main().metadata_path(),
         holds_partitions: !dirs.main().partitions().is_empty()
-            || !dirs.replica_locations().0.is_empty(),
+            || !dirs.replica_locations().directories.is_empty(),
         generation: Generation(dirs.main().generation()),
     };
     let (host, mail, node) = (&lifecycle.host, &lifecycle.mail, Arc::clone(&lifecycle.node));

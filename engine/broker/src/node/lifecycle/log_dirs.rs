@@ -3,12 +3,17 @@
 //! Such a replica is *offline*: no shard has it, and the controller is told to stop believing in it.
 //! It starts again, empty, in another directory only when that can lose nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use skidway_metadata::{Image, Partition, RemainingLog, Resignation};
 use skidway_records::{LeaderEpoch, NodeId, PartitionId, TopicId};
-use skidway_storage::{DirReplicas, LocationChange, ReplicaLocations};
+use skidway_settings::CordonedDirs;
+use skidway_storage::{CopyError, DirReplicas, LocationChange, LogRef, ReplicaLocations};
 use uuid::Uuid;
+
+use super::preferred_dirs::PreferredDirs;
 
 /// The index of the directory that holds the metadata.
 const MAIN: usize = 0;
@@ -19,6 +24,10 @@ pub(super) struct LogDirAssignment {
     directories: Vec<Directory>,
     online: BTreeMap<PartitionId, usize>,
     offline: BTreeMap<PartitionId, Offline>,
+    /// The directories that operators chose, by id. The balancer leaves these replicas alone.
+    pins: BTreeMap<PartitionId, Uuid>,
+    pub(super) preferred: PreferredDirs,
+    leftovers: BTreeSet<LogRef>,
     unsaved: Unsaved,
     rebuilds: u64,
 }
@@ -31,11 +40,15 @@ pub(super) enum Unsaved {
     All,
 }
 
+#[derive(Default)]
 struct Directory {
     id: Uuid,
+    path: PathBuf,
     replicas: usize,
     has_failed: bool,
     is_full: bool,
+    is_filling: bool,
+    is_cordoned: bool,
 }
 
 struct Offline {
@@ -59,39 +72,51 @@ enum OfflineState {
 }
 
 impl LogDirAssignment {
-    /// `opened` has the ids of the directories, the main one's first, and `in_main` what was found in
+    /// `opened` has the directories' ids and paths, the main one first, and `in_main` what was found in
     /// that. Whatever `image` does not assign to `node` is left out.
     pub(super) fn new(
         node: NodeId,
-        opened: &[Uuid],
+        opened: &[(Uuid, &Path)],
         in_main: Vec<PartitionId>,
         locations: &ReplicaLocations,
         image: &Image,
     ) -> Self {
-        let directory =
-            |&id: &Uuid| Directory { id, replicas: 0, has_failed: false, is_full: false };
+        let directory = |&(id, path): &(Uuid, &Path)| Directory {
+            id,
+            path: path.into(),
+            ..Directory::default()
+        };
+        // Recovery has deleted those in the directories that were opened.
+        let remains = |log: &&LogRef| opened.iter().all(|&(id, _)| id != log.directory);
         let mut log_dirs = Self {
             node,
             directories: opened.iter().map(directory).collect(),
             online: BTreeMap::new(),
             offline: BTreeMap::new(),
-            unsaved: if locations.0.is_empty() {
+            pins: BTreeMap::new(),
+            preferred: PreferredDirs::default(),
+            leftovers: locations.leftovers.iter().filter(remains).copied().collect(),
+            unsaved: if *locations == ReplicaLocations::default() {
                 Unsaved::Changes(Vec::new())
             } else {
                 Unsaved::All
             },
             rebuilds: 0,
         };
-        let mut found = BTreeMap::from_iter(in_main.into_iter().map(|id| (id, opened[MAIN])));
-        for (&directory, holdings) in &locations.0 {
+        let mut found = BTreeMap::from_iter(in_main.into_iter().map(|id| (id, opened[MAIN].0)));
+        for (&directory, holdings) in &locations.directories {
             found.extend(holdings.partitions.iter().map(|&id| (id, directory)));
         }
         found.retain(|&id, _| image.partition(id).is_some_and(|it| it.replicas.contains(&node)));
         for (id, directory) in found {
-            match opened.iter().position(|&it| it == directory) {
+            match log_dirs.index_of(directory) {
                 Some(index) => log_dirs.settle(id, index),
                 None => log_dirs.take_offline(id, directory, OfflineState::Absent),
             }
+            // A move to a directory that is gone is given up.
+            let may_hold = |pin: &&Uuid| **pin == directory || log_dirs.index_of(**pin).is_some();
+            let pin = locations.pins.get(&id).filter(may_hold);
+            log_dirs.pins.extend(pin.map(|&pin| (id, pin)));
         }
         log_dirs
     }
@@ -109,6 +134,10 @@ impl LogDirAssignment {
         partitions.filter(|it| is_owed(it) && !it.isr.contains(&self.node)).count()
     }
 
+    pub(super) fn is_offline(&self, id: PartitionId) -> bool {
+        self.offline.contains_key(&id)
+    }
+
     pub(super) fn offline_replicas(&self) -> usize {
         self.offline.len()
     }
@@ -119,6 +148,83 @@ impl LogDirAssignment {
 
     pub(super) fn set_full(&mut self, directory: usize, is_full: bool) {
         self.directories[directory].is_full = is_full;
+    }
+
+    pub(super) fn set_filling(&mut self, filling: &BTreeSet<usize>) {
+        for (index, directory) in self.directories.iter_mut().enumerate() {
+            directory.is_filling = filling.contains(&index);
+        }
+    }
+
+    pub(super) fn cordon(&mut self, cordoned: &CordonedDirs) {
+        self.directories.iter_mut().for_each(|it| it.is_cordoned = cordoned.contains(&it.path));
+    }
+
+    pub(super) fn is_cordoned(&self, directory: usize) -> bool {
+        self.directories[directory].is_cordoned
+    }
+
+    pub(super) fn is_pinned(&self, id: PartitionId) -> bool {
+        self.pins.contains_key(&id)
+    }
+
+    /// Notes an operator's choice of directory. With only one there is no choice, and no roster.
+    pub(super) fn set_pin(&mut self, id: PartitionId, directory: Option<usize>) {
+        let pin =
+            directory.filter(|_| self.directories.len() > 1).map(|it| self.directories[it].id);
+        let earlier = match pin {
+            Some(pin) => self.pins.insert(id, pin),
+            None => self.pins.remove(&id),
+        };
+        if earlier != pin {
+            self.note_change(LocationChange::Pin(id, pin));
+        }
+    }
+
+    /// For a replica that is about to be placed.
+    pub(super) fn pin_if_preferred(&mut self, id: PartitionId, topic: &Arc<str>) {
+        if let Some(directory) = self.preferred.take(topic, id.index)
+            && self.of(id).is_none()
+        {
+            self.set_pin(id, Some(directory));
+        }
+    }
+
+    /// The replicas that are not where an operator wants them, and where that is.
+    pub(super) fn unfinished_moves(&self) -> Vec<(PartitionId, usize)> {
+        let pins = self.pins.iter().filter_map(|(&id, &pin)| Some((id, self.index_of(pin)?)));
+        pins.filter(|&(id, to)| self.of(id).is_some_and(|present| present != to)).collect()
+    }
+
+    pub(super) fn set_leftover(&mut self, log: LogRef, is_leftover: bool) {
+        if is_leftover {
+            self.leftovers.insert(log);
+        } else {
+            self.leftovers.remove(&log);
+        }
+        self.note_change(LocationChange::Leftover(log, is_leftover));
+    }
+
+    /// Makes the complete copy `new` the replica, and `old` a leftover.
+    pub(super) fn switch(
+        &mut self,
+        id: PartitionId,
+        old: LogRef,
+        new: LogRef,
+    ) -> Result<(), CopyError> {
+        let working = |log: LogRef| {
+            let index = self.index_of(log.directory);
+            index.filter(|&it| !self.directories[it].has_failed).ok_or(CopyError::Failed)
+        };
+        let (from, to) = (working(old)?, working(new)?);
+        if self.of(id) != Some(from) {
+            return Err(CopyError::Closed);
+        }
+        self.remove(id);
+        self.settle(id, to);
+        self.set_leftover(new, false);
+        self.set_leftover(old, true);
+        Ok(())
     }
 
     /// Takes a directory's replicas offline, and gives them. They must be placed again.
@@ -139,6 +245,7 @@ impl LogDirAssignment {
     pub(super) fn place(&mut self, id: PartitionId, partition: &Partition) -> Option<usize> {
         if !partition.replicas.contains(&self.node) {
             self.remove(id);
+            self.set_pin(id, None);
             return None;
         }
         if let Some(directory) = self.of(id) {
@@ -153,8 +260,14 @@ impl LogDirAssignment {
         }
         let working = self.directories.iter().enumerate();
         let working = working.filter(|(_, it)| !it.has_failed);
-        let emptiest = working.min_by_key(|(_, it)| (it.is_full, it.replicas));
-        let directory = emptiest.map_or(MAIN, |(index, _)| index);
+        let pin = self.pins.get(&id).copied();
+        let rank = |it: &Directory| {
+            (it.is_cordoned, it.is_full, Some(it.id) != pin, it.is_filling, it.replicas)
+        };
+        let directory = working.min_by_key(|(_, it)| rank(it)).map_or(MAIN, |(index, _)| index);
+        if Some(self.directories[directory].id) != pin {
+            self.set_pin(id, None);
+        }
         self.settle(id, directory);
         Some(directory)
     }
@@ -165,6 +278,7 @@ impl LogDirAssignment {
         let offline = self.offline.range(all[0]..=all[1]).map(|(&id, _)| id);
         for id in Vec::from_iter(online.chain(offline)) {
             self.remove(id);
+            self.set_pin(id, None);
         }
     }
 
@@ -199,12 +313,17 @@ impl LogDirAssignment {
             holdings.has_failed = true;
             holdings.partitions.push(id);
         }
-        ReplicaLocations(locations)
+        let (pins, leftovers) = (self.pins.clone(), self.leftovers.clone());
+        ReplicaLocations { directories: locations, pins, leftovers }
     }
 
-    fn note_change(&mut self, partition: PartitionId, directory: Option<Uuid>) {
+    fn index_of(&self, directory: Uuid) -> Option<usize> {
+        self.directories.iter().position(|it| it.id == directory)
+    }
+
+    fn note_change(&mut self, change: LocationChange) {
         if let Unsaved::Changes(changes) = &mut self.unsaved {
-            changes.push(LocationChange { partition, directory });
+            changes.push(change);
         }
     }
 
@@ -212,7 +331,7 @@ impl LogDirAssignment {
         self.online.insert(id, directory);
         self.directories[directory].replicas += 1;
         if directory != MAIN {
-            self.note_change(id, Some(self.directories[directory].id));
+            self.note_change(LocationChange::Directory(id, Some(self.directories[directory].id)));
         }
     }
 
@@ -225,7 +344,7 @@ impl LogDirAssignment {
         if let Some(directory) = self.online.remove(&id) {
             self.directories[directory].replicas -= 1;
             if directory != MAIN {
-                self.note_change(id, None);
+                self.note_change(LocationChange::Directory(id, None));
             }
         }
         if self.offline.remove(&id).is_some() {
@@ -258,107 +377,4 @@ impl Offline {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    const ME: NodeId = NodeId(1);
-    const DISKS: [Uuid; 3] = [Uuid::from_u128(1), Uuid::from_u128(2), Uuid::from_u128(3)];
-
-    fn id(index: i32) -> PartitionId {
-        let topic = TopicId(Uuid::max());
-        PartitionId { topic, index }
-    }
-
-    /// On brokers 1 and 2, and led by the first of `isr`.
-    fn partition(epoch: i32, isr: &[i32]) -> Partition {
-        Partition {
-            replicas: [ME, NodeId(2)].into_iter().collect(),
-            isr: isr.iter().copied().map(NodeId).collect(),
-            leader: isr.first().copied().map(NodeId),
-            leader_epoch: LeaderEpoch(epoch),
-            ..Partition::default()
-        }
-    }
-
-    /// As [`partition`], once the controller has heard that our replica is offline.
-    fn heard(epoch: i32, isr: &[i32]) -> Partition {
-        Partition { offline: [ME].into_iter().collect(), ..partition(epoch, isr) }
-    }
-
-    fn log_dirs(disks: usize) -> LogDirAssignment {
-        let (locations, image) = (ReplicaLocations::default(), Image::default());
-        LogDirAssignment::new(ME, &DISKS[..disks], Vec::new(), &locations, &image)
-    }
-
-    /// Partition 1 was on the second of two disks, which failed while the metadata was `then`.
-    fn after_a_failure(then: &Partition) -> LogDirAssignment {
-        let mut log_dirs = log_dirs(2);
-        log_dirs.place(id(0), then);
-        assert_eq!(log_dirs.place(id(1), then), Some(1));
-        assert_eq!(log_dirs.fail(1), [id(1)]);
-        assert_eq!(log_dirs.place(id(1), then), None);
-        log_dirs
-    }
-
-    #[test]
-    fn a_new_replica_goes_to_the_working_directory_with_room_that_has_the_fewest() {
-        let (mut log_dirs, state) = (log_dirs(3), partition(0, &[1]));
-        let place =
-            |log_dirs: &mut LogDirAssignment, index| log_dirs.place(id(index), &state).unwrap();
-        assert_eq!([0, 1, 2, 3].map(|it| place(&mut log_dirs, it)), [0, 1, 2, 0]);
-        log_dirs.set_full(1, true);
-        assert_eq!([1, 4, 5].map(|it| place(&mut log_dirs, it)), [1, 2, 0]);
-        log_dirs.fail(2);
-        assert_eq!(place(&mut log_dirs, 6), 0);
-    }
-
-    #[test]
-    fn one_directory_needs_no_location_list() {
-        let mut log_dirs = log_dirs(1);
-        log_dirs.place(id(0), &partition(0, &[1]));
-        log_dirs.forget(id(0).topic);
-        assert_eq!((log_dirs.of(id(0)), log_dirs.take_unsaved()), (None, Unsaved::Changes(vec![])));
-    }
-
-    #[test]
-    fn a_new_or_deleted_replica_is_one_change_to_the_location_list() {
-        let mut log_dirs = log_dirs(2);
-        let change =
-            |directory| Unsaved::Changes(vec![LocationChange { partition: id(1), directory }]);
-        for index in 0..2 {
-            log_dirs.place(id(index), &partition(0, &[1]));
-        }
-        assert_eq!(log_dirs.take_unsaved(), change(Some(DISKS[1])));
-        log_dirs.forget(id(0).topic);
-        assert_eq!(log_dirs.take_unsaved(), change(None));
-    }
-
-    #[test]
-    fn a_replica_outside_the_isr_is_not_emptied_while_a_proposal_could_admit_it() {
-        let mut log_dirs = after_a_failure(&partition(5, &[2]));
-        for unsafe_yet in [
-            partition(5, &[2]),
-            partition(5, &[2, 1]),
-            partition(6, &[1]),
-            heard(5, &[2]),
-            partition(7, &[2]),
-        ] {
-            assert_eq!(log_dirs.place(id(1), &unsafe_yet), None);
-        }
-        assert_eq!(log_dirs.place(id(1), &heard(8, &[2])), Some(0));
-        assert_eq!(
-            (log_dirs.take_unsaved(), log_dirs.locations()),
-            (Unsaved::All, ReplicaLocations::default())
-        );
-    }
-
-    #[test]
-    fn a_replica_stays_offline_and_on_the_location_list_until_its_partition_has_a_leader() {
-        let mut log_dirs = after_a_failure(&partition(5, &[1]));
-        assert_eq!(log_dirs.place(id(1), &heard(6, &[])), None);
-        let holdings = DirReplicas { has_failed: true, partitions: vec![id(1)] };
-        let locations = ReplicaLocations([(DISKS[1], holdings)].into());
-        assert_eq!((log_dirs.take_unsaved(), log_dirs.locations()), (Unsaved::All, locations));
-        assert_eq!(log_dirs.place(id(1), &partition(7, &[1])), Some(0));
-    }
-}
+mod tests;

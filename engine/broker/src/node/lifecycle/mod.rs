@@ -1,6 +1,10 @@
 //! The lifecycle thread: it starts and stops the node, keeps the shards informed of
 //! the metadata, and reports the node's health.
 
+mod directory_moves;
+mod directory_requests;
+mod disk_balancer;
+mod disk_balancing;
 mod disks;
 mod first_users;
 mod generation;
@@ -11,6 +15,7 @@ mod log_dirs;
 mod move_requests;
 mod partition_log;
 mod placement;
+mod preferred_dirs;
 mod publisher;
 mod report_requests;
 mod usage;
@@ -32,6 +37,8 @@ use skidway_settings::Settings;
 use skidway_shard::{ControllerClient, MetadataView, NodeState, ShardMail};
 use skidway_storage::DataDirs;
 
+use self::directory_moves::DirectoryMoves;
+use self::disks::LogDirsJob;
 use self::health::HealthState;
 use self::log_dirs::LogDirAssignment;
 use self::partition_log::PartitionLog;
@@ -40,6 +47,7 @@ use super::stats::StatsRequests;
 use super::status::{HealthCell, NotReady};
 use crate::shard::Shard;
 
+pub(crate) use self::directory_requests::{DirectoryRequest, DirectoryRoom};
 pub(crate) use self::life::run;
 pub(crate) use self::move_requests::MoveRequests;
 pub(crate) use self::report_requests::ReportRequests;
@@ -71,6 +79,8 @@ pub(crate) struct BrokerLifecycle {
     resignations: RefCell<Vec<Resignation>>,
     /// The removed replicas that the shards have deleted since the last update.
     deleted: RefCell<Vec<PartitionId>>,
+    log_dirs_jobs: RefCell<Vec<LogDirsJob>>,
+    directory_moves: DirectoryMoves,
 }
 
 impl BrokerLifecycle {
@@ -91,6 +101,8 @@ impl BrokerLifecycle {
             stopping: Cell::new(false),
             resignations: RefCell::default(),
             deleted: RefCell::default(),
+            log_dirs_jobs: RefCell::default(),
+            directory_moves: DirectoryMoves::default(),
             host,
             mail,
             node,
@@ -138,6 +150,9 @@ impl BrokerLifecycle {
         };
         let mut publisher = MetadataPublisher::new(view, self.node.shards.len(), log_dirs);
         self.host.spawn(Rc::clone(&self).serve_move_requests());
+        if dirs.opened().len() > 1 {
+            self.host.spawn(Rc::clone(&self).balance_disks(Arc::clone(&dirs)));
+        }
         loop {
             let (image, index) = (control.image(), control.index());
             // Another process has taken our id, and with it our partitions. The quorum will end us.
@@ -155,7 +170,7 @@ impl BrokerLifecycle {
                     || disks::failed(&dirs) != failed
                     || !self.deleted.borrow().is_empty()
             };
-            control.changed().until(has_news).await;
+            self.run_log_dirs_jobs(&dirs, &mut publisher.log_dirs, has_news).await;
         }
     }
 

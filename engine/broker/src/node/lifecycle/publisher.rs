@@ -50,6 +50,7 @@ impl MetadataPublisher {
         if has_new_defaults {
             self.view.settings = Arc::new(image.settings(&self.view.settings));
         }
+        self.log_dirs.cordon(&self.view.settings.cordoned_dirs);
         let mut update = MetadataUpdate::default();
         for delta in image.changes_since(&earlier) {
             match &delta.after {
@@ -107,6 +108,9 @@ impl MetadataPublisher {
         };
         let assignment = topic.metadata.partition(id.index).expect("a topic never shrinks");
         let is_open = topic.owners.get(id.index).is_some();
+        if !is_open && assignment.replicas.contains(&self.view.settings.node_id) {
+            self.log_dirs.pin_if_preferred(id, &topic.metadata.name);
+        }
         let open_at = match (self.log_dirs.place(id, assignment), is_open) {
             (None, false) => return,
             (None, true) => {
@@ -152,7 +156,8 @@ mod tests {
     fn with_a_large_topic() -> (MetadataPublisher, Image) {
         let (view, mut image) = (MetadataView::default(), Image::default());
         let (me, none) = (view.settings.node_id, ReplicaLocations::default());
-        let log_dirs = LogDirAssignment::new(me, &[Uuid::max()], Vec::new(), &none, &image);
+        let main = [(Uuid::max(), "/data".as_ref())];
+        let log_dirs = LogDirAssignment::new(me, &main, Vec::new(), &none, &image);
         let mut publisher = MetadataPublisher::new(view, 4, log_dirs);
         image.apply(&MetadataRecord::TopicCreated { id: TOPIC, name: "orders".into() });
         (0..1000).for_each(|index| assign(&mut image, index, true, None));

@@ -103,6 +103,10 @@ impl Retention {
                 self.writer.flush().await;
             }
             self.writer.commit().await;
+            // The log may be going to another directory, whose checkpoint has the earlier start.
+            if self.state.borrow().mode == Mode::Releasing {
+                drop(self.files.lock.lock().await);
+            }
             self.delete_expired_if_due();
         }
     }

@@ -4,6 +4,7 @@
 //! cover a new API or version, write or extend its script and list it in [`SCRIPTS`].
 
 mod alter_configs;
+mod alter_replica_log_dirs;
 mod api_versions;
 mod client_quotas;
 mod create_partitions;
@@ -89,6 +90,7 @@ pub(crate) const SCRIPTS: &[Script] = scripts! {
     "incremental-configs": IncrementalAlterConfigs 0..=1, 1, alter_configs::incremental;
     "describe-partitions": DescribeTopicPartitions 0..=0, 1, describe_topic_partitions::run;
     "describe-log-dirs": DescribeLogDirs 1..=4, 1, describe_log_dirs::run;
+    "alter-log-dirs": AlterReplicaLogDirs 1..=2, 1, alter_replica_log_dirs::run;
     "client-quotas": AlterClientQuotas | DescribeClientQuotas 0..=1, 1, client_quotas::run;
     "throttled-time": ListGroups 4..=4, 1, throttling::time;
     "throttled-creations": CreateTopics 5..=6, 1, throttling::creations;
