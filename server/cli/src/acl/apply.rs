@@ -72,7 +72,8 @@ impl Arguments {
                 (None, more) => format!("you may be {first} or one of {more} more, who"),
             };
             print_notice(format!(
-                "warning: {who} would lose Alter on the cluster, and could not change ACLs again"
+                "warning: {who} would lose Alter on the cluster; without that, only a super user \
+                 can change ACLs"
             ));
         }
         let (adding, removing) = (count(added.len(), "ACL"), HumanCount(removed.len() as u64));

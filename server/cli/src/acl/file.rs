@@ -122,7 +122,8 @@ pub(super) fn read(bytes: &[u8]) -> Result<Lines, Faults> {
     let records = builder.from_reader(text.as_bytes()).into_records();
     let mut rows = numbers.into_iter().zip(records.map(|it| it.expect("it is UTF-8 in memory")));
 
-    let expected = format!("the first row must name the columns: {}", COLUMNS.join(","));
+    let expected =
+        format!("the first row must name the columns {}, and may add {COMMENT}", COLUMNS.join(","));
     let (number, heading) = rows.next().ok_or_else(|| vec![format!("it is empty; {expected}")])?;
     let columns = Columns::named(&heading);
     let columns = columns.map_err(|fault| vec![format!("line {number}: {fault}; {expected}")])?;

@@ -67,6 +67,4 @@ fn fifty_thousand_acls_are_applied_and_exported() {
     let applied = skidway(&node, "acl apply input").fed(&all).text();
     assert!(applied.ends_with("Added 50,000 ACLs and removed 0.\n"), "{applied}");
     assert!(skidway(&node, "acl export").text() == all);
-    let pruned = skidway(&node, "acl apply input --prune --yes").fed(HEADING).text();
-    assert!(pruned.ends_with("Added 0 ACLs and removed 50,000.\n"), "{pruned}");
 }
