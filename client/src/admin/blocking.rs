@@ -67,6 +67,9 @@ impl Admin {
             -> Result<PerPartition<()>>;
         fn cancel_reassignments(partitions: impl IntoIterator<Item = TopicPartition>)
             -> Result<PerPartition<()>>;
+        fn reassign_planned(targets: impl IntoIterator<Item = (TopicPartition, Option<Vec<i32>>)>)
+            -> Result<PerPartition<()>>;
+        fn pause_balancer() -> Result<()>;
         fn elect_leaders(election: Election, partitions: impl IntoIterator<Item = TopicPartition>)
             -> Result<PerPartition<()>>;
         fn eligible_replicas(topic: &str)
