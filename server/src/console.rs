@@ -17,7 +17,7 @@ mod reports;
 mod topics;
 
 use serde_json::Value;
-use skidway_broker::Node;
+use skidway_broker::{Node, NodeLog};
 use skidway_metadata::{BrokerState, Image};
 use skidway_records::NodeId;
 use skidway_report::Query;
@@ -32,6 +32,8 @@ use crate::viewer::ConsoleUser;
 pub(crate) struct ApiCall<'a> {
     pub(crate) node: &'a Node,
     pub(crate) node_id: NodeId,
+    /// This node's log, if it is only a controller.
+    pub(crate) controller_log: Option<&'a dyn NodeLog>,
     pub(crate) reports: &'a Reports,
     /// It is empty while the node recovers.
     pub(crate) image: Image,

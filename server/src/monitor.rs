@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use skidway_broker::{GroupLag, Node, StatsSnapshot, Traffic};
+use skidway_broker::{GroupLag, Node, NodeLog, StatsSnapshot, Traffic};
 use skidway_host::ThreadRole;
 use skidway_linux::{Backend, DataDir, ThreadLoad};
 use skidway_records::{NodeId, TopicId};
@@ -35,6 +35,8 @@ pub(crate) struct NodeInfo {
     pub(crate) backends: [(Backend, usize); 2],
     pub(crate) data_dirs: Vec<DataDir>,
     pub(crate) certificates: Arc<Certificates>,
+    /// The log of a node that is only a controller, which has no shard to report its events.
+    pub(crate) controller_log: Option<Arc<dyn NodeLog>>,
 }
 
 pub(crate) struct Monitor {

@@ -99,7 +99,13 @@ fn run(
     let report = move |event| drop(sender.send(event));
     let access = http::HttpAccess::new(settings);
     let secured = TlsMachine { plain: &machine, certificates };
-    let node = skidway_broker::start(&secured, settings.clone(), resources, Some(log), report)?;
+    let node = skidway_broker::start(
+        &secured,
+        settings.clone(),
+        resources,
+        Some(Arc::clone(&log)),
+        report,
+    )?;
     log_backend(&machine);
     let node_info = NodeInfo {
         node_id: settings.node_id,
@@ -109,6 +115,7 @@ fn run(
         backends: [Backend::Uring, Backend::Portable].map(|it| (it, machine.threads_on(it))),
         data_dirs,
         certificates: secured.certificates,
+        controller_log: (!settings.roles.broker).then_some(log),
     };
     let address = http[0].local_addr()?.as_socket().expect("it is TCP");
     http::serve(http, Monitor::new(node.clone(), node_info), access)?;

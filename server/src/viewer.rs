@@ -64,7 +64,7 @@ impl ConsoleUser {
 /// Why a user is shown no details. What is easiest to put right comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub(crate) enum NotAdmitted {
-    #[error("the cluster's listeners ask for a password, so this does too: log in")]
+    #[error("the cluster's listeners ask for a password, so this does too")]
     NeedsPassword,
     #[error(
         "the cluster's listeners ask for a client certificate, so this does too: show one that they \

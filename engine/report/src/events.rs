@@ -16,6 +16,18 @@ pub struct EventsQuery {
     pub limit: usize,
 }
 
+impl EventsQuery {
+    /// Whether it asks for `event`.
+    pub fn matches(&self, event: &EventReport) -> bool {
+        let (filter, field) = (self.filter.as_str(), self.filter.split_once('='));
+        let has_filter = |(name, value): &(String, String)| {
+            value.contains(filter) || field == Some((name.as_str(), value.as_str()))
+        };
+        (event.is_audit || !self.audit_only)
+            && (event.message.contains(filter) || event.fields.iter().any(has_filter))
+    }
+}
+
 impl Query for EventsQuery {
     const NAME: &str = "events";
     type Report = EventsReport;

@@ -26,6 +26,8 @@ pub struct LoadReport {
     pub shards: Vec<ShardLoad>,
     /// In the order of `log.dirs`.
     pub disks: Vec<DiskLoad>,
+    /// How many replicas are moving between those, or waiting to.
+    pub disk_moves: u64,
 }
 
 /// One shard. The fields are the metrics of the same names.
@@ -38,6 +40,9 @@ pub struct ShardLoad {
     pub partitions: u64,
     pub leaders: u64,
     pub under_replicated_partitions: u64,
+    pub damaged_partitions: u64,
+    pub diverged_partitions: u64,
+    pub disk_full: u64,
     pub log_bytes: u64,
     pub requests: u64,
     pub produced_records: u64,

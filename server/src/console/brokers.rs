@@ -18,6 +18,7 @@ use super::{ApiCall, ApiError};
 
 /// The most partitions that the overview names as troubled, and as moving.
 const LISTED: usize = 10;
+const LISTED_OF_TOPIC: usize = 3;
 
 type Counter = fn(&ShardLoad) -> u64;
 
@@ -62,12 +63,16 @@ fn partitions(call: &ApiCall<'_>, sees_moves: bool) -> Value {
     let (mut troubled, mut moves, mut moving) = (Vec::new(), Vec::new(), 0);
     for topic in call.image.topics().filter(|it| call.user.viewer.sees_topic(&it.name)) {
         topics += 1;
+        let mut of_topic = BTreeMap::<Condition, usize>::new();
         for (id, partition) in topic.iter() {
             let condition = Condition::of(partition);
-            let count = counts.entry(condition).or_default();
-            *count += 1;
-            if condition < Condition::Moving && *count <= LISTED {
-                troubled.push((condition, partition_row(topic, id.index, partition)));
+            *counts.entry(condition).or_default() += 1;
+            if condition < Condition::Moving {
+                let count = of_topic.entry(condition).or_default();
+                *count += 1;
+                troubled.extend(
+                    (*count <= LISTED_OF_TOPIC).then_some((condition, topic, id, partition)),
+                );
             }
             if sees_moves && partition.is_reassigning() {
                 moving += 1;
@@ -75,7 +80,9 @@ fn partitions(call: &ApiCall<'_>, sees_moves: bool) -> Value {
             }
         }
     }
-    troubled.sort_by_key(|it| it.0);
+    troubled.sort_by_key(|&(condition, topic, ..)| (condition, topic.is_internal()));
+    let troubled =
+        troubled.iter().take(LISTED).map(|(_, topic, id, it)| partition_row(topic, id.index, it));
     let count = |condition| counts.get(&condition).copied().unwrap_or(0);
     json!({
         "topics": topics,
@@ -83,7 +90,7 @@ fn partitions(call: &ApiCall<'_>, sees_moves: bool) -> Value {
         "offline": count(Condition::Offline),
         "below_min_isr": count(Condition::BelowMinIsr),
         "under_replicated": count(Condition::UnderReplicated),
-        "troubled": Vec::from_iter(troubled.into_iter().take(LISTED).map(|it| it.1)),
+        "troubled": Vec::from_iter(troubled),
         "moving": moving,
         "moves": moves,
     })
@@ -121,9 +128,12 @@ fn totals(load: &Answer<LoadReport>) -> Value {
     let mut totals = json!({
         "shards": shards.len(),
         "cpu_percent": sum(|it| it.cpu_percent).checked_div(shards.len() as u64),
-        "busiest_cpu_percent": shards.iter().map(|it| it.cpu_percent).max(),
         "connections": sum(|it| it.connections),
         "log_bytes": sum(|it| it.log_bytes),
+        "damaged_partitions": sum(|it| it.damaged_partitions),
+        "diverged_partitions": sum(|it| it.diverged_partitions),
+        "is_disk_full": sum(|it| it.disk_full) > 0,
+        "disk_moves": load.report.disk_moves,
         "disks": load.report.disks,
     });
     for (name, counter) in RATES {

@@ -19,8 +19,11 @@ pub(super) async fn list(call: &ApiCall<'_>, parameters: &Parameters) -> Result<
     let only_warnings = parameters.flag("warnings")?;
     let depth = if only_warnings { MAX_EVENTS } else { paging.depth(MAX_EVENTS) };
     let query = EventsQuery { filter, audit_only: parameters.flag("audit")?, limit: depth };
+    let mut own = call.controller_log.map(|log| log.events()).unwrap_or_default();
+    own.retain(|event| query.matches(event));
     let answers = call.ask(call.all_brokers(), query).await;
     let all = answers.reports().flat_map(|(id, it)| it.events.iter().map(move |event| (id, event)));
+    let all = all.chain(own.iter().map(|event| (call.node_id, &**event)));
     let mut events = Vec::from_iter(all.filter(|(_, it)| !only_warnings || it.level != "INFO"));
     events.sort_by_key(|(_, event)| Reverse(event.time));
     let (later, omitted) =

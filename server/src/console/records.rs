@@ -46,20 +46,20 @@ pub(super) async fn page(call: &ApiCall<'_>, parameters: &Parameters) -> Result<
     // One slow leader must not hold up the records of the others.
     let timing = if indexes.len() == 1 { Timing::WHOLE } else { Timing::MERGED };
     let read = |(partition, position): (i32, Option<Position>)| async move {
-        let query = RecordsQuery { partition, position: position?, ..query.clone() };
-        let Some(leader) = topic.partition(partition)?.leader else {
-            return Some(Err(ApiError::Unavailable("the partition has no leader".into())));
-        };
+        let absent = |why: &str| ApiError::Unavailable(why.into());
+        let position = position.ok_or_else(|| absent("it was missing from an earlier page"))?;
+        let leader = topic.partition(partition).and_then(|it| it.leader);
+        let leader = leader.ok_or_else(|| absent("the partition has no leader"))?;
+        let query = RecordsQuery { partition, position, ..query.clone() };
         let answer = call.reports.ask_one(leader, call.asker(), query, timing).await;
-        Some(answer.map(|it| it.report).map_err(|error| ApiError::from_report(leader, &error)))
+        answer.map(|it| it.report).map_err(|error| ApiError::from_report(leader, &error))
     };
     let outcomes = join_all(indexes.clone().zip(positions.iter().copied()).map(read)).await;
     let (mut reports, mut unread) = (BTreeMap::new(), Vec::new());
     for (partition, outcome) in indexes.clone().zip(&outcomes) {
         match outcome {
-            Some(Ok(report)) => drop(reports.insert(partition, &**report)),
-            Some(Err(error)) => unread.push((partition, error)),
-            None => {}
+            Ok(report) => drop(reports.insert(partition, &**report)),
+            Err(error) => unread.push((partition, error)),
         }
     }
     if let Some(&(_, error)) = unread.first().filter(|_| reports.is_empty()) {

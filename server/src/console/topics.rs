@@ -123,11 +123,14 @@ pub(super) fn find<'a>(call: &'a ApiCall<'_>, name: &str) -> Result<&'a Arc<Topi
 pub(super) async fn one(call: &ApiCall<'_>, parameters: &Parameters) -> Result<Value, ApiError> {
     let (name, paging) = (parameters.required("name")?, parameters.paging()?);
     let topic = find(call, name)?;
-    let partitions = Vec::from_iter(topic.iter());
-    let shown = paging.range(partitions.len());
-    let leaders = partitions[shown.clone()].iter().filter_map(|(_, it)| it.leader);
-    let replicas =
-        ReplicasQuery { topic: name.into(), first: shown.start as i32, count: shown.len() };
+    let only_affected = parameters.flag("affected")?;
+    let listed =
+        topic.iter().filter(|(_, it)| !only_affected || Condition::of(it) != Condition::Healthy);
+    let partitions = Vec::from_iter(listed);
+    let shown = &partitions[paging.range(partitions.len())];
+    let leaders = shown.iter().filter_map(|(_, it)| it.leader);
+    let [first, last] = [shown.first(), shown.last()].map(|it| it.map_or(0, |(id, _)| id.index));
+    let replicas = ReplicasQuery { topic: name.into(), first, count: (last - first + 1) as usize };
     let configs = async {
         call.require_admission()?;
         call.require(DescribeConfigs, ResourceType::Topic, name)?;

@@ -1,8 +1,10 @@
 //! What the HTTP port serves.
 
+use std::sync::Arc;
+
 use hyper::header::{HeaderValue, LOCATION};
 use hyper::{Method, StatusCode};
-use skidway_broker::Node;
+use skidway_broker::{Node, NodeLog};
 use skidway_records::NodeId;
 use tokio::sync::Mutex;
 
@@ -21,6 +23,7 @@ pub(super) struct Routes {
     /// Health checks ask it directly, so that they never wait for statistics.
     node: Node,
     node_id: NodeId,
+    controller_log: Option<Arc<dyn NodeLog>>,
     reports: Reports,
     monitor: Mutex<Monitor>,
     access: HttpAccess,
@@ -29,13 +32,9 @@ pub(super) struct Routes {
 impl Routes {
     pub(super) fn new(monitor: Monitor, access: HttpAccess) -> Self {
         let (node, node_id) = (monitor.node.clone(), monitor.node_info.node_id);
-        Self {
-            reports: Reports::new(node.clone()),
-            node,
-            node_id,
-            monitor: Mutex::new(monitor),
-            access,
-        }
+        let (reports, controller_log) =
+            (Reports::new(node.clone()), monitor.node_info.controller_log.clone());
+        Self { node, node_id, controller_log, reports, monitor: Mutex::new(monitor), access }
     }
 
     pub(super) async fn answer(&self, request: &Request, client: &HttpClient) -> Response {
@@ -85,7 +84,8 @@ impl Routes {
             Err(error) => return error.response(),
         };
         let image = image.unwrap_or_default();
-        let call = ApiCall { node: &self.node, node_id: self.node_id, reports, image, user };
+        let (node, controller_log) = (&self.node, self.controller_log.as_deref());
+        let call = ApiCall { node, node_id: self.node_id, controller_log, reports, image, user };
         let answer = call.answer(route, request.uri().query().unwrap_or_default()).await;
         let (status, body) = answer.map_or_else(|it| (it.status(), it.to_json()), |it| (OK, it));
         response(status, "application/json", body.to_string())

@@ -66,6 +66,9 @@ fn any_node_shows_the_whole_cluster_and_names_a_broker_that_does_not_answer() {
     await_json(controller, "/api/clients", has_clients, json!(true));
     let is_audited = |it: &Value| it["events"]["rows"][0]["is_audit"].clone();
     await_json(controller, "/api/events?filter=orders&audit=true", is_audited, json!(true));
+    let sources = |it: &Value| column(&it["events"]["rows"], "node");
+    let started = format!("/api/events?filter={}", controller.http_address());
+    await_json(controller, &started, sources, json!([1]));
 
     cluster.nodes[2].freeze();
     for path in ["cluster", "topics", "topic?name=orders", "groups", "clients", "events"] {
@@ -84,6 +87,7 @@ fn lists_come_in_pages_and_a_wrong_request_is_told_why() {
     let indexes = |it: &Value| column(&it["partitions"]["rows"], "partition");
     await_json(&node, "/api/topic?name=orders&limit=4&page=1", indexes, json!([4, 5, 6, 7]));
     await_json(&node, "/api/topic?name=orders&limit=4&page=99", indexes, json!([28, 29]));
+    await_json(&node, "/api/topic?name=orders&affected=true", indexes, json!([]));
     let names = |it: &Value| column(&it["topics"]["rows"], "name");
     await_json(&node, "/api/topics?filter=RDE", names, json!(["orders"]));
     await_json(&node, "/api/topics?filter=x", names, json!([]));

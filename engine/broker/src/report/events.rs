@@ -32,7 +32,7 @@ impl Answer for EventsQuery {
         let events = shard.log.as_ref().map(|log| log.events()).unwrap_or_default();
         let mut report = EventsReport::default();
         for some in events.chunks(EVENTS_PER_TURN) {
-            for event in some.iter().filter(|event| matches(&self, event)) {
+            for event in some.iter().filter(|event| self.matches(event)) {
                 if report.events.len() < self.limit.min(MAX_ROWS) {
                     report.events.push(EventReport::clone(event));
                 } else {
@@ -43,13 +43,4 @@ impl Answer for EventsQuery {
         }
         Ok(report)
     }
-}
-
-fn matches(query: &EventsQuery, event: &EventReport) -> bool {
-    let (filter, field) = (query.filter.as_str(), query.filter.split_once('='));
-    let has_filter = |(name, value): &(String, String)| {
-        value.contains(filter) || field == Some((name.as_str(), value.as_str()))
-    };
-    (event.is_audit || !query.audit_only)
-        && (event.message.contains(filter) || event.fields.iter().any(has_filter))
 }

@@ -29,6 +29,7 @@ impl Answer for LoadQuery {
             release: RELEASE.into(),
             shards: env.node.shards.iter().map(|it| shard_load(&it.metrics)).collect(),
             disks,
+            disk_moves: env.node.metrics.disk_moves_pending.get(),
         })
     }
 }
@@ -51,6 +52,9 @@ fn shard_load(metrics: &ShardMetrics) -> ShardLoad {
         partitions: metrics.partitions.get(),
         leaders: metrics.leaders.get(),
         under_replicated_partitions: metrics.under_replicated_partitions.get(),
+        damaged_partitions: metrics.damaged_partitions.get(),
+        diverged_partitions: metrics.diverged_partitions.get(),
+        disk_full: metrics.disk_full.get(),
         log_bytes: metrics.log_bytes.get(),
         requests: metrics.requests.get(),
         produced_records: metrics.produced_records.get(),

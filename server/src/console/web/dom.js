@@ -76,6 +76,7 @@ export function update(parent, content) {
 /** @param {Element} old @param {Element} wanted */
 function adapt(old, wanted) {
   const value = wanted instanceof HTMLInputElement || wanted instanceof HTMLSelectElement ? wanted.value : null;
+  if (old instanceof HTMLDetailsElement) wanted.toggleAttribute("open", old.open);
   for (const { name } of [...old.attributes]) if (!wanted.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of wanted.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   update(old, [...wanted.childNodes]);

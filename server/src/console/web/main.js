@@ -13,7 +13,7 @@ import { noteThroughput, overview } from "./views/overview.js";
 import { problemsOf, severity } from "./views/problems.js";
 import { record, records } from "./views/records.js";
 import { topic, topics } from "./views/topics.js";
-import { excuse, heading, link, name, notice, pill } from "./widgets.js";
+import { excuse, heading, link, loginLink, name, notice, pill } from "./widgets.js";
 
 const POLL_MS = 2000;
 const TYPING_MS = 250;
@@ -46,7 +46,7 @@ function drawFrame(cluster) {
   update(find("#about"), [
     make("div", "", `Node ${cluster.node} · version ${cluster.version}`),
     cluster.user && make("div", "", name(cluster.user)),
-    cluster.admission?.status === 401 && link("login", "Log in"),
+    cluster.admission?.status === 401 && loginLink(),
   ]);
 }
 

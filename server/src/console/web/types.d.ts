@@ -62,6 +62,14 @@ export interface Load extends Rates {
   log_bytes: number;
 }
 
+export interface BrokerLoad extends Load {
+  damaged_partitions: number;
+  diverged_partitions: number;
+  disk_moves: number;
+  is_disk_full: boolean;
+  disks: Disk[];
+}
+
 export interface Broker {
   id: number;
   state: "active" | "fenced" | "stopping";
@@ -72,7 +80,7 @@ export interface Broker {
   replicas: number;
   leaders: number;
   out_of_sync: number;
-  load: (Load & { shards: number; busiest_cpu_percent: number; disks: Disk[] }) | null;
+  load: BrokerLoad | null;
 }
 
 export interface BrokerDetails extends Broker {

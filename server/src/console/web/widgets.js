@@ -63,8 +63,11 @@ export const remark = (...children) => make("p", "quiet", children);
 /** @param {string} style @param {Content[]} children */
 export const notice = (style, ...children) => make("div", `notice ${style}`, make("p", "", children));
 
+/** The node sends the browser back, and the browser keeps the fragment. */
+export const loginLink = () => link(`login${location.hash}`, "Log in");
+
 /** Why something is not shown. @param {Missing} missing */
-export const excuse = ({ error, status }) => [sentence(error), status === 401 && [" ", link("login", "Log in")]];
+export const excuse = ({ error, status }) => [sentence(error), status === 401 && [" ", loginLink()]];
 
 /** Names the brokers whose part a view lacks. @param {Silent[]} silent */
 export function silentNotice(silent) {
@@ -85,7 +88,7 @@ export function tiles(...all) {
 export function table(rows, columns, ifEmpty = "None.") {
   if (!rows.length) return remark(ifEmpty);
   const head = make("tr", "", columns.map(([title, style]) => make("th", { class: style, scope: "col" }, title)));
-  const body = rows.map((row) => make("tr", "", columns.map(([, style, cell]) => make("td", style, cell(row)))));
+  const body = rows.map((row) => make("tr", "", columns.map(([title, style, cell]) => make("td", { class: style, "data-title": title }, cell(row)))));
   return make("div", "scroll", make("table", "", make("thead", "", head), make("tbody", "", body)));
 }
 

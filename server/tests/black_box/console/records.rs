@@ -67,6 +67,36 @@ fn paging_and_searching_give_each_record_once_whatever_its_batch() {
 }
 
 #[test]
+fn paging_crosses_the_gaps_that_compaction_leaves() {
+    let node = Node::isolated().with("--set", "log.cleaner.backoff.ms=10").started();
+    let configs =
+        [("cleanup.policy", "compact"), ("segment.ms", "1"), ("min.cleanable.dirty.ratio", "0")];
+    let mut client = node.create_topic(1, &configs);
+    let mut write = |keys: &[&str], later| {
+        let mut batch = BatchBuilder::new();
+        for key in keys {
+            batch.push(Timestamp(now().0 + later), Some(key.as_bytes()), Some(b"x"), &[]);
+        }
+        client.produce(0, &batch.finish());
+    };
+    write(&["a", "b"], -60_000);
+    (0..3).for_each(|_| write(&["often"; 2000], -60_000));
+    write(&["c"], -60_000);
+    // Its time closes the segment before it.
+    write(&["d"], 0);
+    let kept = [0, 1, 6001, 6002, 6003];
+    await_json(
+        &node,
+        "/api/records?topic=orders",
+        |it| column(&it["records"], "offset"),
+        json!(kept),
+    );
+    for is_backward in [false, true] {
+        assert_eq!(walk(&node, "limit=2", is_backward), kept);
+    }
+}
+
+#[test]
 fn binary_data_tombstones_and_what_is_too_large_are_told_apart() {
     let node = Node::isolated().started();
     let mut client = node.create_topic(1, &[]);

@@ -194,7 +194,7 @@ test("it finds a client, and who deleted a topic", async () => {
   await inspect("events");
   await page.selectOption("[name=only]", "audit");
   await page.fill("[name=filter]", "doomed");
-  await shows("#events tbody tr", /audit.*delete.*User:ANONYMOUS.*operator/i);
+  await shows("#events tbody tr", /auditdelete topic doomed by User:ANONYMOUS.*operator/);
   await visit(`topic?name=${encodeURIComponent(HOSTILE)}`);
   await shows("#failure", /no such topic/);
   await inspect("no-topic");
@@ -214,6 +214,9 @@ test("a broker that hangs is named, and a lost broker's partitions come first", 
   await shows("#troubled tbody tr", /^wide\d+offline/);
   await page.emulateMedia({ colorScheme: "dark" });
   await inspect("degraded");
+  await follow("wide");
+  await follow("Hide the healthy ones");
+  await shows("#partitions nav", /^1–25 of 3,33\d/);
 });
 
 test("it says when its node is gone, and has loaded nothing from elsewhere", async () => {

@@ -52,20 +52,20 @@ impl<'a> Decoder<'a> {
         room: usize,
     ) -> (Vec<RecordReport>, usize) {
         let (header, inflated) = (&batch.header, self.codecs.inflated_bytes());
-        if header.count() == 0 || header.base_offset() >= offsets.end {
+        let is_outside =
+            header.base_offset() >= offsets.end || header.end_offset() <= offsets.start;
+        if header.count() == 0 || is_outside {
             return (Vec::new(), 0);
         }
         let found = self.records(batch, kind, &offsets, keep, room).unwrap_or_else(|problem| {
             let (first, last) = (header.base_offset(), header.last_offset());
-            // It stands at its first offset only, so that paging passes it once.
-            let stand_in = offsets.contains(&first).then(|| RecordReport {
-                offset: first.0,
+            vec![RecordReport {
+                offset: first.max(offsets.start).0,
                 time: header.max_timestamp().0,
                 kind: RecordKind::Unreadable,
                 problem: Some(format!("offsets {first} to {last} are not shown: {problem}")),
                 ..common_to(header)
-            });
-            Vec::from_iter(stand_in)
+            }]
         });
         (found, batch.bytes.len() + (self.codecs.inflated_bytes() - inflated) as usize)
     }

@@ -142,21 +142,22 @@ impl Pager<'_> {
             let wanted = chunk.batches.partition_point(|it| it.header.base_offset() < before);
             let size: usize = chunk.batches[..wanted].iter().map(|it| it.bytes.len()).sum();
             for index in (0..wanted).rev() {
-                if let Some(first) = self.take(&chunk, index, from..before, Keep::Last).await {
+                if let Some(first) =
+                    self.take(&chunk, index, offsets.start..before, Keep::Last).await
+                {
                     before = first;
                     break 'chunks;
                 }
-                before = chunk.batches[index].header.base_offset().max(from);
+                before = chunk.batches[index].header.base_offset().max(offsets.start);
                 if self.is_spent() {
                     break 'chunks;
                 }
             }
-            before = from;
+            before = before.min(from);
             if self.is_spent() {
                 break;
             }
-            // A span that is within one batch grows too, or that batch would be read again and again.
-            if size < CHUNK_BYTES / 2 || wanted == 1 {
+            if size < CHUNK_BYTES / 2 {
                 span = span.saturating_mul(2);
             }
         }

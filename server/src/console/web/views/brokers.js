@@ -56,11 +56,15 @@ function votersCard({ voters, controller, id }) {
 }
 
 /** @param {Cluster} cluster */
-export function movesCard({ partitions: { moves, moving } }) {
+export function movesCard({ partitions: { moves, moving }, brokers }) {
+  const betweenDisks = brokers.map(({ id, load }) =>
+    load?.disk_moves ? remark(link(address("broker", { id }), `Broker ${id}`), ` is moving ${plural(load.disk_moves, "replica")} between its disks.`) : null,
+  );
   return card(
     { id: "moves", title: "Moves in progress", note: moving ? plural(moving, "partition") : undefined },
     table(moves, NAMED_PLACEMENT, "No replica is moving between brokers."),
     moving > moves.length && remark(`And ${count(moving - moves.length)} more.`),
+    betweenDisks,
   );
 }
 

@@ -3,8 +3,10 @@
 /** @import { LogEvent, View } from "../types.js" */
 import { get, pick } from "../api.js";
 import { make } from "../dom.js";
-import { moment, plural, zone } from "../format.js";
+import { moment, plural, shorten, zone } from "../format.js";
 import { card, choiceField, filterField, heading, inline, liveForm, pager, pill, quiet, remark, silentNotice, table } from "../widgets.js";
+
+const LONG_VALUE = 200;
 
 /** @param {LogEvent} event */
 function kind({ level, is_audit }) {
@@ -12,10 +14,27 @@ function kind({ level, is_audit }) {
   return inline(is_audit && pill("accent", "audit"), severity ?? (!is_audit && pill("quiet", "info")));
 }
 
-/** @param {LogEvent} event */
-function details({ message, fields }) {
-  const each = fields.map(([field, value]) => make("span", "", quiet(`${field} `), make("bdi", "", value)));
-  return [make("bdi", "", message), each.length > 0 && make("div", "fields", each)];
+/** A long value is folded. @param {LogEvent["fields"]} fields */
+function fieldList(fields) {
+  const each = fields.map(([field, value]) => {
+    if (value.length <= LONG_VALUE) return make("span", "", quiet(`${field} `), make("bdi", "", value));
+    return make("details", "", make("summary", "", quiet(`${field} `), make("bdi", "", shorten(value, LONG_VALUE / 2))), make("bdi", "", value));
+  });
+  return each.length > 0 && make("div", "fields", each);
+}
+
+/** An administrative change begins with what was done, to what and by whom. @param {LogEvent} event */
+function details({ message, fields, is_audit }) {
+  const { resource, principal, outcome } = Object.fromEntries(fields);
+  if (!is_audit || !principal || !outcome) return [make("bdi", "", message), fieldList(fields)];
+  return [
+    `${message.replace(/^audit: /, "")} `,
+    resource && make("strong", "", make("bdi", "", resource), " "),
+    quiet("by "),
+    make("bdi", "", principal),
+    outcome !== "succeeded" && [" ", pill("bad", outcome)],
+    fieldList(fields.filter(([field]) => !["resource", "principal", "outcome"].includes(field))),
+  ];
 }
 
 /** @param {LogEvent[]} rows */

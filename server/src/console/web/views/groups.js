@@ -47,12 +47,12 @@ export const groups = {
 };
 
 /** A lag, with its share of the group's. @param {?number} lag @param {GroupDetails} group */
-const lagShare = (lag, group) => inline(count(lag), bar(lag && group.lag ? lag / group.lag : 0, "warn"));
+const lagShare = (lag, group) => (lag === null ? NONE : inline(count(lag), bar(group.lag ? lag / group.lag : 0, "warn")));
 
 /** @param {GroupDetails} group */
 function historyCard({ lag_history: points }) {
   const head = { id: "history", title: "Lag over time" };
-  if (points.length < 2) return card(head, remark("The coordinator has too few readings so far."));
+  if (points.length < 2) return card(head, remark("There are too few readings so far. They are shown only to a user who may describe all of the group's topics."));
   return card(head, chart({ label: "The group's lag", series: [["Lag", "accent"]], points, span: 60_000, top: roundTop, format: count }));
 }
 
@@ -112,7 +112,7 @@ export const group = {
         ["Members", count(group.members)],
         ["Lag", lagOf(group), group.unseen ? `${plural(group.unseen, "partition")} did not answer` : "records"],
         ["Time behind", duration(group.behind_ms), "the oldest unread record"],
-        ["Rebalances", count(group.rebalances), last && `the last ${duration(Date.now() - last.time)} ago`],
+        ["Rebalances", count(group.rebalances), last && `the latest ${duration(Date.now() - last.time)} ago`],
       ),
       historyCard(group),
       membersCard(group),

@@ -88,8 +88,9 @@ export const overview = {
       ["Lag", "number", lagOf],
     ], "There are no groups to show.");
     // The verdict has named the brokers that give no figures at all.
+    const named = new Set([...cluster.silent.map((it) => it.broker), ...cluster.brokers.filter((it) => it.state === "fenced").map((it) => it.id)]);
     const silent = [topics, groups, events].flatMap((it) => it?.silent ?? []);
-    const unnamed = silent.filter(({ broker }, index) => [...cluster.silent, ...silent.slice(0, index)].every((it) => it.broker !== broker));
+    const unnamed = silent.filter(({ broker }) => !named.has(broker) && named.add(broker));
     return [
       verdict(cluster),
       silentNotice(unnamed),
@@ -97,7 +98,7 @@ export const overview = {
       troubledCard(cluster),
       cluster.brokers.some((it) => it.load) && throughputCard(),
       brokersCard(cluster),
-      cluster.partitions.moving > 0 && movesCard(cluster),
+      (cluster.partitions.moving > 0 || cluster.brokers.some((it) => it.load?.disk_moves)) && movesCard(cluster),
       make("div", "halves",
         busiest && card({ id: "topics", title: "Busiest topics", tools: link(address("topics"), "All topics") }, busiest),
         lagging && card({ id: "groups", title: "Groups with the most lag", tools: link(address("groups"), "All groups") }, lagging),

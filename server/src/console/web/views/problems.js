@@ -23,7 +23,11 @@ function* ofBroker({ id, state, load }, cluster) {
   if (state === "fenced") yield ["bad", [broker(), " is fenced: it is down, starting or cut off."]];
   else if (state === "stopping") yield ["warn", [broker(), " is shutting down."]];
   else if (silent) yield ["warn", [broker(), ` gives no figures: ${silent.reason}.`]];
-  for (const disk of load?.disks ?? []) {
+  if (!load || state === "fenced") return;
+  if (load.is_disk_full) yield ["bad", [broker(), " refuses records, because a disk is full."]];
+  if (load.damaged_partitions) yield ["bad", [broker(), ` has ${plural(load.damaged_partitions, "damaged replica")}.`]];
+  if (load.diverged_partitions) yield ["bad", [broker(), ` has ${plural(load.diverged_partitions, "replica")} whose leader lacks committed records.`]];
+  for (const disk of load.disks) {
     const used = usedShare(disk) ?? 0;
     if (!disk.is_online) yield ["bad", [broker(), " has lost its disk ", name(disk.path), "."]];
     else if (used >= 0.9) {

@@ -4,7 +4,7 @@
 import { get, pick } from "../api.js";
 import { make } from "../dom.js";
 import { byteRate, bytes, count, plural, rate } from "../format.js";
-import { address } from "../route.js";
+import { address, changed } from "../route.js";
 import { card, choiceField, filterField, heading, inline, link, liveForm, name, pager, silentNotice, table, tabs, tiles, topicLink } from "../widgets.js";
 import { configsCard, configsForm } from "./configs.js";
 import { GROUP_COLUMNS } from "./groups.js";
@@ -57,6 +57,9 @@ export const topicHead = (topic, tab) => [
 /** @param {Route} route @param {TopicDetails} topic */
 function partitionsOf(route, topic) {
   const { load, partitions } = topic;
+  const isNarrowed = route.parameters.has("affected");
+  const other = changed(route, { affected: isNarrowed ? null : "true", page: null });
+  const narrowing = (isNarrowed || topic.condition !== "healthy") && link(other, isNarrowed ? "Show all" : "Hide the healthy ones");
   return [
     tiles(
       ["State", conditionPill(topic.condition), extent(topic)],
@@ -65,7 +68,7 @@ function partitionsOf(route, topic) {
       ["Produced", byteRate(load?.bytes_in_rate), `${rate(load?.records_in_rate)} records/s`],
       ["Consumed", byteRate(load?.bytes_out_rate), link(address("topic", { name: topic.name, tab: "groups" }), plural(topic.groups.length, "group"))],
     ),
-    card({ id: "partitions", title: "Partitions", tools: pager(route, partitions) }, table(partitions.rows, [
+    card({ id: "partitions", title: "Partitions", tools: [narrowing, pager(route, partitions)] }, table(partitions.rows, [
       ["Partition", "", (it) => String(it.partition)],
       ...PLACEMENT,
       ["Leader's shard", "number", (it) => count(it.log?.shard)],
@@ -86,7 +89,7 @@ export const topic = {
     return [topicHead(this.title(route), tab), tab === "configs" && configsForm(route)];
   },
   async body(route) {
-    const [topic, tab] = [await get("topic", pick(route, "name", "page")), route.parameters.get("tab")];
+    const [topic, tab] = [await get("topic", pick(route, "name", "affected", "page")), route.parameters.get("tab")];
     if (tab === "configs") return configsCard(route, topic.configs);
     if (tab !== "groups") return [silentNotice(topic.silent), partitionsOf(route, topic)];
     const head = { id: "groups", title: "Groups that read it", note: "with their lag over all their topics" };
