@@ -56,7 +56,9 @@ fn configure(cluster: &Cluster, name: &'static str, value: impl ToString) {
     let value = Some(value.to_string().into());
     let config = AlterableConfig::default().with_name(name.into()).with_value(value);
     let broker = AlterConfigsResource::default().with_resource_type(4);
-    let broker = broker.with_resource_name("1".into()).with_configs(vec![config]);
+    // The balancer's settings are for all brokers.
+    let id = if name.starts_with("balancer.") { "" } else { "1" };
+    let broker = broker.with_resource_name(id.into()).with_configs(vec![config]);
     let request = IncrementalAlterConfigsRequest::default().with_resources(vec![broker]);
     assert_eq!(cluster.call(ONE, 1, &request).unwrap().responses[0].error_code, 0);
 }

@@ -188,7 +188,9 @@ fn small_cluster(brokers: i32) -> Cluster {
     let mut cluster = cluster(brokers, |it| it);
     for id in cluster.ids() {
         cluster.shut_down(id);
-        cluster.add(cluster.node(id).spec.clone().shards(1).memory(4 << 20));
+        // Or the leaders that the restarts have moved would move back during a story.
+        let spec = cluster.node(id).spec.clone().set("auto.leader.rebalance.enable", false);
+        cluster.add(spec.shards(1).memory(4 << 20));
     }
     cluster.settle();
     cluster
