@@ -309,6 +309,36 @@ fn retention_compaction_and_deletion_go_on_during_a_move() {
 }
 
 #[test]
+fn a_copy_loses_the_records_that_its_replica_truncates() {
+    let mut cluster = trio_with(with_dirs, orders().partitions(3));
+    let mut partitions = (0..3).map(|index| (ORDERS.0, index));
+    let partition = partitions.find(|&it| cluster.leader_of(it) == ONE).unwrap();
+    let to = if home(&cluster, partition) == THIRD { SECOND } else { THIRD };
+    let mut values = fill(&cluster, partition, 5);
+    configure(&cluster, RATE, 4000);
+    cluster.isolate(ONE);
+    for _ in 0..20 {
+        cluster.produce_at(ONE, partition, &"doomed".repeat(500), Acks::Leader).unwrap();
+    }
+    assert_eq!(ask(&cluster, partition, to), None);
+    cluster.run_for(A_WHILE);
+    assert!(cluster.node(ONE).metric("disk_move_bytes") > 10_000);
+    cluster.produce(partition, "kept", Acks::All).unwrap();
+    values.push("kept".into());
+    cluster.heal();
+    assert_eq!(home(&cluster, partition), to);
+    assert_eq!(cluster.node(ONE).metric("truncations"), 1);
+    cluster.lose_power(ONE);
+    cluster.restart(ONE);
+    cluster.settle();
+    assert_eq!(cluster.log_at(ONE, partition).unwrap().texts(), values);
+    assert_eq!(
+        (cluster.counts().get("damage_found"), cluster.node(ONE).metric("truncations")),
+        (0, 0)
+    );
+}
+
+#[test]
 fn transactions_and_producers_survive_moves_of_their_partition_and_of_their_coordinator() {
     let mut cluster = alone(orders());
     let (client, id) = (cluster.client(), StrBytes::from("till"));
