@@ -179,6 +179,12 @@ impl ProducerState {
             {
                 self.finish_transaction(Outcome::Abort, None);
             }
+            // The second generation's answer where the first says `ProducerFenced`.
+            (CoordinatorRequest::End(_, Outcome::Commit), Some(InvalidTxnState)) => {
+                let why =
+                    "the coordinator has aborted the transaction, as it does after its timeout";
+                self.halt(error.context(why).with_kind(ErrorKind::Fenced));
+            }
             (CoordinatorRequest::End(_, Outcome::Commit), Some(TransactionAbortable)) => {
                 transaction.fail(error)
             }

@@ -307,3 +307,21 @@ fn garbled_replies_never_panic_a_consumer_or_change_a_record() {
     }
     assert!(errors > 20 && records > 500, "{errors} errors, {records} records");
 }
+
+#[test]
+fn a_commit_after_the_transaction_timed_out_is_fenced_in_both_generations() {
+    for second_generation in [false, true] {
+        let cluster = with_orders(1);
+        let program = program(&cluster);
+        let builder = producer(&cluster, &program).transactional_id("slow");
+        let builder = builder.transaction_timeout(MINUTE).__second_generation(second_generation);
+        let producer = cluster.block_on(builder.connect()).unwrap();
+        cluster.block_on(async {
+            producer.begin_transaction().await.unwrap();
+            producer.send(Record::to("orders").value("late")).await.unwrap().await.unwrap();
+        });
+        cluster.run_for(2 * MINUTE);
+        let error = cluster.block_on(producer.commit_transaction()).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Fenced, "{error}");
+    }
+}
