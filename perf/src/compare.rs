@@ -30,6 +30,7 @@ mod tail;
 mod throughput;
 mod trial;
 mod tuning;
+mod watched;
 mod workload;
 
 use anyhow::Result;

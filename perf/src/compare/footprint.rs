@@ -53,7 +53,7 @@ fn watch_idle(trial: &mut Trial<'_>, case: &str, cpu: Metric, memory: Metric) ->
 }
 
 /// A producer for a new topic, and the limit at which it has written to every partition.
-fn writer_of_all(trial: &mut Trial<'_>, partitions: i32) -> Result<(Generator, Limit)> {
+pub(super) fn writer_of_all(trial: &mut Trial<'_>, partitions: i32) -> Result<(Generator, Limit)> {
     let shape = Shape {
         producers: 1,
         partitions_per_producer: partitions as usize,

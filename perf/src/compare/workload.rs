@@ -11,7 +11,7 @@ use super::comparison::Comparison;
 use super::trial::Trial;
 use super::{
     backlog, behind, commits, crowd, faults, footprint, java, latency, lifecycle, locality, memory,
-    metadata, parallel, retention, scaling, startup, tail, throughput,
+    metadata, parallel, retention, scaling, startup, tail, throughput, watched,
 };
 
 /// Something to measure. They run in this order.
@@ -73,6 +73,8 @@ pub enum Workload {
     Partitions,
     /// Memory, and a client that behaves, among 5,000 that idle, stall or flood (Skidway only)
     Crowd,
+    /// Scrapes and console pages with 10,000 clients and 10,000 partitions (Skidway only)
+    Watched,
     /// Peak memory at 1, 8 and 64 shards, and what is left after a rest (Skidway only)
     Memory,
     /// Time to serve after kill -9, with 1 GB and with 10 GB stored (Skidway only)
@@ -157,6 +159,7 @@ impl Workload {
             Self::Idle => Plan::Solo(one, footprint::idle),
             Self::Partitions => Plan::Solo(ClusterSetup::Confined, footprint::partitions),
             Self::Crowd => Plan::Solo(ClusterSetup::ManyClients, crowd::run),
+            Self::Watched => Plan::Solo(ClusterSetup::Fresh, watched::run),
             Self::Memory => Plan::Free(memory::run),
             Self::Recovery => Plan::Solo(one, footprint::recovery),
             Self::Compaction => Plan::Solo(ClusterSetup::Cleaning, lifecycle::compaction),
@@ -182,6 +185,7 @@ impl Workload {
             | Self::Growth
             | Self::Partitions
             | Self::Crowd
+            | Self::Watched
             | Self::Recovery
             | Self::Compaction
             | Self::Deletion
@@ -191,9 +195,9 @@ impl Workload {
         }
     }
 
-    /// An older build may lack the metric that `locality` reads.
+    /// An older build may lack the metric that `locality` reads, and the pages of `watched`.
     pub(super) fn is_for_baseline(self) -> bool {
-        self != Self::Locality
+        !matches!(self, Self::Locality | Self::Watched)
     }
 
     /// Whether the portable back end runs it too. These two are the first of their setup.

@@ -19,7 +19,7 @@ use skidway_protocol::{ResponseError, shards};
 
 pub use access::Access;
 pub use admin::{Admin, Partition, Routes, Topic};
-pub use connection::{Connection, MAX_FRAME, decode_response, encode_request};
+pub use connection::{Connection, MAX_FRAME, decode_response, encode_request, encode_request_from};
 pub use endpoint::Endpoint;
 pub use login::{authenticate_request, handshake_request};
 pub use topic::{

@@ -122,11 +122,21 @@ pub fn encode_request<R: ApiRequest>(
     correlation_id: i32,
     request: &R,
 ) -> Result<BytesMut> {
+    encode_request_from(StrBytes::from_static_str("skidway-perf"), version, correlation_id, request)
+}
+
+/// As [`encode_request`], with another client id.
+pub fn encode_request_from<R: ApiRequest>(
+    client_id: StrBytes,
+    version: i16,
+    correlation_id: i32,
+    request: &R,
+) -> Result<BytesMut> {
     let header = RequestHeader::default()
         .with_request_api_key(R::KEY)
         .with_request_api_version(version)
         .with_correlation_id(correlation_id)
-        .with_client_id(Some(StrBytes::from_static_str("skidway-perf")));
+        .with_client_id(Some(client_id));
     let mut frame = BytesMut::new();
     frame.put_u32(0);
     header.encode(&mut frame, R::header_version(version))?;
