@@ -22,6 +22,7 @@ mod load;
 mod logging;
 mod migration;
 mod monitoring;
+mod operating;
 mod resident;
 mod routing;
 mod security;
