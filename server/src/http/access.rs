@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use base64::prelude::*;
-use hyper::StatusCode;
 use hyper::header::{AUTHORIZATION, HOST};
+use hyper::{StatusCode, Version};
 use skidway_metadata::Image;
 use skidway_security::acl::Caller;
 use skidway_security::scram::Hash;
@@ -227,7 +227,9 @@ impl HttpAccess {
 }
 
 fn applicant(request: &Request, client: &HttpClient, login: Option<&Login>) -> Applicant {
-    let is_proxied = PROXY_HEADERS.iter().any(|&name| request.headers().contains_key(name));
+    // By default nginx adds no header, but it speaks HTTP/1.0, which no browser does.
+    let is_proxied = request.version() == Version::HTTP_10
+        || PROXY_HEADERS.iter().any(|&name| request.headers().contains_key(name));
     Applicant {
         password: login.and_then(|it| it.password.clone()),
         has_certificate: client.certified.is_some(),

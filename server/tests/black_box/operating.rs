@@ -69,7 +69,7 @@ fn throttle_the_hammering_client(cluster: &SecuredCluster) {
     cluster.run("quota set --client-id dashboard --request-percent 0.01");
     eventually(|| {
         let clients = cluster.console(2, "/api/clients")?;
-        let mut throttled = rows(&clients["clients"]).filter(|it| it["throttled_ms"] != 0);
+        let mut throttled = rows(&clients["clients"]["rows"]).filter(|it| it["throttled_ms"] != 0);
         let client = throttled.next().with_context(|| format!("nobody is held back: {clients}"))?;
         assert_eq!((&client["client_id"], throttled.next()), (&json!("dashboard"), None));
         ensure!(
@@ -84,24 +84,24 @@ fn throttle_the_hammering_client(cluster: &SecuredCluster) {
 
 fn find_the_member_that_lags(cluster: &SecuredCluster) {
     let stuck = member(cluster, "billing-2", true);
-    let blames_it = |group: &Value| {
+    let blames_it = |members: &Value| {
         let lag_of = |client_id: &str| {
-            let member = rows(&group["members"]).find(|it| it["client_id"] == client_id);
+            let member = rows(members).find(|it| it["client_id"] == client_id);
             member
                 .and_then(|it| it["lag"].as_u64())
-                .with_context(|| format!("{client_id}: {group}"))
+                .with_context(|| format!("{client_id}: {members}"))
         };
-        ensure!(lag_of("billing-2")? > 40 + 4 * lag_of("billing-1")?, "{group}");
+        ensure!(lag_of("billing-2")? > 40 + 4 * lag_of("billing-1")?, "{members}");
         Ok(())
     };
     let group = eventually(|| {
         let group = cluster.json("group describe billing");
-        blames_it(&group).map(|()| group)
+        blames_it(&group["members"]).map(|()| group)
     });
     assert!(group["behind_ms"].as_u64().unwrap() > 0, "{group}");
     assert!(group["last_rebalance"]["cause"].as_str().unwrap().contains("billing-"), "{group}");
     for node in 1..=3 {
-        eventually(|| blames_it(&cluster.console(node, "/api/group?id=billing")?));
+        eventually(|| blames_it(&cluster.console(node, "/api/group?id=billing")?["member_list"]));
     }
     stuck.stop();
 }
@@ -119,7 +119,8 @@ fn find_who_deleted_a_topic(cluster: &SecuredCluster) {
     for node in 1..=3 {
         eventually(|| {
             let events = cluster.console(node, "/api/events?filter=invoices&audit=true")?;
-            let deletion = rows(&events["events"]).find(is_deletion).context("no deletion")?;
+            let deletion =
+                rows(&events["events"]["rows"]).find(is_deletion).context("no deletion")?;
             ensure!(deletion.to_string().contains("User:intern"), "{deletion}");
             Ok(())
         });
@@ -129,7 +130,7 @@ fn find_who_deleted_a_topic(cluster: &SecuredCluster) {
 /// How many of the partitions of `orders` have an in-sync replica on `broker`.
 fn in_sync_on(cluster: &SecuredCluster, broker: i32) -> usize {
     let topic = cluster.json("topic describe orders");
-    rows(&topic["partitions"]).filter(|it| rows(&it["isr"]).any(|id| id == broker)).count()
+    rows(&topic["partitions"]).filter(|it| rows(&it["in_sync"]).any(|id| id == broker)).count()
 }
 
 fn add_a_broker(cluster: &mut SecuredCluster) {

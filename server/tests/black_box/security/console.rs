@@ -2,6 +2,7 @@
 
 use skidway_security::acl::Operation::{Alter, Describe, DescribeConfigs, Read};
 use skidway_security::acl::ResourceType::{Cluster, Group, Topic};
+use skidway_test_kit::http::exchange;
 use skidway_test_kit::samples::{grant, revoke};
 use skidway_test_kit::{CertificateAuthority, Node, wait_until};
 
@@ -62,6 +63,8 @@ fn without_a_login_details_go_only_to_the_nodes_own_machine() {
     assert_eq!(statuses(&node, ""), [200; 3]);
     assert_eq!(statuses(&node, FOREIGN), [403; 3]);
     assert_eq!(statuses(&node, PROXIED), [403; 3]);
+    let as_nginx_asks = format!("GET {RECORDS} HTTP/1.0\r\nHost: {}\r\n\r\n", node.http_address());
+    assert_eq!(exchange(node.http_address(), as_nginx_asks.as_bytes()).unwrap().0, 403);
     for path in ["/api/topic?name=orders", "/api/brokers/1", "/api/group?id=readers"] {
         let (status, body) = ask(&node, path, PROXIED);
         assert!(status == 200 && body.contains("http.details=anywhere"), "{body}");
