@@ -1,9 +1,9 @@
 //! Which replica or leadership to move next.
 //!
 //! A broker's load has several measures, each as a share of the average broker's. A move must lower
-//! the sum of the squares of those shares, so moves come to an end. It must also leave its source
-//! above its target by the threshold, so the opposite move needs a swing of twice that. Replicas
-//! are evened first, and then preferred leaders, which changes nothing for the replicas.
+//! the sum of the squares of those shares, so moves come to an end. Its two brokers must also
+//! differ by the threshold beyond the replica's own load, so the opposite move needs a swing of
+//! twice that. Replicas are evened first, and then preferred leaders, which moves no replica.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;

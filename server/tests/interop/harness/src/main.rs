@@ -61,6 +61,8 @@ fn main() -> Result<()> {
             serve(skidway, layout, &settings)
         }
         Command::Differential(selection) => {
+            // Kafka moves no replica by itself, and the scripts compare where replicas are.
+            let skidway = skidway.map(|it| it.with("--set", "balancer.enable=false"));
             differential::run(skidway.as_ref(), cli.port, &cli.directory, &selection)
         }
         Command::Classpath => {
