@@ -114,8 +114,11 @@ mod tests {
     use super::Change::*;
     use super::*;
 
-    /// Starts with the secret `a`. Each step gives the two files, and what is then logged and accepted.
-    fn check(steps: &[(&str, Option<&str>, &[Change], &[&str])]) {
+    /// The two files, and what is then logged and accepted.
+    type Step<'a> = (&'a str, Option<&'a str>, &'a [Change], &'a [&'a str]);
+
+    /// Starts with the secret `a`.
+    fn check(steps: &[Step]) {
         let secrets = PeerSecrets::new(Secret::new("a"), None);
         let (first, mut rotation) = (secrets.accepted().remove(0), Rotation::new(secrets.clone()));
         for &(current, next, changes, accepted) in steps {

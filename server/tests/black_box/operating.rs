@@ -135,6 +135,8 @@ fn in_sync_on(cluster: &SecuredCluster, broker: i32) -> usize {
 
 fn add_a_broker(cluster: &mut SecuredCluster) {
     cluster.run("config set balancer.delay.ms=500 balancer.interval.ms=100");
+    // However full this machine's disk is.
+    cluster.run("config set balancer.disk.limit.percent=100");
     cluster.add_node(4);
     // An even share is 6.
     eventually(|| {

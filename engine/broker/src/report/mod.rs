@@ -61,10 +61,11 @@ pub(crate) trait Answer: Query {
 }
 
 type Answering = LocalFuture<Result<Bytes, ReportError>>;
+type Start = fn(Rc<Shard>, Option<Authorizer>, &[u8]) -> Result<Answering, ReportError>;
 
 struct Route {
     name: &'static str,
-    start: fn(Rc<Shard>, Option<Authorizer>, &[u8]) -> Result<Answering, ReportError>,
+    start: Start,
 }
 
 impl Route {

@@ -110,7 +110,8 @@ pub(super) fn read(bytes: &[u8]) -> Result<Lines, Faults> {
             line.lossy.trim_start_matches(|c: char| c.is_whitespace() || ",;\"".contains(c));
         let is_comment = line.lossy.trim_start().trim_start_matches('"').starts_with('#');
         // Excel may name its separator above the heading.
-        if !start.is_empty() && !is_comment && !(text.is_empty() && start.starts_with("sep=")) {
+        let names_separator = text.is_empty() && start.starts_with("sep=");
+        if !start.is_empty() && !is_comment && !names_separator {
             text.extend([line.checked().map_err(|it| vec![it.to_string()])?, "\n"]);
             numbers.push(line.number);
         }

@@ -218,7 +218,7 @@ mod tests {
 
         /// A round so long after the last that every replica has rested.
         fn round_with(&mut self, loads: &[DiskLoad]) -> Vec<(i32, usize)> {
-            self.now = self.now + REST;
+            self.now += REST;
             let moves = self.balancer.decide(self.now, limits(), loads, &self.replicas);
             moves.iter().for_each(|&(id, to)| self.replicas[id.index as usize].directory = to);
             moves.into_iter().map(|(id, to)| (id.index, to)).collect()
