@@ -3,6 +3,7 @@
 pub(crate) mod accounts;
 pub(crate) mod affinity;
 pub(crate) mod fetch_session;
+pub(crate) mod group_activity;
 pub(crate) mod login;
 pub(crate) mod ranking;
 pub(crate) mod redirect;
@@ -17,12 +18,12 @@ use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 
 use self::fetch_session::FetchSession;
+use self::group_activity::GroupActivity;
 use self::login::Login;
 use self::redirect::MetadataRedirect;
 use self::routing::Routing;
 use self::stats::ConnectionStats;
 use self::throttle::Throttle;
-use crate::api::audit::GroupActivity;
 
 /// Who is at the other end. Every handler is given it.
 pub(crate) struct Client {

@@ -10,9 +10,8 @@ mod quorum;
 mod record_ages;
 mod records;
 mod replicas;
-pub(crate) mod topics;
+mod topics;
 
-use std::cell::Cell;
 use std::pin::pin;
 use std::rc::Rc;
 
@@ -84,10 +83,6 @@ impl Route {
     }
 }
 
-/// How many reports a shard is making.
-#[derive(Default)]
-pub(crate) struct RunningReports(Cell<usize>);
-
 /// Answers an encoded query. Dropping the future ends the work.
 pub(crate) async fn answer(
     shard: &Rc<Shard>,
@@ -99,18 +94,18 @@ pub(crate) async fn answer(
         ReportError::new(ResponseError::UnsupportedVersion, "this release has no such report")
     })?;
     let busy = || ReportError::new(ResponseError::RequestTimedOut, "the broker is busy");
-    if shard.reports.0.get() == MAX_RUNNING {
+    if shard.running_reports.get() == MAX_RUNNING {
         return Err(busy());
     }
     let answering = (route.start)(Rc::clone(shard), access, json)?;
     let ((mut sender, receiver), held) = (oneshot::channel(), Rc::clone(shard));
-    shard.reports.0.update(|count| count + 1);
+    shard.running_reports.update(|count| count + 1);
     shard.env.host.spawn_background(async move {
         let outcome = match select(answering, pin!(sender.cancellation())).await {
             Either::Left((outcome, _)) => Some(outcome),
             Either::Right(_) => None,
         };
-        held.reports.0.update(|count| count - 1);
+        held.running_reports.update(|count| count - 1);
         // The caller may have left.
         let _ = outcome.map(|outcome| sender.send(outcome));
     });

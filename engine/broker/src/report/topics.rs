@@ -1,14 +1,11 @@
 //! A broker's share of each topic.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BinaryHeap;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Arc;
 
-use skidway_host::Instant;
 use skidway_metadata::Topic;
-use skidway_records::TopicId;
 use skidway_replica::ShardReplicas;
 use skidway_report::ReportError;
 use skidway_report::node::{TopicLoad, TopicsQuery, TopicsReport};
@@ -18,29 +15,10 @@ use skidway_shard::PerShard;
 use super::{Answer, MAX_ROWS};
 use crate::api::access::{Authorizer, Resource};
 use crate::shard::Shard;
+use crate::shard::topic_loads::Loads;
 
 /// Replicas or topics visited between two turns for other tasks.
 const STRIDE: usize = 512;
-
-/// Topics are ranked by their traffic since a query that is at least this old, if there is one.
-const RANKING_PERIOD: Duration = Duration::from_secs(2);
-
-type Loads = BTreeMap<TopicId, TopicLoad>;
-
-/// What two earlier queries found, the older first.
-#[derive(Default)]
-pub(crate) struct EarlierLoads(Mutex<(Arc<Loads>, Instant, Arc<Loads>)>);
-
-impl EarlierLoads {
-    /// Gives what to compare `loads` with, and may keep them for a later query.
-    fn baseline(&self, loads: &Arc<Loads>, now: Instant) -> Arc<Loads> {
-        let (older, taken_at, newer) = &mut *self.0.lock().expect("a panic ends the process");
-        if now >= *taken_at + RANKING_PERIOD {
-            (*older, *taken_at) = (std::mem::replace(newer, Arc::clone(loads)), now);
-        }
-        Arc::clone(older)
-    }
-}
 
 impl Answer for TopicsQuery {
     async fn answer(

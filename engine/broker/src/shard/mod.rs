@@ -7,7 +7,9 @@ pub(crate) mod request_errors;
 pub(crate) mod request_memory;
 pub(crate) mod request_times;
 pub(crate) mod sessions;
+pub(crate) mod topic_loads;
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,13 +27,12 @@ use self::request_errors::RequestErrors;
 use self::request_memory::{RequestMemory, RequestQueue};
 use self::request_times::RequestTimes;
 use self::sessions::SaslSessions;
+use self::topic_loads::EarlierLoads;
 use crate::api::audit::RefusalLimit;
 use crate::client::accounts::Accounts;
 use crate::client::table::ClientTable;
 use crate::client::throttle::ShardQuotas;
 use crate::node::log::NodeLog;
-use crate::report::RunningReports;
-use crate::report::topics::EarlierLoads;
 
 /// What the front ends of all shards share.
 pub(crate) struct SharedByShards {
@@ -73,7 +74,7 @@ pub(crate) struct Shard {
     pub(crate) audit_refusals: RefusalLimit,
     pub(crate) sessions: SaslSessions,
     pub(crate) load: ShardLoad,
-    pub(crate) reports: RunningReports,
+    pub(crate) running_reports: Cell<usize>,
     pub(crate) earlier_loads: Arc<EarlierLoads>,
 }
 
@@ -99,7 +100,7 @@ impl Shard {
             audit_refusals: RefusalLimit::default(),
             sessions: SaslSessions::default(),
             load: ShardLoad::new(Rc::clone(&env)),
-            reports: RunningReports::default(),
+            running_reports: Cell::new(0),
             earlier_loads: Arc::clone(&shared.earlier_loads),
             env,
             replicas,

@@ -18,7 +18,6 @@ use skidway_protocol::ApiRequest;
 use self::changes::Changes;
 use super::handler::Call;
 
-pub(crate) use self::groups::GroupActivity;
 pub(crate) use self::refusals::RefusalLimit;
 pub(super) use self::topics::begin_auto_creation;
 
