@@ -76,7 +76,7 @@ impl AppendQueue {
     }
 
     /// Whether an append may go ahead without queueing.
-    #[inline]
+    #[inline(always)]
     pub fn is_open(&self) -> bool {
         self.waiting.borrow().is_empty()
             && (self.stores.have_capacity() || self.env.contact.is_fenced())

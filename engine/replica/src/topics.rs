@@ -124,7 +124,7 @@ impl TopicTable {
     }
 
     /// This shard's replica of a partition.
-    #[inline]
+    #[inline(always)]
     pub fn here(&self, id: PartitionId) -> Result<Rc<Partition>, ResponseError> {
         let partition = self.local.borrow().get(&id).cloned();
         partition.ok_or_else(|| self.owner(id).err().unwrap_or(ResponseError::NotLeaderOrFollower))

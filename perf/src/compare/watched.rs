@@ -27,7 +27,7 @@ const CASE: &str = "10,000 clients and 10,000 partitions";
 
 const CLIENTS: usize = 10_000;
 /// What the node needs for itself and for the producers.
-const OTHER_FILES: usize = 100;
+const OTHER_FILES: usize = 150;
 const PARTITIONS: i32 = 10_000;
 /// The first has offsets in every partition, and each of the others in ten.
 const GROUPS: i32 = 1000;
@@ -37,7 +37,7 @@ const GROUPS: i32 = 1000;
 const PAUSE: Duration = Duration::from_millis(500);
 
 pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
-    const SLOWEST: Metric = Metric::new("ms, the slowest answer", &[AtMost(1000.0)]);
+    const TIME: Metric = Metric::new("ms to answer", &[AtMost(1000.0)]);
     const QUIET: Metric = Metric::new("produce p99 with nobody watching, ms", &[]);
     const WATCHED: Metric = Metric::new("produce p99 meanwhile, ms", &[]);
     const GROWTH: Metric = Metric::new("p99 meanwhile against nobody watching", &[AtMost(1.2)]);
@@ -65,7 +65,7 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
                     if index == 1 {
                         trial.record(
                             &format!("GET {path}"),
-                            SLOWEST,
+                            TIME,
                             milliseconds_for(port, path)?,
                         );
                     }

@@ -167,7 +167,7 @@ impl Producers {
     }
 
     /// Remembers a batch that is in the log, unless a later one of its producer is known.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn record(&mut self, header: &BatchHeader, marker: Option<Marker>, now: Timestamp) {
         let Some(sender) = header.producer() else {
             return;

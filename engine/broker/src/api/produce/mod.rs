@@ -151,6 +151,7 @@ impl PendingProduce {
     }
 
     /// Ready when every batch has its answer.
+    #[inline]
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>, now: Instant) -> Poll<()> {
         if self.here.poll(cx).is_pending() {
             if now < self.here.options.deadline {
@@ -169,6 +170,7 @@ impl PendingProduce {
     }
 
     /// Appends the response to `out`.
+    #[inline]
     pub(crate) fn reply(
         &mut self,
         shard: &Shard,
