@@ -8,7 +8,7 @@ use skidway_security::scram::{Credential, Hash};
 
 use crate::{
     BrokerEpoch, BrokerState, ClusterId, ConfigResource, FormatVersion, Generation, Image,
-    Partition, Profile, Quota, QuotaEntity,
+    Partition, Profile, Quota, QuotaEntity, QuotaType,
 };
 
 /// One change to the metadata. A log entry holds a list of them, which takes effect as a whole.
@@ -123,6 +123,21 @@ pub enum MetadataRecord {
     },
     /// A node's data directory has durably reached a generation.
     GenerationSet(NodeId, Generation),
+}
+
+impl MetadataRecord {
+    /// The first version whose entries can hold it.
+    pub(crate) fn since(&self) -> FormatVersion {
+        match self {
+            Self::TopicRefusalSet { .. } | Self::DrainedSet { .. } => FormatVersion::V2,
+            Self::QuotaSet { entity, .. } if entity.ip.is_some() => FormatVersion::V2,
+            Self::QuotaSet { quota, .. } => {
+                let set = QuotaType::ALL.into_iter().filter(|&it| quota.rate(it).is_some());
+                set.map(QuotaType::since).fold(FormatVersion::OLDEST, Ord::max)
+            }
+            _ => FormatVersion::OLDEST,
+        }
+    }
 }
 
 /// A log entry in the making: the records decided so far, and the image that they lead to, so that

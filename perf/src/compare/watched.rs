@@ -63,11 +63,7 @@ pub(super) fn run(trial: &mut Trial<'_>) -> Result<()> {
             let (outcome, ()) = bystander.run_during(|| {
                 for path in &paths {
                     if index == 1 {
-                        trial.record(
-                            &format!("GET {path}"),
-                            TIME,
-                            milliseconds_for(port, path)?,
-                        );
+                        trial.record(&format!("GET {path}"), TIME, milliseconds_for(port, path)?);
                     }
                     interrupt::sleep(PAUSE)?;
                 }

@@ -85,7 +85,10 @@ impl Image {
 
     /// A snapshot of it.
     pub fn encode(&self) -> Vec<u8> {
-        encode_entry(&self.records(), self.format)
+        let records = self.records();
+        // Whatever a log has put into the image, its snapshot must be readable.
+        let format = records.iter().map(MetadataRecord::since).fold(self.format, Ord::max);
+        encode_entry(&records, format)
     }
 
     /// The image that a snapshot holds.
