@@ -102,6 +102,7 @@ fn drive(cluster: &mut Cluster, env: &Rc<RunEnv>, mut rng: Rng) -> Result<(), Vi
         stuck => Err(format!("{stuck:?} never finished")),
     })?;
     env.result()?;
+    nemesis.unpin_replicas()?;
     nemesis.await_balance()?;
     nemesis.expect(|nemesis| {
         let cluster = &nemesis.cluster;

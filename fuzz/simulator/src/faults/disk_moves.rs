@@ -61,6 +61,25 @@ impl Nemesis<'_> {
         self.repairs.at(until, Repair::MendDisk(node));
     }
 
+    /// In a balancing run, gives the balancer the replicas that were placed on a disk by hand.
+    pub(crate) fn unpin_replicas(&mut self) -> Result<(), Violation> {
+        let Some((node, _)) = self.env.plan.multi_dir_node.zip(self.env.plan.balancing) else {
+            return Ok(());
+        };
+        self.expect_disks_to_settle()?;
+        self.expect(|nemesis| {
+            let (cluster, client) = (&nemesis.cluster, nemesis.cluster.client());
+            let image = cluster.node(node).handle().and_then(|it| it.image()).unwrap_or_default();
+            for topic in image.topics() {
+                for (id, _) in topic.iter() {
+                    let request = client.move_to_directory(node, (&topic.name, id.index), "any");
+                    cluster.block_on(request).map_err(|error| error.to_string())?;
+                }
+            }
+            Ok(())
+        })
+    }
+
     /// Waits until no replica is moving between disks, and none has left a copy behind.
     pub(crate) fn expect_disks_to_settle(&mut self) -> Result<(), Violation> {
         let Some(node) = self.env.plan.multi_dir_node else {

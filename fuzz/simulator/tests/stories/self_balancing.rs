@@ -123,3 +123,21 @@ fn two_busy_partitions_on_one_broker_are_parted() {
     cluster.run_for(SECOND * 3);
     assert_ne!(cluster.leader_of(("orders", busy[0])), cluster.leader_of(("orders", busy[1])));
 }
+
+#[test]
+fn a_replica_that_is_pinned_to_a_disk_stays_on_its_broker_until_it_is_unpinned() {
+    let first = quick(1, &[1]).set("log.dirs", format!("{},/second", NodeSpec::DATA_DIR));
+    let mut cluster =
+        Cluster::with_nodes([first], 7).with_topic(orders().partitions(2).replicas(1));
+    let place = |cluster: &Cluster, index, path| {
+        let request = cluster.client().move_to_directory(ONE, ("orders", index), path);
+        assert_eq!(cluster.block_on(request).unwrap(), 0);
+    };
+    (0..2).for_each(|index| place(&cluster, index, "/second"));
+    cluster.add(quick(2, &[1]));
+    cluster.run_for(SECOND * 10);
+    assert_eq!(holders(&cluster, 2), [[ONE]; 2]);
+    place(&cluster, 1, "any");
+    cluster.run_for(SECOND * 10);
+    assert_eq!(holders(&cluster, 2), [[ONE], [NodeId(2)]]);
+}

@@ -168,6 +168,10 @@ impl LogDirAssignment {
         self.pins.contains_key(&id)
     }
 
+    pub(super) fn pinned(&self) -> BTreeSet<PartitionId> {
+        self.pins.keys().copied().collect()
+    }
+
     /// Notes an operator's choice of directory. With only one there is no choice, and no roster.
     pub(super) fn set_pin(&mut self, id: PartitionId, directory: Option<usize>) {
         let pin =

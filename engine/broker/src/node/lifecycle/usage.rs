@@ -1,5 +1,6 @@
 //! Reports the broker's usage to the cluster's balancer. The rules are in `usage_meter`.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,10 +45,15 @@ impl BrokerLifecycle {
                 meter = UsageMeter::default();
                 continue;
             }
+            let mut pinned = BTreeSet::new();
+            if dirs.opened().len() > 1 {
+                pinned = self.with_log_dirs(|it| it.pinned()).await;
+            }
             let shards = (0..self.node.shards.len()).map(|it| self.mail.call(it, take_activity));
             let is_movable = |id: PartitionId| {
                 let found = image.topic(id.topic).zip(image.partition(id));
                 found.is_some_and(|(topic, it)| topic.allows_balancing(it, &settings))
+                    && !pinned.contains(&id)
             };
             let mut round = meter.begin(elapsed, settings.balancer_interval);
             for stride in join_all(shards).await.iter().flat_map(|it| it.chunks(STRIDE)) {
