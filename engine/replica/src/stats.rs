@@ -8,7 +8,7 @@ use skidway_records::{Offset, PartitionId};
 use crate::replicas::ShardReplicas;
 
 /// Replicas visited between two turns for other tasks.
-const STRIDE: usize = 1024;
+const STRIDE: usize = 128;
 
 /// This node's copy of a partition.
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +33,8 @@ pub struct NodeReplicaStats(Arc<[Vec<ReplicaStats>]>);
 
 impl NodeReplicaStats {
     /// Joins what [`replica_stats`] gave for each shard.
-    pub fn new(by_shard: Vec<Vec<ReplicaStats>>) -> Self {
+    pub fn new(mut by_shard: Vec<Vec<ReplicaStats>>) -> Self {
+        by_shard.iter_mut().for_each(|it| it.sort_unstable_by_key(|replica| replica.id));
         Self(by_shard.into())
     }
 
@@ -51,21 +52,21 @@ impl NodeReplicaStats {
     }
 }
 
-/// A shard's replicas, in order of id.
+/// A shard's replicas, in no order.
 pub async fn replica_stats(shard: Rc<ShardReplicas>) -> Vec<ReplicaStats> {
-    let partitions = shard.topics.local();
-    let mut replicas = Vec::with_capacity(partitions.len());
-    for stride in partitions.chunks(STRIDE) {
-        replicas.extend(stride.iter().map(|partition| ReplicaStats {
+    let mut replicas = Vec::new();
+    for partition in shard.topics.walk_local() {
+        replicas.push(ReplicaStats {
             id: partition.id,
             shard: shard.env.index,
             in_sync: partition.assignment().isr.contains(&shard.env.node_id()),
             start: partition.log.start(),
             high_watermark: partition.log.high_watermark(),
             bytes: partition.log.size(),
-        }));
-        shard.env.host.system.yield_now().await;
+        });
+        if replicas.len().is_multiple_of(STRIDE) {
+            shard.env.host.system.yield_now().await;
+        }
     }
-    replicas.sort_unstable_by_key(|replica| replica.id);
     replicas
 }

@@ -135,6 +135,13 @@ impl TopicTable {
         self.local.borrow().values().cloned().collect()
     }
 
+    /// As [`TopicTable::local`], for a walk in steps. It touches a replica only when it gives it, and
+    /// skips those that have left by then.
+    pub fn walk_local(&self) -> impl Iterator<Item = Rc<Partition>> {
+        let ids = Vec::from_iter(self.local.borrow().keys().copied());
+        ids.into_iter().filter_map(|id| self.local.borrow().get(&id).cloned())
+    }
+
     pub(crate) fn insert(&self, partition: &Rc<Partition>) {
         self.local.borrow_mut().insert(partition.id, Rc::clone(partition));
     }

@@ -18,7 +18,7 @@ use crate::shard::Shard;
 use crate::shard::topic_loads::Loads;
 
 /// Replicas or topics visited between two turns for other tasks.
-const STRIDE: usize = 512;
+const STRIDE: usize = 128;
 
 impl Answer for TopicsQuery {
     async fn answer(
@@ -89,7 +89,7 @@ async fn node_loads(shard: &Rc<ShardReplicas>) -> Loads {
 
 async fn shard_loads(shard: Rc<ShardReplicas>) -> Loads {
     let mut loads = Loads::new();
-    for (visited, partition) in shard.topics.local().into_iter().enumerate() {
+    for (visited, partition) in shard.topics.walk_local().enumerate() {
         let (sum, bytes) = (loads.entry(partition.id.topic).or_default(), partition.log.size());
         sum.bytes += bytes;
         sum.leader_bytes += if partition.leadership().is_ok() { bytes } else { 0 };

@@ -18,10 +18,10 @@ use skidway_replica::Partition;
 use super::shard::ShardCoordinators;
 
 /// The partitions in one request, which a shard encodes or serves in one step.
-const MOST_A_REQUEST: usize = 512;
+const MOST_A_REQUEST: usize = 128;
 
 /// The requests that wait for one leader.
-const MOST_IN_FLIGHT: usize = 8;
+const MOST_IN_FLIGHT: usize = 32;
 
 /// Tells `learn` the high watermarks of those `partitions` whose leaders answer within `timeout`.
 pub(crate) async fn ask_leaders(

@@ -6,7 +6,7 @@ use crate::driver::groups::GroupCoordinator;
 use crate::{GroupResult, MemberRef, Text};
 
 /// The offsets that are visited between two turns for other tasks.
-pub(super) const STEP: usize = 1024;
+pub(super) const STEP: usize = 256;
 
 /// Visiting a group, a member or a topic takes about as long as this many offsets.
 pub(super) const ENTRY_COST: usize = 16;
