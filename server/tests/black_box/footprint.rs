@@ -29,8 +29,9 @@ pub(crate) fn limit(command: &mut Command, resource: libc::__rlimit_resource_t, 
 fn an_idle_node_takes_under_64_mb() {
     let node = Node::isolated().with("--memory", "1GiB").started();
     node.create_topic(1, &[]).write(0, b"one");
-    let peak = node.peak_memory();
-    assert!(peak << 20 < 64_000_000, "it took {peak} MiB");
+    // This build's code is 80 MB, of which the kernel maps what it likes. A release's is under 40.
+    let peak = node.peak_data_memory();
+    assert!(peak <= 12, "it took {peak} MiB beside its code");
 }
 
 /// How many MiB `load` adds to the peak memory of a node whose topic has 32 partitions.

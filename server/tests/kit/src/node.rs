@@ -354,9 +354,18 @@ impl Node {
 
     /// The most memory that the process has held, in MiB.
     pub fn peak_memory(&self) -> usize {
+        self.mebibytes("VmHWM:")
+    }
+
+    /// As [`peak_memory`](Self::peak_memory), less the program's code and its libraries.
+    pub fn peak_data_memory(&self) -> usize {
+        self.peak_memory() - self.mebibytes("RssFile:")
+    }
+
+    fn mebibytes(&self, field: &str) -> usize {
         let status = format!("/proc/{}/status", self.process_id().unwrap());
         let status = fs::read_to_string(status).unwrap();
-        let mut words = status.split_whitespace().skip_while(|&it| it != "VmHWM:");
+        let mut words = status.split_whitespace().skip_while(|&it| it != field);
         words.nth(1).unwrap().parse::<usize>().unwrap() >> 10
     }
 
